@@ -1,0 +1,1 @@
+"""Image references, and their rewriting to private mirrors."""
