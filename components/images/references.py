@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from docker_image import digest, reference  # type: ignore[import-untyped]
+from docker_image import digest, reference
 
 DOCKER_HUB = "docker.io"
 _DOCKER_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
@@ -46,6 +46,4 @@ def parse(text: str) -> Reference:
         found = reference.Reference.parse_normalized_named(written)
     except (reference.InvalidReference, digest.InvalidDigest) as error:
         raise InvalidImageError(f"{text!r} is not an image name: {error}") from None
-    return Reference(
-        canonical_registry(found.domain()), found.path(), found["tag"], found["digest"]
-    )
+    return Reference(canonical_registry(found.domain()), found.path(), found["tag"], found["digest"])

@@ -44,9 +44,7 @@ def test_rewriting_keeps_tag_and_digest_and_twice_changes_nothing():
     for _ in range(500):
         image = (
             chance.choice(["", "docker.io/", "ghcr.io/", "localhost/", "192.0.2.1:5000/"])
-            + "/".join(
-                chance.choices(["kubeflow", "trainer", "a-b", "c_d"], k=chance.randint(1, 4))
-            )
+            + "/".join(chance.choices(["kubeflow", "trainer", "a-b", "c_d"], k=chance.randint(1, 4)))
             + chance.choice(["", ":v1.2", ":5000"])
             + chance.choice(["", f"@{DIGEST}"])
         )
@@ -56,9 +54,7 @@ def test_rewriting_keeps_tag_and_digest_and_twice_changes_nothing():
         assert rewrite(once, mirrors) == once
 
 
-@pytest.mark.parametrize(
-    "text", ["", "Torch", "a b", "a:", "a@sha256:12", "https://a.com/b", "a\n"]
-)
+@pytest.mark.parametrize("text", ["", "Torch", "a b", "a:", "a@sha256:12", "https://a.com/b", "a\n"])
 def test_what_is_no_image_is_refused(text):
     with pytest.raises(InvalidImageError, match="not an image name"):
         parse(text)
@@ -80,6 +76,4 @@ def test_mistakes_in_the_map_are_named(mirrors, remedy):
 
 
 def test_a_sound_map_has_no_mistakes():
-    assert not list(
-        mistakes({**MIRRORS, "*": "localhost:5000", "index.docker.io": "a.example.com"})
-    )
+    assert not list(mistakes({**MIRRORS, "*": "localhost:5000", "index.docker.io": "a.example.com"}))

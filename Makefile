@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: up install lint test test-lab
+
+up: .venv/.requirements
+	$(BIN)/pulumi stack select dev --create --secrets-provider passphrase
+	$(BIN)/pulumi up --yes --skip-preview
+
+install: .venv/.requirements-dev
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy components scripts
+	$(BIN)/mypy payloads
+	$(BIN)/lint-imports --no-logo
+
+test: lint
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+test-lab: install
+	$(BIN)/pytest -v --durations 15 tests/lab
+
+.venv/.requirements-dev: requirements.txt
+
+.venv/.%: %.txt pyproject.toml
+	$(PYTHON) scripts/install.py $<
+	@touch $@

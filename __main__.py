@@ -1,0 +1,3 @@
+import trainup
+
+trainup.main()

@@ -1,0 +1,1 @@
+"""Distributed PyTorch training as a Pulumi program."""

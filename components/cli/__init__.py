@@ -1,0 +1,1 @@
+"""The `trainup` command: the verbs that Pulumi lacks."""

@@ -1,0 +1,111 @@
+"""Pulumi.yaml and the stack files, found and read as Pulumi does."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..spec.problems import refusal
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def pulumi_home() -> Path:
+    return Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+
+
+def compose(path: Path) -> yaml.Node | None:
+    """The file as nodes, which still show how each value was written."""
+    try:
+        node: yaml.Node | None = yaml.compose(path.read_bytes(), _LOADER)
+    except FileNotFoundError:
+        return None
+    except (OSError, yaml.YAMLError) as error:
+        reason = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        raise refusal("", f"{path.name} cannot be read: {reason}.", "Correct the file.") from None
+    return node
+
+
+def child(node: yaml.Node | None, key: str) -> yaml.Node | None:
+    return entries(node).get(key)
+
+
+def entries(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    """A mapping's entries, with those that `<<` brings in."""
+    if not isinstance(node, yaml.MappingNode):
+        return {}
+    own, merged = {}, dict[str, yaml.Node]()
+    for key, value in node.value:
+        if key.tag != "tag:yaml.org,2002:merge":
+            own[str(key.value)] = value
+        else:
+            for source in reversed(value.value if isinstance(value, yaml.SequenceNode) else [value]):
+                merged |= entries(source)
+    return merged | own
+
+
+def text(node: yaml.Node | None) -> str:
+    return str(node.value) if isinstance(node, yaml.ScalarNode) else ""
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path
+
+    @classmethod
+    def around(cls, start: Path) -> "Project | None":
+        for folder in (start, *start.parents):
+            for suffix in _SUFFIXES:
+                if (file := folder / f"Pulumi{suffix}").is_file():
+                    return cls(file)
+        return None
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @cached_property
+    def document(self) -> yaml.Node | None:
+        return compose(self.file)
+
+    @property
+    def name(self) -> str:
+        return text(child(self.document, "name"))
+
+    @property
+    def _stack_folder(self) -> Path:
+        return self.folder / text(child(self.document, "stackConfigDir"))
+
+    def stack_file(self, stack: str) -> Path:
+        return self._stack_folder / f"Pulumi.{stack.rpartition('/')[2]}{self.file.suffix}"
+
+    def stacks_with_files(self) -> list[str]:
+        files = self._stack_folder.glob(f"Pulumi.*{self.file.suffix}")
+        return sorted(file.stem.removeprefix("Pulumi.") for file in files)
+
+    def selected_stack(self) -> str | None:
+        """The one that `pulumi stack select` chose."""
+        if chosen := os.environ.get("PULUMI_STACK"):
+            return chosen
+        # Pulumi names the workspace after the path that the shell shows, links and all.
+        shown = Project.around(Path(os.environ.get("PWD") or "/"))
+        for file in (*([shown.file] if shown and shown.file.samefile(self.file) else []), self.file):
+            mark = hashlib.sha1(os.fsencode(file), usedforsecurity=False).hexdigest()
+            with suppress(OSError, ValueError):
+                workspace = json.loads(
+                    (pulumi_home() / "workspaces" / f"{self.name}-{mark}-workspace.json").read_text()
+                )
+                if stack := workspace.get("stack") or _only(workspace.get("stacks")):
+                    return str(stack)
+        return None
+
+
+def _only(by_backend: Any) -> Any:
+    return next(iter(by_backend.values())) if isinstance(by_backend, dict) and len(by_backend) == 1 else None

@@ -1,0 +1,108 @@
+"""The virtualenv's `pulumi`: the real one, with defaults that need no account and no prompt.
+
+Whatever the user has set up, a back end or a passphrase, comes first.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..spec.problems import Refusal
+from . import passphrase
+from .files import Project, child, pulumi_home
+
+STATE_FOLDER = ".trainup"
+_PASSPHRASES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
+_WITH_VALUE = ("-s", "--stack", "-C", "--cwd", "--color", "--secrets-provider", "--copy-config-from", "--config-file")
+
+
+def memory_of(project: Project) -> Path:
+    return project.folder / STATE_FOLDER / "passphrases"
+
+
+def defaults(project: Project, arguments: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    added = {}
+    words = _words(arguments)
+    if words[:1] not in (["login"], ["logout"]) and not _has_own_backend(project, environment):
+        state = project.folder / STATE_FOLDER
+        state.mkdir(exist_ok=True)
+        (state / ".gitignore").write_text("*\n")
+        added["PULUMI_BACKEND_URL"] = f"file://{state}"
+    if not any(name in environment for name in _PASSPHRASES) and _needs_no_passphrase(project, arguments):
+        added["PULUMI_CONFIG_PASSPHRASE"] = ""
+    return added
+
+
+def _has_own_backend(project: Project, environment: Mapping[str, str]) -> bool:
+    if environment.get("PULUMI_BACKEND_URL") or child(project.document, "backend"):
+        return True
+    # A later login for another project must not hide the stacks that are here.
+    if any((project.folder / STATE_FOLDER / ".pulumi" / "stacks").glob("*/*.json")):
+        return False
+    with suppress(OSError, ValueError):
+        folder = Path(environment.get("PULUMI_CREDENTIALS_PATH") or pulumi_home())
+        if json.loads((folder / "credentials.json").read_text()).get("current"):
+            return True
+    return bool(environment.get("PULUMI_ACCESS_TOKEN"))
+
+
+def _needs_no_passphrase(project: Project, arguments: Sequence[str]) -> bool:
+    salt = _salt(project, arguments)
+    return not salt or passphrase.is_empty(salt, memory_of(project))
+
+
+def _salt(project: Project, arguments: Sequence[str]) -> str:
+    if file := _option(arguments, "--config-file"):
+        return passphrase.salt_of(Path(file))
+    words = _words(arguments)
+    named = words[2:3] if words[:1] == ["stack"] and words[1:2] in (["init"], ["select"], ["rm"]) else []
+    stack = _option(arguments, "-s", "--stack") or next(iter(named), None) or project.selected_stack()
+    return passphrase.salt_of(project.stack_file(stack)) if stack else ""
+
+
+def _would_expose_a_secret(project: Project, arguments: Sequence[str], environment: Mapping[str, str]) -> bool:
+    if _words(arguments)[:1] != ["config"] or not any(word.partition("=")[0] == "--secret" for word in arguments):
+        return False
+    salt = _salt(project, arguments)
+    return bool(salt) and passphrase.is_empty(salt, memory_of(project))
+
+
+def _option(arguments: Sequence[str], *names: str) -> str | None:
+    for word, following in zip(arguments, [*arguments[1:], None], strict=False):
+        for name in names:
+            if word == name:
+                return following
+            if word.startswith(f"{name}=") or (len(name) == 2 and word.startswith(name)):
+                return word.removeprefix(name).removeprefix("=")
+    return None
+
+
+def _words(arguments: Sequence[str]) -> list[str]:
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return [word for before, word in pairs if not word.startswith("-") and before not in _WITH_VALUE]
+
+
+def main(pulumi: str, arguments: list[str]) -> None:
+    environment = dict(os.environ)
+    environment.setdefault("PULUMI_SKIP_UPDATE_CHECK", "true")
+    # Last, since a conda environment brings a python3 of its own.
+    environment["PATH"] = os.pathsep.join([str(Path(sys.prefix, "bin")), *os.get_exec_path(), os.path.dirname(pulumi)])
+    # A file that cannot be read is left for Pulumi to complain of.
+    with suppress(Refusal, OSError):
+        if project := Project.around(Path(_option(arguments, "-C", "--cwd") or ".").resolve()):
+            environment |= defaults(project, arguments, environment)
+            # Else each run tries to download every provider's plugin; the program fetches those that it needs.
+            environment.setdefault("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
+            if _would_expose_a_secret(project, arguments, environment):
+                sys.exit(f"error: this stack's passphrase is empty, so it can keep no secret.\n  {passphrase.REMEDY}")
+    try:
+        os.execve(pulumi, [pulumi, *arguments], environment)
+    except OSError as error:
+        sys.exit(f"error: {pulumi}: {error.strerror}.\n  Run `python -m trainup.project.toolchain` to get it again.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

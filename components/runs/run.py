@@ -1,0 +1,84 @@
+"""A run: a job's code and settings, ready for a target."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import SecretStr
+
+from ..spec.job import Job
+from .snapshot import Snapshot
+
+# These say when and where a run happens. `code` and `requirements` count by content, not by path.
+_NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Use these fields, not the job's: here `${volumes.NAME}` has been replaced."""
+
+    name: str
+    job: Job
+    snapshot: Snapshot | None = field(repr=False)
+    """None where nothing is shipped. Its top is the working folder."""
+    script: str | None
+    """From the top of the snapshot, or an absolute path on a volume."""
+    command: tuple[str, ...]
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+    secret_env: Mapping[str, str] = field(repr=False)
+    requirements: str | None
+    """The requirements file's text."""
+
+    @cached_property
+    def id(self) -> str:
+        """Defaults are left out, so that a setting added in a later release changes no id."""
+        settings = self.job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_IN_ID)
+        env = {name: None if isinstance(value, SecretStr) else value for name, value in self.job.env.items()}
+        return _digest(
+            {key: value for key, value in settings.items() if value != {}},
+            env,
+            self._script_as_written,
+            self.snapshot and self.snapshot.digest,
+            self.requirements,
+        )
+
+    @property
+    def script_is_on_a_volume(self) -> bool:
+        return self.script is not None and self.script.startswith("/")
+
+    @property
+    def _script_as_written(self) -> str | None:
+        return self.job.script if self.script_is_on_a_volume else self.script
+
+    def release(self, image: str | None = None) -> str | None:
+        """A digest of what is trained. Code on a volume has none: it can change unseen."""
+        if self.script_is_on_a_volume:
+            return None
+        return _digest(self.snapshot and self.snapshot.digest, self.script, self.job.module, self.job.command, image)
+
+    def launch_request(self) -> dict[str, Any]:
+        """The part of the launcher's request that is the same on every target; it holds no secret."""
+        entry: dict[str, Any] = {"script": self.script, "module": self.job.module, "command": list(self.command)}
+        return {
+            "job": self.name,
+            "runId": self.id,
+            **{key: value for key, value in entry.items() if value},
+            "args": list(self.args),
+            "env": dict(self.env),
+            "launcher": self.job.launcher,
+            "nodes": self.job.nodes,
+            "procsPerNode": self.job.procs_per_node,
+            "gpus": self.job.resources.gpu,
+            "restarts": self.job.restarts,
+            "timeout": self.job.timeout,
+            "stopGrace": self.job.stop_grace,
+            "resume": self.job.resume,
+        }
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,74 @@
+"""How a job's latest execution stands, according to its record on the target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    job: str
+    run_id: str
+    execution: int
+    state: State
+    """`running` means that every node has started."""
+    open: bool = True
+    """False once its resource has been deleted: the next `up` then starts a new execution."""
+    release: str | None = None
+    world_size: int | None = None
+    nodes: int = 1
+    output: str | None = None
+    logs: str | None = None
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    attempt: int = 1
+    started_at: float | None = None
+    ended_at: float | None = None
+    cause: str = ""
+    """Why it failed, or why its state is unknown."""
+    progress: str = ""
+    """Its last line of output, or what it is waiting for."""
+    stuck: str = ""
+    """Why a queued run will not start without help. This ends a wait as a failure does."""
+    native: Any = field(default=None, compare=False, repr=False)
+    """The target's own record."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("succeeded", "failed", "stopped")
+
+    @classmethod
+    def from_report(cls, report: Mapping[str, Any]) -> "RunStatus":
+        """From the launcher's report."""
+        return cls(
+            job=report["job"],
+            run_id=report["runId"],
+            execution=report["execution"],
+            state=report["state"],
+            open=report["open"],
+            release=report["release"],
+            world_size=report["worldSize"],
+            nodes=report["nodes"],
+            output=report["output"],
+            logs=report["logs"],
+            metrics=report["metrics"] or {},
+            attempt=report["attempt"],
+            started_at=report["startedAt"],
+            ended_at=report["endedAt"],
+            cause=report["cause"] or "",
+            progress=report["lastLine"] or "",
+            native=report,
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """The job's entry in the stack output `runs`."""
+        return {
+            "id": self.run_id,
+            "state": self.state,
+            "release": self.release,
+            "worldSize": self.world_size,
+            "output": self.output,
+            "logs": self.logs,
+            "metrics": dict(self.metrics),
+        }

@@ -1,0 +1,1 @@
+"""The settings as frozen models. Nothing here does I/O or knows Pulumi."""

@@ -1,0 +1,17 @@
+"""Settings of the `local` target."""
+
+from typing import Literal
+
+from .base import Model
+from .job import Filled
+from .volume import Volume
+
+__all__ = ["Target", "Volume"]
+
+
+class Target(Model):
+    kind: Literal["local"] = "local"
+    work_dir: Filled = ".trainup"
+    """Holds the runs, outputs and volumes, in a folder for each project and stack."""
+    python: Filled | None = None
+    """The interpreter that runs the jobs; by default the project's own."""

@@ -1,0 +1,25 @@
+"""All of a stack's `trainup:` settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .job import Job
+
+# Each kind has the module spec/KIND.py, with Target and Volume, and the package targets/KIND.
+KINDS = ("local",)
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: Any
+    """The kind's own Target model."""
+    jobs: Mapping[str, Job] = field(default_factory=dict)
+    """With the overrides merged in; disabled jobs too."""
+    volumes: Mapping[str, Any] = field(default_factory=dict)
+    """The kind's own Volume models."""
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return str(self.target.kind)

@@ -1,0 +1,1 @@
+"""The `local` target: every node is a torchrun on this machine."""

@@ -1,0 +1,62 @@
+"""Make .venv, fill it from a requirements file, and give it a `pulumi` command."""
+
+from __future__ import annotations
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+UV = "uv==0.13.15"
+OLDEST = (3, 11)
+BIN = Path(".venv", "bin")
+
+
+def run(*command: str | Path, remedy: str) -> None:
+    if subprocess.run(command).returncode:
+        sys.exit(f"Set-up failed. {remedy}")
+
+
+def recent_python() -> str:
+    if sys.version_info >= OLDEST:
+        return sys.executable
+    for minor in range(14, OLDEST[1] - 1, -1):
+        found = shutil.which(f"python3.{minor}")
+        if found and not subprocess.run([found, "-V"], capture_output=True).returncode:
+            return found
+    sys.exit("trainup needs Python 3.11 or newer. Install one, and name it: make up PYTHON=/path/to/python3.12")
+
+
+def follow_pip() -> None:
+    """uv does not read pip's settings, and behind a closed network those name the only index there is."""
+    listing = subprocess.run([BIN / "python", "-m", "pip", "config", "list"], capture_output=True, text=True).stdout
+    names = {"index-url": "UV_INDEX_URL", "extra-index-url": "UV_EXTRA_INDEX_URL", "cert": "SSL_CERT_FILE"}
+    names["trusted-host"] = "UV_INSECURE_HOST"
+    for section in (":env:", "install", "global"):
+        for line in listing.splitlines():
+            key, _, value = line.partition("=")
+            where, _, option = key.rpartition(".")
+            if where == section and option in names:
+                os.environ.setdefault(names[option], " ".join(ast.literal_eval(value).split()))
+
+
+def main(requirements: str) -> None:
+    network = "Check the network, or name your package index in PIP_INDEX_URL."
+    if not (BIN / "uv").exists():
+        print("Making .venv", flush=True)
+        run(recent_python(), "-m", "venv", ".venv", remedy="On Debian and Ubuntu, install python3-venv.")
+        run(BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", UV, remedy=network)
+    follow_pip()
+    print("Installing the Python packages; torch is a download of up to 3 GB", flush=True)
+    install = (BIN / "uv", "pip", "install", "--python", BIN / "python")
+    if index := os.environ.get("TORCH_INDEX_URL"):
+        torch = [line for line in Path("requirements.txt").read_text().splitlines() if line.startswith("torch==")]
+        run(*install, "--default-index", index, *torch, remedy="Check TORCH_INDEX_URL.")
+    run(*install, "--compile-bytecode", "-r", requirements, "-e", ".", remedy=network)
+    run(BIN / "python", "-P", "-m", "trainup.project.toolchain", remedy="Then run make again.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
