@@ -1,0 +1,200 @@
+"""Node 0's second job: deciding for the whole group.
+
+Nodes keep sending their status and get the current order back. The orders, in their usual sequence:
+gather (wait for all), run, stop (SIGTERM and grace), drain (kill what is left), then gather again or end.
+"""
+
+from __future__ import annotations
+
+import errno
+import ipaddress
+import socket
+from dataclasses import dataclass
+
+from . import causes, network
+from .errors import LaunchError
+from .plan import Plan
+from .records import Json
+from .wire import Link
+
+# How long to wait for earlier failures to be reported: a moment, or longer if all so far are echoes.
+_SETTLES_IN = 0.1
+_ECHOES_SETTLE_IN = 2.0
+_INTRODUCES_ITSELF_WITHIN = 10
+_SPARE_CONNECTIONS = 64
+
+
+@dataclass
+class _Member:
+    link: Link
+    status: Json
+    takes_part: bool = False  # in the current attempt
+    failures_seen: int = 0
+
+
+def _listen(plan: Plan) -> socket.socket:
+    family, address = network.resolve(plan.leader)
+    is_name = not network.is_literal(plan.leader)
+    if is_name and plan.leader != "localhost" and not plan.is_alone and ipaddress.ip_address(address).is_loopback:
+        raise LaunchError(
+            f"On {plan.host}, {plan.leader} means {address}, which the other nodes cannot reach.",
+            "Give the host's IP address instead of its name, or correct its /etc/hosts.",
+        )
+    try:
+        listener = socket.create_server((address, plan.port), family=family, backlog=1024)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise LaunchError(f"Port {plan.port} is taken on {plan.host}.", "Start the run again.") from None
+        if is_name:
+            raise  # the name may still point to the pod that this one replaces
+        raise LaunchError(
+            f"{plan.host} cannot listen on {address}, which is not one of its own addresses.",
+            "Give the address of the interface by which the other nodes reach it.",
+        ) from None
+    listener.setblocking(False)
+    return listener
+
+
+class Coordinator:
+    def __init__(self, plan: Plan, now: float) -> None:
+        self._plan = plan
+        self._listener = _listen(plan)
+        self._newcomers: list[Link] = []
+        self._members: dict[int, _Member] = {}
+        self._ever_joined: set[int] = set()
+        self._failures: list[Json] = []
+        self._failed_at: float | None = None
+        self._since = now
+        self._order: Json = {"serial": 0, "phase": "gather", "attempt": 0, "port": 0, "verdict": None, "cause": ""}
+
+    @property
+    def has_listeners(self) -> bool:
+        return bool(self._members)
+
+    @property
+    def has_met_everyone(self) -> bool:
+        return len(self._ever_joined) == self._plan.nodes
+
+    def descriptors(self) -> list[int]:
+        links = [*self._newcomers, *(member.link for member in self._members.values())]
+        return [self._listener.fileno(), *(link.socket.fileno() for link in links)]
+
+    def step(self, now: float) -> None:
+        self._admit(now)
+        for rank, member in list(self._members.items()):
+            for status in member.link.receive(now):
+                self._take(member, status, now)
+            if member.link.problem:
+                self._lose(rank, "its launcher died or closed the connection")
+            elif now - member.link.heard > self._plan.silence:
+                self._lose(rank, f"it has been silent for {self._plan.silence:g} s")
+        decide = {"gather": self._gather, "run": self._run, "stop": self._stop, "drain": self._drain}
+        if self._order["phase"] in decide:
+            decide[self._order["phase"]](now)
+        for member in self._members.values():
+            is_late = self._order["phase"] in ("run", "stop", "drain") and not member.takes_part
+            member.link.tell({**self._order, "phase": "gather"} if is_late else self._order, now)
+
+    def _admit(self, now: float) -> None:
+        while True:
+            try:
+                self._newcomers.append(Link(self._listener.accept()[0], self._plan.token, "leader", now))
+            except OSError:
+                break
+            if len(self._newcomers) > self._plan.nodes + _SPARE_CONNECTIONS:
+                self._newcomers.pop(0).close()
+        for link in list(self._newcomers):
+            statuses = link.receive(now)
+            if statuses and statuses[-1]["rank"] in range(self._plan.nodes):
+                status = statuses[-1]
+                if status["rank"] in self._members:
+                    self._lose(status["rank"], "its launcher started again")
+                self._members[status["rank"]] = member = _Member(link, status)
+                self._ever_joined.add(status["rank"])
+                self._take(member, status, now)
+            elif link.problem or now - link.heard > _INTRODUCES_ITSELF_WITHIN:
+                link.close()
+            else:
+                continue
+            self._newcomers.remove(link)
+
+    def _take(self, member: _Member, status: Json, now: float) -> None:
+        member.status = status
+        self._order["verdict"] = self._order["verdict"] or status["verdict"]
+        if member.takes_part and status["attempt"] == self._order["attempt"]:
+            self._failures += [{**each, "at": now - each["age"]} for each in status["failures"][member.failures_seen :]]
+            member.failures_seen = len(status["failures"])
+
+    def _lose(self, rank: int, why: str) -> None:
+        member = self._members.pop(rank)
+        member.link.close()
+        if member.takes_part:
+            text = f"Lost {member.status['name']}: {why}."
+            self._failures.append({"weight": causes.ORIGINAL, "at": member.link.heard + 1, "text": text})
+
+    def _enter(self, phase: str, now: float, **details: object) -> None:
+        self._order.update(details, phase=phase, serial=self._order["serial"] + 1)
+        self._since = now
+
+    def _fail(self, cause: str, now: float) -> None:
+        self._enter("end", now, verdict={"state": "failed", "cause": cause})
+
+    def _all_are(self, *phases: str) -> bool:
+        statuses = [member.status for member in self._members.values() if member.takes_part]
+        return all(status["serial"] == self._order["serial"] and status["phase"] in phases for status in statuses)
+
+    def _gather(self, now: float) -> None:
+        ready = {rank: member.status for rank, member in self._members.items() if not member.status["leaves"]}
+        # After node 0 has been replaced, only the others know how many attempts there were.
+        used = max([self._order["attempt"], *(status["attempt"] for status in ready.values())])
+        patience = self._plan.rejoin_timeout if used else self._plan.join_timeout
+        if self._order["verdict"]:
+            self._enter("end", now)
+        elif used > self._plan.restarts:
+            self._fail("Node 0 was lost, and no restart is left.", now)
+        elif len(ready) == self._plan.nodes:
+            self._failures, self._failed_at = [], None
+            for member in self._members.values():
+                member.takes_part, member.failures_seen = True, 0
+            port = network.free_port(avoid=(self._order["port"], self._plan.port))
+            size = sum(status["procs"] for status in ready.values())
+            self._enter("run", now, attempt=used + 1, port=port, worldSize=size, started=False)
+        elif now - self._since > patience:
+            missing = ", ".join(str(rank) for rank in range(self._plan.nodes) if rank not in ready)
+            where = f"{self._plan.leader} port {self._plan.port}"
+            advice = "See whether they run, and whether a firewall is in the way."
+            text = f"These nodes did not reach {where} within {patience:g} s: {missing}. {advice}"
+            self._fail(f"{self._order['cause']}\n{text}".strip(), now)
+
+    def _run(self, now: float) -> None:
+        leaving = [member.status["name"] for member in self._members.values() if member.status["leaves"]]
+        if self._order["verdict"]:
+            self._enter("stop", now)
+        elif leaving:
+            self._failures.append({"weight": causes.ORIGINAL, "at": -1, "text": f"Lost {leaving[0]}: it got SIGTERM."})
+            self._enter("stop", now)
+        elif self._failures:
+            self._failed_at = now if self._failed_at is None else self._failed_at
+            is_known = any(failure["weight"] == causes.ORIGINAL for failure in self._failures)
+            if self._all_are("finished") or now - self._failed_at >= (_SETTLES_IN if is_known else _ECHOES_SETTLE_IN):
+                self._enter("drain", now)
+        elif self._all_are("finished"):
+            self._enter("drain", now, verdict={"state": "succeeded", "cause": ""})
+        elif self._all_are("running", "finished"):
+            self._order["started"] = True
+
+    def _stop(self, now: float) -> None:
+        if self._all_are("finished"):
+            self._enter("drain", now)
+
+    def _drain(self, now: float) -> None:
+        if not self._all_are("idle"):
+            return
+        for member in self._members.values():
+            member.takes_part = False
+        if self._order["verdict"]:
+            self._enter("end", now)
+        elif self._order["attempt"] > self._plan.restarts:
+            self._fail(causes.first(self._failures), now)
+        else:
+            self._enter("gather", now, cause=causes.first(self._failures))

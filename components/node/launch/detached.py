@@ -1,0 +1,41 @@
+"""A supervisor in the background. Its request, with the secrets, comes on standard input."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from . import gpus, plan, records, supervisor
+from .errors import LaunchError
+from .masking import Masker
+from .setting import Setting
+
+
+def main() -> None:
+    order = json.load(sys.stdin)
+    # The starter reaps its child at once, and is free to end. The run is no longer among its descendants.
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    request, execution = order["request"], records.Execution(Path(order["folder"]))
+    wanted = plan.from_request(request)
+    setting = Setting(wanted, execution, os.urandom(16).hex(), gpus.Shares(wanted.procs or 1))
+    running = supervisor.Supervisor(setting)
+    try:
+        setting.shares = gpus.claim(wanted)
+        os.makedirs(wanted.output, exist_ok=True)
+    except LaunchError as error:
+        setting.refusal = str(error)
+    except OSError as error:
+        setting.refusal = f"{wanted.host} cannot write {error.filename}: {error.strerror}."
+    setting.refusal = Masker(wanted.secret_env.values()).mask_text(setting.refusal)
+    supervisor.prepare(setting)
+    # The record is written here, so that none exists without a supervisor, whenever the starter is killed.
+    records.write(execution.record, supervisor.record_of(setting, request))
+    os.close(order["turn"])
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    os._exit(running.run())

@@ -1,0 +1,41 @@
+"""One node as a container's main process."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from . import gpus, plan, records, supervisor
+from .node import EXIT_CODES
+from .records import Json
+from .setting import Setting
+
+
+def run(request: Json, folder: str | Path, *, echo: bool = True, on_term: str = "stop") -> int:
+    """Return 0 if the run succeeded, 1 if it failed, and 143 if it was stopped or this node has left it.
+
+    With `on_term="leave"`, SIGTERM gives all ranks their time to checkpoint and then counts as the loss of this node.
+    Called again with the same folder, the node rejoins its group, or returns the same code if the run is over.
+    This takes over the process's signals and, at the end, kills all of its descendants.
+    """
+    execution = records.Execution(Path(folder).absolute())
+    defaults = {
+        "workdir": str(execution.code) if execution.code.is_dir() else os.getcwd(),
+        "output": str(execution.folder / "output"),
+    }
+    request = {**request, **{key: value for key, value in defaults.items() if not request.get(key)}}
+    wanted = plan.from_request(plan.with_connection(request))
+    earlier = records.read(execution.node(wanted.ranks[0])).get("state")
+    if earlier in records.ENDED:
+        return EXIT_CODES[earlier]
+    setting = Setting(wanted, execution, os.urandom(16).hex(), gpus.as_given(wanted), echo=echo)
+    setting.leaves_on_term = on_term == "leave"
+    running = supervisor.Supervisor(setting)
+    try:
+        os.makedirs(wanted.output, exist_ok=True)
+    except OSError as error:
+        setting.refusal = f"{wanted.host} cannot write {error.filename}: {error.strerror}."
+    supervisor.prepare(setting)
+    with execution.hold():
+        records.write(execution.record, supervisor.record_of(setting, request))
+        return running.run()

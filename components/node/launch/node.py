@@ -1,0 +1,264 @@
+"""One node's launcher: it follows the coordinator's orders, and records how the run went."""
+
+from __future__ import annotations
+
+import selectors
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from . import environment, network, records, workers
+from .clock import AwakeClock
+from .coordinator import Coordinator
+from .errors import LaunchError
+from .masking import Masker
+from .metrics import Metrics
+from .output import Log
+from .records import Json
+from .setting import Setting
+from .wire import Link
+
+EXIT_CODES = {"succeeded": 0, "failed": 1, "stopped": 128 + signal.SIGTERM}
+_TICK = 0.1
+_TELLS_ITS_REFUSAL_FOR = 8
+_SAYS_GOODBYE_FOR = 2
+_MOST_FAILURES = 16
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+def _failed(cause: str) -> Json:
+    return {"state": "failed", "cause": cause}
+
+
+class Node:
+    def __init__(self, setting: Setting, rank: int, pulse: socket.socket) -> None:
+        """`pulse` shows the supervisor that this process is well, and this process that the supervisor lives."""
+        self._setting, self._plan, self._rank, self._pulse = setting, setting.plan, rank, pulse
+        masker = Masker(self._plan.secret_env.values())
+        self._log = Log(setting.execution.log(rank), masker, setting.echo)
+        self._metrics = Metrics(self._plan.output, masker) if rank == self._plan.ranks[0] else None
+        self._saved = records.read(setting.execution.node(rank))
+        self._state: Json = {"state": "queued", "attempt": 0, "startedAt": None, **self._saved}
+        self._clock = AwakeClock()
+        self._coordinator: Coordinator | None = None
+        self._link: Link | None = None
+        self._order: Json = {}
+        self._workers: workers.Workers | None = None
+        self._failures: list[Json] = []
+        self._wish = _failed(setting.refusal) if setting.refusal else None  # the verdict that this node asks for
+        self._outcome: Json | None = None
+        self._got_term = self._leaves = self._is_busy = False
+        self._kill_at: float | None = None
+        self._alone_since = self._next_dial = self._next_look = 0.0
+        self._dial_problem = "no answer"
+
+    def run(self) -> int:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "_got_term", True))
+        if self._setting.shares.remark:
+            self._log.say(self._setting.shares.remark)
+        if self._state["attempt"] > self._plan.restarts:
+            self._outcome = _failed(f"The launcher of {self._setting.name_of(self._rank)} died.")
+        while not self._outcome:
+            self._step(self._clock.now())
+            self._wait()
+        self._kill()
+        return self._finish(self._outcome)
+
+    def _wait(self) -> None:
+        with _Selector() as selector:
+            for part in (self._coordinator, self._workers):
+                for descriptor in part.descriptors() if part else []:
+                    selector.register(descriptor, selectors.EVENT_READ)
+            if self._link:
+                selector.register(self._link.socket, selectors.EVENT_READ)
+            selector.select(0 if self._outcome else _TICK)
+
+    def _step(self, now: float) -> None:
+        if now >= self._next_look:
+            self._next_look = now + _TICK / 2
+            self._look_around()
+        if self._coordinator:
+            self._coordinator.step(now)
+        if self._link:
+            self._listen(self._link, now)
+        elif not self._workers:
+            self._seek_leader(now)
+        if self._workers:
+            self._workers.poll(now)
+            self._failures = self._workers.failures
+            if self._wish or self._leaves or self._order["phase"] == "stop":
+                self._stop(self._workers, now)
+        if self._link:
+            self._link.tell(self._status(), now)
+        self._save()
+
+    def _look_around(self) -> None:
+        try:
+            self._pulse.send(b".")
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._wish = self._wish or _failed(f"The run's supervisor on {self._plan.host} was killed.")
+        if self._got_term and self._setting.leaves_on_term:
+            self._leaves = True
+        elif self._got_term or self._setting.execution.stop.exists():
+            self._wish = self._wish or {"state": "stopped", "cause": ""}
+        started, limit = self._state["startedAt"], self._plan.timeout
+        if started and limit is not None and time.time() - started > limit:
+            self._wish = self._wish or _failed(f"The run reached its timeout of {limit:g} s.")
+
+    def _status(self) -> Json:
+        if not self._workers:
+            phase = "idle"
+        elif self._kill_at is not None:
+            phase = "running" if self._is_busy else "finished"
+        elif self._workers.have_ended:
+            phase = "finished"
+        else:
+            phase = "running" if self._workers.have_started else "starting"
+        return {
+            "rank": self._rank,
+            "name": self._setting.name_of(self._rank),
+            "procs": self._setting.shares.procs,
+            "serial": self._order.get("serial"),
+            "attempt": self._state["attempt"],
+            "phase": phase,
+            "failures": self._failures[:_MOST_FAILURES],
+            "verdict": self._wish,
+            "leaves": self._leaves,
+        }
+
+    def _seek_leader(self, now: float) -> None:
+        plan, waited = self._plan, now - self._alone_since
+        patience = plan.rejoin_timeout if self._state["attempt"] else plan.join_timeout
+        if now >= self._next_dial:
+            self._next_dial = now + (0.05 if waited < 2 else 0.5)
+            self._dial(now)
+        if self._link or self._outcome:
+            return
+        if self._leaves:
+            self._outcome = {"state": "left"}
+        elif self._wish and not self._spreads_refusal(now):
+            self._outcome = self._wish
+        elif waited > patience:
+            self._outcome = _failed(
+                f"{self._setting.name_of(self._rank)} could not reach node 0 at {plan.leader} port {plan.port} within "
+                f"{patience:g} s: {self._dial_problem}. See whether it runs, and whether a firewall is in the way."
+            )
+
+    def _dial(self, now: float) -> None:
+        try:
+            if self._rank == 0 and not self._coordinator:
+                self._coordinator = Coordinator(self._plan, now)
+            connection = socket.create_connection((network.resolve(self._plan.leader)[1], self._plan.port), timeout=2)
+            self._addresses = (connection.getsockname()[0], connection.getpeername()[0])
+            self._link, self._order = Link(connection, self._plan.token, "node", now), {}
+        except LaunchError as error:
+            self._outcome = _failed(str(error))
+        except OSError as error:
+            self._dial_problem = error.strerror or str(error)
+
+    def _spreads_refusal(self, now: float) -> bool:
+        """Whether to stay a little, so that the other machines do not wait for this one in vain."""
+        is_wanted = self._setting.refusal and not (self._got_term or self._setting.execution.stop.exists())
+        return bool(is_wanted) and now < _TELLS_ITS_REFUSAL_FOR
+
+    def _listen(self, link: Link, now: float) -> None:
+        for order in link.receive(now):
+            self._obey(order)
+        is_silent = now - link.heard > (self._plan.silence if self._order else min(self._plan.silence, 5))
+        if self._outcome or not (link.problem or is_silent):
+            return
+        self._dial_problem = link.problem or f"it has been silent for {now - link.heard:.0f} s"
+        link.close()
+        self._link = None
+        if not self._order:
+            return
+        self._alone_since = now
+        self._wish = self._order["verdict"] or self._wish
+        if self._kill_at is None:
+            self._kill()
+        if not self._wish and self._order["phase"] != "gather":
+            cause = f"{self._setting.name_of(self._rank)} lost node 0 ({self._plan.leader}): {self._dial_problem}."
+            self._log.say(cause)
+            if self._state["attempt"] > self._plan.restarts:
+                self._wish = _failed(cause)
+
+    def _obey(self, order: Json) -> None:
+        previous, self._order = self._order, order
+        if order["phase"] == "run" and order["attempt"] > self._state["attempt"]:
+            self._begin(order)
+        elif order["phase"] == "drain":
+            self._kill()
+        elif order["phase"] == "end":
+            self._outcome = {**order["verdict"], "isAgreed": True}
+        elif order["phase"] == "gather":
+            if previous.get("phase") == "drain":
+                self._log.say(f"Attempt {order['attempt']} failed. {order['cause']}")
+            if self._leaves:
+                self._outcome = {"state": "left"}
+        if order.get("started"):
+            self._state["state"] = "running"
+
+    def _begin(self, order: Json) -> None:
+        self._state.update(attempt=order["attempt"], worldSize=order["worldSize"])
+        self._state["startedAt"] = self._state["startedAt"] or time.time()
+        self._save()
+        own, leader = self._addresses
+        known = network.interfaces()
+        interface = known.get(own.partition("%")[0])
+        self._log.say(
+            f"Node {self._rank} of {self._plan.nodes} on {self._plan.host}, attempt {order['attempt']}: "
+            f"meeting at {leader} port {order['port']} through {interface or own}"
+        )
+        variables = environment.for_interface(interface, list(known.values()))
+        attempt = workers.Attempt(order["attempt"], leader, order["port"], variables)
+        self._workers = workers.start(self._setting, self._rank, attempt, self._log)
+
+    def _stop(self, running: workers.Workers, now: float) -> None:
+        if self._kill_at is None:
+            self._kill_at, self._is_busy = time.monotonic() + self._plan.stop_grace, True
+            self._log.say(f"Stopping: SIGTERM now, SIGKILL in {self._plan.stop_grace:g} s")
+            # The coordinator must learn of the stop before it hears of ranks that die of it.
+            if self._link:
+                self._link.tell(self._status(), now)
+        self._is_busy = running.terminate() and time.monotonic() < self._kill_at
+        if not self._is_busy and not self._link:
+            self._kill()
+
+    def _kill(self) -> None:
+        if self._workers:
+            self._workers.kill()
+        self._workers = self._kill_at = None
+
+    def _save(self) -> None:
+        self._state["metrics"] = self._metrics.latest if self._metrics else None
+        if self._state != self._saved:
+            with suppress(OSError):  # on a full disk, the next step tries again
+                records.write(self._setting.execution.node(self._rank), self._state)
+                self._saved = dict(self._state)
+
+    def _finish(self, outcome: Json) -> int:
+        if self._link:
+            self._link.close()
+        if self._metrics:
+            self._metrics.read_now()
+            if self._metrics.problem:
+                self._log.say(self._metrics.problem)
+        if outcome["state"] in records.ENDED and not self._leaves:
+            self._state.update(outcome, endedAt=time.time())
+            self._log.say(f"The run {outcome['state']}. {outcome['cause']}".strip())
+        self._save()
+        deadline = self._clock.now() + _SAYS_GOODBYE_FOR
+        self._link = self._outcome = None
+        while self._coordinator:
+            now = self._clock.now()
+            self._look_around()
+            self._coordinator.step(now)
+            is_awaited = not self._coordinator.has_met_everyone and self._spreads_refusal(now)
+            if not is_awaited and (self._leaves or not self._coordinator.has_listeners or now > deadline):
+                break
+            self._wait()
+        return EXIT_CODES["stopped" if self._leaves else outcome["state"]]

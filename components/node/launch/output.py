@@ -1,0 +1,95 @@
+"""From the pipes of a node's processes to its log."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from . import causes
+from .logs import OURS
+from .masking import Masker
+
+_LONGEST_LINE = 1 << 16
+_UNFINISHED_FOR = 1.0
+
+
+class Log:
+    """A full disk or a closed terminal costs lines, never the run."""
+
+    def __init__(self, path: Path, masker: Masker, echo: bool) -> None:
+        self.masker = masker
+        self._targets = [os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)]
+        self._targets += [sys.stdout.fileno()] if echo else []
+        self._is_midline = False
+
+    def write(self, masked: bytes) -> None:
+        for target in self._targets:
+            rest = masked
+            with suppress(OSError):
+                while rest:
+                    rest = rest[os.write(target, rest) :]
+        self._is_midline = not masked.endswith(b"\n")
+
+    def say(self, text: str) -> None:
+        lines = "".join(f"{OURS}{line}\n" for line in self.masker.mask_text(text).splitlines())
+        self.write(b"\n" * self._is_midline + lines.encode())
+
+
+class Stream:
+    """One process's output. It goes to the log in whole lines, so that those of several ranks do not mix."""
+
+    def __init__(self, log: Log) -> None:
+        self.reader, self.writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        self.is_open = True
+        self.spoke_at = self.traceback_at = -float("inf")
+        self.is_uncaught = False
+        self._log = log
+        self._unfinished = b""
+        self._unfinished_since = 0.0
+        self._lines: deque[str] = deque(maxlen=400)
+
+    def last_words(self) -> list[str]:
+        return list(self._lines)
+
+    def pump(self, everything: bool = False) -> None:
+        # Bounded, or a process that prints without pause would keep us from our heartbeat.
+        for _ in range(16 if self.is_open else 0):
+            try:
+                data = os.read(self.reader, 1 << 16)
+            except BlockingIOError:
+                break
+            if not data:
+                self.is_open = False
+                break
+            self.spoke_at = time.monotonic()
+            pending = self._unfinished + data
+            whole = max(pending.rfind(b"\n"), pending.rfind(b"\r")) + 1
+            if whole or not self._unfinished:
+                self._unfinished_since = self.spoke_at
+            self._pass_on(pending, whole)
+        if self._unfinished and (everything or not self.is_open):
+            self._pass_on(self._unfinished + b"\n", len(self._unfinished) + 1)
+        elif len(self._unfinished) > _LONGEST_LINE or time.monotonic() - self._unfinished_since > _UNFINISHED_FOR:
+            self._pass_on(self._unfinished, self._log.masker.safe_length(self._unfinished))
+
+    def _pass_on(self, pending: bytes, length: int) -> None:
+        self._unfinished = pending[length:]
+        if not length:
+            return
+        masked = self._log.masker.mask(pending[:length])
+        self._log.write(masked)
+        for line in masked.decode(errors="replace").splitlines()[-400:]:
+            if line.endswith(causes.TRACEBACK):
+                self.traceback_at = time.monotonic()
+                # torch puts the rank in front only of exceptions that nothing has caught.
+                self.is_uncaught = bool(causes.RANK_PREFIX.match(line))
+            self._lines.append(causes.RANK_PREFIX.sub("", line[:2000]))
+
+    def close(self) -> None:
+        self.pump(everything=True)
+        os.close(self.reader)

@@ -1,0 +1,125 @@
+"""A request, checked and with its defaults filled in."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from dataclasses import dataclass, field
+
+from . import network
+from .errors import LaunchError
+from .records import Json
+
+# Each rank's output has a pipe, and one message carries them all to torchrun.
+MOST_PROCS_PER_NODE = 240
+LAUNCHERS = ("torchrun", "torch-launch")
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: str
+    run_id: str
+    owner: str
+    host: str
+    script: str | None
+    module: str | None
+    command: list[str] | None
+    args: list[str]
+    launcher: str
+    python: str
+    workdir: str
+    output: str
+    env: dict[str, str]
+    secret_env: dict[str, str] = field(repr=False)
+    token: str = field(repr=False)
+    nodes: int
+    ranks: list[int]
+    procs: int | None  # None: one per GPU
+    gpus: int | None
+    gpu_choices: list[str] | None
+    leader: str
+    port: int
+    restarts: int
+    timeout: float | None
+    stop_grace: float
+    join_timeout: float
+    rejoin_timeout: float
+    silence: float
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self.ranks) == self.nodes
+
+
+def with_connection(request: Json) -> Json:
+    """A run that is all on this machine can choose its own port and token."""
+    nodes = request.get("nodes") or 1
+    if len(request.get("ranks") or range(nodes)) < nodes:
+        return request
+    port, token = request.get("port") or network.free_port(), request.get("token") or os.urandom(32).hex()
+    return {**request, "port": port, "token": token}
+
+
+def from_request(request: Json) -> Plan:
+    given = {key: value for key, value in request.items() if value is not None}
+    nodes = given.get("nodes", 1)
+    procs = given.get("procsPerNode", 1)
+    plan = Plan(
+        job=given["job"],
+        run_id=given.get("runId", ""),
+        owner=given.get("owner", ""),
+        host=given.get("host") or socket.gethostname(),
+        script=given.get("script"),
+        module=given.get("module"),
+        command=given.get("command"),
+        args=given.get("args", []),
+        launcher=given.get("launcher", "torchrun"),
+        python=given.get("python", sys.executable),
+        workdir=given.get("workdir", ""),
+        output=given.get("output", ""),
+        env=given.get("env", {}),
+        secret_env=given.get("secretEnv", {}),
+        token=given.get("token", ""),
+        nodes=nodes,
+        ranks=sorted(given.get("ranks", range(nodes))),
+        procs=None if procs == "auto" else procs,
+        gpus=given.get("gpus"),
+        gpu_choices=given.get("gpuChoices"),
+        leader=given.get("leader", "127.0.0.1"),
+        port=given.get("port", 0),
+        restarts=given.get("restarts", 0),
+        timeout=given.get("timeout"),
+        stop_grace=given.get("stopGrace", 30),
+        join_timeout=given.get("joinTimeout", 600),
+        rejoin_timeout=given.get("joinTimeout", 120),
+        silence=given.get("silence", 30),
+    )
+    _check(plan)
+    return plan
+
+
+def _check(plan: Plan) -> None:
+    if sum(bool(entry) for entry in (plan.script, plan.module, plan.command)) != 1:
+        raise LaunchError(f"Job {plan.job} needs exactly one of script, module and command.")
+    if plan.launcher not in LAUNCHERS:
+        raise LaunchError(f"The launcher {plan.launcher!r} is unknown here.", f"Use {' or '.join(LAUNCHERS)}.")
+    if not plan.ranks or len(set(plan.ranks) & set(range(plan.nodes))) != len(plan.ranks):
+        raise LaunchError(f"The node ranks {plan.ranks} do not fit a job of {plan.nodes} nodes.")
+    if plan.procs is not None and not 1 <= plan.procs <= MOST_PROCS_PER_NODE:
+        raise LaunchError(f"procsPerNode is {plan.procs}.", f"Use 1 to {MOST_PROCS_PER_NODE}, or auto.")
+    if not plan.is_alone and not (plan.token and plan.port):
+        raise LaunchError("A run on several machines needs the same token and port on each.")
+    for position, argument in enumerate(plan.args, 1):
+        _check_text(f"Argument {position}", argument)
+    for name, value in {**plan.env, **plan.secret_env}.items():
+        if not name or "=" in name:
+            raise LaunchError(f"{name!r} cannot name an environment variable.")
+        _check_text(f"The variable {name}", name + value)
+
+
+def _check_text(what: str, text: str) -> None:
+    if "\0" in text:
+        raise LaunchError(f"{what} contains a NUL character, which no program can receive.", "Remove it.")
+    if len(os.fsencode(text)) > 128 * 1024 - 2:
+        raise LaunchError(f"{what} is longer than 128 KiB, which no program can receive.", "Put it in a file.")

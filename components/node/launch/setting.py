@@ -1,0 +1,33 @@
+"""What a supervisor prepares for the nodes of its machine."""
+
+from __future__ import annotations
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from .gpus import Shares
+from .plan import Plan
+from .records import Execution
+
+
+@dataclass
+class Setting:
+    plan: Plan
+    execution: Execution
+    tag: str  # in the environment of all that the run starts on this machine
+    shares: Shares
+    refusal: str = ""  # why the run cannot start here
+    echo: bool = False
+    leaves_on_term: bool = False
+    forker: socket.socket | None = None
+
+    @property
+    def agent_file(self) -> Path:
+        return self.execution.scratch / "trainup-torchrun.py"
+
+    def tag_of(self, rank: int) -> str:
+        return f"{self.tag}/{rank}/"
+
+    def name_of(self, rank: int) -> str:
+        return f"node {rank} ({self.plan.host})"
