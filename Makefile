@@ -17,9 +17,10 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 test: lint
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
 
 test-lab: install
+	$(BIN)/pytest -v -m slow tests/engine
 	$(BIN)/pytest -v --durations 15 tests/lab
 
 .venv/.requirements-dev: requirements.txt

@@ -20,7 +20,7 @@ _WITH_VALUE = ("-s", "--stack", "-C", "--cwd", "--color", "--secrets-provider", 
 
 
 def memory_of(project: Project) -> Path:
-    return project.folder / STATE_FOLDER / "passphrases"
+    return project.folder / STATE_FOLDER / ".passphrases"
 
 
 def defaults(project: Project, arguments: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:

@@ -32,6 +32,8 @@ class Run:
     secret_env: Mapping[str, str] = field(repr=False)
     requirements: str | None
     """The requirements file's text."""
+    volumes: frozenset[str] = frozenset()
+    """The volumes that its settings name."""
 
     @cached_property
     def id(self) -> str:

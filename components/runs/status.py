@@ -1,10 +1,15 @@
 """How a job's latest execution stands, according to its record on the target."""
 
+import json
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
+MAX_METRICS_DEPTH = 16
+PATIENCE_SECONDS = 120
+"""How long a wait outlasts a target that does not answer."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,9 @@ class RunStatus:
     def ended(self) -> bool:
         return self.state in ("succeeded", "failed", "stopped")
 
+    def out_of_sight(self, cause: str) -> "RunStatus":
+        return self if self.ended else replace(self, state="unknown", cause=cause)
+
     @classmethod
     def from_report(cls, report: Mapping[str, Any]) -> "RunStatus":
         """From the launcher's report."""
@@ -70,5 +78,20 @@ class RunStatus:
             "worldSize": self.world_size,
             "output": self.output,
             "logs": self.logs,
-            "metrics": dict(self.metrics),
+            "metrics": _storable(self.metrics),
         }
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    """Pulumi's state is strict JSON in UTF-8, and a loss that has become NaN must not break it."""
+    if isinstance(value, Mapping | list) and depth > MAX_METRICS_DEPTH:
+        return "..."
+    if isinstance(value, Mapping):
+        return {_storable(key): _storable(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_storable(item, depth + 1) for item in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if (isinstance(value, float) and not math.isfinite(value)) or (isinstance(value, int) and abs(value) > 2**53):
+        return json.dumps(value)
+    return value

@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, overload
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 _REWRITTEN_DATE = re.compile(r"\d{4}-\d\d-\d\d(T00:00:00Z| [\d:.]+ [+-]\d{4} \S+)")
@@ -29,13 +38,20 @@ class Model(BaseModel):
         defer_build=True,
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_keys_are_unset(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias for field in cls.model_fields.values()}
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
 
 @dataclass(frozen=True)
 class Retyped:
     """An unquoted scalar that YAML changed on its way here, as 0755 becomes 493."""
 
     written: str
-    value: Any
 
 
 class Quoted(str):
@@ -51,6 +67,8 @@ def _text(value: Any) -> str:
         raise ValueError("is a number where text is expected, and YAML rewrites those (1.10 as 1.1). Put it in quotes.")
     if isinstance(value, int):
         return str(value).lower()
+    if value is None:
+        raise ValueError('is not text. Write "" for an empty value.')
     if not isinstance(value, str):
         raise ValueError("must be text. Put it in quotes.")
     if _REWRITTEN_DATE.fullmatch(value) and not isinstance(value, Quoted):

@@ -1,7 +1,8 @@
 """What each kind of target provides. Every method may raise Refusal, and nothing else is caught.
 
 The package targets/KIND has the functions `observer(stack)` and `target(stack)`, which import what they
-need when called: `trainup status` and `trainup render` must not pay for importing Pulumi.
+need when called (so no module there is named `target` or `observer`): `trainup status` and `trainup render`
+must not pay for importing Pulumi.
 """
 
 from __future__ import annotations
@@ -70,6 +71,8 @@ class Target(ABC):
 
     limits: ClassVar[Mapping[str, Limit]] = {}
     """The settings that this kind cannot honour: see support.py."""
+    plugins: ClassVar[Sequence[str]] = ()
+    """The Pulumi providers that it needs, such as `kubernetes`."""
 
     def __init__(self, stack: Stack, observer: Observer) -> None:
         self.stack = stack
@@ -112,6 +115,7 @@ class Target(ABC):
         """Register the job's resources for execution `step.execution`, in place of any earlier ones.
 
         The output resolves once the observer can see that execution; waiting for it is not the target's job.
+        If the run could not be started, it resolves to the Refusal: an exception in an output would lose `runs`.
         A run to be interrupted has been stopped by now. For a job with `after`, this is called late, from a
         coroutine on Pulumi's event loop.
         """

@@ -1,0 +1,103 @@
+"""The commands and their options. Each imports what it needs when it runs, so that `status` answers at once."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..spec.problems import Refusal
+from .exits import Exit
+
+app = typer.Typer(
+    help="The verbs that Pulumi lacks. `pulumi up` starts the jobs, and `pulumi destroy` takes them away.",
+    epilog="Exit codes: 0 all is well, 1 a run failed or was stopped, 2 a mistake, 3 state unknown, 124 timed out.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+StackName = Annotated[str | None, typer.Option("--stack", "-s", help="The stack; by default the selected one.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Jobs = Annotated[list[str] | None, typer.Argument(metavar="[JOB]...", help="By default all.", show_default=False)]
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if need be.")]) -> None:
+    """Make a project with two example jobs, ready for `pulumi up`."""
+    from .init import create
+
+    create(folder)
+
+
+@app.command()
+def status(jobs: Jobs = None, stack: StackName = None, as_json: AsJson = False) -> None:
+    """Show how the jobs stand, from the records on the target."""
+    from . import runs, stacks
+
+    raise typer.Exit(runs.status(stacks.observed(stack), jobs or [], as_json=as_json))
+
+
+@app.command()
+def logs(
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Needed if several jobs have run.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    node: Annotated[int | None, typer.Option(min=0, help="Only this node, with no prefix on its lines.")] = None,
+    tail: Annotated[int | None, typer.Option("--tail", "-n", min=0, help="Only each node's last lines.")] = None,
+    stack: StackName = None,
+) -> None:
+    """Print the output of a job's latest run."""
+    from . import logs, stacks
+
+    raise typer.Exit(logs.show(stacks.observed(stack), job, follow=follow, node=node, tail=tail))
+
+
+@app.command()
+def wait(
+    jobs: Jobs = None,
+    timeout: Annotated[str | None, typer.Option(help="Give up after this long, such as 90s or 2h.")] = None,
+    stack: StackName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait until the runs have ended, or one has failed."""
+    from . import runs, stacks
+
+    raise typer.Exit(runs.wait(stacks.observed(stack), jobs or [], timeout, as_json=as_json))
+
+
+@app.command()
+def stop(
+    jobs: Annotated[list[str] | None, typer.Argument(metavar="JOB...", show_default=False)] = None,
+    every: Annotated[bool, typer.Option("--all", help="Stop all jobs of the stack.")] = False,
+    stack: StackName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send SIGTERM, leave the job its stopGrace to checkpoint, and return when it has ended."""
+    from . import runs, stacks
+
+    if bool(jobs) == every:
+        raise typer.BadParameter("name the jobs to stop, or give --all")
+    raise typer.Exit(runs.stop(stacks.observed(stack), jobs or [], as_json=as_json))
+
+
+@app.command()
+def render(stack: StackName = None) -> None:
+    """Check the settings and print what `pulumi up` would create, without reaching the target."""
+    from . import stacks
+
+    prepared = stacks.prepared(stack)
+    print(prepared.target.render(prepared.runs), end="")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="trainup")
+    except Refusal as refused:
+        print(refused, file=sys.stderr)
+        sys.exit(Exit.MISTAKE)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)

@@ -1,0 +1,77 @@
+"""The jobs' states as a table, or as JSON."""
+
+import json
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..runs.status import RunStatus
+
+_COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "stopped": "yellow", "unknown": "magenta"}
+_METRICS_SHOWN = 3
+
+
+def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({job: status and _fields(status) for job, status in statuses.items()}, indent=2))
+        return
+    if not statuses:
+        print("There are no jobs.")
+        return
+    table = Table("JOB", "STATE", "RUN", "RANKS", "TIME", "LATEST", box=None, pad_edge=False)
+    for job, status in statuses.items():
+        table.add_row(job, *(_cells(status) if status else ["not started"]))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    with console.capture() as drawn:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    for job, status in statuses.items():
+        if status and status.state in ("failed", "unknown", "queued") and (why := status.stuck or status.cause):
+            print(f"\n{job}: {why.rstrip()}")
+
+
+def _fields(status: RunStatus) -> dict[str, Any]:
+    return {
+        **status.summary(),
+        "execution": status.execution,
+        "open": status.open,
+        "attempt": status.attempt,
+        "startedAt": _moment(status.started_at),
+        "endedAt": _moment(status.ended_at),
+        "cause": status.stuck or status.cause or None,
+    }
+
+
+def _moment(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def _cells(status: RunStatus) -> list[str | Text]:
+    notes = [f"attempt {status.attempt}"] * (status.attempt > 1) + ["destroyed"] * (not status.open)
+    state = Text(", ".join([status.state, *notes]), _COLOURS.get(status.state, ""))
+    run = f"{status.run_id} #{status.execution}"
+    return [state, run, str(status.world_size or ""), _elapsed(status), _latest(status)]
+
+
+def _elapsed(status: RunStatus) -> str:
+    if status.started_at is None or (status.ended and status.ended_at is None):
+        return ""
+    minutes, seconds = divmod(max(0, round((status.ended_at or time.time()) - status.started_at)), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def _latest(status: RunStatus) -> str:
+    if status.ended:
+        numbers = [(key, value) for key, value in status.metrics.items() if isinstance(value, float)]
+        text = " ".join(f"{key}={value:.4g}" for key, value in numbers[:_METRICS_SHOWN])
+    else:
+        text = status.progress
+    return "".join(filter(str.isprintable, text))[:100]

@@ -1,0 +1,64 @@
+"""`trainup status`, `wait` and `stop`."""
+
+import math
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..runs.status import PATIENCE_SECONDS
+from ..spec.base import Duration
+from ..spec.problems import Refusal, refusal
+from . import report
+from .exits import Exit
+from .stacks import Observed
+
+
+def status(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
+    selected = observed.select(jobs)
+    report.show(selected, as_json=as_json)
+    return Exit.of(status for status in selected.values() if status and status.open)
+
+
+def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_json: bool) -> Exit:
+    deadline = time.monotonic() + (math.inf if timeout is None else _seconds(timeout))
+    statuses = observed.started(jobs)
+    if not statuses:
+        raise refusal("", f"No job has run in the stack {observed.stack.name}.", "`pulumi up` starts them.")
+    heard_at = time.monotonic()
+    while True:
+        outcome, now = Exit.of(statuses.values()), time.monotonic()
+        heard_at = heard_at if outcome is Exit.UNKNOWN else now
+        if outcome is Exit.FAILED or all(each.ended for each in statuses.values()) or now - heard_at > PATIENCE_SECONDS:
+            break
+        if now >= deadline:
+            outcome = Exit.TIMED_OUT
+            print(f"Still not ended after {timeout}.", file=sys.stderr)
+            break
+        time.sleep(min(observed.observer.poll_seconds, deadline - now))
+        try:
+            statuses |= {job: status for job, status in observed.observer.statuses().items() if job in statuses}
+        except Refusal as refused:
+            statuses = {job: status.out_of_sight(str(refused)) for job, status in statuses.items()}
+    report.show(statuses, as_json=as_json)
+    return outcome
+
+
+def stop(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
+    statuses = observed.started(jobs)
+    going = [status for status in statuses.values() if not status.ended]
+    for status in going:
+        print(f"Stopping {status.job}; it has its stopGrace to end by itself.", file=sys.stderr)
+    with ThreadPoolExecutor(max(1, len(going))) as threads:
+        statuses |= {status.job: status for status in threads.map(observed.observer.stop, going)}
+    report.show(statuses, as_json=as_json)
+    return Exit.OK if all(status.ended for status in statuses.values()) else Exit.UNKNOWN
+
+
+def _seconds(written: str) -> float:
+    try:
+        return TypeAdapter(Duration).validate_python(written)
+    except ValidationError:
+        raise refusal("--timeout", f"{written!r} is not a duration.", "Use one such as 90s, 15m or 2h.") from None

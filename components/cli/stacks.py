@@ -1,0 +1,106 @@
+"""Which stack a command means, and its settings. They come from the files: that is fast, and takes no lock."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..project.config import StackConfig
+from ..project.files import Project
+from ..runs.status import RunStatus
+from ..spec.parsing import parse
+from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
+from ..targets import observer_of
+from ..targets.base import Observer, Stack
+
+if TYPE_CHECKING:
+    from ..targets.preparation import Prepared
+
+
+@dataclass(frozen=True)
+class Observed:
+    stack: Stack
+    observer: Observer
+
+    def select(self, jobs: Sequence[str]) -> dict[str, RunStatus | None]:
+        """The named jobs, or else all that are in the settings or still on the target. None has not started."""
+        statuses = self.observer.statuses()
+        enabled = [name for name, job in self.stack.settings.jobs.items() if job.enabled]
+        known = {*statuses, *self.stack.settings.jobs}
+        refuse_any(
+            Problem("", f"The stack {self.stack.name} has no job {job}.", nearest(job, known, "jobs"))
+            for job in jobs
+            if job not in known
+        )
+        present = [job for job, status in statuses.items() if status.open or not status.ended]
+        return {job: statuses.get(job) for job in jobs or [*enabled, *present]}
+
+    def started(self, jobs: Sequence[str]) -> dict[str, RunStatus]:
+        """As `select`, but a job that is named must have a run."""
+        selected = self.select(jobs)
+        refuse_any(
+            Problem("", f"{job} has not run in the stack {self.stack.name}.", "`pulumi up` starts it.")
+            for job in jobs
+            if not selected[job]
+        )
+        return {job: status for job, status in selected.items() if status}
+
+
+def observed(name: str | None) -> Observed:
+    """A mistake in a job does not matter here: people look at a run while they edit the next."""
+    project, name = _chosen(name)
+    parsed = parse(_config(project, name, decrypted=("target",)))
+    if parsed.settings.target is None:
+        raise Refusal(parsed.problems)
+    stack = Stack(project.name, _short(name), project.folder, parsed.settings)
+    return Observed(stack, observer_of(stack))
+
+
+def prepared(name: str | None) -> Prepared:
+    from ..targets.preparation import prepare
+
+    project, name = _chosen(name)
+    return prepare(project.name, _short(name), project.folder, _config(project, name, decrypted=()))
+
+
+def _short(stack: str) -> str:
+    return stack.rpartition("/")[2]
+
+
+def _chosen(name: str | None) -> tuple[Project, str]:
+    project = Project.around(Path.cwd())
+    if project is None:
+        raise refusal("", "There is no Pulumi.yaml in this folder or above it.", "`trainup init DIR` makes a project.")
+    stacks = project.stacks_with_files()
+    name = name or project.selected_stack() or (stacks[0] if len(stacks) == 1 else None)
+    if name is None:
+        raise refusal("", "No stack is selected.", "Run `pulumi stack select`, or give --stack.")
+    if _short(name) not in stacks and _pulumi(project, "config", "--stack", name).returncode:
+        raise refusal("", f"There is no stack {name}.", nearest(name, stacks, "stacks"))
+    return project, name
+
+
+def _config(project: Project, stack: str, decrypted: Collection[str]) -> Mapping[str, Any]:
+    config = StackConfig(project, stack)
+    if not config.needs_pulumi(decrypted):
+        return config.from_files()
+    done = _pulumi(project, "config", "--json", "--show-secrets", "--stack", stack)
+    if done.returncode:
+        raise refusal("", f"The settings of {stack} cannot be decrypted: {done.stderr.strip()}")
+    values = json.loads(done.stdout)
+    secret_keys = [key for key, entry in values.items() if entry["secret"]]
+    return config.from_pulumi({key: entry.get("value", "") for key, entry in values.items()}, secret_keys)
+
+
+def _pulumi(project: Project, *arguments: str) -> subprocess.CompletedProcess[str]:
+    folders = [project.folder / ".venv" / "bin", Path(sys.executable).parent, *os.get_exec_path()]
+    if not (program := shutil.which("pulumi", path=os.pathsep.join(map(str, folders)))):
+        raise refusal("", "The `pulumi` command is not on PATH.", "Run `source .venv/bin/activate` first.")
+    return subprocess.run([program, *arguments], cwd=project.folder, capture_output=True, text=True)

@@ -1,0 +1,66 @@
+"""One `up` or `preview`: look, refuse or go ahead, and register everything."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pulumi
+
+from ..runs import lifecycle
+from ..spec.problems import Problem, refuse_any
+from ..targets import support
+from ..targets.base import Resources
+from ..targets.local.deployment import left_behind
+from ..targets.preparation import Prepared
+from . import engine
+from .job import TrainingJob, TrainingJobArgs
+from .watch import Watch
+
+TARGET_TYPE = "trainup:index:Target"
+
+
+def deploy(prepared: Prepared, previous: Resources) -> pulumi.Output[dict[str, Any]]:
+    """Returns the output `runs`. Raises Refusal, and only before anything is registered."""
+    target, settings = prepared.target, prepared.target.stack.settings
+    refuse_any(_change_of_kind(settings.kind, previous))
+    for plugin in target.plugins:
+        engine.require_plugin(plugin)
+    statuses = target.survey(previous)
+    plan = lifecycle.plan(settings.jobs, prepared.runs, statuses)
+    refuse_any([*plan.problems, *target.check(plan, previous)])
+    for notice in support.notices(settings, target.limits):
+        pulumi.log.info(notice)
+    for warning in target.warnings():
+        pulumi.log.warn(str(warning))
+    if not prepared.runs and not settings.jobs:
+        pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
+
+    # Named after the kind, which is how the next `up` knows it.
+    platform = pulumi.ComponentResource(TARGET_TYPE, settings.kind)
+    target.declare(plan, pulumi.ResourceOptions(parent=platform))
+    platform.register_outputs({})
+
+    watch = Watch(target.observer, statuses)
+    jobs: dict[str, TrainingJob] = {}
+    for name, step in plan.steps.items():
+        after = [jobs[earlier] for earlier in step.run.job.after]
+        jobs[name] = TrainingJob(name, TrainingJobArgs(target, step, watch, after))
+    return pulumi.Output.from_input(_runs(jobs, plan, watch))
+
+
+async def _runs(jobs: dict[str, TrainingJob], plan: lifecycle.Plan, watch: Watch) -> dict[str, Any]:
+    await watch.stop_all(plan.stopping)
+    for job in jobs.values():
+        await job.settled
+    # A job that was not waited for may have ended while others were.
+    await watch.refresh_if_stale()
+    return {name: job.summary() for name, job in jobs.items()}
+
+
+def _change_of_kind(kind: str, previous: Resources) -> Iterator[Problem]:
+    for resource in previous:
+        if resource["type"] == TARGET_TYPE and (earlier := resource["urn"].rpartition("::")[2]) != kind:
+            if earlier == "local":
+                yield from left_behind(previous, "target.kind")
+            else:
+                message = f"{kind}, but this stack is still up on {earlier}."
+                yield Problem("target.kind", message, f"Run `pulumi destroy` first, or use a new stack for {kind}.")

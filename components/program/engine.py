@@ -1,0 +1,84 @@
+"""Dealings with the Pulumi engine that its SDK does not cover."""
+
+import atexit
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from typing import NoReturn
+
+import pulumi
+
+from ..project.files import pulumi_home
+from ..spec.problems import Refusal, refusal
+from ..targets.base import Resources
+
+# Pulumi's code for a program that has shown its error itself.
+_ALREADY_REPORTED = 32
+
+
+def refuse(refused: Refusal) -> NoReturn:
+    """End at once. A program that ends normally with nothing registered would have everything deleted."""
+    pulumi.log.error(str(refused))
+    _exit()
+
+
+def fail_at_the_end() -> None:
+    """Let the program save its outputs, and then fail the `up`. Logging an error alone would not."""
+    atexit.register(_exit)
+
+
+def _exit() -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(_ALREADY_REPORTED)
+
+
+class PreviousState:
+    """The stack's resources before this `up`. They are read in the background, while the settings are checked."""
+
+    def __init__(self) -> None:
+        names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
+        self._reading = ThreadPoolExecutor(1).submit(_export, names)
+
+    def resources(self) -> Resources:
+        return self._reading.result()
+
+
+def _export(names: tuple[str, ...]) -> Resources:
+    # A file back end from before project-scoped stacks knows only the short name.
+    for name in names:
+        if not (done := _pulumi("stack", "export", "--stack", name)).returncode:
+            resources: Resources = json.loads(done.stdout)["deployment"].get("resources") or []
+            return resources
+    raise refusal("", f"The stack's state cannot be read: {done.stderr.strip()}", "Check `pulumi stack export`.")
+
+
+def require_plugin(name: str) -> None:
+    version = metadata.version(f"pulumi-{name}")
+    if shutil.which(f"pulumi-resource-{name}") or (pulumi_home() / "plugins" / f"resource-{name}-v{version}").is_dir():
+        return
+    pulumi.log.info(f"Downloading Pulumi's {name} plugin {version}", ephemeral=True)
+    if (done := _pulumi("plugin", "install", "resource", name, version)).returncode:
+        raise refusal(
+            "target",
+            f"Pulumi's {name} plugin could not be downloaded: {done.stderr.strip().splitlines()[-1]}",
+            f"Fetch it elsewhere, and run `pulumi plugin install resource {name} {version} --file FILE`.",
+        )
+
+
+def _pulumi(*arguments: str) -> subprocess.CompletedProcess[str]:
+    environment = {name: value for name, value in os.environ.items() if name != "PULUMI_CONFIG"}
+    try:
+        return subprocess.run(
+            ["pulumi", "--non-interactive", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            env=environment,
+        )
+    except FileNotFoundError:
+        raise refusal("", "The `pulumi` command is not on PATH.", "Run `source .venv/bin/activate` first.") from None

@@ -1,0 +1,52 @@
+"""From the engine's configuration to a deployed stack."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pulumi
+from pulumi.runtime import config as engine_config
+
+from ..project import passphrase
+from ..project.config import PREFIX, StackConfig
+from ..project.files import Project
+from ..project.wrapper import memory_of
+from ..spec.parsing import KEYS
+from ..spec.problems import Problem, Refusal, refusal
+from ..targets.preparation import prepare
+from . import engine
+from .deployment import deploy
+
+
+def run() -> None:
+    try:
+        _run()
+    except Refusal as refused:
+        engine.refuse(refused)
+
+
+def _run() -> None:
+    project, stack = Project.around(Path(os.getcwd())), pulumi.get_stack()
+    if project is None:
+        raise refusal("", "There is no Pulumi.yaml in or above the program's folder.", "Run `trainup init .` there.")
+    previous = engine.PreviousState()
+    config: dict[str, str] = engine_config.get_config_env()
+    secret_keys = {key for key in config if engine_config.is_config_secret(key)}
+    settings = StackConfig(project, stack).from_pulumi(config, secret_keys)
+    problems = [*_misplaced(config), *_unprotected(project, stack, secret_keys)]
+    prepared = prepare(pulumi.get_project(), stack, project.folder, settings, problems)
+    pulumi.export("runs", deploy(prepared, previous.resources()))
+
+
+def _misplaced(config: Mapping[str, str]) -> Iterator[Problem]:
+    for key in KEYS:
+        if f"{pulumi.get_project()}:{key}" in config and PREFIX + key not in config:
+            yield Problem(key, "it is set outside trainup's namespace, and would be ignored.", f"Write {PREFIX}{key}.")
+
+
+def _unprotected(project: Project, stack: str, secret_keys: set[str]) -> Iterator[Problem]:
+    salt = passphrase.salt_of(project.stack_file(stack)) if secret_keys else ""
+    if salt and passphrase.is_empty(salt, memory_of(project)):
+        for key in sorted(secret_keys):
+            message = "it holds a secret, but this stack's passphrase is empty, so anyone can read it."
+            yield Problem(key.removeprefix(PREFIX), message, passphrase.REMEDY)

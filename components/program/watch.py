@@ -1,0 +1,67 @@
+"""All jobs of one `up` watch the target through one poll, and one failure ends all their waits."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import pulumi
+
+from ..runs.status import RunStatus
+from ..spec.problems import Problem, Refusal
+from ..targets.base import Observer
+from . import engine
+
+# Not the event loop's own pool: `--parallel` sizes that one, and stopping a run can take minutes.
+_THREADS = ThreadPoolExecutor(64)
+
+
+class Watch:
+    def __init__(self, observer: Observer, statuses: Mapping[str, RunStatus]) -> None:
+        self.statuses = dict(statuses)
+        self.failed = False
+        self._observer = observer
+        self._next: asyncio.Future[None] | None = None
+        self._one_at_a_time = asyncio.Lock()
+        self._read_at: float | None = None
+
+    def fail(self, why: Problem | Refusal, resource: pulumi.Resource | None = None) -> None:
+        pulumi.log.error(str(why), resource)
+        if not self.failed:
+            engine.fail_at_the_end()
+        self.failed = True
+
+    async def refresh(self) -> None:
+        """Returns after a reading that began after this call."""
+        self._next = self._next or asyncio.ensure_future(self._read())
+        await self._next
+
+    async def refresh_if_stale(self) -> None:
+        if self._read_at and time.monotonic() - self._read_at > self._observer.poll_seconds:
+            await self.refresh()
+
+    async def stop(self, status: RunStatus, resource: pulumi.Resource | None = None) -> bool:
+        if pulumi.runtime.is_dry_run():
+            pulumi.log.warn(f"jobs.{status.job}: its run will be stopped, as interrupt is set.", resource)
+            return True
+        pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}", resource)
+        try:
+            loop = asyncio.get_running_loop()
+            self.statuses[status.job] = await loop.run_in_executor(_THREADS, self._observer.stop, status)
+        except Refusal as refused:
+            self.fail(refused, resource)
+            return False
+        return True
+
+    async def stop_all(self, statuses: Iterable[RunStatus]) -> None:
+        await asyncio.gather(*map(self.stop, statuses))
+
+    async def _read(self) -> None:
+        async with self._one_at_a_time:
+            await asyncio.sleep((self._read_at or 0) + self._observer.poll_seconds - time.monotonic())
+            self._next = None
+            try:
+                self.statuses |= await asyncio.get_running_loop().run_in_executor(_THREADS, self._observer.statuses)
+            except Refusal as refused:
+                self.statuses = {job: status.out_of_sight(str(refused)) for job, status in self.statuses.items()}
+            self._read_at = time.monotonic()

@@ -1,0 +1,130 @@
+"""A stack's `trainup:` keys, marked with what only the files can tell: secrets, and what YAML has rewritten."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import yaml
+from pydantic import SecretStr
+
+from ..spec.base import Quoted, Retyped
+from ..spec.problems import refusal
+from .files import Project, child, compose, entries
+
+PREFIX = "trainup:"
+MAX_VALUES = 200_000
+_JOB_MAPS = ("jobs", "overrides")
+_VERBATIM = ("args", "command", "env", "image", "script", "code")
+_UNCHANGED = re.compile(r"0|-?[1-9]\d*|true|false")
+_DATE = re.compile(r"\d{4}-\d\d?-\d\d?([Tt ]+\d\d?:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?")
+_INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
+_FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
+
+
+class StackConfig:
+    def __init__(self, project: Project, stack: str) -> None:
+        self._document = compose(project.stack_file(stack))
+        inherited = {key: _declared(node) for key, node in entries(child(project.document, "config")).items()}
+        written = inherited | entries(child(self._document, "config"))
+        # Pulumi puts a key with no namespace into the project's.
+        qualified = {key if ":" in key else f"{project.name}:{key}": node for key, node in written.items()}
+        self._nodes = {key.removeprefix(PREFIX): node for key, node in qualified.items() if key.startswith(PREFIX)}
+        self._values = 0
+
+    def needs_pulumi(self, keys: Collection[str]) -> bool:
+        """Whether reading these keys takes a passphrase or an environment that only Pulumi can open."""
+        return bool(child(self._document, "environment")) or any(_has_secret(self._nodes.get(key)) for key in keys)
+
+    def from_files(self) -> dict[str, Any]:
+        """Secrets are left encrypted."""
+        return {key: _marked(self._plain(node), node, (key,)) for key, node in self._nodes.items()}
+
+    def from_pulumi(self, config: Mapping[str, str], secret_keys: Collection[str]) -> dict[str, Any]:
+        settings = {}
+        for full_key, text in config.items():
+            if full_key.startswith(PREFIX):
+                key, value = full_key.removeprefix(PREFIX), _decoded(text)
+                node = None if _is_secret(self._nodes.get(key)) else self._nodes.get(key)
+                if full_key in secret_keys and not _has_secret(node):
+                    settings[key] = _with_secret_env(value)
+                else:
+                    settings[key] = _marked(value, node, (key,))
+        return settings
+
+    def _plain(self, node: yaml.Node | None, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > 64:
+            raise refusal("", "The settings are too large, or an anchor holds itself.", "Check their anchors.")
+        if _is_secret(node):
+            return "encrypted"
+        if isinstance(node, yaml.MappingNode):
+            return {key: self._plain(value, depth + 1) for key, value in entries(node).items()}
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, depth + 1) for item in node.value]
+        return node and (node.value if getattr(node, "style", None) else _scalar(node.value))
+
+
+def _declared(node: yaml.Node) -> yaml.Node:
+    return child(node, "value") or child(node, "default") or node
+
+
+def _decoded(text: str) -> Any:
+    with suppress(ValueError):
+        if text.lstrip().startswith(("{", "[")):
+            return json.loads(text)
+    return text
+
+
+def _scalar(text: str) -> Any:
+    """As Pulumi's YAML reader sees it. PyYAML would take `on` for true and 12:30 for 750."""
+    if text in ("", "~", "null", "Null", "NULL"):
+        return None
+    if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
+        return text.lower() == "true"
+    digits = text if text.startswith("_") else text.replace("_", "")
+    if _INTEGER.fullmatch(digits) and len(digits) < 20:
+        return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 10 if digits.lstrip("+-").isdigit() else 0)
+    if _FRACTION.fullmatch(digits):
+        return int(number) if (number := float(digits)).is_integer() else number
+    return text
+
+
+def _is_secret(node: yaml.Node | None) -> bool:
+    return list(entries(node)) == ["secure"] and isinstance(child(node, "secure"), yaml.ScalarNode)
+
+
+def _has_secret(node: yaml.Node | None, depth: int = 0) -> bool:
+    inner = node.value if isinstance(node, yaml.SequenceNode) else entries(node).values()
+    return _is_secret(node) or (depth < 16 and any(_has_secret(each, depth + 1) for each in inner))
+
+
+def _marked(value: Any, node: yaml.Node | None, path: tuple[str, ...]) -> Any:
+    if _is_secret(node) and isinstance(value, str):
+        return SecretStr(value)
+    if isinstance(value, dict):
+        nodes = entries(node)
+        return {key: _marked(item, nodes.get(key), (*path, key)) for key, item in value.items()}
+    if isinstance(value, list) and isinstance(node, yaml.SequenceNode) and len(value) == len(node.value):
+        return [_marked(item, each, path) for item, each in zip(value, node.value, strict=True)]
+    if not isinstance(node, yaml.ScalarNode) or value is None:
+        return value
+    if node.style:
+        return Quoted(value) if value == node.value and _DATE.match(value) else value
+    verbatim = len(path) > 2 and path[0] in _JOB_MAPS and path[2] in _VERBATIM
+    if isinstance(value, str):
+        rewritten = _DATE.fullmatch(node.value) is not None
+    else:
+        rewritten = not _UNCHANGED.fullmatch(node.value)
+    return Retyped(node.value) if verbatim and rewritten else value
+
+
+def _with_secret_env(value: Any, in_env: bool = False) -> Any:
+    """Where the file does not show which value is the secret one, each that may be is taken for it."""
+    if isinstance(value, dict):
+        return {
+            key: _with_secret_env(item, key == "env" or (in_env and isinstance(item, str)))
+            for key, item in value.items()
+        }
+    return SecretStr(value) if in_env and isinstance(value, str) else value

@@ -1,0 +1,135 @@
+"""Makes a Run of each job: finds its files, freezes its code, and fills in `${volumes.NAME}`."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from ..node.launch.environment import RESERVED
+from ..spec.base import reveal
+from ..spec.job import Job
+from ..spec.problems import Problem, Refusal, nearest, refusal
+from . import snapshot
+from .code_files import CodeError
+from .run import Run
+from .snapshot import Snapshot
+
+MAX_REQUIREMENTS_BYTES = 1 << 20
+_PLACEHOLDER = re.compile(r"\$\$\{|\$\{(volumes?\.)([^}]*)(\}?)")
+_FROM_PROJECT = "Paths start from the folder that holds Pulumi.yaml."
+
+
+class RunBuilder:
+    """Jobs that ship the same folder share one snapshot of it."""
+
+    def __init__(self, project: Path, volumes: Mapping[str, str], not_code: Collection[Path] = ()) -> None:
+        self.problems: list[Problem] = []
+        self._project, self._volumes, self._not_code = project, volumes, not_code
+        self._snapshots: dict[Path, Snapshot | CodeError] = {}
+        self._named: set[str] = set()
+
+    def build(self, name: str, job: Job) -> Run | None:
+        """None if the job has a mistake, which is then in `problems`."""
+        before, at = len(self.problems), f"jobs.{name}"
+        self._named.clear()
+        env = {key: self._filled(f"{at}.env.{key}", text) for key, text in job.env.items() if isinstance(text, str)}
+        secret_env = {key: reveal(value) for key, value in job.env.items() if isinstance(value, SecretStr)}
+        command = tuple(self._filled(f"{at}.command", word) for word in job.command)
+        args = tuple(self._filled(f"{at}.args", word) for word in job.args)
+        for key in job.env:
+            if key in RESERVED or key.startswith("PULUMI_"):
+                self.problems.append(Problem(f"{at}.env.{key}", "trainup decides this variable.", "Remove it."))
+        requirements = self._requirements(f"{at}.requirements", job.requirements)
+        try:
+            code, script = self._code(at, job)
+        except Refusal as refused:
+            self.problems += refused.problems
+        if len(self.problems) > before:
+            return None
+        return Run(name, job, code, script, command, args, env, secret_env, requirements, frozenset(self._named))
+
+    def _filled(self, at: str, text: str) -> str:
+        def fill(found: re.Match[str]) -> str:
+            prefix, name, end = found.groups()
+            if prefix is None:
+                return "${"
+            if prefix != "volumes." or not end:
+                self.problems.append(Problem(at, f"{found[0]} is mistyped.", "Write ${volumes.NAME}, or $${ for ${."))
+            elif name not in self._volumes:
+                self.problems.append(
+                    Problem(at, f"{found[0]} names no volume.", nearest(name, self._volumes, "volumes"))
+                )
+            self._named.add(name)
+            return self._volumes.get(name, "")
+
+        return _PLACEHOLDER.sub(fill, text)
+
+    def _path(self, written: str) -> Path:
+        return Path(os.path.abspath(self._project / os.path.expanduser(written)))
+
+    def _requirements(self, at: str, written: str | None) -> str | None:
+        if written is None:
+            return None
+        try:
+            with self._path(written).open("rb") as file:
+                content = file.read(MAX_REQUIREMENTS_BYTES + 1)
+            if len(content) <= MAX_REQUIREMENTS_BYTES:
+                # `pip freeze >` in PowerShell writes UTF-16.
+                encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+                return content.decode(encoding, errors="replace").replace("\r\n", "\n")
+            self.problems.append(Problem(at, f"{written} is larger than 1 MiB.", "Name a pip requirements file."))
+        except OSError as error:
+            self.problems.append(Problem(at, f"{written} cannot be read: {error.strerror}.", _FROM_PROJECT))
+        return None
+
+    def _code(self, at: str, job: Job) -> tuple[Snapshot | None, str | None]:
+        folder = self._path(job.code) if job.code else None
+        if folder and not folder.is_dir():
+            raise refusal(f"{at}.code", f"{job.code} is not a folder.", _FROM_PROJECT)
+        if job.script is None:
+            folder = folder or (self._project if job.module and self._has_module(job.module) else None)
+            return (self._snapshot(at, folder) if folder else None), None
+        if job.script.startswith("${volume"):
+            if folder:
+                raise refusal(f"{at}.code", "nothing is shipped for a script on a volume.", "Remove code.")
+            return None, self._filled(f"{at}.script", job.script)
+        script = self._script(at, job.script, folder)
+        folder = folder or script.parent
+        if not script.is_relative_to(folder):
+            raise refusal(f"{at}.script", f"{job.script} is not in {job.code}.", "Name a folder above it as code.")
+        code, name = self._snapshot(at, folder), script.relative_to(folder).as_posix()
+        if name not in code.files:
+            remedy = "Take it out of .gitignore, or move it out of any virtualenv or output folder."
+            raise refusal(f"{at}.script", f"{job.script} is among the files that are not shipped.", remedy)
+        return code, name
+
+    def _script(self, at: str, written: str, folder: Path | None) -> Path:
+        script = self._path(written.replace("$${", "${"))
+        for candidate in (script, *([folder / written] if folder else [])):
+            if os.path.isfile(candidate):
+                return Path(os.path.abspath(candidate))
+        remedy = _FROM_PROJECT
+        if os.path.isdir(script):
+            remedy = "Name the file to run, or use module."
+        elif re.search(r"\.py\s", written):
+            remedy = "Name only the file here, and put its arguments in args."
+        elif os.path.isdir(script.parent) and (others := [file.name for file in script.parent.glob("*.py")]):
+            remedy = nearest(script.name, others, "scripts there")
+        raise refusal(f"{at}.script", f"{written} is not a file.", remedy)
+
+    def _has_module(self, module: str) -> bool:
+        path = self._project.joinpath(*module.split("."))
+        return os.path.isfile(f"{path}.py") or os.path.isfile(path / "__main__.py")
+
+    def _snapshot(self, at: str, folder: Path) -> Snapshot:
+        if folder not in self._snapshots:
+            try:
+                self._snapshots[folder] = snapshot.take(folder, self._project, self._not_code)
+            except CodeError as error:
+                self._snapshots[folder] = error
+        if isinstance(found := self._snapshots[folder], CodeError):
+            shown = os.path.relpath(folder, self._project)
+            raise refusal(f"{at}.code", f"the folder {shown} {found.message}", found.remedy)
+        return found

@@ -1,0 +1,191 @@
+"""From the `trainup:` keys to Settings, going on after a mistake so that all are reported together."""
+
+import graphlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from .base import Model, Name, Text
+from .explain import Location, dotted, explain, shown
+from .job import ENTRY_POINTS, Job
+from .problems import Problem, nearest
+from .settings import KINDS, Settings
+
+KEYS = ("jobs", "mirrors", "overrides", "target", "volumes")
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    settings: Settings
+    """Where there are problems, only what could be saved of them. `target` is None if it is wrong."""
+    problems: tuple[Problem, ...]
+    volume_names: tuple[str, ...]
+    """Of the faulty ones too."""
+
+
+class _Named(Model):
+    name: Name
+
+
+class _Mirrors(Model):
+    mirrors: dict[str, Text]
+
+
+def parse(config: Mapping[str, Any]) -> Parsed:
+    parser = _Parser(config)
+    kind = parser.kind()
+    jobs = parser.jobs()
+    volumes = parser.named("volumes")
+    target, parsed_volumes = None, {}
+    if kind:
+        models = import_module(f".{kind}", __package__)
+        target = parser.model(models.Target, {**parser.section("target"), "kind": kind}, lambda _: ("target",))
+        for name, data in volumes.items():
+            if volume := parser.salvaged(models.Volume, data, _under("volumes", name)):
+                parsed_volumes[name] = volume
+    mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")}, lambda _: ())
+    settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {})
+    return Parsed(settings, tuple(dict.fromkeys(parser.problems)), tuple(volumes))
+
+
+def merged(base: Any, override: Any) -> Any:
+    """Maps merge key by key, null takes a key away, and anything else replaces."""
+    if not isinstance(base, Mapping) or not isinstance(override, Mapping):
+        return override
+    both = {**base, **{key: merged(base.get(key), value) for key, value in override.items()}}
+    return {key: value for key, value in both.items() if key not in base or override.get(key, key) is not None}
+
+
+def _under(*prefix: str) -> Callable[[Location], Location]:
+    return lambda _: prefix
+
+
+class _Parser:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.config = config
+        self.problems = [
+            Problem(key, "there is no such setting.", nearest(key, KEYS)) for key in config if key not in KEYS
+        ]
+
+    def section(self, key: str) -> Mapping[str, Any]:
+        value = self.config.get(key)
+        if isinstance(value, Mapping):
+            return value
+        if value not in (None, ""):
+            remedy = "Write it like {kind: local}." if key == "target" else "Give each entry a name, as its key."
+            self.problems.append(Problem(key, f"{shown(value)} must be a map of keys to values.", remedy))
+        return {}
+
+    def kind(self) -> str | None:
+        target = self.section("target")
+        kind = target.get("kind") or ("local" if set(target) <= {"kind", "workDir", "python"} else None)
+        if kind in KINDS:
+            return str(kind)
+        message = f"{shown(kind)} is not a kind of target." if kind else "it is missing."
+        self.problems.append(Problem("target.kind", message, nearest(str(kind or ""), KINDS, "kinds")))
+        return None
+
+    def named(self, key: str) -> dict[str, Any]:
+        entries, by_folded = {}, dict[str, str]()
+        for name, data in self.section(key).items():
+            try:
+                _Named(name=name)
+            except ValidationError as error:
+                self.problems += [replace(each, path=f"{key}.{name}") for _, each in explain(error, _Named, {})]
+                continue
+            if (first := by_folded.setdefault(name.lower(), name)) != name:
+                message = f"it differs from {first} only in case, which some file systems ignore."
+                self.problems.append(Problem(f"{key}.{name}", message, "Rename one of them."))
+            entries[name] = {} if data is None else data
+        return entries
+
+    def model(self, model: type[M], data: Any, prefix: Callable[[Location], Location]) -> M | None:
+        return self._validated(model, data, prefix)[0]
+
+    def salvaged(self, model: type[M], data: Any, prefix: Callable[[Location], Location]) -> M | None:
+        """Without its faulty keys a job may still be valid, and its other settings can then be checked."""
+        valid, faulty = self._validated(model, data, prefix)
+        if valid or not faulty:
+            return valid
+        rest = {key: value for key, value in data.items() if key not in faulty}
+        try:
+            return model.model_validate(rest, by_name=False)
+        except ValidationError:
+            return None
+
+    def _validated(
+        self, model: type[M], data: Any, prefix: Callable[[Location], Location]
+    ) -> tuple[M | None, set[str | int]]:
+        try:
+            return model.model_validate(data, by_name=False), set()
+        except ValidationError as error:
+            found = list(explain(error, model, data))
+        self.problems += [replace(problem, path=dotted(*prefix(where), *where)) for where, problem in found]
+        return None, {where[0] for where, _ in found if where and isinstance(data, Mapping)}
+
+    def jobs(self) -> dict[str, Job]:
+        written, overrides = self.named("jobs"), self.section("overrides")
+        for name in overrides.keys() - written.keys():
+            self.problems.append(Problem(f"overrides.{name}", "there is no such job.", nearest(name, written, "jobs")))
+        jobs = {}
+        for name, data in written.items():
+            if job := self._job(name, data, overrides.get(name)):
+                jobs[name] = job
+        self.problems += _unmet_dependencies(jobs, written)
+        return self._in_order(jobs)
+
+    def _job(self, name: str, data: Any, override: Any) -> Job | None:
+        if override is not None and not isinstance(override, Mapping):
+            remedy = "Write it like {nodes: 2}, or {enabled: false} to leave the job out."
+            self.problems.append(Problem(f"overrides.{name}", f"{shown(override)} must be a map.", remedy))
+        changes = override if isinstance(override, Mapping) else {}
+        if isinstance(data, Mapping):
+            if set(data) == {"env"} and not changes.keys() & set(ENTRY_POINTS):
+                self.problems.append(_only_env(name))
+                return None
+            if any(changes.get(key) for key in ENTRY_POINTS):
+                data = {key: value for key, value in data.items() if key not in ENTRY_POINTS}
+            data = merged(data, changes)
+        return self.salvaged(Job, data, lambda where: ("overrides" if _sets(changes, where) else "jobs", name))
+
+    def _in_order(self, jobs: dict[str, Job]) -> dict[str, Job]:
+        try:
+            order = graphlib.TopologicalSorter({name: job.after for name, job in jobs.items()}).static_order()
+            return {name: jobs[name] for name in order if name in jobs}
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+            message = f"{' after '.join(cycle)} is a circle, so none of them could start."
+            self.problems.append(Problem(f"jobs.{cycle[0]}.after", message, "Remove one of these."))
+            return jobs
+
+
+def _sets(override: Any, location: Location) -> bool:
+    for step in location:
+        if not isinstance(override, Mapping):
+            return True
+        if step not in override:
+            return False
+        override = override[step]
+    return bool(location)
+
+
+def _only_env(name: str) -> Problem:
+    return Problem(
+        f"jobs.{name}",
+        "it has only env. A value set under trainup:jobs in a stack replaces all the jobs of Pulumi.yaml.",
+        f"Run `pulumi config rm trainup:jobs`, and set it at the path trainup:overrides.{name}.env.NAME instead.",
+    )
+
+
+def _unmet_dependencies(jobs: Mapping[str, Job], written: Mapping[str, Any]) -> Iterator[Problem]:
+    for name, job in jobs.items():
+        for earlier in job.after if job.enabled else ():
+            if earlier not in written:
+                yield Problem(f"jobs.{name}.after", f"there is no job {earlier}.", nearest(earlier, written, "jobs"))
+            elif earlier in jobs and not jobs[earlier].enabled:
+                remedy = f"Disable {name} too, or set its after to [] under trainup:overrides."
+                yield Problem(f"jobs.{name}.after", f"{earlier} is disabled, so {name} would never start.", remedy)

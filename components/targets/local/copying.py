@@ -1,0 +1,109 @@
+"""Keeps a volume's `files` copied into its folder. Nothing there is ever deleted."""
+
+import filecmp
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+MAX_FILES = 2_000_000
+FORMAT = 1
+
+
+class CopyError(Exception):
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(f"{message} {remedy}")
+        self.message, self.remedy = message, remedy
+
+
+@dataclass(frozen=True)
+class Copy:
+    name: str
+    source: Path
+    replaces: bool
+
+
+class VolumeFolder:
+    """The ledger lists the files that we copied, with sizes and times, so that no `up` has to read them again."""
+
+    def __init__(self, root: Path, name: str, files: Mapping[str, Path]) -> None:
+        self.path = root / "volumes" / name
+        self._ledger_file = root / "copied" / f"{name}.json"
+        self._files = files
+        self._ledger: dict[str, list[int]] = {}
+        with suppress(FileNotFoundError, ValueError, KeyError):
+            self._ledger = json.loads(self._ledger_file.read_text())["files"]
+
+    def pending(self) -> list[Copy]:
+        """Changes nothing. Raises CopyError where a copy would replace a file that is not ours."""
+        copies, sources = [], dict[str, Path]()
+        try:
+            for name, source in self._wanted():
+                if len(sources) >= MAX_FILES:
+                    raise CopyError(f"it has more than {MAX_FILES:,} files.", "Pack them into archives.")
+                if sources.setdefault(name, source) != source:
+                    raise CopyError(f"{sources[name]} and {source} would both be {name}.", "Give one another place.")
+                if copy := self._needed(name, source):
+                    copies.append(copy)
+        except NotADirectoryError as error:
+            raise CopyError(f"a file stands where {error.filename} needs a folder.", "Move it away.") from None
+        except OSError as error:
+            message = f"{error.filename} cannot be read: {error.strerror}."
+            raise CopyError(message, "Paths start from the folder that holds Pulumi.yaml.") from None
+        return copies
+
+    def fill(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._ledger_file.parent.mkdir(exist_ok=True)
+        try:
+            for copy in self.pending():
+                destination = self.path / copy.name
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                stamp = _stamp(copy.source)
+                with tempfile.TemporaryDirectory(dir=self._ledger_file.parent) as scratch:
+                    shutil.move(shutil.copy(copy.source, Path(scratch, "part")), destination)
+                self._ledger[copy.name] = stamp + _stamp(destination)
+        finally:
+            draft = self._ledger_file.with_suffix(".part")
+            draft.write_text(json.dumps({"format": FORMAT, "files": self._ledger}))
+            draft.replace(self._ledger_file)
+
+    def _needed(self, name: str, source: Path) -> Copy | None:
+        destination = self.path / name
+        try:
+            stamps = _stamp(source) + _stamp(destination)
+        except FileNotFoundError:
+            return Copy(name, source, replaces=False)
+        if self._ledger.get(name) == stamps or filecmp.cmp(source, destination, shallow=False):
+            self._ledger[name] = stamps
+            return None
+        if name not in self._ledger or destination.is_dir():
+            raise CopyError(f"{destination} is there already, and trainup did not copy it.", "Move it away first.")
+        return Copy(name, source, replaces=True)
+
+    def _wanted(self) -> Iterator[tuple[str, Path]]:
+        ours = (self.path.parents[1].resolve(),)
+        for place, top in sorted(self._files.items()):
+            top.stat()
+            for source in _walk(top, ours):
+                name = PurePosixPath(place, source.relative_to(top))
+                yield (str(name) if name.name else top.name), source
+
+
+def _stamp(path: Path) -> list[int]:
+    about = path.stat()
+    return [about.st_size, about.st_mtime_ns]
+
+
+def _walk(path: Path, skipped: tuple[Path, ...]) -> Iterator[Path]:
+    if path.is_file():
+        if not os.access(path, os.R_OK):
+            raise PermissionError(0, "Permission denied", str(path))
+        yield path
+    elif path.is_dir() and (real := path.resolve()) not in skipped:
+        for child in sorted(path.iterdir()):
+            yield from _walk(child, (*skipped, real))

@@ -1,0 +1,166 @@
+"""What an `up` does on this machine."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import yaml
+
+from ...node.launch import verbs
+from ...runs.lifecycle import Plan, Step
+from ...runs.run import Run
+from ...spec.problems import Problem, Refusal
+from ..base import Observer, Resources, Stack, Target
+from ..support import Limit
+from . import render
+from .copying import CopyError, VolumeFolder
+from .observe import LocalObserver, explained, root_of
+
+if TYPE_CHECKING:
+    import pulumi
+
+    from .resources import Execution
+
+MAX_NODES = 64
+_EXECUTION_TYPE = "pulumi-python:dynamic/trainup:LocalExecution"
+_OWN_PYTHON = Limit("jobs run in this machine's Python")
+_UNCONFINED = Limit("jobs share this machine with no limits")
+_A_FOLDER = Limit("a volume is a plain folder")
+_ONE_MACHINE = "local is one machine, with no SSH between its nodes"
+
+
+class LocalTarget(Target):
+    limits: ClassVar[Mapping[str, Limit]] = {
+        "jobs.image": _OWN_PYTHON,
+        "jobs.requirements": _OWN_PYTHON,
+        "mirrors": _OWN_PYTHON,
+        "jobs.resources.cpu": _UNCONFINED,
+        "jobs.resources.memory": _UNCONFINED,
+        "jobs.resources.shm": _UNCONFINED,
+        "jobs.kubernetes": Limit("there is no cluster"),
+        "volumes.mount": _A_FOLDER,
+        "volumes.size": _A_FOLDER,
+        "jobs.hosts": Limit("local has no hosts", "Move it under trainup:overrides of the stack that has them."),
+        "jobs.hold": Limit(_ONE_MACHINE, "Set hold: false under trainup:overrides."),
+        **{
+            f"jobs.launcher={launcher}": Limit(_ONE_MACHINE, "Set launcher: torchrun under trainup:overrides.")
+            for launcher in ("deepspeed", "mpirun", "horovod")
+        },
+    }
+
+    def __init__(self, stack: Stack, observer: Observer) -> None:
+        super().__init__(stack, observer)
+        self._root = root_of(stack)
+        self._volumes: list[pulumi.Resource] = []
+
+    def volume_paths(self) -> Mapping[str, str]:
+        return {name: str(self._root / "volumes" / name) for name in self.stack.settings.volumes}
+
+    def not_code(self) -> list[Path]:
+        return [self._root.parent]
+
+    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        python = self.stack.settings.target.python
+        if render.python_of(self.stack) is None:
+            yield Problem("target.python", f"{python} is not a program.", "Name a Python that has torch.")
+        elif not python and any(not run.command for run in runs.values()) and not importlib.util.find_spec("torch"):
+            remedy = (
+                "Run `pip install torch numpy scikit-learn` (the extra `local`), or name a Python in target.python."
+            )
+            yield Problem("target", "jobs on local need torch, and it is not installed.", remedy)
+        for name, run in runs.items():
+            if run.job.nodes > MAX_NODES:
+                message = (
+                    f"{run.job.nodes}, but local runs at most {MAX_NODES} nodes, each with its own torch in memory."
+                )
+                yield Problem(f"jobs.{name}.nodes", message, "Lower it under trainup:overrides.")
+        for name, volume in self.stack.settings.volumes.items():
+            for place, source in volume.files.items():
+                if not os.path.exists(self.stack.path(source)):
+                    remedy = "Paths start from the folder that holds Pulumi.yaml."
+                    yield Problem(f"volumes.{name}.files.{place}", f"{source} does not exist.", remedy)
+
+    def render(self, runs: Mapping[str, Run]) -> str:
+        paths = self.volume_paths()
+        volumes = [
+            {"volume": name, "path": paths[name], "files": volume.files}
+            for name, volume in self.stack.settings.volumes.items()
+        ]
+        jobs = [{**render.request(self.stack, run), "secretEnv": sorted(run.secret_env)} for run in runs.values()]
+        return yaml.safe_dump_all([*volumes, *jobs], sort_keys=False, allow_unicode=True)
+
+    def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
+        yield from left_behind(previous, "target.workDir", self._root)
+        for name, volume in self.stack.settings.volumes.items():
+            sources = {place: self.stack.path(source) for place, source in volume.files.items()}
+            try:
+                replaced = [copy.name for copy in VolumeFolder(self._root, name, sources).pending() if copy.replaces]
+            except CopyError as error:
+                yield Problem(f"volumes.{name}.files", error.message, error.remedy)
+                continue
+            for job, status in plan.undisturbed.items():
+                if replaced and name in status.native["notes"]["volumes"]:
+                    message = f"{replaced[0]} would be replaced while {job} is using the volume."
+                    yield Problem(f"volumes.{name}.files", message, f"Wait for it to end, or run `trainup stop {job}`.")
+
+    def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
+        from .resources import Volume
+
+        for name, volume in self.stack.settings.volumes.items():
+            files = {place: self._portable(self.stack.path(source)) for place, source in volume.files.items()}
+            self._volumes.append(Volume(name, self._portable(self._root), files, opts))
+
+    def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+        import asyncio
+
+        import pulumi
+
+        async def launch(recorded: float) -> Refusal | None:
+            # With `up --target` the resource may still be that of an earlier execution.
+            if pulumi.runtime.is_dry_run() or recorded != step.execution:
+                return None
+            return await asyncio.to_thread(self._launch, step)
+
+        return self._execution(step.run.name, step.run.id, step.execution, opts).execution.apply(launch)
+
+    def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
+        if step.latest:
+            self._execution(step.run.name, step.latest.run_id, step.latest.execution, opts)
+
+    def _execution(self, job: str, run_id: str, number: int, opts: pulumi.ResourceOptions) -> Execution:
+        import pulumi
+
+        from .resources import Execution
+
+        opts = opts.merge(pulumi.ResourceOptions(depends_on=self._volumes))
+        return Execution(job, self._portable(self._root), run_id, number, opts)
+
+    def _launch(self, step: Step) -> Refusal | None:
+        run = step.run
+        private = {"secretEnv": dict(run.secret_env), "token": secrets.token_hex(16)}
+        request = {**render.request(self.stack, run), **private, "execution": step.execution}
+        try:
+            with explained(f"jobs.{run.name}"):
+                verbs.start(request, run.snapshot.archive if run.snapshot else None)
+        except Refusal as refused:
+            return refused
+        return None
+
+    def _portable(self, path: Path) -> str:
+        return os.path.relpath(path) if path.is_relative_to(self.stack.folder) else str(path)
+
+
+def left_behind(previous: Resources, setting: str, root: Path | None = None) -> Iterator[Problem]:
+    """Runs that are still going in a work folder other than `root`."""
+    roots = {Path(os.path.abspath(each["inputs"]["root"])) for each in previous if each["type"] == _EXECUTION_TYPE}
+    for old in sorted(roots):
+        if root is None or old.resolve() != root.resolve():
+            for job, status in LocalObserver(old).statuses().items():
+                if not status.ended:
+                    remedy = f"Change it back, and wait for the run or end it with `trainup stop {job}`."
+                    yield Problem(setting, f"it has changed, but {job} is still running in {old}.", remedy)

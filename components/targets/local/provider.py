@@ -1,0 +1,68 @@
+"""The dynamic providers of `local`. State stores their import paths and `destroy` needs them: do not move or rename.
+
+They keep nothing themselves. Paths in state are relative to the program's folder, so a project can be moved.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
+
+from ...node.launch import verbs
+from .copying import VolumeFolder
+
+Properties = dict[str, Any]
+
+
+def _changed(old: Properties, new: Properties, *keys: str) -> list[str]:
+    return [key for key in keys if old.get(key) != new.get(key)]
+
+
+class ExecutionProvider(ResourceProvider):
+    """Stands for one execution of a job, and closes it when deleted.
+
+    The program starts the execution once this is in state. So no run goes unrecorded, and neither code nor secrets
+    pass through state.
+    """
+
+    serialize_as_secret_always = False
+
+    def create(self, props: Properties) -> CreateResult:
+        return CreateResult(f"{props['job']}/{int(props['execution'])}", props)
+
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> DiffResult:
+        # A moved work folder takes its runs along, and the program refuses to leave a running one behind.
+        replaces = _changed(_olds, _news, "runId", "execution")
+        changes = bool(replaces or _changed(_olds, _news, "root"))
+        return DiffResult(changes=changes, replaces=replaces, delete_before_replace=True)
+
+    def update(self, _id: str, _olds: Properties, _news: Properties) -> UpdateResult:
+        return UpdateResult(_news)
+
+    def delete(self, _id: str, _props: Properties) -> None:
+        root = str(Path(_props["root"]).absolute())
+        verbs.close({"root": root, "job": _props["job"], "execution": int(_props["execution"])})
+
+
+class VolumeProvider(ResourceProvider):
+    """A folder with its `files`. Deleting the resource leaves the folder."""
+
+    serialize_as_secret_always = False
+
+    def create(self, props: Properties) -> CreateResult:
+        _folder(props).fill()
+        return CreateResult(props["name"], props)
+
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> DiffResult:
+        folder = _folder(_news)
+        drifted = not folder.path.is_dir() or bool(folder.pending())
+        return DiffResult(changes=drifted or bool(_changed(_olds, _news, "root", "files")))
+
+    def update(self, _id: str, _olds: Properties, _news: Properties) -> UpdateResult:
+        _folder(_news).fill()
+        return UpdateResult(_news)
+
+
+def _folder(props: Properties) -> VolumeFolder:
+    files = {entry["to"]: Path(entry["from"]) for entry in props["files"]}
+    return VolumeFolder(Path(props["root"]), props["name"], files)

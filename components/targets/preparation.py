@@ -1,0 +1,42 @@
+"""From a stack's keys to its target and runs, with every check that needs no connection."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..runs.building import RunBuilder
+from ..runs.run import Run
+from ..spec.parsing import parse
+from ..spec.problems import Problem, Refusal
+from . import support, target_of
+from .base import Stack, Target
+
+
+@dataclass(frozen=True)
+class Prepared:
+    target: Target
+    runs: Mapping[str, Run]
+    """Of the enabled jobs; a job comes after those that it waits for."""
+
+
+def prepare(
+    project: str, stack: str, folder: Path, config: Mapping[str, Any], known: Iterable[Problem] = ()
+) -> Prepared:
+    """Raises one Refusal with all mistakes, those in `known` included."""
+    parsed = parse(config)
+    settings, problems = parsed.settings, [*known, *parsed.problems]
+    target = target_of(Stack(project, stack, folder, settings)) if settings.target else None
+    volumes = {name: f"/{name}" for name in parsed.volume_names} | dict(target.volume_paths() if target else {})
+    builder = RunBuilder(folder, volumes, list(target.not_code()) if target else [])
+    runs = {name: run for name, job in settings.jobs.items() if job.enabled and (run := builder.build(name, job))}
+    problems += builder.problems
+    if settings.mirrors:
+        from ..images import mirrors  # Slow to import, and few stacks have mirrors.
+
+        problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.mistakes(settings.mirrors)]
+    if target:
+        problems += [*support.refusals(settings, target.limits), *target.mistakes(runs)]
+    if problems or not target:
+        raise Refusal(problems)
+    return Prepared(target, runs)

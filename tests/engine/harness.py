@@ -1,0 +1,128 @@
+"""A user's project in a temporary folder, driven through the real `pulumi` and `trainup` commands."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+CHECKOUT = Path(__file__).parents[2]
+BIN = Path(sys.prefix, "bin")
+UP = ("up", "--yes", "--skip-preview")
+
+
+def until(condition, seconds=120):
+    """Return the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
+        time.sleep(0.05)
+    return value
+
+
+def clean_environment(home):
+    """Ours, without any Pulumi account, back end or passphrase of the person who runs the tests."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
+    return {**inherited, "PULUMI_HOME": str(home), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+class Project:
+    """`through` turns a command line and a folder into the one to run, as a lab's `sandbox.command` does."""
+
+    def __init__(self, folder, env=None, through=lambda argv, cwd: argv, name="demo"):
+        self.folder, self.name, self.through = Path(folder), name, through
+        self.env = env or clean_environment(self.folder.with_name("pulumi-home"))
+        self.background = []
+
+    def create(self, jobs=None, **settings):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / ".venv").symlink_to(sys.prefix)
+        shutil.copy(CHECKOUT / "__main__.py", self.folder)
+        self.set_jobs(jobs or {})
+        self.pulumi("stack", "init", "dev")
+        self.set(**settings)
+        return self
+
+    def set_jobs(self, jobs):
+        runtime = {"name": "python", "options": {"virtualenv": ".venv"}}
+        document = {"name": self.name, "runtime": runtime, "config": {"trainup:jobs": {"value": jobs}}}
+        self.write("Pulumi.yaml", yaml.safe_dump(document, allow_unicode=True))
+
+    def set(self, stack="dev", **settings):
+        """Replace these `trainup:` keys of the stack file; None removes one."""
+        file = self.folder / f"Pulumi.{stack}.yaml"
+        document = yaml.safe_load(file.read_text())
+        config = document.get("config", {}) | {f"trainup:{key}": value for key, value in settings.items()}
+        document["config"] = {key: value for key, value in config.items() if value is not None}
+        file.write_text(yaml.safe_dump(document, allow_unicode=True))
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def add_payloads(self):
+        shutil.copytree(CHECKOUT / "payloads", self.folder / "payloads")
+
+    def start(self, *argv, **options):
+        """Start a command in a session of its own, with both of its outputs in one pipe."""
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
+        process = subprocess.Popen(
+            self.through(list(argv), self.folder),
+            cwd=self.folder,
+            env=self.env,
+            text=True,
+            start_new_session=True,
+            **options,
+        )
+        self.background.append(process)
+        return process
+
+    def run(self, *argv, code=0, timeout=600, data=False):
+        """Return the output. `code` None accepts any failure; `data` parses standard output as JSON."""
+        process = self.start(*argv, stderr=subprocess.PIPE if data else subprocess.STDOUT)
+        output, errors = process.communicate(timeout=timeout)
+        as_expected = process.returncode != 0 if code is None else process.returncode == code
+        assert as_expected, f"{' '.join(argv)} exited with {process.returncode}:\n{output}{errors or ''}"
+        return json.loads(output) if data else output
+
+    def pulumi(self, *arguments, **options):
+        return self.run("pulumi", "--non-interactive", *arguments, **options)
+
+    def trainup(self, *arguments, **options):
+        return self.run("trainup", *arguments, **options)
+
+    def up(self, *arguments, **options):
+        return self.pulumi(*UP, *arguments, **options)
+
+    def refused(self, *arguments):
+        """The output of an `up` that must fail, and must do so with no traceback of ours."""
+        output = self.up(*arguments, code=None)
+        assert "unhandled" not in output, output
+        return output
+
+    def assert_settled(self):
+        return self.up("--expect-no-changes")
+
+    def destroy(self):
+        return self.pulumi("destroy", "--yes", "--skip-preview")
+
+    def runs(self):
+        return self.pulumi("stack", "output", "runs", "--json", data=True)
+
+    def status(self, job):
+        process = self.start("trainup", "status", job, "--json", stderr=subprocess.PIPE)
+        output, errors = process.communicate(timeout=120)
+        assert process.returncode in (0, 1, 3), errors
+        return json.loads(output)[job]
+
+    def close(self):
+        for process in self.background:
+            if process.poll() is None:
+                process.kill()
+                process.wait()
