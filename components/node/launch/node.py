@@ -52,6 +52,7 @@ class Node:
         self._kill_at: float | None = None
         self._alone_since = self._next_dial = self._next_look = 0.0
         self._dial_problem = "no answer"
+        self._addresses = ("", "")  # ours and node 0's
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -133,12 +134,9 @@ class Node:
     def _seek_leader(self, now: float) -> None:
         plan, waited = self._plan, now - self._alone_since
         patience = plan.rejoin_timeout if self._state["attempt"] else plan.join_timeout
-        if now >= self._next_dial:
-            self._next_dial = now + (0.05 if waited < 2 else 0.5)
-            self._dial(now)
-        if self._link or self._outcome:
-            return
-        if self._leaves:
+        if not self._next_dial:
+            self._dial(now)  # at least once, so that the others learn of a stop
+        elif self._leaves:
             self._outcome = {"state": "left"}
         elif self._wish and not self._spreads_refusal(now):
             self._outcome = self._wish
@@ -147,8 +145,11 @@ class Node:
                 f"{self._setting.name_of(self._rank)} could not reach node 0 at {plan.leader} port {plan.port} within "
                 f"{patience:g} s: {self._dial_problem}. See whether it runs, and whether a firewall is in the way."
             )
+        elif now >= self._next_dial:
+            self._dial(now)
 
     def _dial(self, now: float) -> None:
+        self._next_dial = now + (0.05 if now - self._alone_since < 2 else 0.5)
         try:
             if self._rank == 0 and not self._coordinator:
                 self._coordinator = Coordinator(self._plan, now)

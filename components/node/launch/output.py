@@ -15,6 +15,7 @@ from .masking import Masker
 
 _LONGEST_LINE = 1 << 16
 _UNFINISHED_FOR = 1.0
+_EXITS_WITHIN = 1.5
 
 
 class Log:
@@ -55,6 +56,11 @@ class Stream:
 
     def last_words(self) -> list[str]:
         return list(self._lines)
+
+    def has_crashed(self) -> bool:
+        """Whether its last words were an uncaught exception. It may then hang in a thread or in a collective."""
+        were_last = self.spoke_at - self.traceback_at < _EXITS_WITHIN
+        return self.is_uncaught and were_last and time.monotonic() - self.spoke_at > _EXITS_WITHIN
 
     def pump(self, everything: bool = False) -> None:
         # Bounded, or a process that prints without pause would keep us from our heartbeat.

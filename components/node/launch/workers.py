@@ -19,8 +19,7 @@ from .output import Log, Stream
 from .records import Json
 from .setting import Setting
 
-# A rank that has printed an uncaught exception may hang on its way out, in a thread or in a collective.
-_EXITS_WITHIN = 1.5
+# For this long, a traceback is taken for the reason of what follows.
 _RECENT = 10
 
 
@@ -138,7 +137,7 @@ class Workers(ABC):
             if now - worker.moved_at > self._plan.silence:
                 worker.is_blamed = True
                 self._fail(f"{worker.name} has been suspended for {self._plan.silence:g} s")
-            elif worker.stream.is_uncaught and time.monotonic() - worker.stream.spoke_at > _EXITS_WITHIN:
+            elif not self._plan.command and worker.stream.has_crashed():
                 worker.is_blamed = True
                 self._fail(f"{worker.name} raised an exception", worker.stream)
 

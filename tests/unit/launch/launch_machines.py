@@ -1,0 +1,102 @@
+"""A folder that plays a machine, with jobs written as a few lines of Python."""
+
+import io
+import json
+import sys
+import tarfile
+import textwrap
+import time
+from pathlib import Path
+
+from trainup.node.launch import processes, records, verbs
+
+PRELUDE = """\
+import json, os, pathlib, signal, subprocess, sys, time
+out = pathlib.Path(os.environ["TRAINUP_OUTPUT"])
+rank = int(os.environ.get("RANK") or os.environ["PET_NODE_RANK"])
+attempt = int(os.environ["TORCHELASTIC_RESTART_COUNT"]) + 1
+def note(name, value=None):
+    (out / f".{name}").write_text(json.dumps(value))
+    (out / f".{name}").rename(out / name)
+def ready():
+    note(f"ready-{attempt}-{rank}", {"pid": os.getpid(), "parent": os.getppid()})
+def wait_for(name):
+    while not (out / name).exists():
+        time.sleep(0.01)
+def block():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    ready()
+    time.sleep(600)
+"""
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def archive(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return packed.getvalue()
+
+
+def program(source):
+    return PRELUDE + textwrap.dedent(source)
+
+
+def lives(pid):
+    return pid in processes.find("no such tag", [pid])
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+class Machine:
+    def __init__(self, root):
+        self.root = root
+
+    def about(self, job="train", **more):
+        return {"root": str(self.root), "job": job, **more}
+
+    def start(self, source="", *, torchrun=False, **request):
+        """A command starts at once, where torchrun takes seconds."""
+        entry = {"script": "main.py"} if torchrun else {"command": [sys.executable, "-S", "-u", "main.py"]}
+        defaults = {"runId": "first", "owner": "demo/dev", "host": self.root.name, "gpus": 0, "stopGrace": 60, **entry}
+        return verbs.start(self.about(**{**defaults, **request}), archive({"main.py": program(source)}))
+
+    def report(self, job="train"):
+        return verbs.status(self.about())["jobs"][job]
+
+    def ended(self, job="train"):
+        return until(lambda: (report := self.report(job))["state"] in records.ENDED and report)
+
+    def noted(self, name, job="train"):
+        path = Path(self.report(job)["output"], name)
+        until(lambda: self.report(job)["state"] in records.ENDED or path.exists())
+        assert path.exists(), self.report(job)["cause"]
+        return json.loads(path.read_text())
+
+    def log(self, rank=0):
+        return verbs.logs(self.about())["logs"][str(rank)]["text"]
+
+    def close(self):
+        """Return the processes that the launcher had left behind."""
+        left = set()
+        for job in (self.root / "runs").glob("*"):
+            for execution in records.executions(job):
+                record = json.loads(execution.record.read_text())
+                if not execution.is_alive():
+                    left |= processes.find(record["tag"])
+                execution.stop.touch()
+                processes.kill_all(record["tag"])
+                verbs.close(self.about(job.name, execution=record["execution"]))
+        return left

@@ -1,0 +1,135 @@
+"""The launcher's pieces that need no run."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from launch_machines import until
+
+from trainup.node.launch import causes, environment, logs, network, output, processes, report
+from trainup.node.launch.masking import Masker
+from trainup.node.launch.wire import Link
+
+
+@pytest.mark.parametrize("cut", range(1, 19))
+def test_a_secret_is_masked_wherever_an_unfinished_line_is_cut(tmp_path, monkeypatch, cut):
+    monkeypatch.setattr(output, "_UNFINISHED_FOR", -1)
+    stream = output.Stream(output.Log(tmp_path / "log", Masker(["abcabd", "bdxy"]), echo=False))
+    text = b"1 abcabd abc bdxy 2"
+    for piece in (text[:cut], text[cut:]):
+        os.write(stream.writer, piece)
+        stream.pump()
+    os.close(stream.writer)
+    stream.close()
+
+    assert (tmp_path / "log").read_text().strip() == "1 [secret] abc [secret] 2"
+
+
+def test_logs_are_read_in_pieces_that_split_no_character(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "PIECE", 7)
+    text = "一二三四五\nb\nc\n"
+    (tmp_path / "log").write_text(text)
+    pieces = [logs.read(tmp_path / "log", None, None)]
+    while pieces[-1]["more"]:
+        pieces.append(logs.read(tmp_path / "log", pieces[-1]["offset"], 1))
+
+    assert "".join(piece["text"] for piece in pieces) == text
+
+
+@pytest.mark.parametrize("tail", [0, 1, 20_000, 30_000, 40_000])
+def test_the_tail_counts_lines(tmp_path, tail):
+    lines = [f"line {number}\n" for number in range(30_000)]
+    (tmp_path / "log").write_text("".join(lines))
+
+    assert logs.read(tmp_path / "log", None, tail)["text"] == "".join(lines[-tail:] if tail else [])
+
+
+@pytest.mark.parametrize(
+    ("error", "weight"),
+    [
+        ("RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [192.0.2.1]:5030", causes.ECHO),
+        ("RuntimeError: [pair.cc:525] Read error [192.0.2.1]:41: Connection reset by peer", causes.ECHO),
+        ("[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)", causes.ECHO),
+        ("ConnectionResetError: [Errno 104] Connection reset by peer", causes.ORIGINAL),
+        ("torch.OutOfMemoryError: CUDA out of memory.", causes.ORIGINAL),
+    ],
+)
+def test_echoes_are_told_from_causes(error, weight):
+    assert causes.failure("Rank 0", [causes.TRACEBACK, '  File "a.py"', error], 0, 1)["weight"] == weight
+
+
+def test_a_traceback_keeps_its_chain_and_drops_what_was_handled_earlier():
+    chain = [
+        causes.TRACEBACK,
+        "KeyError",
+        "",
+        "During handling of the above exception:",
+        "",
+        causes.TRACEBACK,
+        "OSError",
+    ]
+
+    assert causes.last_traceback([causes.TRACEBACK, "TimeoutError", "step 2", *chain]) == chain
+
+
+@pytest.mark.parametrize(
+    ("parts", "state", "cause"),
+    [
+        ([("running", False), ("queued", False)], "queued", None),
+        ([("succeeded", True), ("running", False)], "running", None),
+        ([("running", False), ("failed", False)], "failed", "1"),
+        ([("failed", False), ("failed", True)], "failed", "1"),
+        ([("stopped", True), ("failed", False)], "stopped", None),
+    ],
+)
+def test_machines_reports_combine(parts, state, cause):
+    reports = [
+        {"state": each, "isAgreed": agreed, "cause": str(rank), "ranks": [rank], "open": True}
+        for rank, (each, agreed) in enumerate(parts)
+    ]
+
+    assert [report.combine(reports)[key] for key in ("state", "cause")] == [state, cause]
+
+
+def test_a_message_counts_once_and_only_on_its_own_connection():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as dialled:
+        node, leader = Link(dialled, "token", "node", 0), Link(server.accept()[0], "token", "leader", 0)
+        until(lambda: node.receive(0) or node.tell({"n": 1}, 0) or b'{"n": 1}' in _peek(leader))
+        line = _peek(leader).splitlines(keepends=True)[-1]
+        assert leader.receive(0) == [{"n": 1}]
+
+        dialled.send(line)
+
+        until(lambda: _peek(leader))
+        assert (leader.receive(0), leader.problem) == ([], "it belongs to another run")
+        leader.close()
+
+
+def _peek(link):
+    try:
+        return link.socket.recv(4096, socket.MSG_PEEK)
+    except BlockingIOError:
+        return b""
+
+
+def test_ports_are_not_among_those_of_outgoing_connections():
+    limits = Path("/proc/sys/net/ipv4/ip_local_port_range")
+    low, high = map(int, limits.read_text().split()) if limits.exists() else (49152, 65535)
+
+    assert not any(low <= network.free_port() <= high for _ in range(20))
+
+
+def test_nccl_is_kept_from_taking_a_name_as_a_prefix():
+    assert environment.for_interface("eth1", ["eth1", "eth10"])["NCCL_SOCKET_IFNAME"] == "=eth1"
+
+
+def test_processes_are_found_without_proc_as_on_macos(monkeypatch):
+    monkeypatch.setattr(processes, "HAS_PROC", False)
+    tag = os.urandom(8).hex()
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env={environment.TAG: f"{tag}/1/"}) as cat:
+        assert until(lambda: processes.find(tag)) == {cat.pid}
+        assert processes.find(f"{tag}/10/") == set()
+        assert processes.kill_all(tag) == set()
+        assert cat.wait() == -9

@@ -1,0 +1,132 @@
+"""With the real torchrun, and gloo where a collective matters."""
+
+import os
+import signal
+import sys
+import time
+import venv
+from pathlib import Path
+
+from launch_machines import lives, until
+
+from trainup.node.launch import verbs
+
+AWKWARD = ["two words", "", 'it\'s "so"', "$HOME;ls", "$$", "${local_rank}", "训练", "--", "--n", "-m", "--r=1", "a\nb"]
+
+
+def test_every_rank_gets_its_arguments_and_torchruns_variables(machine, monkeypatch):
+    monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "not for jobs")
+    monkeypatch.setenv("PET_STANDALONE", "1")
+    source = 'note(f"seen-{rank}", [sys.argv, dict(os.environ), "torch" in sys.modules])'
+    machine.start(source, torchrun=True, nodes=2, procsPerNode=2, args=AWKWARD, env={"NCCL_SOCKET_IFNAME": "^mine"})
+
+    report = machine.ended()
+
+    assert (report["state"], report["worldSize"], report["attempt"]) == ("succeeded", 4, 1)
+    for rank in range(4):
+        argv, env, has_torch = machine.noted(f"seen-{rank}")
+        assert argv == ["main.py", *AWKWARD]
+        assert not has_torch
+        assert [env[name] for name in ("WORLD_SIZE", "GROUP_RANK", "LOCAL_RANK")] == [
+            "4",
+            f"{rank // 2}",
+            f"{rank % 2}",
+        ]
+        assert env["GLOO_SOCKET_IFNAME"] in ("lo", "lo0")
+        assert (env["NCCL_SOCKET_IFNAME"], env["CUDA_VISIBLE_DEVICES"]) == ("^mine", "")
+        assert not [name for name in env if name.startswith(("PULUMI_", "PET_"))]
+
+
+def test_torch_launch_passes_the_local_rank_to_a_module(machine):
+    source = 'note(f"seen-{rank}", [__spec__.name, *sys.argv[1:]])'
+    machine.start(source, command=None, module="main", launcher="torch-launch", procsPerNode=2, args=["$$"])
+
+    assert machine.ended()["state"] == "succeeded"
+    assert machine.noted("seen-1") == ["main", "--local-rank=1", "$$"]
+
+
+def test_blocked_ranks_restart_when_a_rank_or_its_agent_is_killed_or_suspended(machine):
+    source = """
+        note(f"port-{attempt}", os.environ["MASTER_PORT"]) if rank == 0 else None
+        block() if attempt < 4 else None
+    """
+    machine.start(source, torchrun=True, nodes=2, restarts=3, silence=4)
+    blows = [("pid", signal.SIGKILL), ("parent", signal.SIGKILL), ("parent", signal.SIGSTOP)]
+    for attempt, (victim, blow) in enumerate(blows, 1):
+        survivor, other = (machine.noted(f"ready-{attempt}-{rank}") for rank in (0, 1))
+        os.kill(other[victim], blow)
+        port = machine.noted(f"port-{attempt + 1}")
+        assert not any(map(lives, [*survivor.values(), *other.values()]))
+        assert port != machine.noted(f"port-{attempt}")
+
+    report = machine.ended()
+
+    assert (report["state"], report["attempt"]) == ("succeeded", 4)
+    assert "Attempt 1 failed. Rank 1 on node 1 (alpha) was killed by SIGKILL" in machine.log()
+    assert "Attempt 2 failed. torchrun on node 1 (alpha) died" in machine.log()
+    assert "Attempt 3 failed. torchrun on node 1 (alpha) has been silent" in machine.log()
+
+
+def test_the_cause_is_the_rank_that_raised_even_if_its_peer_dies_first_and_it_hangs(machine):
+    source = """
+        import threading, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.all_reduce(torch.ones(1))
+        if rank == 0:
+            ready()
+            dist.all_reduce(torch.ones(1))
+        wait_for("ready-1-0")
+        threading.Thread(target=time.sleep, args=[600]).start()
+        try:
+            raise ValueError("bad batch " + os.environ["KEY"])
+        finally:
+            dist.destroy_process_group()
+    """
+    machine.start(source, torchrun=True, nodes=2, secretEnv={"KEY": "hunter2-hunter2"})
+
+    report = machine.ended()
+
+    assert report["state"] == "failed"
+    assert report["cause"].startswith("Rank 1 on node 1 (alpha) raised an exception:\nTraceback")
+    assert report["cause"].endswith("ValueError: bad batch [secret]")
+
+
+def test_a_rank_may_checkpoint_undisturbed_after_its_neighbour_has_died_of_the_stop(machine):
+    source = """
+        terms = []
+        if rank == 0:
+            signal.signal(signal.SIGTERM, lambda *_: terms.append(1))
+        loader = subprocess.Popen(["sleep", "600"])
+        ready()
+        wait_for("go")
+        note("saved", [len(terms), loader.poll()])
+    """
+    output = Path(machine.start(source, torchrun=True, procsPerNode=2)["output"])
+    neighbour = [machine.noted(f"ready-1-{rank}") for rank in (0, 1)][1]["pid"]
+
+    verbs.stop(machine.about(wait=False))
+    until(lambda: not lives(neighbour))
+    # Several of torchrun's looks at its workers, after which it would signal the survivor and start its own clock.
+    time.sleep(0.5)
+    (output / "go").touch()
+
+    assert machine.noted("saved") == [1, None]
+    assert machine.ended()["state"] == "stopped"
+
+
+def test_a_python_without_torch_is_named(machine, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    python = str(tmp_path / "bare/bin/python")
+    machine.start(torchrun=True, nodes=2, python=python)
+
+    assert f"has no torch in {python}" in machine.ended()["cause"]
+
+
+def test_a_command_may_be_torchrun_itself(machine):
+    command = [sys.executable, "-m", "torch.distributed.run", "main.py"]
+    machine.start("1 / (rank - 1)", command=command, procsPerNode=2)
+
+    cause = machine.ended()["cause"]
+
+    assert "ZeroDivisionError" in cause
+    assert "ChildFailedError" not in cause

@@ -1,0 +1,150 @@
+"""Executions, their numbers and their files."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from launch_machines import archive, until
+
+from trainup.node import launch
+from trainup.node.launch import verbs
+from trainup.node.launch.errors import LaunchError
+
+SECRET = 'hunter2 "quoted"\nsecond-line-of-it'
+
+
+def test_starts_of_one_run_share_one_execution_and_another_run_must_wait(machine):
+    with ThreadPoolExecutor() as pool:
+        reports = list(pool.map(lambda _: machine.start("time.sleep(600)", notes={"a": [1]}), range(3)))
+
+    assert [(report["execution"], report["notes"]) for report in reports] == [(1, {"a": [1]})] * 3
+    with pytest.raises(LaunchError, match="Execution 1 of job train is still running"):
+        machine.start(runId="second")
+
+
+def test_each_execution_has_a_new_output_unless_it_resumes(machine):
+    outputs = machine.root / "outputs/train"
+    (outputs / "7").mkdir(parents=True)
+    seen = []
+    for request in ({}, {"runId": "second", "resume": True}, {"runId": "third"}):
+        machine.start(**request)
+        seen.append((machine.ended()["execution"], machine.report()["output"]))
+
+    assert seen == [(8, str(outputs / "8")), (9, str(outputs / "8")), (10, str(outputs / "10"))]
+    assert [path.parent.name for path in machine.root.glob("runs/train/*/code")] == ["10"]
+
+
+def test_close_keeps_logs_and_outputs_and_the_same_run_can_start_again(machine):
+    machine.start('print("step 1"); ready(); time.sleep(600)')
+    machine.noted("ready-1-0")
+
+    for _ in range(2):
+        assert verbs.close(machine.about()) == {}
+
+    report = machine.report()
+    assert (report["state"], report["open"], report["lastLine"]) == ("stopped", False, "step 1")
+    assert Path(report["output"], "ready-1-0").exists()
+    assert machine.start()["execution"] == 2
+
+
+def test_nothing_is_made_by_looking(machine):
+    assert verbs.status(machine.about()) == {"jobs": {}}
+    assert verbs.close(machine.about()) == {}
+    with pytest.raises(LaunchError, match="Job train has no run"):
+        verbs.logs(machine.about())
+    assert not machine.root.exists()
+
+
+def test_secrets_reach_the_job_and_no_file_or_argument_list(machine):
+    source = """
+        key = os.environ["KEY"]
+        print(key, repr(key), json.dumps(key))
+        (out / "metrics.json").write_text(json.dumps({"key": key, "loss": float("nan"), "steps": [3]}))
+        ready()
+        wait_for("go")
+        sys.exit("refused: " + key)
+    """
+    output = Path(machine.start(source, secretEnv={"KEY": SECRET}, token="the-hunter2-token")["output"])
+    machine.noted("ready-1-0")
+    assert b"hunter2" not in subprocess.check_output(["ps", "-Awwo", "command"])
+    assert until(lambda: machine.report()["metrics"]) == {"key": "[secret]\n[secret]", "loss": "nan", "steps": [3]}
+    (output / "go").touch()
+
+    assert machine.ended()["cause"].endswith("refused: [secret]\n[secret]")
+    ours = b"".join(path.read_bytes() for path in (machine.root / "runs").rglob("*") if path.is_file())
+    assert b"hunter2" not in ours
+    assert b"second-line" not in ours
+
+
+@pytest.mark.parametrize(("content", "why"), [("json.dumps({'a': 'x' * 70000})", "64 KiB"), ("'[1]'", "JSON object")])
+def test_unfit_metrics_are_explained_in_the_log(machine, content, why):
+    machine.start(f'(out / "metrics.json").write_text({content})')
+
+    assert (machine.ended()["state"], machine.report()["metrics"]) == ("succeeded", None)
+    assert why in machine.log()
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        ({"script": "x.py"}, "exactly one of"),
+        ({"job": "../x"}, "cannot name a job"),
+        ({"args": ["a\0b"]}, "Argument 1 contains a NUL"),
+        ({"secretEnv": {"KEY": "x" * 200_000}}, "KEY is longer than"),
+        ({"procsPerNode": 1000}, "procsPerNode is 1000"),
+        ({"nodes": 2, "ranks": [2]}, "do not fit"),
+        ({"nodes": 2, "ranks": [1]}, "same token and port"),
+    ],
+)
+def test_bad_requests_are_refused_before_anything_is_made(machine, request_, words):
+    with pytest.raises(LaunchError, match=words):
+        machine.start(**request_)
+    assert not machine.root.exists()
+
+
+@pytest.mark.parametrize(("code", "words"), [(archive({"../x": ""}), "outside"), (archive({"a": "b"})[:30], "damaged")])
+def test_bad_code_leaves_no_execution(machine, code, words):
+    with pytest.raises(LaunchError, match=words):
+        verbs.start(machine.about(runId="first", command=["true"]), code)
+    assert machine.start()["execution"] == 1
+
+
+def test_a_missing_program_is_named(machine):
+    machine.start(command=["no-such-program"])
+
+    assert machine.ended()["cause"] == "node 0 (alpha) cannot start no-such-program: No such file or directory."
+
+
+def test_a_record_from_a_newer_trainup_is_refused(machine):
+    machine.start()
+    record = Path(machine.ended()["logs"]).parent / "record.json"
+    original = record.read_text()
+    record.write_text(json.dumps({**json.loads(original), "format": 2}))
+
+    with pytest.raises(LaunchError, match="newer trainup"):
+        machine.report()
+    record.write_text(original)
+
+
+def test_a_run_started_from_a_zip_outlives_the_zip_and_the_starters_process_group(machine, tmp_path):
+    packed = tmp_path / "node.zip"
+    with zipfile.ZipFile(packed, "w") as bundle:
+        bundle.writestr("trainup_node/__init__.py", "")
+        for source in Path(launch.__file__).parent.glob("*.py"):
+            bundle.write(source, f"trainup_node/launch/{source.name}")
+    request = machine.about(runId="first", command=["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', "go"])
+    starter = (
+        f"import os, sys; sys.path.insert(0, {str(packed)!r}); from trainup_node.launch import verbs; "
+        f"verbs.start({request!r}, None); os.killpg(0, 9)"
+    )
+
+    assert subprocess.run([sys.executable, "-IS", "-c", starter], start_new_session=True).returncode == -9
+    os.remove(packed)
+    (machine.root / "runs/train/1/code/go").touch()
+
+    assert machine.ended()["state"] == "succeeded"
