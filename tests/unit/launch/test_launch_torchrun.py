@@ -82,7 +82,7 @@ def test_the_cause_is_the_rank_that_raised_even_if_its_peer_dies_first_and_it_ha
         finally:
             dist.destroy_process_group()
     """
-    machine.start(source, torchrun=True, nodes=2, secretEnv={"KEY": "hunter2-hunter2"})
+    machine.start(source, torchrun=True, nodes=2, secretEnv={"KEY": "plover7-plover7"})
 
     report = machine.ended()
 

@@ -15,7 +15,7 @@ from trainup.node import launch
 from trainup.node.launch import verbs
 from trainup.node.launch.errors import LaunchError
 
-SECRET = 'hunter2 "quoted"\nsecond-line-of-it'
+SECRET = 'plover7 "quoted"\nsecond-line-of-it'
 
 
 def test_starts_of_one_run_share_one_execution_and_another_run_must_wait(machine):
@@ -69,15 +69,15 @@ def test_secrets_reach_the_job_and_no_file_or_argument_list(machine):
         wait_for("go")
         sys.exit("refused: " + key)
     """
-    output = Path(machine.start(source, secretEnv={"KEY": SECRET}, token="the-hunter2-token")["output"])
+    output = Path(machine.start(source, secretEnv={"KEY": SECRET}, token="the-plover7-token")["output"])
     machine.noted("ready-1-0")
-    assert b"hunter2" not in subprocess.check_output(["ps", "-Awwo", "command"])
+    assert b"plover7" not in subprocess.check_output(["ps", "-Awwo", "command"])
     assert until(lambda: machine.report()["metrics"]) == {"key": "[secret]\n[secret]", "loss": "nan", "steps": [3]}
     (output / "go").touch()
 
     assert machine.ended()["cause"].endswith("refused: [secret]\n[secret]")
     ours = b"".join(path.read_bytes() for path in (machine.root / "runs").rglob("*") if path.is_file())
-    assert b"hunter2" not in ours
+    assert b"plover7" not in ours
     assert b"second-line" not in ours
 
 
