@@ -46,9 +46,13 @@ def discover() -> list[str]:
     return chosen
 
 
-def lock_folder() -> Path:
+def _locks() -> Path:
     """Shared by all of the machine's users, so TMPDIR has no say."""
-    folder = Path(os.environ.get("TRAINUP_GPU_LOCKS") or "/tmp/trainup-gpu-locks")
+    return Path(os.environ.get("TRAINUP_GPU_LOCKS") or "/tmp/trainup-gpu-locks")
+
+
+def lock_folder() -> Path:
+    folder = _locks()
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(0o1777)
@@ -67,7 +71,7 @@ def _open(uuid: str) -> int:
 
 
 def holder(uuid: str) -> str | None:
-    with os.fdopen(_open(uuid), "rb") as lock:
+    with suppress(FileNotFoundError), (_locks() / uuid.replace("/", "_")).open("rb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
