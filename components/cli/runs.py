@@ -19,6 +19,8 @@ from .stacks import Observed
 def status(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     selected = observed.select(jobs)
     report.show(selected, as_json=as_json)
+    for warning in observed.observer.warnings():
+        print(warning, file=sys.stderr)
     return Exit.of(status for status in selected.values() if status and status.open)
 
 

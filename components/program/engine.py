@@ -52,7 +52,7 @@ def _export(names: tuple[str, ...]) -> Resources:
     # A file back end from before project-scoped stacks knows only the short name.
     for name in names:
         if not (done := _pulumi("stack", "export", "--stack", name)).returncode:
-            resources: Resources = json.loads(done.stdout)["deployment"].get("resources") or []
+            resources: Resources = (json.loads(done.stdout)["deployment"] or {}).get("resources") or []
             return resources
     raise refusal("", f"The stack's state cannot be read: {done.stderr.strip()}", "Check `pulumi stack export`.")
 

@@ -60,7 +60,8 @@ class Run:
         """A digest of what is trained. Code on a volume has none: it can change unseen."""
         if self.script_is_on_a_volume:
             return None
-        return _digest(self.snapshot and self.snapshot.digest, self.script, self.job.module, self.job.command, image)
+        code = _digest(self.snapshot and self.snapshot.digest, self.script, self.job.module, self.job.command)
+        return with_image(code, image)
 
     def launch_request(self) -> dict[str, Any]:
         """The part of the launcher's request that is the same on every target; it holds no secret."""
@@ -80,6 +81,11 @@ class Run:
             "stopGrace": self.job.stop_grace,
             "resume": self.job.resume,
         }
+
+
+def with_image(release: str | None, image: str | None) -> str | None:
+    """A step of its own, since some targets learn an image's digest only once the run has started."""
+    return _digest(release, image) if release and image else release
 
 
 def _digest(*parts: object) -> str:

@@ -57,6 +57,10 @@ class Observer(ABC):
     def statuses(self) -> dict[str, RunStatus]:
         """The latest execution of every job that has a record, open or closed; read afresh each time."""
 
+    def warnings(self) -> Iterable[Problem]:
+        """What the last `statuses` noticed that concerns no run, such as an idle host that does not answer."""
+        return ()
+
     @abstractmethod
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         """`tail` is the number of last lines of each node to begin with, when there is no cursor."""
