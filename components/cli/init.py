@@ -25,14 +25,13 @@ def create(folder: Path) -> None:
         files = {} if existing else dict(_starter_files(folder))
         if taken := [name for name, content in files.items() if _differs(folder / name, content)]:
             raise refusal("", f"{folder / taken[0]} is there already.", "Name a new folder, or move that file away.")
-        pulumi = toolchain.find_or_fetch()
+        _make_virtualenv(folder / ".venv")
+        toolchain.write_wrapper(folder / ".venv", toolchain.find_or_fetch())
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         if not (folder / ".gitignore").exists():
             (folder / ".gitignore").write_text(GITIGNORE)
-        _make_virtualenv(folder / ".venv")
-        toolchain.write_wrapper(folder / ".venv", pulumi)
     except OSError as error:
         raise refusal("", f"{error.filename}: {error.strerror}.", "Name a folder that you can write to.") from None
     commands = [

@@ -44,7 +44,8 @@ def _chosen(observed: Observed, job: str | None) -> RunStatus:
     if not candidates:
         raise refusal("", f"No job has run in the stack {observed.stack.name}.", "`pulumi up` starts them.")
     if len(candidates) > 1:
-        raise refusal("", "There are several jobs.", f"Name one of: {', '.join(each.job for each in candidates)}.")
+        names = ", ".join(sorted(each.job for each in candidates))
+        raise refusal("", "There are several jobs.", f"Name one of: {names}.")
     return candidates[0]
 
 

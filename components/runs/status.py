@@ -1,6 +1,5 @@
 """How a job's latest execution stands, according to its record on the target."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -93,5 +92,5 @@ def _storable(value: Any, depth: int = 0) -> Any:
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     if (isinstance(value, float) and not math.isfinite(value)) or (isinstance(value, int) and abs(value) > 2**53):
-        return json.dumps(value)
+        return str(value)
     return value

@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -22,6 +24,20 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain"
         time.sleep(0.05)
     return value
+
+
+def descendants(pid):
+    listing = subprocess.run(["ps", "-ax", "-o", "pid=,ppid="], capture_output=True, text=True, check=True).stdout
+    pairs, found = [tuple(map(int, line.split())) for line in listing.splitlines()], [pid]
+    for parent in found:
+        found += [child for child, its_parent in pairs if its_parent == parent]
+    return found[1:]
+
+
+def kill_all(pids):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def clean_environment(home):
@@ -124,5 +140,5 @@ class Project:
     def close(self):
         for process in self.background:
             if process.poll() is None:
-                process.kill()
+                kill_all([process.pid, *descendants(process.pid)])
                 process.wait()

@@ -64,7 +64,7 @@ def test_metrics_that_json_cannot_hold_do_not_break_the_state(project):
     write = """echo '{"loss": NaN, "best": {"accuracy": 0.5}}' > "$TRAINUP_OUTPUT/metrics.json" """
     project.create({"diverged": shell(write, wait="finished")})
     project.up()
-    assert project.runs()["diverged"]["metrics"] == {"loss": "NaN", "best": {"accuracy": 0.5}}
+    assert project.runs()["diverged"]["metrics"] == {"loss": "nan", "best": {"accuracy": 0.5}}
 
 
 def test_a_project_can_be_moved(project):

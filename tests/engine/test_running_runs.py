@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from .harness import UP, until
+from .harness import UP, descendants, kill_all, until
 from .jobs import end, executions, is_alive, output_of, processes_of, quick, starts, steered
 
 
@@ -68,9 +68,12 @@ def test_a_run_outlives_its_up_and_the_next_one_carries_on(project, how):
     project.create({"long": steered(), "next": quick(after="long")})
     up = project.start("pulumi", *UP)
     [pid] = starts(project, "long")
+    until(lambda: project.status("long")["state"] == "running")
+    plugins = descendants(up.pid)
     os.killpg(up.pid, how)
     up.wait(60)
     if how == signal.SIGKILL:
+        kill_all(plugins)  # A killed Pulumi leaves them behind.
         project.pulumi("cancel", "--yes")
     assert is_alive(pid)
 

@@ -1,0 +1,56 @@
+import hashlib
+import io
+import tarfile
+
+import pytest
+
+from trainup.project import toolchain
+from trainup.spec.problems import Refusal
+
+RELEASE = toolchain.DOWNLOADED
+
+
+@pytest.fixture
+def releases(tmp_path, monkeypatch):
+    """A machine with no Pulumi and no conda, and a folder laid out as Pulumi's releases are."""
+    (tmp_path / "bin").mkdir()
+    (folder := tmp_path / "releases" / f"v{RELEASE}").mkdir(parents=True)
+    places = {"PATH": tmp_path / "bin", "HOME": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache"}
+    for name, value in {**places, "TRAINUP_PULUMI_RELEASES": folder.parent.as_uri()}.items():
+        monkeypatch.setenv(name, str(value))
+    program, packed = f"#!/bin/sh\necho v{RELEASE}\n".encode(), io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        member = tarfile.TarInfo("pulumi/pulumi")
+        member.size = len(program)
+        archive.addfile(member, io.BytesIO(program))
+    names = [f"pulumi-v{RELEASE}-{system}-{cpu}.tar.gz" for system in ("linux", "darwin") for cpu in ("x64", "arm64")]
+    for name in names:
+        (folder / name).write_bytes(packed.getvalue())
+    digest = hashlib.sha256(packed.getvalue()).hexdigest()
+    (folder / f"pulumi-{RELEASE}-checksums.txt").write_text("".join(f"{digest}  {name}\n" for name in names))
+    return folder
+
+
+@pytest.mark.parametrize(("version", "used"), [("v3.125.0", "bin"), ("v3.99.0", "cache/trainup/pulumi")])
+def test_the_users_pulumi_is_used_unless_it_is_too_old(releases, tmp_path, version, used):
+    toolchain.write_script(tmp_path / "bin/pulumi", f"echo {version}")
+    assert toolchain.find_or_fetch() == tmp_path / used / "pulumi"
+
+
+def test_our_own_wrapper_is_never_wrapped(releases, tmp_path):
+    toolchain.write_script(tmp_path / "bin/pulumi", f"{toolchain.WRAPPER_MARK}\necho v3.200.0")
+    assert toolchain.find_or_fetch() == tmp_path / "cache/trainup/pulumi/pulumi"
+
+
+def test_a_damaged_download_leaves_nothing(releases, tmp_path):
+    for archive in releases.glob("*.tar.gz"):
+        archive.write_bytes(archive.read_bytes()[:-1])
+    with pytest.raises(Refusal, match="does not match its published checksum"):
+        toolchain.find_or_fetch()
+    assert list((tmp_path / "cache/trainup").iterdir()) == []
+
+
+def test_no_source_at_all_names_the_ways_on(releases):
+    (releases / f"pulumi-{RELEASE}-checksums.txt").unlink()
+    with pytest.raises(Refusal, match="install micromamba"):
+        toolchain.find_or_fetch()

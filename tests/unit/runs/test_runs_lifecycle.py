@@ -1,0 +1,48 @@
+import pytest
+
+from trainup.runs.lifecycle import Action, decide, plan
+from trainup.runs.run import Run
+from trainup.runs.status import RunStatus
+from trainup.spec.job import Job
+
+
+def run_of(**settings):
+    return Run("j", Job(command="true", **settings), None, None, ("true",), (), {}, {}, None)
+
+
+@pytest.mark.parametrize(
+    ("same", "state", "is_open", "interrupt", "action"),
+    [
+        (True, "running", True, True, Action.KEEP),
+        (True, "failed", True, False, Action.KEEP),
+        (True, "unknown", True, False, Action.KEEP),
+        (True, "succeeded", False, False, Action.START),
+        (False, "succeeded", True, False, Action.START),
+        (False, "stopped", True, True, Action.START),
+        (False, "queued", True, False, Action.HOLD),
+        (False, "running", True, False, Action.HOLD),
+        (False, "running", True, True, Action.INTERRUPT),
+        (False, "unknown", True, True, Action.HOLD),
+    ],
+)
+def test_decisions(same, state, is_open, interrupt, action):
+    run = run_of(interrupt=interrupt)
+    step = decide(run, RunStatus("j", run.id if same else "other", 4, state, open=is_open))
+    assert step.action is action
+    assert step.execution == (5 if action in (Action.START, Action.INTERRUPT) else 4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "state", "refused", "stopped"),
+    [
+        (None, "succeeded", False, False),
+        (None, "running", True, False),
+        ({"enabled": False}, "queued", True, False),
+        ({"enabled": False, "interrupt": True}, "running", False, True),
+        ({"enabled": False, "interrupt": True}, "unknown", True, False),
+    ],
+)
+def test_removals(settings, state, refused, stopped):
+    jobs = {"j": run_of(**settings).job} if settings else {}
+    planned = plan(jobs, {}, {"j": RunStatus("j", "id", 1, state)})
+    assert (bool(planned.problems), bool(planned.stopping)) == (refused, stopped)
