@@ -7,7 +7,10 @@ from typing import Any
 from .job import Job
 
 # Each kind has the module spec/KIND.py, with Target and Volume, and the package targets/KIND.
-KINDS = ("local",)
+KINDS = (
+    "local",
+    "hosts",
+)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What every target on SSH hosts shares: reaching them, Docker Engine, NVIDIA and volumes."""

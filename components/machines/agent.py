@@ -1,0 +1,31 @@
+"""Packs node/ into the one small program that does all of trainup's work on a host."""
+
+import base64
+import io
+import zipfile
+from functools import cache
+from pathlib import Path
+
+_SOURCE = Path(__file__).parent.parent / "node"
+_PACKAGE = "trainup_node"
+_MAIN = f"""\
+import sys
+
+if sys.version_info < (3, 8):
+    sys.exit("it is Python %d.%d" % sys.version_info[:2])
+from {_PACKAGE}.provision.verbs import main
+
+main()
+"""
+
+
+@cache
+def program() -> str:
+    """A zip that Python can run, in base64. The same sources give the same text."""
+    files = {f"{_PACKAGE}/{path.relative_to(_SOURCE).as_posix()}": path.read_bytes() for path in _SOURCE.rglob("*.py")}
+    files["__main__.py"] = _MAIN.encode()
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as packed:
+        for name, data in sorted(files.items()):
+            packed.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return base64.b64encode(archive.getvalue()).decode()

@@ -1,0 +1,111 @@
+"""The one place that uses pulumi-command: a remote.Command that calls our program on a host."""
+
+import asyncio
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pulumi
+from pulumi_command import remote as provider
+
+from ..node.provision import installation, protocol
+from ..node.provision.system import Json
+from . import agent
+from .errors import HostError, problem
+from .history import resource_name
+from .reach import Remote
+
+
+def _holds_secrets(message: Json) -> bool:
+    return any(
+        bool(value) if key in ("secrets", "sudoPassword") else _holds_secrets(value)
+        for key, value in message.items()
+        if key == "sudoPassword" or isinstance(value, dict)
+    )
+
+
+def _connection(settings: dict[str, Any]) -> provider.ConnectionArgs:
+    proxy = provider.ProxyConnectionArgs(**settings["proxy"]) if "proxy" in settings else None
+    return provider.ConnectionArgs(**{**settings, "proxy": proxy})
+
+
+def command(
+    thing: str,
+    host: Remote,
+    fields: "Json | pulumi.Output[Json]",
+    opts: pulumi.ResourceOptions,
+    *,
+    create: str | None = None,
+    delete: str | None = None,
+    triggers: Sequence[str] = (),
+    carry_program: bool = False,
+    secret_reply: bool = False,
+) -> provider.Command:
+    """`create` and `delete` are verbs. `create` also runs on every update, so it must be repeatable.
+
+    Only a new trigger or another machine replaces the resource; new credentials do not.
+    """
+    program: Sequence[str] = ["python3", "-I", f"{host.facts.folder}/{installation.PROGRAM}"]
+    if carry_program:
+        program = protocol.CARRIED
+
+    def stdin(fields: Json) -> pulumi.Input[str]:
+        message = host.message(**fields)
+        text = json.dumps(message, sort_keys=True) + "\n"
+        if carry_program:
+            # No secret, but nobody wants to read it in a diff.
+            return pulumi.Output.secret(f"{agent.program()}\n{text}")
+        return pulumi.Output.secret(text) if _holds_secrets(message) else text
+
+    ours = pulumi.ResourceOptions(
+        delete_before_replace=True, additional_secret_outputs=["stdout"] if secret_reply else []
+    )
+    return provider.Command(
+        resource_name(thing, host.name),
+        connection=_connection(host.session.connection),
+        create=shlex.join([*program, create]) if create else None,
+        delete=shlex.join([*program, delete]) if delete else None,
+        stdin=fields.apply(stdin) if isinstance(fields, pulumi.Output) else stdin(fields),
+        triggers=[host.facts.identity, *triggers],
+        logging=provider.Logging.NONE,
+        add_previous_output_in_env=False,
+        opts=pulumi.ResourceOptions.merge(opts, ours),
+    )
+
+
+def reply(resource: provider.Command) -> "pulumi.Output[Json]":
+    return resource.stdout.apply(lambda text: protocol.unwrap(protocol.find_reply(text) or {}))
+
+
+def inert(name: str, triggers: Sequence[str], opts: pulumi.ResourceOptions) -> provider.Command:
+    """A command with no scripts. Creating, updating or deleting it dials nobody."""
+    return provider.Command(
+        name,
+        connection=provider.ConnectionArgs(host="abandoned.invalid"),
+        triggers=list(triggers),
+        logging=provider.Logging.NONE,
+        add_previous_output_in_env=False,
+        opts=opts,
+    )
+
+
+def once_ready(
+    after: Sequence[provider.Command],
+    host: Remote,
+    work: Callable[[], object],
+    value: "pulumi.Output[Json]",
+) -> "pulumi.Output[Json]":
+    """`value`, held back until those commands have run and then `work`, which a preview skips."""
+    if pulumi.runtime.is_dry_run():
+        return value
+
+    async def do(_: object) -> Json:
+        try:
+            await asyncio.to_thread(work)
+        except HostError as error:
+            raise pulumi.RunError(str(problem(host.name, error))) from None
+        return {}
+
+    done: pulumi.Output[Json] = pulumi.Output.all(*(each.id for each in after)).apply(do)
+    return done.apply(lambda _: value)

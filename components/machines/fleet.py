@@ -1,0 +1,76 @@
+"""A stack's hosts, and whether they are still the machines that it knows."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..spec.machines import Cluster, Volume
+from ..spec.problems import Problem, nearest
+from . import history
+from .history import Left
+from .reach import Remote
+
+
+def natural(name: str) -> list[str | int]:
+    """Sorts gpu2 before gpu10."""
+    return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
+
+
+class Fleet:
+    """Making one dials nobody."""
+
+    def __init__(self, settings: Cluster, volumes: Mapping[str, Volume], stack: str, root: Path) -> None:
+        """`stack` is PROJECT/STACK, and `root` the folder that relative paths start from."""
+        self.settings, self.volumes, self.stack, self.root = settings, volumes, stack, root
+        served = tuple(volume.path or volume.mount for volume in volumes.values() if volume.kind == "samba")
+        self.abandoned = [name for name, host in settings.hosts.items() if host.abandon]
+        self.hosts = {
+            name: Remote(name, settings.hosts[name].over(settings.defaults), stack, root, served)
+            for name in sorted(settings.hosts, key=natural)
+            if name not in self.abandoned
+        }
+        """Without the abandoned ones."""
+
+    @property
+    def outputs(self) -> str | None:
+        """The shared folder that holds the stack's outputs, if there is a volume for it."""
+        writable = (name for name, volume in sorted(self.volumes.items()) if "ro" not in volume.options)
+        name = self.settings.outputs or next(writable, None)
+        return f"{self.volumes[name].mount}/outputs/{self.stack}" if name else None
+
+    def mistakes(self) -> Iterator[Problem]:
+        """Those that show without dialling."""
+        if (outputs := self.settings.outputs) and outputs not in self.volumes:
+            yield Problem("target.outputs", f"{outputs} is not a volume.", nearest(outputs, self.volumes, "volumes"))
+        for name, volume in self.volumes.items():
+            if volume.kind == "samba" and volume.server in self.abandoned:
+                yield Problem(f"volumes.{name}.server", f"{volume.server} is abandoned.", "Name another host.")
+            elif volume.kind == "samba" and volume.server and volume.server not in self.hosts:
+                remedy = f"{nearest(volume.server, self.hosts, 'hosts')} For a share that exists, use kind: smb."
+                yield Problem(f"volumes.{name}.server", f"{volume.server} is not one of the hosts.", remedy)
+            for other, outer in self.volumes.items():
+                if other != name and Path(volume.mount).is_relative_to(outer.mount):
+                    message = f"{volume.mount} lies within the volume {other}."
+                    yield Problem(f"volumes.{name}.mount", message, "Give each volume a folder of its own.")
+
+    def mix_ups(self, left: Sequence[Left]) -> Iterator[Problem]:
+        """Names that have changed their machine, and machines that have two. Every host must have answered."""
+        known = {each.host: each.triggers[0] for each in left if each.thing == history.AGENT and not each.abandoned}
+        seen: dict[object, str] = {}
+        for name, host in self.hosts.items():
+            facts, path = host.facts, f"target.hosts.{name}"
+            # Cloned machines share an id, but no address.
+            first = seen.setdefault((facts.machine, *sorted(facts.addresses)), name)
+            if first != name:
+                yield Problem(path, f"it is the same machine as {first}.", "Remove one of them, or mend its address.")
+            if known.get(name, facts.identity) != facts.identity:
+                yield Problem(
+                    path,
+                    "it is now another machine, user or workDir than the one that trainup set up.",
+                    "Remove the host in one `pulumi up`, and add it in the next. "
+                    "If the old machine is gone, set abandon: true for the first of them.",
+                )
+            for old in facts.other_names:
+                if old not in self.settings.hosts and known.get(old, "").startswith(f"{facts.machine} "):
+                    remedy = f"Keep that name, or remove {old} in one `pulumi up` and add {name} in the next."
+                    yield Problem(path, f"this machine was set up under the name {old}.", remedy)

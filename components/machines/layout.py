@@ -1,0 +1,71 @@
+"""Decides which host does what for a volume."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..spec.machines import Packages, Volume
+from . import parts
+from .parts import Part
+from .reach import Remote
+from .uploads import Upload
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    volume: Volume
+    home: Remote
+    """The host that serves the volume. If none does, the one through which it is written to."""
+    parts: dict[str, Part]
+    """Each host's part."""
+    files: list[tuple[Part, Upload]]
+    """On `home`."""
+
+    def on(self, host: Remote) -> list[Part]:
+        uploads = [part for part, _ in self.files] if host is self.home else []
+        return [self.parts[host.name], *uploads]
+
+
+def _home(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
+    """The same host as before, if there is any sign of which that was; else the first."""
+    if volume.kind == "samba" and volume.server:
+        return next(host for host in hosts if host.name == volume.server)
+
+    def claim(host: Remote) -> tuple[bool, bool]:
+        kept = host.facts.parts
+        part = kept.get(f"volume.{name}", {"kind": None, "request": {}})
+        was_home = part["kind"] == "share" or bool(part["request"].get("writes"))
+        uploaded = any(each.startswith(f"files.{name}.") for each in kept)
+        has_data = volume.kind == "samba" and (volume.path or volume.mount) in host.facts.filled
+        return was_home or uploaded, has_data
+
+    return max(hosts, key=claim)
+
+
+def plan(
+    name: str,
+    volume: Volume,
+    hosts: Sequence[Remote],
+    packages: Packages,
+    uploads: Sequence[Upload] = (),
+) -> Layout:
+    home = _home(name, volume, hosts)
+    if volume.kind == "samba":
+        clients = [host for host in hosts if host is not home]
+        by_host = {host.name: parts.mount(name, volume, home, packages) for host in clients}
+        by_host[home.name] = parts.share(name, volume, home, clients, packages)
+    elif volume.kind == "shared":
+        before = home.facts.parts.get(f"volume.{name}", {}).get("request", {})
+        by_host = proofs(name, volume, hosts, home, before.get("word"))
+    else:
+        by_host = {host.name: parts.mount(name, volume, None, packages) for host in hosts}
+    files = [(parts.files(name, volume, upload), upload) for upload in uploads]
+    return Layout(name, volume, home, by_host, files)
+
+
+def proofs(
+    name: str, volume: Volume, hosts: Sequence[Remote], writer: Remote, word: str | None = None
+) -> dict[str, Part]:
+    word = word or secrets.token_hex(8)
+    return {host.name: parts.shared_path(name, volume, host, writer, word) for host in hosts}

@@ -1,0 +1,107 @@
+"""One SSH connection to a host, over which our program there answers any number of questions."""
+
+import json
+import shlex
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from ...node.provision import protocol
+from ...node.provision.system import Json
+from .. import agent
+from ..errors import HostError, UnreachableError
+from .client import Client
+from .route import Hop
+
+_LOGIN_TIMEOUT = 60
+
+
+class Session:
+    """Connects on first use, and again after a break. Threads may share it."""
+
+    def __init__(self, hop: Hop) -> None:
+        self.hop = hop
+        self.connection: dict[str, Any] = {}
+        """What pulumi-command needs to log in the same way. Set by the first call."""
+        self._ssh: subprocess.Popen[bytes] | None = None
+        self._turn = threading.Lock()
+
+    def call(self, verb: str, message: Json, data: Iterable[bytes] = (), timeout: float | None = 120) -> Json:
+        """`data` follows the message as it is."""
+        with self._turn:
+            if self._ssh is None or self._ssh.poll() is not None:
+                self._connect()
+            request = json.dumps({**message, "verb": verb}).encode() + b"\n"
+            try:
+                reply = self._exchange(request, data, timeout)
+            except BaseException:
+                self.close()
+                raise
+            if reply is None or "error" in reply:
+                # What is left of the data could be taken for the next request.
+                self.close()
+            if reply is None:
+                raise UnreachableError(f"{self.hop} stopped answering.")
+            return protocol.unwrap(reply)
+
+    def _exchange(self, first: bytes, data: Iterable[bytes], timeout: float | None) -> Json | None:
+        ssh = self._ssh
+        assert ssh and ssh.stdin and ssh.stdout
+        watchdog = threading.Timer(timeout or threading.TIMEOUT_MAX, ssh.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            with suppress(BrokenPipeError):
+                ssh.stdin.write(first)
+                for chunk in data:
+                    ssh.stdin.write(chunk)
+                ssh.stdin.flush()
+            replies = (protocol.find_reply(line.decode(errors="replace")) for line in ssh.stdout)
+            return next(filter(None, replies), None)
+        finally:
+            watchdog.cancel()
+
+    def _connect(self) -> None:
+        self.close()
+        with (
+            tempfile.TemporaryDirectory(prefix="trainup-ssh-") as folder,
+            tempfile.TemporaryFile() as errors,
+        ):
+            client = Client(self.hop, Path(folder))
+            self._ssh = subprocess.Popen(
+                [*client.argv(), shlex.join([*protocol.CARRIED, "serve"])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=client.environment(),
+                # Without a terminal ssh cannot prompt, and Ctrl-C is not for it.
+                start_new_session=True,
+            )
+            greeting = self._exchange(agent.program().encode() + b"\n", (), _LOGIN_TIMEOUT)
+            if greeting is None:
+                self.close()
+                raise _no_program(errors) if client.logged_in() else client.failure()
+            self.connection = client.connection()
+
+    def close(self) -> None:
+        ssh, self._ssh = self._ssh, None
+        if ssh and ssh.stdin and ssh.stdout:
+            ssh.terminate()
+            with suppress(OSError):
+                ssh.stdin.close()
+            ssh.stdout.close()
+            ssh.wait()
+
+
+def _no_program(errors: IO[bytes]) -> HostError:
+    errors.seek(0)
+    lines = errors.read().decode(errors="replace").strip().splitlines()
+    said = [line for line in lines if not line.startswith("debug1")]
+    return HostError(
+        f"The login works, but python3 does not run there: {said[-1] if said else 'no answer'}",
+        "Install Python 3.8 or newer on the host (apt-get install python3).",
+    )

@@ -1,0 +1,109 @@
+"""Sends files to a host, and only those that it lacks."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ..node.provision import files, system
+from .errors import HostError
+from .reach import Remote
+
+MAX_FILES = 200_000
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    path: Path
+    digest: str
+    size: int
+    executable: bool
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file or folder of ours, under the names that its files get on the volume."""
+
+    name: str
+    files: dict[str, LocalFile]
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: file.digest for name, file in self.files.items()}
+
+
+def scan(name: str, source: Path) -> Upload:
+    """Digests are remembered with each file's size and times, so a data set is read only once."""
+    memory = _cache_folder() / f"{system.fingerprint(str(source.absolute()))[:32]}.json"
+    known: dict[str, list[object]] = {}
+    with suppress(OSError, ValueError, KeyError):
+        known = json.loads(memory.read_text())["format-1"]
+    found, noted = {}, {}
+    if name == "." and source.is_file():
+        name = source.name
+    try:
+        for path in _walk(source):
+            about = path.stat()
+            stamp = [about.st_size, about.st_mtime_ns, about.st_ctime_ns]
+            relative = path.relative_to(source).as_posix()
+            before = known.get(relative, [])
+            digest = str(before[0]) if before[1:] == stamp else files.digest_of(path)
+            noted[relative] = [digest, *stamp]
+            executable = bool(about.st_mode & stat.S_IXUSR)
+            found[str(PurePosixPath(name, relative))] = LocalFile(path, digest, about.st_size, executable)
+    except OSError as error:
+        raise HostError(f"{error.filename} cannot be read: {error.strerror}.", "Correct the path.") from None
+    if noted != known:
+        with suppress(OSError):
+            memory.parent.mkdir(parents=True, exist_ok=True)
+            system.write_text(memory, json.dumps({"format-1": noted}), 0o600)
+    return Upload(name, found)
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "trainup", "digests")
+
+
+def _walk(source: Path) -> list[Path]:
+    """Links are followed, as data sets often consist of them."""
+    found: list[Path] = []
+    waiting: list[tuple[Path, tuple[int, ...]]] = [(source, ())]
+    while waiting:
+        path, above = waiting.pop()
+        about = path.stat()
+        if stat.S_ISREG(about.st_mode):
+            found.append(path)
+        elif not stat.S_ISDIR(about.st_mode):
+            raise HostError(f"{path} is neither a file nor a folder.", "Move it out of the way.")
+        elif about.st_ino in above:
+            raise HostError(f"{path} links to a folder that holds it.", "Remove the link.")
+        else:
+            waiting += [(child, (*above, about.st_ino)) for child in path.iterdir()]
+        if len(found) + len(waiting) > MAX_FILES:
+            raise HostError(
+                f"{source} holds more than {MAX_FILES:,} files.",
+                "Pack them into archives, or copy them onto the volume with rsync.",
+            )
+    return sorted(found)
+
+
+def send(remote: Remote, root: str, upload: Upload) -> None:
+    place = {"root": root, "name": upload.name, "wanted": upload.digests}
+    with remote.apart() as call:
+        lacking = {name: upload.files[name] for name in call("missing-files", **place)["names"]}
+        listing = [[name, file.digest, file.size, file.executable] for name, file in lacking.items()]
+        data = (chunk for file in lacking.values() for chunk in _chunks(file))
+        call("receive-files", data, files=listing, **place)
+
+
+def _chunks(file: LocalFile) -> Iterator[bytes]:
+    left = file.size
+    with open(file.path, "rb") as stream:
+        while left:
+            if not (chunk := stream.read(min(left, files.CHUNK))):
+                raise HostError(f"{file.path} shrank while it was being sent.", "Try again.")
+            left -= len(chunk)
+            yield chunk

@@ -1,0 +1,143 @@
+"""A run's container on one host. The launcher works inside it, on records that the host sees too."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import pwd
+import resource
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ..launch import gpus
+from ..launch import verbs as launcher
+from . import docker, images, nvidia, protocol, system
+from .system import HostError, Json
+
+_FINDS_PYTHON = "import sys; sys.version_info < (3, 8) and sys.exit('It is older than 3.8.'); print(sys.executable)"
+_RDMA = Path("/dev/infiniband")
+_CAP_SYS_RESOURCE = 1 << 24
+_LAUNCH_COMES_WITHIN = 300
+_STRAYS_END_WITHIN = 10
+
+
+def _name(message: Json) -> str:
+    return f"trainup-{message['job']}-{message['ticket']}"
+
+
+def _as_the_user() -> list[str]:
+    """What a job writes belongs to the login user. The image has no account for them, hence the variables."""
+    groups = [f"--group-add={group}" for group in sorted(os.getgroups())]
+    login = pwd.getpwuid(os.getuid()).pw_name
+    home = [f"--env=USER={login}", "--env=HOME=/tmp"] if os.getuid() else []
+    return [f"--user={os.getuid()}:{os.getgid()}", *groups, *home]
+
+
+def prepare(message: Json) -> Json:
+    client = images.Client(message)
+    image = images.pull(client, message["image"], message["secrets"]["logins"])
+    for python in ("python3", "python"):
+        options = ["--rm", "--network=none", "--env=NVIDIA_VISIBLE_DEVICES=void", f"--entrypoint={python}"]
+        tried = client.attempt("run", *options, *_as_the_user(), image["id"], "-c", _FINDS_PYTHON)
+        if tried.ok:
+            return {"python": tried.output.strip(), "image": image}
+    raise HostError(
+        f"Python does not run in {message['image']}: {tried.last_words}",
+        "Use an image with Python 3.8 or newer on its PATH, in a folder that every user can read.",
+    )
+
+
+def _bind(source: str, target: str, read_only: bool = False) -> str:
+    fields = io.StringIO()
+    csv.writer(fields).writerow(["type=bind", f"source={source}", f"target={target}", *(["readonly"] * read_only)])
+    return f"--mount={fields.getvalue().rstrip()}"
+
+
+def _memlock() -> int:
+    """Unlimited, but on a host that is itself a container and may not raise its limits."""
+    status = dict(line.partition(":")[::2] for line in Path("/proc/self/status").read_text().splitlines())
+    return -1 if int(status["CapBnd"], 16) & _CAP_SYS_RESOURCE else resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+
+
+def options(container: Json, uuids: list[str]) -> list[str]:
+    shm = os.statvfs("/dev/shm")
+    words = ["--network=host", "--uts=host", f"--shm-size={container['shm'] or shm.f_blocks * shm.f_frsize}"]
+    words += [f"--ulimit=memlock={_memlock()}", *_as_the_user()]
+    words += [f"--{limit}={container[limit]}" for limit in ("cpus", "memory") if container[limit]]
+    words += [_bind(each["path"], each["mount"], each["readOnly"]) for each in container["mounts"]]
+    words.append(f'--gpus="device={",".join(uuids)}"' if uuids else "--env=NVIDIA_VISIBLE_DEVICES=void")
+    rdma = [str(device) for device in sorted(_RDMA.glob("*")) if device.is_char_device()]
+    return words + [f"--device={device}" for device in [*nvidia.device_files(uuids), *rdma]]
+
+
+def start(message: Json, container: Json, request: Json, program: list[str], code: Path) -> None:
+    """`program` is what makes the image's Python run this program. Secrets reach it on standard input alone."""
+    client, name, python = images.Client(message), _name(message), request["python"]
+    which = json.dumps({key: request[key] for key in ("root", "job", "execution")})
+    present = [] if request["gpus"] == 0 else nvidia.gpus()
+    shared = [request["root"], *([str(gpus.lock_folder())] if present else [])]
+    run = ["run", "--detach", "--rm", f"--name={name}", f"--label=trainup.stack={message['stack']}"]
+    run += [f"--stop-timeout={int(request['stopGrace']) + 15}", *(_bind(folder, folder) for folder in shared)]
+    keeper = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "keep-container", which]
+    # Two starts at once must not choose the same GPUs, so the turn lasts until the launcher has claimed them.
+    with system.locked(shared[-1]):
+        chosen = _choose(present, request["gpus"])
+        remove(message)
+        try:
+            created = client.attempt(*run, *options(container, chosen), *keeper)
+            if not created.ok:
+                raise HostError(f"Docker cannot start the container: {created.last_words}")
+            order = json.dumps({"request": {**request, "gpuChoices": chosen}, "code": str(code)}) + "\n"
+            protocol.result_of(client.attempt("exec", "--interactive", name, python, *program, "launch", stdin=order))
+        except HostError:
+            remove(message)
+            raise
+
+
+def _choose(present: list[str], wanted: int | None) -> list[str]:
+    """If too few are free it gets all, so that the launcher records the failure and names who holds them."""
+    free = gpus.free(present) if wanted else []
+    return free[:wanted] if wanted and len(free) >= wanted else present
+
+
+def remove(message: Json) -> None:
+    """A container goes by itself after its run, so a user who has lost sudo since can do without this."""
+    if os.path.exists(docker.SOCKET):
+        with suppress(HostError):
+            client, name = images.Client(message), _name(message)
+            client.attempt("rm", "--force", name)
+            system.wait_until(lambda: not client.attempt("container", "inspect", name).ok, 60)
+
+
+def keep_open(which: Json) -> Json:
+    """The container's first process. It lasts as long as the run, and passes `docker stop` on to it."""
+    asked_to_stop = []
+    signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.append(True))
+    deadline = time.monotonic() + _LAUNCH_COMES_WITHIN
+    while time.monotonic() < deadline:
+        time.sleep(0.5)
+        report = launcher.status(which)["jobs"].get(which["job"])
+        launched = report is not None and report["execution"] >= which["execution"]
+        active = launched and report["execution"] == which["execution"] and report["state"] in ("queued", "running")
+        children = _reap()
+        if active:
+            deadline = time.monotonic() + _STRAYS_END_WITHIN
+            if asked_to_stop:
+                launcher.stop({**which, "wait": False})
+        elif (launched or asked_to_stop) and not children:
+            break
+    return {}
+
+
+def _reap() -> bool:
+    """Orphans become children of the first process. Return whether any still lives."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True

@@ -1,0 +1,187 @@
+"""The part "docker": an engine that runs, with our settings in daemon.json, ready for GPUs."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from . import daemon_json, ledger, nvidia, packages, privilege, services, system
+from .daemon_json import PATH, Leaf
+from .system import HostError, Json
+
+SOCKET = "/var/run/docker.sock"
+# Whatever context or DOCKER_HOST the user prefers, this host's own engine is meant.
+CLIENT = ["docker", "--host", f"unix://{SOCKET}"]
+_RELOADABLE = {"insecure-registries", "registry-mirrors", "runtimes"}
+
+
+def info() -> Json | None:
+    """What the engine says of itself. A client alone is no proof of an engine."""
+    result = system.attempt([*CLIENT, "info", "--format", "{{json .}}"], timeout=30)
+    with suppress(ValueError):
+        answer: Json = json.loads(result.output)
+        if answer.get("ServerVersion"):
+            return answer
+    return None
+
+
+def _containers() -> list[str]:
+    return system.attempt([*CLIENT, "ps", "--format", "{{.Names}}"], timeout=30).output.split()
+
+
+def _installed() -> bool:
+    return bool(system.which("docker") and (system.which("dockerd") or info()))
+
+
+class _Change:
+    """What daemon.json must become when `owner` wants `settings`, or has left (None)."""
+
+    def __init__(self, owner: str, settings: Json | None) -> None:
+        noted = (ledger.get("daemon.json") if os.geteuid() == 0 else None) or {}
+        self.before = daemon_json.parse(system.read_text(PATH))
+        self.claims: dict[str, list[Leaf]] = {**noted.get("claims", {})}
+        self.claims.pop(owner, None)
+        added = noted.get("added", [])
+        if settings is not None:
+            self.claims[owner] = daemon_json.leaves(settings) + self._gpu_runtime(added)
+        wanted = [leaf for claim in self.claims.values() for leaf in claim]
+        self.after, self.added = daemon_json.merge(self.before, added, wanted)
+        keys = {*self.before, *self.after}
+        self.keys = sorted(key for key in keys if self.before.get(key) != self.after.get(key))
+        self.unapplied = sorted({*self.keys, *noted.get("unapplied", [])})
+
+    def _gpu_runtime(self, added: list[Leaf]) -> list[Leaf]:
+        runtime = daemon_json.leaves(nvidia.RUNTIME)
+        users_own = "nvidia" in (self.before.get("runtimes") or {}) and runtime[0] not in added
+        # --gpus works without it, so it is not worth asking for root.
+        return runtime if os.geteuid() == 0 and not users_own and nvidia.gpus() else []
+
+    def note(self, applied: bool) -> None:
+        unapplied = [] if applied else self.unapplied
+        entry = {"claims": self.claims, "added": self.added, "unapplied": unapplied}
+        ledger.put("daemon.json", entry if self.claims else None)
+
+    def write(self) -> None:
+        text = daemon_json.render(self.after) if self.keys else system.read_text(PATH) or ""
+        if not self.added:
+            ledger.hand_back(PATH, text, daemon_json.same)
+        elif self.keys:
+            ledger.edit(PATH, text)
+
+
+def differences(request: Json) -> list[str]:
+    if not _installed():
+        return ["Docker Engine is not installed"]
+    found = [] if info() else ["Docker is not running"]
+    if nvidia.toolkit_missing():
+        found.append("the NVIDIA container toolkit is not installed")
+    keys = _Change(request["owner"], request["settings"]).unapplied
+    return found + ([f"{PATH} needs changes to {', '.join(keys)}"] if keys else [])
+
+
+def check(request: Json) -> None:
+    change = _Change(request["owner"], request["settings"])
+    if not _installed():
+        packages.require_supported("Docker Engine")
+    if request["noRoot"]:
+        found = differences(request)
+        if found:
+            raise privilege.needs_root(f"Setting Docker up ({'; '.join(found)})", request["noRoot"])
+    reasons = sorted(set(change.unapplied) - _RELOADABLE)
+    if nvidia.toolkit_missing():
+        packages.require_supported("The NVIDIA container toolkit")
+        reasons.append("the NVIDIA container toolkit")
+    containers = _containers() if reasons else []
+    if containers:
+        raise HostError(
+            f"Docker must restart for {', '.join(reasons)}, which would end these containers: {', '.join(containers)}.",
+            "Let them finish or stop them, and try again.",
+        )
+
+
+def apply(request: Json) -> Json:
+    check(request)
+    if request["noRoot"]:
+        return {}
+    installed = _installed()
+    # An engine that answers was started by someone, under whatever name.
+    if not info() or ledger.get("service docker"):
+        services.claim("docker", request["owner"], installed)
+    change = _Change(request["owner"], request["settings"])
+    new_toolkit = nvidia.toolkit_missing()
+    if new_toolkit:
+        nvidia.install_toolkit(request)
+    if installed and change.keys:
+        _validate(change.after)
+    # Written before a first installation, whose first start would otherwise take 172.17/16.
+    previous_text, previous_note = system.read_text(PATH), ledger.get("daemon.json")
+    change.note(applied=False)
+    change.write()
+    if not installed:
+        apparmor = (system.read_text("/sys/module/apparmor/parameters/enabled") or "") == "Y\n"
+        extras = ["docker-cli", *(["apparmor"] if apparmor else [])]
+        packages.install(request, ["docker.io"], if_offered=extras)
+    try:
+        _take_effect(change, restart=installed and (new_toolkit or bool(change.unapplied)))
+    except HostError:
+        if installed and change.keys:
+            system.write_text(PATH, previous_text or "{}\n")
+            ledger.put("daemon.json", previous_note)
+            with suppress(HostError):
+                services.restart("docker")
+        raise
+    change.note(applied=True)
+    if ledger.get("service docker"):
+        services.set_enabled("docker", True)
+    return {}
+
+
+def remove(request: Json) -> None:
+    if request["noRoot"]:
+        return
+    change = _Change(request["owner"], None)
+    change.write()
+    busy = bool(_containers())
+    change.note(applied=not busy)
+    services.release("docker", request["owner"], needed_by_others=busy)
+    if change.keys and info():
+        _take_effect(change, restart=True)
+    elif "bip" in change.keys:
+        _drop_bridge()
+
+
+def _drop_bridge() -> None:
+    """The bridge outlives the engine, which would take the old address from it again."""
+    system.attempt(["ip", "link", "delete", "docker0"])
+
+
+def _take_effect(change: _Change, restart: bool) -> None:
+    """Have Docker run with the file as it is. A busy engine only rereads what it can."""
+    if restart and _containers():
+        os.kill(int(Path("/var/run/docker.pid").read_text()), signal.SIGHUP)
+    elif restart:
+        services.stop("docker")
+        if "bip" in change.unapplied:
+            _drop_bridge()
+        services.start("docker")
+    elif not info():
+        services.start("docker")
+    if not system.wait_until(info, 60):
+        raise HostError(
+            "Docker does not answer after its start.",
+            "See `journalctl -u docker` or /var/log/docker.log on the host.",
+        )
+
+
+def _validate(settings: Json) -> None:
+    """Engines before 23 cannot check a file. For them the start is the test, and can be undone."""
+    if "--validate" in system.attempt(["dockerd", "--help"]).output:
+        with tempfile.NamedTemporaryFile("w", suffix=".json") as draft:
+            draft.write(daemon_json.render(settings))
+            draft.flush()
+            remedy = f"{PATH} is unchanged. Mend it, or the settings under docker."
+            system.run(["dockerd", "--validate", "--config-file", draft.name], remedy=remedy)

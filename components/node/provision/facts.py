@@ -1,0 +1,61 @@
+"""One read-only look at the host."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import pwd
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from . import fstab, installation, nvidia, parts, system
+from .system import Json
+
+_NETWORK_FILE_SYSTEMS = ("cifs", "smb", "nfs", "fuse", "autofs")
+
+
+def _addresses() -> dict[str, str]:
+    """Each address of the host, with its interface."""
+    with suppress(ValueError):
+        links = json.loads(system.attempt(["ip", "-json", "address"]).output)
+        return {
+            address["local"]: link["ifname"]
+            for link in links
+            for address in link.get("addr_info", [])
+            if address.get("scope") == "global"
+        }
+    return {}
+
+
+def _holds_files(path: str) -> bool:
+    mounted = fstab.mounted(path)
+    if mounted and mounted.kind.startswith(_NETWORK_FILE_SYSTEMS):
+        return False
+    with suppress(OSError), os.scandir(path) as entries:
+        return any(entries)
+    return False
+
+
+def look(message: Json) -> Json:
+    user, place = pwd.getpwuid(os.getuid()), Path(message["folder"])
+    machine = (system.read_text("/etc/machine-id") or "").strip() or socket.gethostname()
+    connection = os.environ.get("SSH_CONNECTION", "").split()
+    return {
+        "os": system.os_release().get("PRETTY_NAME", platform.system()),
+        "systemd": system.has_systemd(),
+        "machine": system.fingerprint(machine)[:16],
+        "login": user.pw_name,
+        "folder": str(place),
+        "reachedAt": connection[2] if len(connection) == 4 else None,
+        "addresses": _addresses(),
+        "gpus": nvidia.gpus(),
+        "filled": [path for path in message.get("paths", []) if _holds_files(path)],
+        "parts": {
+            name: {"kind": record["kind"], "request": record["request"]}
+            for name, record in parts.records(str(place)).items()
+        },
+        "agent": installation.token(place),
+        "otherNames": [each.parent.name for each in place.parent.glob(f"*/{installation.PROGRAM}")],
+    }

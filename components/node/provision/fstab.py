@@ -1,0 +1,124 @@
+"""Mounts that come back after a reboot."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple, Sequence
+
+from . import blocks, ledger, system
+from .system import HostError
+
+PATH = "/etc/fstab"
+_PATIENCE = 5
+
+
+class Mounted(NamedTuple):
+    kind: str
+    source: str
+
+
+def line(source: str, point: str, kind: str, options: Sequence[str]) -> str:
+    fields = (source, point, kind, ",".join(options))
+    return " ".join(re.sub(r"[\s\\]", _escape, field, flags=re.ASCII) for field in fields) + " 0 0"
+
+
+def _escape(match: re.Match[str]) -> str:
+    return f"\\{ord(match[0]):03o}"
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+
+
+def table() -> dict[str, Mounted]:
+    """What is on top at each mount point."""
+    mounts = {}
+    for row in (system.read_text("/proc/self/mounts") or "").splitlines():
+        source, point, kind = map(_unescape, row.split(" ")[:3])
+        mounts[point] = Mounted(kind, source)
+    return mounts
+
+
+def mounted(point: str) -> Mounted | None:
+    # Only the parent is resolved: looking at a dead mount itself can hang.
+    parent, name = os.path.split(point)
+    return table().get(os.path.join(os.path.realpath(parent), name))
+
+
+def _attached(point: str) -> bool:
+    """After a reboot, systemd holds the place with an automount until the first use."""
+    found = mounted(point)
+    return found is not None and found.kind != "autofs"
+
+
+def answers(point: str) -> bool:
+    """A network mount can be listed as mounted, yet be dead."""
+    look = ["find", point, "-mindepth", "1", "-maxdepth", "1", "-quit"]
+    return system.attempt(look, timeout=_PATIENCE).ok
+
+
+def check_free(point: str, owner: str) -> None:
+    """Refuse a mount point that belongs to someone else."""
+    if ledger.get(f"mount {owner}"):
+        return
+    rows = (row.split() for row in blocks.without(PATH, owner).splitlines())
+    listed = any(len(row) > 1 and not row[0].startswith("#") and _unescape(row[1]).rstrip("/") == point for row in rows)
+    if listed or mounted(point):
+        raise HostError(
+            f"{point} is already a mount point, of yours or of another stack.",
+            "Choose another mount, or use it as it is with kind: shared.",
+        )
+    if os.path.islink(point) or (os.path.exists(point) and (not os.path.isdir(point) or os.listdir(point))):
+        raise HostError(
+            f"{point} is not an empty folder, and a mount would hide what is there.",
+            "Choose another mount, or move those files away.",
+        )
+
+
+def differences(point: str, owner: str, entry: str) -> list[str]:
+    found = [] if blocks.holds(PATH, owner, entry) else [f"{PATH} lacks the line for {point}"]
+    alive = answers(point)
+    if not _attached(point):
+        return [*found, f"{point} is not mounted"]
+    return found if alive else [*found, f"{point} does not answer"]
+
+
+def attach(point: str, owner: str, entry: str, remount: bool, remedy: str) -> None:
+    noted = ledger.get(f"mount {owner}")
+    if noted and noted["entry"] != entry:
+        remount = True
+    if mounted(point) and (remount or not answers(point)):
+        _unmount(point)
+    folders = [] if mounted(point) else system.make_folders(point)
+    ledger.put(f"mount {owner}", {"entry": entry, "folders": (noted or {}).get("folders") or folders})
+    blocks.put(PATH, owner, entry)
+    if not _attached(point):
+        system.run(["mount", "--target", point], timeout=90, remedy=remedy)
+    # With nofail, mount can report success although nothing was mounted.
+    if not _attached(point) or not answers(point):
+        raise HostError(f"{point} was mounted, but does not answer.", remedy)
+
+
+def detach(point: str, owner: str) -> None:
+    noted = ledger.get(f"mount {owner}")
+    if noted:
+        _unmount(point)
+        system.remove_empty(noted["folders"])
+    blocks.remove(PATH, owner)
+    ledger.put(f"mount {owner}", None)
+
+
+def _unmount(point: str) -> None:
+    if _attached(point):
+        result = system.attempt(["umount", "--no-canonicalize", point], timeout=2 * _PATIENCE)
+        if not result.ok and _attached(point):
+            if answers(point):
+                raise HostError(
+                    f"{point} cannot be unmounted: {result.last_words}",
+                    f"End what uses it (`fuser -vm {point}` tells), and try again.",
+                )
+            system.attempt(["umount", "--no-canonicalize", "--lazy", point])
+    if mounted(point) and system.has_systemd():
+        unit = system.run(["systemd-escape", "--path", "--suffix=automount", point]).strip()
+        system.attempt(["systemctl", "stop", unit])

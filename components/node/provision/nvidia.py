@@ -1,0 +1,62 @@
+"""GPUs, and the toolkit that lets containers use them. The driver is never touched."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import tempfile
+import urllib.request
+from pathlib import Path
+
+from . import packages, system
+from .system import HostError, Json
+
+RUNTIME = {"runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}
+
+
+def gpus() -> list[str]:
+    """Their UUIDs."""
+    result = system.attempt(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], timeout=30)
+    return [word for word in result.output.split() if result.ok and word.startswith("GPU-")]
+
+
+def toolkit_missing() -> bool:
+    return not system.which("nvidia-container-runtime-hook") and bool(gpus())
+
+
+def install_toolkit(request: Json) -> None:
+    """From NVIDIA's repository, which is trusted for this one installation only."""
+    packages.require_supported("The NVIDIA container toolkit")
+    repository = request["nvidiaRepository"].rstrip("/")
+    with tempfile.TemporaryDirectory(prefix="trainup-nvidia-") as scratch:
+        os.chmod(scratch, 0o755)
+        key = Path(scratch, "key.asc")
+        try:
+            with urllib.request.urlopen(f"{repository}/gpgkey", timeout=30) as response:
+                system.write_bytes(key, response.read(1 << 20))
+        except (OSError, http.client.HTTPException) as error:
+            _install_from_own_sources(request, f"{repository} does not answer ({error})")
+            return
+        source = f"deb [signed-by={key}] {repository}/stable/deb/$(ARCH) /"
+        packages.install(request, ["nvidia-container-toolkit"], extra_sources=[source])
+
+
+def _install_from_own_sources(request: Json, why: str) -> None:
+    try:
+        packages.install(request, ["nvidia-container-toolkit"])
+    except HostError as error:
+        raise HostError(
+            f"{why}, and {error.message}",
+            "Name a mirror of NVIDIA's repository under packages.nvidia, or install it by hand.",
+        ) from None
+
+
+def device_files(uuids: list[str]) -> list[str]:
+    """A container that is given these by name keeps its GPUs when systemd reloads."""
+    names = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"] if uuids else []
+    for information in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information")):
+        pairs = (line.partition(":") for line in information.read_text().splitlines())
+        fields = {key: value.strip() for key, _, value in pairs}
+        if fields.get("GPU UUID") in uuids:
+            names.append(f"nvidia{fields.get('Device Minor')}")
+    return [f"/dev/{name}" for name in names if os.path.exists(f"/dev/{name}")]

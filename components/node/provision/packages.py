@@ -1,0 +1,85 @@
+"""Installs with apt. Mirrors apply to our own calls only; the host's sources stay as they are."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from . import system
+from .system import HostError, Json
+
+_ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
+_REMEDY = "If the host cannot reach its package sources, name a mirror under packages.apt."
+
+
+def supported() -> bool:
+    release = system.os_release()
+    family = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()
+    return bool({"debian", "ubuntu"} & set(family) and system.which("apt-get"))
+
+
+def require_supported(what: str) -> None:
+    if not supported():
+        name = system.os_release().get("PRETTY_NAME", "this system")
+        raise HostError(
+            f"{what} is missing, and trainup installs only on Debian and Ubuntu, not on {name}.",
+            "Install it with the host's own package manager, and try again.",
+        )
+
+
+def source_lines(mirrors: Sequence[str], release: dict[str, str]) -> list[str]:
+    """A sources.list line stands as it is. A bare address is a mirror of the host's release."""
+    lines = []
+    for mirror in mirrors:
+        if mirror.startswith("deb "):
+            lines.append(mirror)
+            continue
+        ubuntu = release.get("UBUNTU_CODENAME")
+        name = ubuntu or release.get("VERSION_CODENAME", "stable")
+        suites = ["", "-updates", "-security"] if ubuntu else ["", "-updates"]
+        components = "main universe" if ubuntu else "main"
+        lines += [f"deb {mirror} {name}{suite} {components}" for suite in suites]
+    return lines
+
+
+@contextmanager
+def _apt(mirrors: Sequence[str], extra_sources: Sequence[str]) -> Iterator[list[str]]:
+    """Give the options under which apt sees those sources."""
+    options = ["-q", "-y", "-o", "DPkg::Lock::Timeout=600", "-o", "Dpkg::Options::=--force-confold"]
+    if not mirrors and not extra_sources:
+        yield options
+        return
+    with tempfile.TemporaryDirectory(prefix="trainup-apt-") as scratch:
+        os.chmod(scratch, 0o755)
+        lines = [*source_lines(mirrors, system.os_release()), *extra_sources]
+        if not mirrors:
+            lines.append(system.read_text("/etc/apt/sources.list") or "")
+        system.write_text(Path(scratch, "sources.list"), "\n".join(lines) + "\n", 0o600)
+        system.make_folders(Path(scratch, "lists/partial"))
+        places = [f"Dir::Etc::SourceList={scratch}/sources.list", f"Dir::State::Lists={scratch}/lists"]
+        places += ["Dir::Cache::pkgcache=", "Dir::Cache::srcpkgcache="]
+        if mirrors:
+            places.append("Dir::Etc::SourceParts=-")
+        yield options + [word for place in places for word in ("-o", place)]
+
+
+def install(
+    request: Json,
+    names: Sequence[str],
+    if_offered: Sequence[str] = (),
+    extra_sources: Sequence[str] = (),
+) -> None:
+    require_supported(" and ".join(names))
+    with _apt(request["secrets"].get("apt") or request["apt"], extra_sources) as options:
+        # One dead source fails the update, though the others may hold all that we need.
+        update = system.attempt(["apt-get", *options, "update"], env=_ENVIRONMENT, timeout=600)
+        install = ["apt-get", *options, "--no-install-recommends", "--no-remove", "install"]
+        offered = [name for name in if_offered if system.attempt([*install, "-s", name]).ok]
+        result = system.attempt([*install, *names, *offered], env=_ENVIRONMENT, timeout=3000)
+    if not result.ok:
+        complaints = "\n".join(update.errors.splitlines()[:6])
+        details = f"{complaints}\n{result.last_words}".strip()
+        raise HostError(f"apt could not install {' '.join(names)}:\n{details}", _REMEDY)

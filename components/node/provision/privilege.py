@@ -1,0 +1,66 @@
+"""Does work as root, by starting this same program again under sudo."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import sys
+from functools import lru_cache
+from pathlib import Path
+
+from . import protocol, system
+from .system import HostError, Json
+
+_LONGEST_WORK = 3600
+
+
+@lru_cache(maxsize=None)
+def _sudo(password: str | None) -> tuple[list[str], str] | str:
+    """The words to put before a command and the text to feed it first; or why sudo won't do."""
+    if not system.which("sudo"):
+        return "sudo is not installed"
+    if system.attempt(["sudo", "-n", "-k", "true"]).ok:
+        return ["sudo", "-n", "--"], ""
+    if password is None:
+        return "sudo wants a password, or does not allow this user"
+    # Tried alone first: after a wrong password, sudo would take our request for further guesses.
+    words = ["sudo", "-S", "-k", "-p", "", "--"]
+    if system.attempt([*words, "true"], f"{password}\n").ok:
+        return words, f"{password}\n"
+    return "sudo refused the password, or does not allow this user"
+
+
+def obstacle(message: Json) -> str | None:
+    """Why we cannot become root, if we cannot."""
+    if os.geteuid() == 0:
+        return None
+    if not message.get("sudo"):
+        return "sudo is turned off in the settings"
+    answer = _sudo(message.get("sudoPassword"))
+    return answer if isinstance(answer, str) else None
+
+
+def prefix(message: Json, purpose: str) -> tuple[list[str], str]:
+    """What to put before a command, and before its input, to run it as root."""
+    if os.geteuid() == 0:
+        return [], ""
+    answer = obstacle(message) or _sudo(message.get("sudoPassword"))
+    if isinstance(answer, str):
+        raise needs_root(purpose, answer)
+    return answer
+
+
+def needs_root(what: str, reason: str) -> HostError:
+    return HostError(
+        f"{what} needs root, but {reason}.",
+        "Give the user sudo, set sudoPassword as a secret, or log in as root.",
+    )
+
+
+def call_as_root(message: Json, verb: str, arguments: Json) -> Json:
+    words, first = prefix(message, "Setting the host up")
+    program = base64.b64encode(Path(sys.path[0]).read_bytes()).decode()
+    argv = [*words, sys.executable, *protocol.CARRIED[1:], verb]
+    stdin = f"{first}{program}\n{json.dumps(arguments)}\n"
+    return protocol.result_of(system.attempt(argv, stdin, timeout=_LONGEST_WORK))

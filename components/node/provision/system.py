@@ -1,0 +1,209 @@
+"""Programs, files and locks, as everything in this package uses them."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Callable, Dict, Iterator, Mapping, NamedTuple, Sequence
+
+Json = Dict[str, Any]
+FORMAT = 1
+TIMED_OUT = 124
+_NOT_FOUND = 127
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class HostError(Exception):
+    """Something that the user can mend."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.message, self.remedy = message, remedy
+
+
+class Result(NamedTuple):
+    status: int
+    output: str
+    errors: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def last_words(self) -> str:
+        lines = f"{self.output}\n{self.errors}".strip().splitlines()
+        return "\n".join(line[:500] for line in lines[-15:] if line.strip())
+
+
+def search_path() -> str:
+    """An SSH command gets a short PATH, often without the administrator's programs."""
+    return f"{os.environ.get('PATH') or _SYSTEM_PATH}:{_SYSTEM_PATH}"
+
+
+def which(program: str) -> str | None:
+    return shutil.which(program, path=search_path())
+
+
+def attempt(
+    argv: Sequence[str],
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    timeout: float = 120,
+) -> Result:
+    """Run a program. Its output goes to files, so a daemon that it leaves cannot hold us up."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                argv,
+                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                cwd="/",
+                env={**os.environ, "PATH": search_path(), "LC_ALL": "C.UTF-8", **(env or {})},
+                start_new_session=True,
+            )
+        except OSError as error:
+            return Result(_NOT_FOUND, "", f"{argv[0]}: {error.strerror}")
+        try:
+            process.communicate(stdin.encode() or None, timeout)
+        except subprocess.TimeoutExpired:
+            # No waiting afterwards: a process stuck on a dead mount may never end.
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            return Result(TIMED_OUT, _text(output), f"{_text(errors)}\nNo end after {timeout:g} s.")
+        return Result(process.returncode, _text(output), _text(errors))
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
+
+
+def run(
+    argv: Sequence[str],
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    timeout: float = 120,
+    remedy: str = "",
+) -> str:
+    result = attempt(argv, stdin, env, timeout)
+    if not result.ok:
+        raise HostError(f"{os.path.basename(argv[0])} failed:\n{result.last_words}", remedy)
+    return result.output
+
+
+def wait_until(condition: Callable[[], object], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return True
+
+
+def has_systemd() -> bool:
+    """systemctl is no proof: it is often installed where systemd does not run."""
+    return os.path.isdir("/run/systemd/system")
+
+
+def os_release() -> dict[str, str]:
+    pairs = (line.partition("=") for line in (read_text("/etc/os-release") or "").splitlines())
+    return {key: value.strip("\"'") for key, _, value in pairs if value}
+
+
+def read_text(path: str | Path) -> str | None:
+    """The file's text, or None. Line ends and stray bytes survive a round trip by write_text."""
+    try:
+        return Path(path).read_bytes().decode(errors="surrogateescape")
+    except FileNotFoundError:
+        return None
+
+
+def write_text(path: str | Path, text: str, mode: int | None = None) -> None:
+    write_bytes(path, text.encode(errors="surrogateescape"), mode)
+
+
+def write_bytes(path: str | Path, data: bytes, mode: int | None = None) -> None:
+    """Replace the file in one step. It keeps its owner, its mode and any link to it."""
+    target = Path(os.path.realpath(path))
+    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".trainup-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        os.chmod(draft, 0o644)
+        if target.exists():
+            shutil.copymode(target, draft)
+            os.chown(draft, target.stat().st_uid, target.stat().st_gid)
+        if mode is not None:
+            os.chmod(draft, mode)
+        os.replace(draft, target)
+    finally:
+        delete(draft)
+
+
+def delete(path: str | Path) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def make_folders(path: str | Path, mode: int = 0o755) -> list[str]:
+    """Create the folder and its parents. Return those that were missing, outermost first."""
+    missing = [each for each in (Path(path), *Path(path).parents) if not each.exists()]
+    for folder in reversed(missing):
+        folder.mkdir(exist_ok=True)
+        folder.chmod(mode)
+    return [str(folder) for folder in reversed(missing)]
+
+
+def remove_empty(folders: Sequence[str | Path]) -> None:
+    """Undo make_folders, as far as the folders are empty."""
+    for folder in reversed(folders):
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def load(path: str | Path) -> Json | None:
+    """Read one of our own records."""
+    text = read_text(path)
+    if text is None:
+        return None
+    try:
+        record: Json = json.loads(text)
+    except ValueError as error:
+        raise HostError(f"{path} is damaged: {error}.", "Restore it or delete it.") from None
+    if record.get("format", 0) > FORMAT:
+        raise HostError(f"A newer trainup wrote {path}.", "Upgrade trainup.")
+    return record
+
+
+def store(path: str | Path, record: Json) -> None:
+    write_text(path, json.dumps({**record, "format": FORMAT}, sort_keys=True), 0o600)
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@contextmanager
+def locked(folder: str | Path) -> Iterator[None]:
+    """Take turns. The lock is on a folder that exists anyway, so it leaves no file behind."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # NFS refuses this lock. Going on without it is no worse than not going on.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

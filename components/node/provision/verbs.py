@@ -1,0 +1,81 @@
+"""The program's entry: a verb as its argument, JSON on standard input or as a second argument,
+one line of reply.
+
+Stacks store these verbs and their messages for a later `destroy`, so they can only be added to.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any, Callable, Iterator
+
+from ..launch.errors import LaunchError
+from . import facts, files, installation, parts, protocol, runs
+from .system import FORMAT, HostError, Json
+
+_VERBS: dict[str, Callable[[Json], Json]] = {
+    "look": facts.look,
+    "review": parts.review,
+    "install": installation.install,
+    "uninstall": installation.uninstall,
+    "apply": parts.apply,
+    "remove": parts.remove,
+    "perform": parts.perform,
+    "missing-files": files.missing,
+    "receive-files": files.receive,
+    **runs.VERBS,
+}
+_SECRET_KEYS = ("secrets", "sudoPassword")
+
+
+def _secrets(value: Any, inside: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _secrets(each, inside or key in _SECRET_KEYS)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _secrets(each, inside)
+    elif inside and isinstance(value, str) and value:
+        yield value
+
+
+def _answer(verb: str, message: Json) -> Json:
+    try:
+        if message.get("format", FORMAT) > FORMAT or verb not in _VERBS:
+            raise HostError("trainup's program on this host is too old.", "Run `pulumi up`.")
+        if "workDir" in message:
+            message["folder"] = str(installation.folder(message))
+        return {"result": _VERBS[verb](message)}
+    except (HostError, LaunchError) as error:
+        text, remedy = error.message, error.remedy
+    except OSError as error:
+        text, remedy = str(error), ""
+    # Pulumi prints all that a failed command said, so what another program echoed is masked.
+    for secret in sorted(_secrets(message), key=len, reverse=True):
+        text = text.replace(secret, "[secret]")
+    return {"error": text, "remedy": remedy}
+
+
+def _serve() -> None:
+    print(protocol.encode({"result": {}}), flush=True)
+    for line in iter(sys.stdin.buffer.readline, b""):
+        message = json.loads(line)
+        reply = _answer(message.pop("verb"), message)
+        print(protocol.encode(reply), flush=True)
+        if "error" in reply:
+            return
+
+
+def main() -> None:
+    verb = sys.argv[1]
+    if verb == "serve":
+        _serve()
+        return
+    message = json.loads(sys.argv[2] if sys.argv[2:] else sys.stdin.buffer.readline())
+    reply = _answer(verb, message)
+    if "error" in reply and "host" in message:
+        report = f"target.hosts.{message['host']}: {reply['error']}\n  {reply['remedy']}".rstrip()
+        sys.stderr.buffer.write(f"\n{report}\n".encode(errors="replace"))
+        sys.exit(1)
+    print(protocol.encode(reply))

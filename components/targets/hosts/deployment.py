@@ -1,0 +1,202 @@
+"""The `hosts` target: its checks, and the order of things in an `up`."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ...images.references import InvalidImageError, parse
+from ...machines import errors, parts, setup
+from ...machines import history as machine_history
+from ...machines.errors import HostError
+from ...machines.reach import Remote, on_each
+from ...machines.ssh.client import check_agent
+from ...runs.lifecycle import Plan, Step
+from ...runs.run import Run
+from ...runs.status import RunStatus
+from ...spec.machines import Docker
+from ...spec.problems import Problem, Refusal, refusal, refuse_any
+from ..base import Resources, Stack, Target
+from ..support import Limit
+from . import history, placement, records, render, staging
+from .observe import HostsObserver
+
+if TYPE_CHECKING:
+    import pulumi
+
+    from .resources import Hosts
+
+_TORCHRUN_ONLY = Limit("hosts start every job with torchrun", "Use launcher: torchrun or torch-launch.")
+_LIMITS = {
+    **{f"jobs.launcher={name}": _TORCHRUN_ONLY for name in ("deepspeed", "mpirun", "horovod")},
+    "jobs.hold": Limit("hosts cannot keep idle nodes open", "Remove it, and log in to a host instead."),
+    "volumes.size": Limit("a volume is as large as the disk under it"),
+}
+
+
+class HostsTarget(Target):
+    plugins = ("command",)
+    observer: HostsObserver
+    _setup: setup.Setup
+    _hosts: Hosts
+
+    def __init__(self, stack: Stack, observer: HostsObserver) -> None:
+        super().__init__(stack, observer)
+        self._fleet, self._settings = observer.fleet, stack.settings.target
+        self._left: list[machine_history.Left] = []
+        self._warnings: list[Problem] = []
+        self._launches: list[staging.Launch] = []
+
+    def _runtime(self, host: Remote) -> parts.Part:
+        raise NotImplementedError
+
+    def volume_paths(self) -> Mapping[str, str]:
+        return {name: volume.mount for name, volume in self._fleet.volumes.items()}
+
+    def not_code(self) -> Iterable[Path]:
+        return [source for _, _, source in setup.sources(self._fleet)]
+
+    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        yield from self._fleet.mistakes()
+        for volume, place, source in setup.sources(self._fleet):
+            if not source.exists():
+                yield Problem(f"volumes.{volume}.files.{place}", f"{source} does not exist.", "Correct the path.")
+        for name, run in runs.items():
+            yield from placement.unknown_hosts(name, run.job, list(self._settings.hosts))
+
+    def render(self, runs: Mapping[str, Run]) -> str:
+        return render.render(self._fleet, self.stack.settings, runs)
+
+    def survey(self, previous: Resources) -> dict[str, RunStatus]:
+        try:
+            check_agent()
+        except HostError as error:
+            raise refusal("", error.message, error.remedy) from None
+        self._left = machine_history.commands(previous)
+        refuse_any(errors.problems(on_each(self._fleet.hosts.values(), lambda host: host.facts)))
+        refuse_any(self._fleet.mix_ups(self._left))
+        statuses = self.observer.statuses()
+        refuse_any([*self.observer.warnings(), *history.stranded(previous, self._settings.hosts, statuses)])
+        return statuses
+
+    def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
+        self._setup = setup.plan(self._fleet, lambda host: [self._runtime(host)])
+        self._warnings += self._setup.moved_volumes()
+        yield from self._setup.obstacles()
+        gpus = {name: len(host.facts.gpus) for name, host in self._fleet.hosts.items()}
+        for name, step in plan.steps.items():
+            if step.starts:
+                yield from placement.shortages(name, step.run.job, gpus, self.stack.name)
+                self._warnings += self._remarks(step.run)
+        for name, status in plan.undisturbed.items():
+            for host, change in self._setup.harm(records.placed_on(status)):
+                message = f"it is {status.state}, and this `up` would {change} on {host}."
+                yield Problem(f"jobs.{name}", message, f"Wait for it to end, or run `trainup stop {name}`.")
+
+    def _remarks(self, run: Run) -> Iterator[Problem]:
+        if run.job.nodes > 1 and (run.job.restarts or run.job.resume) and not self._fleet.outputs:
+            message = "with no volume, each host has an output folder of its own, and lacks the others' checkpoints."
+            yield Problem(f"jobs.{run.name}", message, "Add one under trainup:volumes.")
+
+    def warnings(self) -> Iterable[Problem]:
+        return self._warnings
+
+    def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
+        from .resources import Hosts, HostsArgs
+
+        self._hosts = Hosts("hosts", HostsArgs(self._setup, self._settings.runtime == "docker", self._left), opts)
+
+    def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+        import pulumi
+
+        from .resources import after
+
+        names = placement.choose(step.run.job, self._rooms())
+        hosts = [self._fleet.hosts[name] for name in names]
+        launch = staging.Launch(step, hosts, secrets.token_hex(4), self._fleet.outputs)
+        self._launches.append(launch)
+
+        def stage() -> None:
+            staging.stage(launch, self.stack.settings, warnings.append)
+
+        def report(refused: Refusal | None) -> Refusal | pulumi.Output[Refusal | None]:
+            for warning in warnings:
+                pulumi.log.warn(str(warning))
+            return refused or after(commands, lambda: self._release_if_failed(step.run.name))
+
+        warnings: list[Problem] = []
+        staged = after(self._hosts.needed_on(names), stage)
+        commands = self._hosts.hold(step.run, names, launch.ticket, opts, staged)
+        return staged.apply(report)
+
+    def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
+        assert step.latest
+        names = [name for name in records.placed_on(step.latest) if name in self._fleet.hosts]
+        self._hosts.hold(step.run, names, records.ticket_of(step.latest), opts)
+
+    def _release_if_failed(self, job: str) -> None:
+        """A node that was refused its GPUs may be gone before the others call, and they would hold theirs in vain."""
+        status = self.observer.statuses().get(job)
+        if status and status.state == "failed" and not status.attempt:
+            self.observer.stop(status)
+
+    def _rooms(self) -> dict[str, placement.Room]:
+        """Runs that this `up` has placed count from then on, though they may start minutes later."""
+        hosts, statuses = self._fleet.hosts, self.observer.statuses()
+        free = on_each((host for host in hosts.values() if host.facts.gpus), lambda host: host.call("free-gpus"))
+        begun = {records.ticket_of(status) for status in statuses.values() if status.native}
+        rooms = {}
+        for name, host in hosts.items():
+            gpus, answer = len(host.facts.gpus), free.get(name)
+            coming = [each.step.run.job for each in self._launches if host in each.hosts and each.ticket not in begun]
+            going = [each for each in statuses.values() if not each.ended and name in records.placed_on(each)]
+            unclaimed = len(answer["uuids"]) if isinstance(answer, dict) else 0
+            promised = sum(placement.gpus_taken(job, gpus) for job in coming)
+            rooms[name] = placement.Room(gpus, max(0, unclaimed - promised), len(coming) + len(going))
+        return rooms
+
+
+class ProcessTarget(HostsTarget):
+    _NO_CONTAINER = Limit("jobs run as plain processes unless runtime is docker")
+    limits: ClassVar[Mapping[str, Limit]] = _LIMITS | dict.fromkeys(
+        ("jobs.image", "jobs.resources.cpu", "jobs.resources.memory", "jobs.resources.shm", "mirrors"), _NO_CONTAINER
+    )
+
+    def _runtime(self, host: Remote) -> parts.Part:
+        return parts.python(host.settings.python, self._settings.packages)
+
+    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        yield from super().mistakes(runs)
+        if self._settings.docker != Docker():
+            yield Problem("target.docker", "it is set, but runtime is process.", "Set runtime: docker, or remove it.")
+
+    def _remarks(self, run: Run) -> Iterator[Problem]:
+        yield from super()._remarks(run)
+        own = [name for name, host in self._fleet.hosts.items() if host.settings.python]
+        if run.requirements is not None and own:
+            message = f"nothing is installed on {', '.join(own)}, where the settings name a Python."
+            yield Problem(f"jobs.{run.name}.requirements", message)
+
+
+class DockerTarget(HostsTarget):
+    limits: ClassVar[Mapping[str, Limit]] = _LIMITS | {
+        "jobs.requirements": Limit("a container has the packages of its image")
+    }
+
+    def _runtime(self, host: Remote) -> parts.Part:
+        return parts.docker(self._settings.docker, self._settings.packages)
+
+    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        yield from super().mistakes(runs)
+        if any(host.settings.python for host in self._fleet.hosts.values()):
+            yield Problem("target", "python is set, but containers use the Python of their image.", "Remove it.")
+        for name, run in runs.items():
+            try:
+                parse(run.job.image or "default")
+            except InvalidImageError as error:
+                yield Problem(f"jobs.{name}.image", f"{error}.", "Write it like registry.example.com/team/torch:2.7.")
+
+
+RUNTIMES: Mapping[str, type[HostsTarget]] = {"process": ProcessTarget, "docker": DockerTarget}

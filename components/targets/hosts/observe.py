@@ -1,0 +1,61 @@
+"""Reads and stops runs over SSH."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ...machines import errors
+from ...machines.errors import HostError
+from ...machines.fleet import Fleet
+from ...machines.reach import Remote, on_each
+from ...node.provision.system import Json
+from ...runs.status import RunStatus
+from ...spec.problems import Problem, refusal, refuse_any
+from ..base import LogBatch, Observer, Stack
+from . import records
+
+
+class HostsObserver(Observer):
+    def __init__(self, stack: Stack) -> None:
+        settings = stack.settings
+        self.fleet = Fleet(settings.target, settings.volumes, f"{stack.project}/{stack.name}", stack.folder)
+        self._jobs = [name for name, job in settings.jobs.items() if job.enabled]
+        self._silent: list[Problem] = []
+
+    def statuses(self) -> dict[str, RunStatus]:
+        answers = on_each(self.fleet.hosts.values(), lambda host: host.call("runs", timeout=30))
+        self._silent = list(errors.problems(answers))
+        return records.statuses(answers, self._jobs)
+
+    def warnings(self) -> Iterable[Problem]:
+        return self._silent
+
+    def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
+        offsets = dict(cursor or {})
+
+        def read(host: Remote) -> Json:
+            return host.call("run-logs", job=status.job, execution=status.execution, offsets=offsets, tail=tail)
+
+        answers = self._on_its_hosts(status, read)
+        heard = [answer["logs"] for answer in answers.values() if not isinstance(answer, HostError)]
+        if not heard:
+            refuse_any(errors.problems(answers))
+        logs = {rank: log for each in heard for rank, log in each.items()}
+        return LogBatch(
+            texts={int(rank): log["text"] for rank, log in logs.items() if log["text"]},
+            cursor=offsets | {rank: log["offset"] for rank, log in logs.items()},
+            more=any(log["more"] for log in logs.values()),
+        )
+
+    def stop(self, status: RunStatus) -> RunStatus:
+        def stop(host: Remote) -> Json:
+            with host.apart() as call:
+                return call("stop-run", job=status.job, ticket=records.ticket_of(status))
+
+        refuse_any(errors.problems(self._on_its_hosts(status, stop)))
+        return self.statuses()[status.job]
+
+    def _on_its_hosts(self, status: RunStatus, work: Callable[[Remote], Json]) -> dict[str, Json | HostError]:
+        if not status.native:
+            raise refusal(f"jobs.{status.job}", f"no host that answers has a record of it. {status.cause}")
+        hosts = self.fleet.hosts
+        return on_each((hosts[name] for name in records.placed_on(status) if name in hosts), work)

@@ -1,0 +1,61 @@
+"""Which hosts a run gets. Nothing queues: if too few GPUs are free, the launcher says who holds them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ...spec.job import Job
+from ...spec.problems import Problem, nearest
+
+
+@dataclass(frozen=True)
+class Room:
+    gpus: int = 0
+    free_gpus: int = 0
+    runs: int = 0
+
+
+def gpus_taken(job: Job, present: int) -> int:
+    """How many of a host's GPUs the job claims."""
+    if job.resources.gpu is None:
+        return present if job.procs_per_node == "auto" else 0
+    return job.resources.gpu
+
+
+def choose(job: Job, rooms: Mapping[str, Room]) -> list[str]:
+    """In the order of node ranks. Among equals, the order of `rooms`, or of the job's own list, decides."""
+    names = list(job.hosts or rooms)
+
+    def drawbacks(name: str) -> tuple[bool, bool, bool, int]:
+        room = rooms[name]
+        needs = gpus_taken(job, room.gpus)
+        # A job that leaves the matter open gets GPUs if any can be had, and a CPU job keeps off their hosts.
+        other_kind = (job.resources.gpu == 0) == bool(room.gpus)
+        return needs > room.gpus, needs > room.free_gpus, other_kind, room.runs
+
+    return sorted(sorted(names, key=drawbacks)[: job.nodes], key=names.index)
+
+
+def unknown_hosts(name: str, job: Job, known: Sequence[str]) -> Iterator[Problem]:
+    path = f"jobs.{name}.hosts"
+    for host in job.hosts:
+        if host not in known:
+            yield Problem(path, f"{host} is not one of the hosts.", nearest(host, known, "hosts"))
+        elif job.hosts.count(host) > 1:
+            yield Problem(path, f"{host} is named twice, but runs one node.", "Name it once, and raise procsPerNode.")
+    if job.hosts and job.nodes > len(job.hosts):
+        yield Problem(path, f"it names {len(job.hosts)}, but nodes is {job.nodes}.", "Name a host for each node.")
+
+
+def shortages(name: str, job: Job, gpus: Mapping[str, int], stack: str) -> Iterator[Problem]:
+    """`gpus` has the number on each host that is not abandoned."""
+    lower = f"Lower it under trainup:overrides in Pulumi.{stack}.yaml, or add hosts."
+    names, needs = job.hosts or list(gpus), job.resources.gpu or 0
+    if gone := [host for host in names if host not in gpus]:
+        yield Problem(f"jobs.{name}.hosts", f"{', '.join(gone)} is abandoned.", "Name another host.")
+    elif job.nodes > len(names):
+        have = f"{len(names)} host{'s' * (len(names) != 1)} ({', '.join(names) or 'all are abandoned'})"
+        yield Problem(f"jobs.{name}.nodes", f"{job.nodes}, but the target has {have}.", lower)
+    elif job.nodes > sum(gpus[host] >= needs for host in names):
+        have = ", ".join(f"{host} has {gpus[host]}" for host in names)
+        remedy = f"{lower} If a host has more, see whether nvidia-smi works there."
+        yield Problem(f"jobs.{name}.resources.gpu", f"{needs} on each of {job.nodes} hosts, but {have}.", remedy)

@@ -1,0 +1,93 @@
+"""Gets every host of a run ready before any of them starts, so that no node waits while another installs torch."""
+
+import hashlib
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ...machines import errors
+from ...machines.errors import HostError
+from ...machines.reach import Remote, on_each
+from ...node.provision.system import Json
+from ...runs.lifecycle import Step
+from ...spec.problems import Problem, Refusal, refusal, refuse_any
+from ...spec.settings import Settings
+from . import orders
+
+
+@dataclass(frozen=True)
+class Launch:
+    step: Step
+    hosts: Sequence[Remote]
+    """In the order of node ranks."""
+    ticket: str
+    """Tells this execution from every other, on all hosts."""
+    outputs: str | None
+    """The stack's folder of outputs on a volume."""
+
+
+def stage(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> None:
+    """Leave the code and the request in each host's inbox, under the ticket."""
+    run, leader = launch.step.run, launch.hosts[0]
+    ready = _on_all(launch, lambda host, call: call("prepare-run", **orders.preparation(run, settings, host.settings)))
+    images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
+    digest = _common_digest(run.name, images, warn) if images else None
+    try:
+        reserved = leader.call("reserve-run", output=_new_output(launch))
+    except HostError as error:
+        raise Refusal([errors.problem(leader.name, error)]) from None
+    container, code = orders.container(run, settings), run.snapshot.archive if run.snapshot else b""
+    notes = {"ticket": launch.ticket, "hosts": [host.name for host in launch.hosts], "imageDigest": digest}
+    common = {
+        **run.launch_request(),
+        "owner": leader.stack,
+        "release": run.release(digest),
+        "execution": launch.step.execution,
+        "output": _resumed_output(launch) or reserved["output"],
+        "leader": leader.address,
+        "port": reserved["port"],
+        "token": secrets.token_hex(32),
+        "notes": notes,
+    }
+
+    def leave(host: Remote, call: Callable[..., Json]) -> Json:
+        own = {"host": host.name, "ranks": [launch.hosts.index(host)], "python": ready[host.name]["python"]}
+        order = {"request": common | own, "container": container and {**container, "image": images[host.name]["id"]}}
+        content = {"digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
+        return call("stage-run", [code], job=run.name, ticket=launch.ticket, order=order, **content)
+
+    _on_all(launch, leave)
+
+
+def _on_all(launch: Launch, work: Callable[[Remote, Callable[..., Json]], Json]) -> dict[str, Json]:
+    def apart(host: Remote) -> Json:
+        with host.apart() as call:
+            return work(host, call)
+
+    answers = on_each(launch.hosts, apart)
+    refuse_any(errors.problems(answers))
+    return {host: answer for host, answer in answers.items() if not isinstance(answer, HostError)}
+
+
+def _common_digest(job: str, images: Mapping[str, Json], warn: Callable[[Problem], None]) -> str:
+    path = f"jobs.{job}.image"
+    for host, image in images.items():
+        if image["stale"]:
+            warn(Problem(path, f"{host} uses the copy that it has, since the pull failed: {image['stale']}"))
+    # Copies that came by `docker load` have one id and no digest; two kinds of image store, one digest and two ids.
+    if all(len({image[key] for image in images.values()}) > 1 for key in ("digest", "id")):
+        found = ", ".join(f"{host} has {image['digest'][:19]}" for host, image in images.items())
+        raise refusal(path, f"it is not the same on every host: {found}.", "Push it to a registry, and try again.")
+    return str(next(iter(images.values()))["digest"])
+
+
+def _new_output(launch: Launch) -> str | None:
+    return launch.outputs and f"{launch.outputs}/{launch.step.run.name}/{launch.step.execution}"
+
+
+def _resumed_output(launch: Launch) -> str | None:
+    """Without a volume, each host finds its own latest folder."""
+    latest = launch.step.latest
+    if launch.step.run.job.resume and launch.outputs and latest and str(latest.output).startswith(launch.outputs):
+        return latest.output
+    return None

@@ -1,0 +1,23 @@
+"""Stands in for the pulumi-command plugin, where that is not installed. It really runs SSH."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from ..cache import CHECKOUT
+
+PLUGIN = "pulumi-resource-command"
+
+
+def real_plugin_installed() -> bool:
+    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    on_path = [Path(folder, PLUGIN) for folder in os.get_exec_path()]
+    return any(path.exists() for path in [*home.glob(f"plugins/*/{PLUGIN}"), *on_path])
+
+
+def install(folder: Path) -> None:
+    """Put the stand-in into a folder that will be on PATH."""
+    start = shlex.join(["env", "-C", str(CHECKOUT), sys.executable, "-m", f"{__name__}.provider"])
+    (folder / PLUGIN).write_text(f'#!/bin/sh\nexec {start} "$@"\n')
+    (folder / PLUGIN).chmod(0o755)

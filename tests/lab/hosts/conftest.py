@@ -1,0 +1,23 @@
+import pytest
+
+from .project import Project
+
+
+@pytest.fixture
+def new_project(lab, tmp_path):
+    """Makes projects on the module's lab, and destroys what a test leaves of them."""
+    made = []
+
+    def new(stack="lab"):
+        made.append(Project(lab, tmp_path / stack, stack))
+        return made[-1]
+
+    yield new
+    for project in reversed(made):
+        if project.commands():
+            project.destroy()
+
+
+@pytest.fixture
+def project(new_project):
+    return new_project()
