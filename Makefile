@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up install lint test test-lab
+.PHONY: up install docs lint test test-lab
 
 up: .venv/.requirements
 	$(BIN)/pulumi stack select dev --create --secrets-provider passphrase
 	$(BIN)/pulumi up --yes --skip-preview
 
 install: .venv/.requirements-dev
+
+docs: install
+	$(BIN)/python -m trainup.doctor.wording > docs/troubleshooting.md
 
 lint: install
 	$(BIN)/ruff check .

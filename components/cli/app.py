@@ -91,6 +91,17 @@ def render(stack: StackName = None) -> None:
     print(prepared.target.render(prepared.runs), end="")
 
 
+@app.command()
+def diagnose(
+    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="By default standard input.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Name the cause of a failure in any training logs. Exits with 1 if it cannot."""
+    from . import diagnose
+
+    raise typer.Exit(diagnose.show(files or [], as_json=as_json))
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -34,7 +34,9 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
     for job, status in statuses.items():
         if status and status.state in ("failed", "unknown", "queued") and (why := status.stuck or status.cause):
-            print(f"\n{job}: {why.rstrip()}")
+            from ..doctor.wording import advice
+
+            print(f"\n{job}: {why.rstrip()}\n{advice(why)}".rstrip())
 
 
 def _fields(status: RunStatus) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pulumi
 
+from ..doctor.wording import advice
 from ..runs import lifecycle
 from ..runs.lifecycle import Action, Step
 from ..runs.status import PATIENCE_SECONDS, RunStatus
@@ -139,13 +140,12 @@ class TrainingJob(pulumi.ComponentResource):
 def _failure(status: RunStatus) -> Problem:
     path, logs = f"jobs.{status.job}", f"`trainup logs {status.job}` shows all its output."
     if status.state == "failed":
-        return Problem(path, f"the run failed. {status.cause}".rstrip(), logs)
+        return Problem(path, f"the run failed. {status.cause.rstrip()}\n{advice(status.cause)}".rstrip(), logs)
     if status.state == "stopped":
         return Problem(path, "the run was stopped before its end.", _again(status))
     if status.stuck:
-        return Problem(
-            path, f"the run cannot start: {status.stuck}", "It stays queued, and starts once that is mended."
-        )
+        message = f"the run cannot start: {status.stuck}\n{advice(status.stuck)}".rstrip()
+        return Problem(path, message, "It stays queued, and starts once that is mended.")
     return Problem(path, f"the run is out of sight: {status.cause}", "It may well go on; `pulumi up` finds it again.")
 
 

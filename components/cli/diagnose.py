@@ -1,0 +1,41 @@
+"""`trainup diagnose`."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from ..doctor import reading, wording
+from ..doctor.diagnosis import diagnose
+from ..spec.problems import refusal
+from .exits import Exit
+
+STANDARD_INPUT = Path("-")
+
+
+def show(paths: Sequence[Path], *, as_json: bool) -> Exit:
+    if not paths and sys.stdin.isatty():
+        raise refusal("", "There is no log to read.", "Name a file, or pipe a log in.")
+    files = [file for path in paths or [STANDARD_INPUT] for file in _files(path)]
+    found = diagnose(("standard input" if file == STANDARD_INPUT else str(file), _blocks(file)) for file in files)
+    print(json.dumps(wording.as_data(found), indent=2) if as_json else wording.as_text(found))
+    return Exit.OK if found and found.named else Exit.FAILED
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if files := sorted(file for file in path.iterdir() if file.is_file()):
+        return files
+    raise refusal("", f"{path} has no files.", "Name the logs, or the folder that holds them.")
+
+
+def _blocks(file: Path) -> Iterator[str]:
+    try:
+        with nullcontext(sys.stdin.buffer) if file == STANDARD_INPUT else file.open("rb") as stream:
+            yield from reading.blocks(stream)
+    except OSError as error:
+        raise refusal("", f"{file} cannot be read: {error.strerror}.", "Check its path and permissions.") from None
+    except reading.UnreadableError as error:
+        raise refusal("", f"{file} cannot be read: {error}.", "Unpack it first.") from None

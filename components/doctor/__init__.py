@@ -1,0 +1,1 @@
+"""Known failures, and finding them in logs."""

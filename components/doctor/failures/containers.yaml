@@ -1,0 +1,107 @@
+title: Images, Docker and Kubernetes
+failures:
+  image-deleted-upstream:
+    signs:
+      - [k8s-staging-images/jobset, "not found|ErrImagePull|[Bb]ack-?[Oo]ff|Failed to pull"]
+    cause: JobSet's manifest names a staging image that has been deleted.
+    remedy: Use registry.k8s.io/jobset/jobset with the same version. trainup does this for the JobSet that it installs.
+    source: JobSet v0.10.1, its release manifest
+  hidden-init-image:
+    signs:
+      - ["alpine:3.10", "ErrImagePull|[Bb]ack-?[Oo]ff|Failed to pull"]
+    cause: Training Operator adds an init container whose image no manifest names, so it was not mirrored.
+    remedy: Mirror alpine:3.10, and start the operator with --pytorch-init-container-image.
+    source: Training Operator v1.8.0, pkg/config/config.go
+  registry-not-trusted:
+    signs:
+      - [server gave HTTP response to HTTPS client]
+      - [certificate signed by unknown authority, "^(?!.*webhook)"]
+    cause: The server speaks plain HTTP, or its certificate comes from an authority that this machine does not know.
+    remedy: Install the authority's certificate on every node, or list the registry as insecure there.
+    source: Go, net/http and crypto/x509
+  image-missing:
+    signs:
+      - [pull access denied for]
+      - [manifest unknown]
+      - [Failed to pull image]
+    cause: The image is not in the registry under this name, or the registry is out of reach or wants a login.
+    remedy: Check the name and tag, that the mirror holds it, and the registry's credentials.
+    source: Docker Engine, distribution/errors.go; Kubernetes, the kubelet's image manager
+  image-not-pulled:
+    level: symptom
+    signs:
+      - ["No such image: "]
+      - [ImagePullBackOff]
+      - [ErrImagePull]
+    cause: This node could not get the image. If only a swarm's workers say so, the registry's login was not passed on to them.
+    remedy: Pull the image by hand on that node to see why. On a swarm, deploy with --with-registry-auth.
+    source: Docker Engine, daemon/images; Kubernetes, pkg/kubelet/images/types.go
+  wrong-architecture:
+    signs:
+      - [no matching manifest for]
+      - [exec format error]
+    cause: The image was built for another kind of processor.
+    remedy: Build or mirror it for the nodes' platform, as with --platform linux/amd64.
+    source: Docker Engine, distribution/pull_v2.go; Go, syscall.ENOEXEC
+  docker-lacks-gpu-support:
+    signs:
+      - [could not select device driver]
+      - [unknown or invalid runtime name, nvidia]
+    cause: Docker has no NVIDIA runtime on this host.
+    remedy: Install nvidia-container-toolkit, not the older nvidia-docker2, and restart Docker while the host is idle.
+    source: Docker Engine, daemon/errors.go and daemon/runtime_unix.go
+  swarm-cannot-place:
+    signs:
+      - [no suitable node (]
+    cause: No node of the swarm has what the service reserves, or fits its constraints.
+    remedy: Check that the nodes are ready and advertise their GPUs under the name that the service asks for, and that no other service holds them.
+    source: SwarmKit, manager/scheduler/scheduler.go
+  subnet-collides:
+    signs:
+      - [overlaps with other one on this address space]
+    cause: Another Docker network has this subnet already.
+    remedy: Choose another subnet, or remove the old network.
+    source: Docker Engine, libnetwork/ipamapi
+  webhook-not-ready:
+    signs:
+      - [failed calling webhook]
+    cause: An operator's webhook did not answer. It needs some seconds more after its Deployment is ready.
+    remedy: Try again. If it lasts, read the operator's log, and check that the API server can reach its pod.
+    source: Kubernetes, apiserver/pkg/admission/plugin/webhook
+  gang-cannot-start:
+    signs:
+      - [pod group is not ready]
+    cause: Volcano cannot place all of the job's pods at once, and does not say why.
+    remedy: Check that the queue is open and has room, that the nodes have room for all pods together, and any network topology. Then read the PodGroup's events.
+    source: https://github.com/volcano-sh/volcano/issues/1094
+  pod-does-not-fit:
+    signs:
+      - [nodes are available, "Insufficient "]
+    cause: No node has as much free as the pod requests. Where only limits are set, they count as requests.
+    remedy: Lower the job's resources or set smaller requests. For GPUs, check that the device plugin runs.
+    source: Kubernetes, the scheduler's NodeResourcesFit plugin
+  pod-not-allowed:
+    signs:
+      - [nodes are available, "^(?!.*Insufficient ).*(untolerated taint|didn't match Pod's node affinity)"]
+    cause: Every node is ruled out by a taint or by the pod's node selector.
+    remedy: Add the toleration, or correct the selector.
+    source: Kubernetes, the scheduler's TaintToleration and NodeAffinity plugins
+  claim-not-bound:
+    signs:
+      - [unbound immediate PersistentVolumeClaims]
+    cause: The pod's claim has no volume. The cluster has no default storage class, or none with that access mode.
+    remedy: Name a storage class that offers ReadWriteMany, or use a static NFS or SMB volume.
+    source: Kubernetes, the scheduler's VolumeBinding plugin
+  pod-evicted:
+    signs:
+      - [The node was low on resource]
+    cause: The kubelet evicted the pod, because its node ran short of memory or disk.
+    remedy: Request what the job really uses, and write large files to a volume.
+    source: Kubernetes, pkg/kubelet/eviction/helpers.go
+  object-pasted-from-cluster:
+    signs:
+      - [resourceVersion should not be set on objects to be created]
+      - ["Precondition failed: UID in precondition"]
+    cause: The manifest came from `kubectl get -o yaml`, and still has the fields that the cluster added.
+    remedy: Remove uid, resourceVersion, finalizers, managedFields and status.
+    source: Kubernetes, apiserver/pkg/storage

@@ -1,0 +1,107 @@
+title: GPUs
+failures:
+  gpu-out-of-memory:
+    signs:
+      - ["CUDA out of memory. Tried to allocate"]
+      - ["CUDA error: out of memory"]
+      - [Cuda failure, out of memory]
+    cause: A GPU ran out of memory.
+    remedy: Lower the batch size for each rank. Check in nvidia-smi that no other program uses the GPU, and that each rank has set its own device.
+    source: PyTorch, c10/cuda/CUDACachingAllocator.cpp; NCCL, src/include/checks.h
+  ranks-share-a-gpu:
+    signs:
+      - [Duplicate GPU detected]
+      - [Multiple Ranks are using the same GPU]
+    cause: Two ranks use the same GPU, which NCCL refuses.
+    remedy: Call torch.cuda.set_device with LOCAL_RANK, and run no more ranks on a node than it has GPUs. On a swarm, check that the advertised resource and swarm-resource have the same name.
+    source: NCCL 2.21 and later, src/init.cc
+  no-such-gpu:
+    signs:
+      - [invalid device ordinal]
+    cause: A rank asked for a GPU number that its node does not have.
+    remedy: Choose the device by LOCAL_RANK, not by RANK, and set procsPerNode to auto or to the number of GPUs.
+    source: The CUDA runtime, cudaErrorInvalidDevice
+  no-gpu-visible:
+    signs:
+      - [Found no NVIDIA driver on your system, Error]
+      - [No CUDA GPUs are available, Error]
+      - [ProcessGroupNCCL is only supported with GPUs]
+    cause: The process sees no GPU.
+    remedy: Set resources.gpu, check CUDA_VISIBLE_DEVICES, and check that nvidia-smi works on the host.
+    source: PyTorch, c10/cuda/CUDAFunctions.cpp and c10d/ProcessGroupNCCL.cpp
+  driver-too-old:
+    signs:
+      - [The NVIDIA driver on your system is too old]
+      - [CUDA driver version is insufficient for CUDA runtime version]
+    cause: This torch was built for a newer CUDA than the host's driver supports.
+    remedy: Use a torch or an image for the CUDA version that nvidia-smi shows, or have the driver upgraded.
+    source: PyTorch, c10/cuda/CUDAFunctions.cpp; the CUDA runtime, cudaErrorInsufficientDriver
+  torch-without-cuda:
+    signs:
+      - [Torch not compiled with CUDA enabled]
+      - [Distributed package doesn't have NCCL built in]
+    cause: This is a build of torch for CPUs only.
+    remedy: Install a CUDA build, or use the gloo back end on the CPU.
+    source: PyTorch, cuda/__init__.py and distributed/distributed_c10d.py
+  gpu-not-supported:
+    signs:
+      - [no kernel image is available for execution on the device]
+    cause: This torch, or an extension, has no code for this generation of GPU.
+    remedy: Use a build whose torch.cuda.get_arch_list() includes the GPU's compute capability.
+    source: The CUDA runtime, cudaErrorNoKernelImageForDevice
+  container-lost-its-gpus:
+    signs:
+      - ["Failed to initialize NVML: Unknown Error"]
+    cause: A running container lost its GPUs, as happens when systemd reloads its units.
+    remedy: Start the container again, and change a host only while it is idle.
+    source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/48
+  driver-replaced:
+    signs:
+      - [Driver/library version mismatch]
+    cause: The NVIDIA driver was upgraded, and the old kernel module is still loaded.
+    remedy: Restart the host, and keep automatic upgrades away from the driver.
+    source: NVML, NVML_ERROR_LIB_RM_VERSION_MISMATCH
+  cuda-does-not-start:
+    signs:
+      - [CUDA unknown error]
+      - [system not yet initialized]
+    cause: CUDA cannot start, even if nvidia-smi works. The module nvidia_uvm is missing or stuck, or on an NVSwitch machine the fabric manager is down.
+    remedy: Reload nvidia_uvm, start nvidia-fabricmanager in the driver's version, or restart the host.
+    source: PyTorch, c10/cuda/CUDAFunctions.cpp; the CUDA runtime, cudaErrorSystemNotReady
+  gpu-hardware-fault:
+    signs:
+      - [uncorrectable ECC error encountered]
+      - [GPU has fallen off the bus]
+    cause: A GPU has a hardware fault.
+    remedy: Find it by the Xid lines in `dmesg`, leave that host out, and resume from a checkpoint.
+    source: The CUDA runtime, cudaErrorECCUncorrectable; NVIDIA's kernel driver, Xid 79
+  peer-access:
+    signs:
+      - [peer access is not supported between these two devices]
+    cause: Two GPUs in one host cannot exchange data directly.
+    remedy: Check the host's ACS and IOMMU settings. NCCL_P2P_DISABLE=1 avoids it, at a cost in speed.
+    source: The CUDA runtime, cudaErrorPeerAccessUnsupported
+  device-side-assert:
+    signs:
+      - [device-side assert triggered]
+    cause: A GPU kernel met an index out of range, most often a label or token beyond the size of a layer.
+    remedy: Run one batch on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to see the real line.
+    source: The CUDA runtime, cudaErrorAssert
+  cuda-after-fork:
+    signs:
+      - [Cannot re-initialize CUDA in forked subprocess]
+    cause: A forked process, usually a data loader's worker, used CUDA.
+    remedy: Keep the data set on the CPU, or pass multiprocessing_context="spawn".
+    source: PyTorch, cuda/__init__.py
+  tensors-on-two-devices:
+    signs:
+      - [Expected all tensors to be on the same device]
+    cause: One operation got tensors from different devices.
+    remedy: Move the model and each batch to the rank's own device, and load checkpoints with map_location.
+    source: PyTorch, ATen/TensorIterator.cpp
+  nccl-versions-differ:
+    signs:
+      - [Mismatched NCCL version detected]
+    cause: The nodes run different versions of NCCL.
+    remedy: Use the same image digest, or the same pinned torch, on all of them.
+    source: NCCL, src/init.cc

@@ -1,0 +1,129 @@
+title: Hangs and broken groups
+failures:
+  peer-went-away:
+    level: echo
+    signs:
+      - [Connection closed by peer]
+      - [Connection reset by peer, 'gloo|Read error|RuntimeError|Dist\w+Error']
+      - [ncclRemoteError]
+      - [NCCL communicator was aborted]
+      - ["to recv, got 0 bytes", Error]
+      - ["connectFullMesh failed"]
+      - [Horovod has been shut down]
+    cause: This rank only noticed that another had gone.
+    remedy: The cause is in the log of the rank that failed first. If no log has one, a host was cut off or restarted.
+    source: Gloo, transport/tcp/pair.cc; PyTorch, c10d/NCCLUtils.cpp; Horovod, common/common.h
+  collective-timed-out:
+    level: symptom
+    signs:
+      - [Watchdog caught collective operation timeout]
+      - ["Timed out waiting ", '\d+ms for (send|recv) operation']
+      - [failed to pass monitoredBarrier]
+    cause: A rank waited for the others in vain. One of them died, took another branch of the code, or was slow; or large packets are lost.
+    remedy: Look at the rank that reports no timeout. Check that all ranks make the same collective calls and have as many batches, and check the path's MTU.
+    source: PyTorch, c10d/ProcessGroupNCCL.cpp and ProcessGroupGloo.cpp; Gloo, transport/tcp/unbound_buffer.cc
+  killed:
+    level: symptom
+    signs:
+      - ["exitcode: -9)"]
+      - [Signal 9 (SIGKILL) received]
+      - [was killed by SIGKILL]
+      - ["is killed by signal: Killed"]
+      - [return code = -9]
+      - [on signal 9 (Killed)]
+      - [with code 137]
+      - ["Exit Code:", '\s137\b']
+      - [non-zero exit (137)]
+    cause: A process got SIGKILL. Unless somebody sent it, the machine or container ran out of memory.
+    remedy: Look for the out-of-memory killer in `dmesg`. Give the job more memory, or use fewer ranks and data loader workers per node.
+    source: PyTorch, elastic/multiprocessing/api.py and csrc/DataLoader.cpp; DeepSpeed, launcher/launch.py
+  crashed:
+    level: symptom
+    signs:
+      - ["exitcode: -11)"]
+      - [was killed by SIGSEGV]
+      - ["Fatal Python error: Segmentation fault"]
+    cause: A rank crashed in native code, most often in an extension that was built for another torch or CUDA.
+    remedy: Set PYTHONFAULTHANDLER=1 to see where, and rebuild or reinstall that extension.
+    source: PyTorch, elastic/multiprocessing/api.py; CPython, Modules/faulthandler.c
+  terminal-closed:
+    signs:
+      - [SignalException, 'got signal: 1\b']
+      - [death signal, 'Received (1|Signals\.SIGHUP) ']
+    cause: torchrun got SIGHUP, because the SSH connection or terminal that started it closed. nohup does not prevent that.
+    remedy: Start it under tmux or setsid, or with trainup, whose runs outlive the connection.
+    source: PyTorch, elastic/agent/server/api.py
+  collectives-differ:
+    signs:
+      - [Detected mismatch between collectives on ranks]
+      - [op.preamble.length <= op.nbytes]
+      - [Received data size doesn't match expected size]
+    cause: The ranks made different collective calls, or passed tensors of different sizes.
+    remedy: Make every rank take the same path. TORCH_DISTRIBUTED_DEBUG=DETAIL names the calls.
+    source: PyTorch, c10d/ProcessGroupWrapper.cpp; Gloo, transport/tcp/pair.cc
+  models-differ:
+    signs:
+      - [DDP expects same model across all ranks]
+      - [appears not to match sizes of the same param in process 0]
+    cause: The ranks built different models.
+    remedy: Check that all nodes have the same code and settings, and that no layer's size depends on a rank's own data.
+    source: PyTorch, c10d/reducer.cpp
+  unused-parameters:
+    signs:
+      - [Expected to have finished reduction in the prior iteration]
+    cause: Some parameters got no gradient in a step, and DistributedDataParallel waited for them.
+    remedy: Freeze or remove them, or pass find_unused_parameters=True.
+    source: PyTorch, c10d/reducer.cpp
+  parameter-ready-twice:
+    signs:
+      - [Expected to mark a variable ready only once]
+    cause: A parameter got its gradient twice in one step, usually through reentrant activation checkpointing.
+    remedy: Pass use_reentrant=False to checkpoint(), or static_graph=True to DistributedDataParallel.
+    source: PyTorch, c10d/reducer.cpp
+  not-started-by-a-launcher:
+    signs:
+      - ["expected, but not set", environment variable]
+      - ["KeyError: 'LOCAL_RANK'"]
+      - ["KeyError: 'RANK'"]
+      - ["KeyError: 'WORLD_SIZE'"]
+    cause: The script expects torchrun's variables, but was started without torchrun.
+    remedy: Name it as the job's script, or put torchrun before it in the command.
+    source: PyTorch, distributed/rendezvous.py
+  no-process-group:
+    signs:
+      - [Default process group has not been initialized]
+    cause: The script used torch.distributed before init_process_group, or after destroy_process_group.
+    remedy: Call init_process_group first, on every rank.
+    source: PyTorch, distributed/distributed_c10d.py
+  local-rank-argument:
+    signs:
+      - ["unrecognized arguments:", '--local[-_]rank']
+      - ["arguments are required:", '--local[-_]rank']
+    cause: The script and the launcher disagree about the argument --local-rank.
+    remedy: "Read the variable LOCAL_RANK instead. A script that needs the argument takes `launcher: torch-launch`, and must accept it with a hyphen."
+    source: CPython, Lib/argparse.py; PyTorch, distributed/launch.py
+  horovod-tasks-cannot-connect:
+    signs:
+      - [Timed out waiting for tasks to start]
+    cause: Horovod's tasks were started over SSH, but could not connect back to the launcher.
+    remedy: Allow all TCP ports between the hosts, and name the interface with --network-interface.
+    source: Horovod, runner/common/service/driver_service.py
+  launcher-not-installed:
+    signs:
+      - ["launcher '", "launcher '\\w+' not installed"]
+    cause: DeepSpeed starts its other nodes with a program, normally pdsh, that this image lacks.
+    remedy: Install pdsh and an SSH server in the image.
+    source: DeepSpeed, launcher/runner.py
+  too-few-mpi-slots:
+    signs:
+      - [There are not enough slots available]
+    cause: mpirun was asked for more ranks than its hostfile has slots.
+    remedy: Give each host `slots=N` in the hostfile, or lower -np.
+    source: Open MPI, help-prte-rmaps-base.txt
+  ssh-between-nodes:
+    signs:
+      - [Host key verification failed]
+      - [Permission denied (publickey]
+    cause: One machine could not log in to another over SSH without a prompt.
+    remedy: Put the host's key in known_hosts and the client's in authorized_keys. Mount keys at run time; never build them into an image.
+    source: OpenSSH, sshconnect.c and sshconnect2.c

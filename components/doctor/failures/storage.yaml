@@ -1,0 +1,77 @@
+title: Memory, disks and shares
+failures:
+  shm-too-small:
+    signs:
+      - [Error while creating shared memory segment]
+      - [failed to extend /dev/shm]
+      - [insufficient shared memory (shm)]
+      - [unable to allocate shared memory(shm)]
+      - ["unable to write to file </torch_"]
+      - ["is killed by signal: Bus error"]
+    cause: /dev/shm is full. A container gets only 64 MB of it by default.
+    remedy: Raise resources.shm, or for `docker run` pass --shm-size.
+    source: NCCL, src/os/linux.cc; PyTorch, csrc/DataLoader.cpp and ATen/MapAllocator.cpp
+  out-of-memory:
+    signs:
+      - ["DefaultCPUAllocator: ", can't allocate memory|not enough memory]
+      - [OOMKilled, '^(?!.*OOMKilled"?\s*[:=]\s*false)']
+      - ["ut of memory: Killed process"]
+    cause: The machine or container ran out of main memory.
+    remedy: Raise resources.memory, or use fewer ranks and data loader workers per node.
+    source: PyTorch, c10/core/impl/alloc_cpu.cpp; Kubernetes, a container's termination reason; Linux, mm/oom_kill.c
+  disk-full:
+    signs:
+      - [No space left on device, "^(?!.*(/dev/shm|</torch_))"]
+      - [no space left on device]
+      - [Disk quota exceeded]
+      - [PytorchStreamWriter failed writing file]
+      - [inline_container.cc, unexpected pos]
+    cause: A disk or quota is full.
+    remedy: Free space there, and keep fewer checkpoints. `df -h` and `df -i` show which one.
+    source: The C library, ENOSPC and EDQUOT; PyTorch, caffe2/serialize/inline_container.cc
+  too-many-open-files:
+    signs:
+      - [Too many open files]
+      - [received 0 items of ancdata]
+    cause: A process reached its limit of open files. Data loader workers use one for each tensor that they pass on.
+    remedy: Raise `ulimit -n`, or use fewer workers.
+    source: PyTorch, utils/data/dataloader.py
+  checkpoint-cut-short:
+    signs:
+      - [failed finding central directory]
+    cause: A checkpoint is incomplete. Its writer was killed, several ranks wrote it, or it was read while being replaced.
+    remedy: Resume from an earlier one. Write from one rank, and give each checkpoint a new name, since renaming over a file is not atomic on a share.
+    source: PyTorch, caffe2/serialize/inline_container.cc
+  checkpoint-does-not-fit:
+    signs:
+      - [Error(s) in loading state_dict]
+      - [doesn't match the size of optimizer's group]
+    cause: The checkpoint is of another model or another number of shards, or only one side has the `module.` prefix of DistributedDataParallel.
+    remedy: Save and load model.module's state. To start afresh, turn resume off.
+    source: PyTorch, nn/modules/module.py and optim/optimizer.py
+  weights-only:
+    signs:
+      - [Weights only load failed]
+    cause: Since torch 2.6, torch.load refuses a checkpoint that holds other objects than tensors and plain data.
+    remedy: Allow those classes with torch.serialization.add_safe_globals. For a file that you made yourself, weights_only=False also does.
+    source: PyTorch, serialization.py
+  share-refuses-login:
+    signs:
+      - [mount error(13)]
+      - [NT_STATUS_LOGON_FAILURE]
+    cause: The SMB server refused the login. Often quotes in a credentials file have become part of the password.
+    remedy: Check the user, the password and the server's `hosts allow`.
+    source: cifs-utils, mount.cifs.c; Samba, the NTSTATUS codes
+  share-unreachable:
+    signs:
+      - [mount error(, 'mount error\((11[0-35]|101)\)']
+      - [Stale file handle]
+    cause: The share's server does not answer, or was restarted or exported anew.
+    remedy: Check the server and its port (445 for SMB, 2049 for NFS), then mount the share again.
+    source: cifs-utils, mount.cifs.c; the C library, ESTALE
+  samba-setting-unknown:
+    signs:
+      - ["Unknown parameter encountered: "]
+    cause: smb.conf has a key that Samba ignores. testparm reports it, but still exits with 0.
+    remedy: Correct the key's spelling.
+    source: Samba, lib/param/loadparm.c

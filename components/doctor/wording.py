@@ -1,0 +1,103 @@
+"""A diagnosis in words, and the troubleshooting page. `python -m trainup.doctor.wording` prints the page."""
+
+from itertools import groupby
+from typing import Any
+
+from . import catalogue, reading
+from .catalogue import Level
+from .diagnosis import Diagnosis, Finding, diagnose
+
+KNOWN_LINES = 5
+UNKNOWN_LINES = 40
+
+_INTRODUCTION = """\
+# Troubleshooting
+
+When a run fails, `pulumi up` and `trainup status` show the rank that failed first, and add the cause and the remedy if
+it is one of those below. `trainup diagnose` does the same for any log, from any launcher, with no stack:
+
+```sh
+trainup diagnose node-0.log node-1.log.gz
+kubectl logs my-pod | trainup diagnose
+```
+
+It exits with 0 when it names a cause, with 1 when the failure is unknown or there is none, and with 2 when a file
+cannot be read. `--json` gives the same as data. Logs may be of any size, gzipped, coloured, or in UTF-8 or UTF-16.
+
+Within a log, the earliest cause counts; between logs, that of the first one given. A *symptom* is named only when
+nothing better is found, and an *echo* never is.
+
+This page is generated from `components/doctor/failures/` by `make docs`.
+"""
+
+
+def advice(cause: str) -> str:
+    """What to add to the launcher's account of a failure, which shows the rank and its lines already."""
+    found = diagnose([("", reading.lines_of([cause]))])
+    if found and found.first.failure:
+        return "\n".join(_verdict(found))
+    return "Cause: unknown; it is not a failure that trainup knows." if found else ""
+
+
+def as_text(diagnosis: Diagnosis | None) -> str:
+    if diagnosis is None:
+        return "No failure found."
+    first = diagnosis.first
+    heading = "Noticed by" if first.level is Level.ECHO else "Failed first"
+    lines = [f"{heading}: {_where(first)}", "", *(f"    {line}" for line in _shown(first)), "", *_verdict(diagnosis)]
+    lines += [f"Also at {_where(other)}: {other.failure.cause}" for other in diagnosis.others[:5] if other.failure]
+    return "\n".join(lines)
+
+
+def as_data(diagnosis: Diagnosis | None) -> dict[str, Any]:
+    if diagnosis is None:
+        return {"verdict": "healthy"}
+    first, named = diagnosis.first, diagnosis.named
+    return {
+        "verdict": "known" if named else "unknown",
+        "id": named and named.id,
+        "cause": named and named.cause,
+        "remedy": named and named.remedy,
+        "rank": first.writer.rank,
+        "host": first.writer.host,
+        "file": first.source,
+        "line": first.number,
+        "lines": _shown(first),
+        "also": [other.failure.id for other in diagnosis.others if other.failure],
+    }
+
+
+def _verdict(diagnosis: Diagnosis) -> list[str]:
+    if failure := diagnosis.first.failure:
+        return [f"Cause: {'' if diagnosis.named else 'unknown. '}{failure.cause}", f"Remedy: {failure.remedy}"]
+    if diagnosis.first.is_second_hand:
+        return ["Cause: unknown. This is only the launcher's report; give the logs of all ranks."]
+    return ["Cause: unknown. This is the first traceback."]
+
+
+def _where(finding: Finding) -> str:
+    rank, host = finding.writer.rank, finding.writer.host
+    who = " on ".join(part for part in (rank is not None and f"rank {rank}", host) if part)
+    place = f"{finding.source}, line {finding.number}"
+    return f"{who} ({place})" if who else place
+
+
+def _shown(finding: Finding) -> list[str]:
+    lines = finding.lines[-(KNOWN_LINES if finding.failure else UNKNOWN_LINES) :]
+    return ["".join(filter(str.isprintable, line.expandtabs())) for line in lines]
+
+
+def page() -> str:
+    parts = [_INTRODUCTION]
+    for group, failures in groupby(catalogue.failures(), lambda failure: failure.group):
+        parts.append(f"## {group}\n")
+        for failure in failures:
+            level = f" ({failure.level.name.lower()})" if failure.level else ""
+            signs = ", ".join(dict.fromkeys(f"`{sign.text.strip()}`" for sign in failure.signs))
+            parts.append(f"### {failure.id}{level}\n\n{failure.cause} {failure.remedy}\n")
+            parts.append(f"Signs: {signs}. Source: {failure.source}\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(page(), end="")

@@ -1,0 +1,169 @@
+# For each known failure, made-up logs around its real error text.
+hostname-is-loopback:
+  - "[rank2]: RuntimeError: Gloo connectFullMesh failed with [pair.cc:152] timed out connecting: SO_ERROR: Connection refused, remote=[127.0.1.1]:41873"
+  - "RuntimeError: [pair.cc:799] connect [127.0.0.1]:7113: Connection refused"
+address-inside-docker-bridge:
+  - "box2:71:90 [0] misc/socket.cc:484 NCCL WARN socketStartConnect: Connect to 172.17.0.4<40211> failed : Software caused connection abort"
+wrong-service-on-port:
+  - "[W1225 10:00:01 TCPStore.cpp:340] retrying: Ping failed, invalid value returned from server. Expected: 812, Got: 759714643"
+  - "RuntimeError: Stop_waiting response is expected"
+port-in-use:
+  - "torch.distributed.DistNetworkError: The server socket has failed to listen on any local network address. port: 29500, useIpv6: false, code: -98, name: EADDRINUSE"
+no-such-interface:
+  - "RuntimeError: [enforce fail at device.cc:84] ifa != nullptr. Unable to find address for: eth9"
+  - "box1:33:33 [0] bootstrap.cc:126 NCCL WARN Bootstrap : no socket interface found"
+name-does-not-resolve:
+  - |
+    [W socket.cpp:697] [c10d] The IPv6 network addresses of (box1, 41011) cannot be retrieved (gai error: -2 - Name or service not known).
+    torch.distributed.DistNetworkError: The client socket has timed out after 60000ms while trying to connect to (box1, 41011).
+rendezvous-unreachable:
+  - "torch.distributed.DistNetworkError: The client socket has timed out after 900000ms while trying to connect to (192.0.2.11, 29500)."
+nodes-missing:
+  - "torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients. 3/4 clients joined."
+firewall-between-ranks:
+  - "[rank1]: RuntimeError: Gloo connectFullMesh failed with [pair.cc:152] timed out connecting: SO_ERROR: Connection timed out, remote=[192.0.2.12]:8841"
+  - "RuntimeError: Socket Timeout"
+packets-too-large:
+  - "From 192.0.2.1 icmp_seq=1 Frag needed and DF set (mtu = 1400)"
+nodes-train-alone:
+  - "error: expected each of the ranks 0 to 3 once, but found [0]."
+infiniband-link:
+  - "box4:9:40 [3] p2p.cc:688 NCCL WARN NET/IB: Got completion from peer 192.0.2.13<5511> with status=IBV_WC_RETRY_EXC_ERR(12)"
+rdma-memory-lock:
+  - "box1:7:7 [0] ibvwrap.cc:42 NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory"
+peer-went-away:
+  - "[rank5]: RuntimeError: [pair.cc:547] Connection closed by peer [192.0.2.14]:30117"
+collective-timed-out:
+  - "[rank1]:[E ProcessGroupNCCL.cpp:616] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=912, OpType=ALLREDUCE)"
+  - "RuntimeError: [unbound_buffer.cc:81] Timed out waiting 60000ms for recv operation to complete"
+killed:
+  - "E1225 10:02:11 api.py:882] failed (exitcode: -9) local_rank: 2 (pid: 4412) of binary: /usr/bin/python3"
+  - "trainer-1 exited with code 137"
+crashed:
+  - "E1225 10:02:11 api.py:882] failed (exitcode: -11) local_rank: 0 (pid: 77) of binary: /usr/bin/python3"
+terminal-closed:
+  - "torch.distributed.elastic.multiprocessing.api.SignalException: Process 5120 got signal: 1"
+collectives-differ:
+  - "  what():  [enforce fail at pair.cc:456] op.preamble.length <= op.nbytes. 4096 vs 8"
+models-differ:
+  - "[rank1]: RuntimeError: DDP expects same model across all ranks, but Rank 1 has 62 params, while rank 0 has inconsistent 60 params."
+unused-parameters:
+  - "[rank0]: RuntimeError: Expected to have finished reduction in the prior iteration before starting a new one."
+parameter-ready-twice:
+  - "[rank3]: RuntimeError: Expected to mark a variable ready only once."
+not-started-by-a-launcher:
+  - "ValueError: Error initializing torch.distributed using env:// rendezvous: environment variable RANK expected, but not set"
+no-process-group:
+  - "ValueError: Default process group has not been initialized, please make sure to call init_process_group."
+local-rank-argument:
+  - "finetune.py: error: unrecognized arguments: --local-rank=3"
+horovod-tasks-cannot-connect:
+  - "Exception: Timed out waiting for tasks to start. Please check connectivity between servers."
+launcher-not-installed:
+  - "RuntimeError: launcher 'pdsh' not installed."
+too-few-mpi-slots:
+  - "There are not enough slots available in the system to satisfy the 16"
+ssh-between-nodes:
+  - "box2: Host key verification failed."
+gpu-out-of-memory:
+  - "[rank6]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.06 GiB."
+ranks-share-a-gpu:
+  - "box1:20:51 [0] init.cc:943 NCCL WARN Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 3b000"
+no-such-gpu:
+  - "[rank9]: RuntimeError: CUDA error: invalid device ordinal"
+no-gpu-visible:
+  - "RuntimeError: No CUDA GPUs are available"
+driver-too-old:
+  - "RuntimeError: The NVIDIA driver on your system is too old (found version 11040)."
+torch-without-cuda:
+  - "AssertionError: Torch not compiled with CUDA enabled"
+gpu-not-supported:
+  - "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+container-lost-its-gpus:
+  - "Failed to initialize NVML: Unknown Error"
+driver-replaced:
+  - "Failed to initialize NVML: Driver/library version mismatch"
+cuda-does-not-start:
+  - "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized"
+gpu-hardware-fault:
+  - "[rank12]: RuntimeError: CUDA error: uncorrectable ECC error encountered"
+peer-access:
+  - "box1:5:9 [1] p2p.cc:275 NCCL WARN Cuda failure 217 'peer access is not supported between these two devices'"
+device-side-assert:
+  - "RuntimeError: CUDA error: device-side assert triggered"
+cuda-after-fork:
+  - "RuntimeError: Cannot re-initialize CUDA in forked subprocess."
+tensors-on-two-devices:
+  - "RuntimeError: Expected all tensors to be on the same device, but found at least two devices, cuda:2 and cpu!"
+nccl-versions-differ:
+  - "box3:8:8 [0] init.cc:1043 NCCL WARN Mismatched NCCL version detected : rank 8 version 22105 rank 0 version 22703"
+shm-too-small:
+  - "box1:6:30 [0] linux.cc:842 NCCL WARN Error while creating shared memory segment /dev/shm/nccl-Qm3a (size 9637888), error: No space left on device (28)"
+  - "RuntimeError: unable to allocate shared memory(shm) for file </torch_88_1_0>: No space left on device (28)"
+out-of-memory:
+  - "RuntimeError: [enforce fail at alloc_cpu.cpp:127] err == 0. DefaultCPUAllocator: can't allocate memory: you tried to allocate 99000000000 bytes."
+  - "      Reason:       OOMKilled"
+disk-full:
+  - "OSError: [Errno 28] No space left on device: '/data/run7/step-900.pt'"
+too-many-open-files:
+  - "RuntimeError: received 0 items of ancdata"
+checkpoint-cut-short:
+  - "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory"
+checkpoint-does-not-fit:
+  - "RuntimeError: Error(s) in loading state_dict for Encoder:"
+weights-only:
+  - "_pickle.UnpicklingError: Weights only load failed."
+share-refuses-login:
+  - "mount error(13): Permission denied"
+share-unreachable:
+  - "mount error(113): could not connect to 192.0.2.11"
+samba-setting-unknown:
+  - 'Unknown parameter encountered: "writeabel"'
+module-missing:
+  - "[rank2]: ModuleNotFoundError: No module named 'einops'"
+extension-for-another-torch:
+  - "ImportError: /opt/env/fused.so: undefined symbol: _ZN3c104cuda9SetDeviceEi"
+library-missing:
+  - "ImportError: libGL.so.1: cannot open shared object file: No such file or directory"
+file-missing:
+  - "[rank3]: FileNotFoundError: [Errno 2] No such file or directory: '/data/shards/0007.tar'"
+no-internet:
+  - "urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>"
+ranks-download-at-once:
+  - "[rank1]: RuntimeError: File not found or corrupted."
+wrong-convolution:
+  - "RuntimeError: Expected 2D (unbatched) or 3D (batched) input to conv1d, but got input of size: [32, 1, 28, 28]"
+pulumi-plugin-missing:
+  - "error: failed to download plugin: kubernetes-4.34.2: dial tcp: i/o timeout"
+image-deleted-upstream:
+  - 'Warning  Failed  kubelet  Failed to pull image "registry.example.com/k8s-staging-images/jobset/jobset:v0.10.1": not found'
+hidden-init-image:
+  - 'Normal  BackOff  kubelet  Back-off pulling image "alpine:3.10"'
+registry-not-trusted:
+  - 'Error response from daemon: Get "https://registry.example.com:5000/v2/": http: server gave HTTP response to HTTPS client'
+image-missing:
+  - "docker: Error response from daemon: pull access denied for team/trainer, repository does not exist"
+image-not-pulled:
+  - 'k2 train.2 box3 Shutdown Rejected 4 seconds ago "No such image: registry.example.com/trainer:7"'
+wrong-architecture:
+  - "exec /usr/bin/python3: exec format error"
+docker-lacks-gpu-support:
+  - 'docker: Error response from daemon: could not select device driver "" with capabilities: [[gpu]].'
+swarm-cannot-place:
+  - 'z9 train.1 Running Pending 2 minutes ago "no suitable node (insufficient resources on 3 nodes)"'
+subnet-collides:
+  - "Error response from daemon: Pool overlaps with other one on this address space"
+webhook-not-ready:
+  - 'Error from server (InternalError): failed calling webhook "validator.trainjob.trainer.kubeflow.org": connection refused'
+gang-cannot-start:
+  - "Warning  Unschedulable  volcano  4/4 tasks in gang unschedulable: pod group is not ready, 4 Pending, 4 minAvailable"
+pod-does-not-fit:
+  - "Warning  FailedScheduling  0/3 nodes are available: 1 node(s) had untolerated taint {a: b}, 2 Insufficient nvidia.com/gpu."
+pod-not-allowed:
+  - "Warning  FailedScheduling  0/2 nodes are available: 2 node(s) didn't match Pod's node affinity/selector."
+claim-not-bound:
+  - "Warning  FailedScheduling  0/2 nodes are available: pod has unbound immediate PersistentVolumeClaims."
+pod-evicted:
+  - "Message: The node was low on resource: ephemeral-storage."
+object-pasted-from-cluster:
+  - 'Error from server (InternalError): error when creating "runtime.yaml": resourceVersion should not be set on objects to be created'
