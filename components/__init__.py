@@ -3,6 +3,9 @@
 
 def main() -> None:
     """The whole program: reads the stack's `trainup:` settings, prepares the target and runs the jobs."""
-    from .program import entry  # Here, so that the `trainup` command starts without importing Pulumi.
+    # Here, so that the `trainup` command starts without importing Pulumi.
+    import pulumi
 
-    entry.run()
+    from .program import entry
+
+    pulumi.run(entry.run)

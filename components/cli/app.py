@@ -33,10 +33,19 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made 
 
 
 @app.command()
-def status(jobs: Jobs = None, stack: StackName = None, as_json: AsJson = False) -> None:
+def status(
+    jobs: Jobs = None,
+    stack: StackName = None,
+    every: Annotated[bool, typer.Option("--all", help="Show all stacks, with each run's release.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show how the jobs stand, from the records on the target."""
     from . import runs, stacks
 
+    if every and (jobs or stack):
+        raise typer.BadParameter("--all takes no job and no --stack")
+    if every:
+        raise typer.Exit(runs.status_of_all(as_json=as_json))
     raise typer.Exit(runs.status(stacks.observed(stack), jobs or [], as_json=as_json))
 
 
@@ -89,6 +98,18 @@ def render(stack: StackName = None) -> None:
 
     prepared = stacks.prepared(stack)
     print(prepared.target.render(prepared.runs), end="")
+
+
+@app.command()
+def promote(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="The stack in which the jobs have passed.")],
+    destination: Annotated[str, typer.Argument(metavar="TO", help="The stack whose promoteFrom names it.")],
+    confirmed: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Show what has passed in one stack and what would start in the next, then start it."""
+    from . import promote
+
+    raise typer.Exit(promote.promote(source, destination, confirmed=confirmed))
 
 
 @app.command()

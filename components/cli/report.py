@@ -13,30 +13,53 @@ from rich.text import Text
 from ..runs.status import RunStatus
 
 _COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "stopped": "yellow", "unknown": "magenta"}
+_COLUMNS = ("STATE", "RUN", "RANKS", "TIME", "LATEST")
 _METRICS_SHOWN = 3
 
 
 def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({job: status and _fields(status) for job, status in statuses.items()}, indent=2))
+        print(json.dumps(_data(statuses), indent=2))
         return
     if not statuses:
         print("There are no jobs.")
         return
-    table = Table("JOB", "STATE", "RUN", "RANKS", "TIME", "LATEST", box=None, pad_edge=False)
+    table = Table("JOB", *_COLUMNS, box=None, pad_edge=False)
     for job, status in statuses.items():
         table.add_row(job, *(_cells(status) if status else ["not started"]))
+    _print(table)
+    for job, status in statuses.items():
+        if status and status.state in ("failed", "unknown", "queued") and (why := status.stuck or status.cause):
+            from ..doctor.wording import advice
+
+            print(f"\n{job}: {why.rstrip()}\n{advice(why)}".rstrip())
+
+
+def show_stacks(by_stack: Mapping[str, Mapping[str, RunStatus | None]], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({stack: _data(statuses) for stack, statuses in by_stack.items()}, indent=2))
+        return
+    table = Table("JOB", "STACK", "RELEASE", *_COLUMNS, box=None, pad_edge=False)
+    for job in dict.fromkeys(job for statuses in by_stack.values() for job in statuses):
+        for stack, statuses in by_stack.items():
+            if status := statuses.get(job):
+                table.add_row(job, stack, status.release or "", *_cells(status))
+            elif job in statuses:
+                table.add_row(job, stack, "", "not started")
+    _print(table)
+
+
+def _print(table: Table) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 10_000
     with console.capture() as drawn:
         console.print(table)
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
-    for job, status in statuses.items():
-        if status and status.state in ("failed", "unknown", "queued") and (why := status.stuck or status.cause):
-            from ..doctor.wording import advice
 
-            print(f"\n{job}: {why.rstrip()}\n{advice(why)}".rstrip())
+
+def _data(statuses: Mapping[str, RunStatus | None]) -> dict[str, Any]:
+    return {job: status and _fields(status) for job, status in statuses.items()}
 
 
 def _fields(status: RunStatus) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..runs.status import PATIENCE_SECONDS
 from ..spec.base import Duration
 from ..spec.problems import Refusal, refusal
-from . import report
+from . import report, stacks
 from .exits import Exit
 from .stacks import Observed
 
@@ -22,6 +22,20 @@ def status(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     for warning in observed.observer.warnings():
         print(warning, file=sys.stderr)
     return Exit.of(status for status in selected.values() if status and status.open)
+
+
+def status_of_all(*, as_json: bool) -> Exit:
+    """A stack that cannot be read does not hide the others."""
+    by_stack, unreadable = {}, False
+    for name in stacks.every_stack():
+        try:
+            by_stack[name] = stacks.observed(name).select([])
+        except Refusal as refused:
+            unreadable = True
+            print(f"{name}: {refused}", file=sys.stderr)
+    report.show_stacks(by_stack, as_json=as_json)
+    outcome = Exit.of(each for statuses in by_stack.values() for each in statuses.values() if each and each.open)
+    return outcome or (Exit.UNKNOWN if unreadable else Exit.OK)
 
 
 def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_json: bool) -> Exit:

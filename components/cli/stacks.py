@@ -17,6 +17,7 @@ from ..project.files import Project
 from ..runs.status import RunStatus
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
+from ..spec.settings import Settings
 from ..targets import observer_of
 from ..targets.base import Observer, Stack
 
@@ -55,34 +56,51 @@ class Observed:
 
 def observed(name: str | None) -> Observed:
     """A mistake in a job does not matter here: people look at a run while they edit the next."""
-    project, name = _chosen(name)
+    project, name = chosen(name)
     parsed = parse(_config(project, name, decrypted=("target",)))
     if parsed.settings.target is None:
         raise Refusal(parsed.problems)
-    stack = Stack(project.name, _short(name), project.folder, parsed.settings)
+    stack = Stack(project.name, short(name), project.folder, parsed.settings)
     return Observed(stack, observer_of(stack))
 
 
 def prepared(name: str | None) -> Prepared:
     from ..targets.preparation import prepare
 
-    project, name = _chosen(name)
-    return prepare(project.name, _short(name), project.folder, _config(project, name, decrypted=()))
+    project, name = chosen(name)
+    return prepare(project.name, short(name), project.folder, _config(project, name, decrypted=()))
 
 
-def _short(stack: str) -> str:
+def settings_as_written(project: Project, stack: str) -> Settings:
+    """What can be read of them with no passphrase."""
+    return parse(StackConfig(project, stack).from_files()).settings
+
+
+def every_stack() -> list[str]:
+    project = _project()
+    listing = pulumi(project, "stack", "ls", "--json")
+    if listing.returncode:
+        raise refusal("", f"The stacks cannot be listed: {listing.stderr.strip()}")
+    return [stack["name"] for stack in json.loads(listing.stdout)]
+
+
+def short(stack: str) -> str:
     return stack.rpartition("/")[2]
 
 
-def _chosen(name: str | None) -> tuple[Project, str]:
-    project = Project.around(Path.cwd())
-    if project is None:
-        raise refusal("", "There is no Pulumi.yaml in this folder or above it.", "`trainup init DIR` makes a project.")
+def _project() -> Project:
+    if project := Project.around(Path.cwd()):
+        return project
+    raise refusal("", "There is no Pulumi.yaml in this folder or above it.", "`trainup init DIR` makes a project.")
+
+
+def chosen(name: str | None) -> tuple[Project, str]:
+    project = _project()
     stacks = project.stacks_with_files()
     name = name or project.selected_stack() or (stacks[0] if len(stacks) == 1 else None)
     if name is None:
         raise refusal("", "No stack is selected.", "Run `pulumi stack select`, or give --stack.")
-    if _short(name) not in stacks and _pulumi(project, "config", "--stack", name).returncode:
+    if short(name) not in stacks and pulumi(project, "config", "--stack", name).returncode:
         raise refusal("", f"There is no stack {name}.", nearest(name, stacks, "stacks"))
     return project, name
 
@@ -91,7 +109,7 @@ def _config(project: Project, stack: str, decrypted: Collection[str]) -> Mapping
     config = StackConfig(project, stack)
     if not config.needs_pulumi(decrypted):
         return config.from_files()
-    done = _pulumi(project, "config", "--json", "--show-secrets", "--stack", stack)
+    done = pulumi(project, "config", "--json", "--show-secrets", "--stack", stack)
     if done.returncode:
         raise refusal("", f"The settings of {stack} cannot be decrypted: {done.stderr.strip()}")
     values = json.loads(done.stdout)
@@ -99,8 +117,10 @@ def _config(project: Project, stack: str, decrypted: Collection[str]) -> Mapping
     return config.from_pulumi({key: entry.get("value", "") for key, entry in values.items()}, secret_keys)
 
 
-def _pulumi(project: Project, *arguments: str) -> subprocess.CompletedProcess[str]:
+def pulumi(
+    project: Project, *arguments: str, capture: bool = True, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     folders = [project.folder / ".venv" / "bin", Path(sys.executable).parent, *os.get_exec_path()]
     if not (program := shutil.which("pulumi", path=os.pathsep.join(map(str, folders)))):
         raise refusal("", "The `pulumi` command is not on PATH.", "Run `source .venv/bin/activate` first.")
-    return subprocess.run([program, *arguments], cwd=project.folder, capture_output=True, text=True)
+    return subprocess.run([program, *arguments], cwd=project.folder, capture_output=capture, text=True, env=env)

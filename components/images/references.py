@@ -47,3 +47,8 @@ def parse(text: str) -> Reference:
     except (reference.InvalidReference, digest.InvalidDigest) as error:
         raise InvalidImageError(f"{text!r} is not an image name: {error}") from None
     return Reference(canonical_registry(found.domain()), found.path(), found["tag"], found["digest"])
+
+
+def pinned(image: str, digest: str | None) -> str:
+    """The image at that digest, wherever its tag points."""
+    return f"{parse(image).name}@{digest}" if digest else image

@@ -11,14 +11,16 @@ from ..targets import support
 from ..targets.base import Resources
 from ..targets.local.deployment import left_behind
 from ..targets.preparation import Prepared
-from . import engine
-from .job import TrainingJob, TrainingJobArgs
+from . import engine, promotion
+from .job import TrainingJob, TrainingJobArgs, histories_in
 from .watch import Watch
 
 TARGET_TYPE = "trainup:index:Target"
 
 
-def deploy(prepared: Prepared, previous: Resources) -> pulumi.Output[dict[str, Any]]:
+async def deploy(
+    prepared: Prepared, previous: Resources, *, report_only: bool = False
+) -> pulumi.Output[dict[str, Any]]:
     """Returns the output `runs`. Raises Refusal, and only before anything is registered."""
     target, settings = prepared.target, prepared.target.stack.settings
     refuse_any(_change_of_kind(settings.kind, previous))
@@ -26,7 +28,9 @@ def deploy(prepared: Prepared, previous: Resources) -> pulumi.Output[dict[str, A
         engine.require_plugin(plugin)
     statuses = target.survey(previous)
     plan = lifecycle.plan(settings.jobs, prepared.runs, statuses)
+    plan = lifecycle.without_changes(plan, statuses) if report_only else plan
     refuse_any([*plan.problems, *target.check(plan, previous)])
+    plan = await promotion.vouched(plan, target)
     for notice in support.notices(settings, target.limits):
         pulumi.log.info(notice)
     for warning in target.warnings():
@@ -41,9 +45,12 @@ def deploy(prepared: Prepared, previous: Resources) -> pulumi.Output[dict[str, A
 
     watch = Watch(target.observer, statuses)
     jobs: dict[str, TrainingJob] = {}
+    histories = histories_in(previous)
     for name, step in plan.steps.items():
         after = [jobs[earlier] for earlier in step.run.job.after]
-        jobs[name] = TrainingJob(name, TrainingJobArgs(target, step, watch, after))
+        jobs[name] = TrainingJob(
+            name, TrainingJobArgs(target, step, watch, after, histories.get(name, ()), waits=not report_only)
+        )
     return pulumi.Output.from_input(_runs(jobs, plan, watch))
 
 
@@ -53,7 +60,7 @@ async def _runs(jobs: dict[str, TrainingJob], plan: lifecycle.Plan, watch: Watch
         await job.settled
     # A job that was not waited for may have ended while others were.
     await watch.refresh_if_stale()
-    return {name: job.summary() for name, job in jobs.items()}
+    return {name: job.conclude() for name, job in jobs.items()}
 
 
 def _change_of_kind(kind: str, previous: Resources) -> Iterator[Problem]:

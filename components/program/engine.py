@@ -41,17 +41,18 @@ class PreviousState:
     """The stack's resources before this `up`. They are read in the background, while the settings are checked."""
 
     def __init__(self) -> None:
+        # A file back end from before project-scoped stacks knows only the short name.
         names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
-        self._reading = ThreadPoolExecutor(1).submit(_export, names)
+        self._reading = ThreadPoolExecutor(1).submit(resources_of, *names)
 
     def resources(self) -> Resources:
         return self._reading.result()
 
 
-def _export(names: tuple[str, ...]) -> Resources:
-    # A file back end from before project-scoped stacks knows only the short name.
+def resources_of(*names: str) -> Resources:
+    """Of the first stack that can be read."""
     for name in names:
-        if not (done := _pulumi("stack", "export", "--stack", name)).returncode:
+        if not (done := pulumi_command("stack", "export", "--stack", name)).returncode:
             resources: Resources = (json.loads(done.stdout)["deployment"] or {}).get("resources") or []
             return resources
     raise refusal("", f"The stack's state cannot be read: {done.stderr.strip()}", "Check `pulumi stack export`.")
@@ -62,7 +63,7 @@ def require_plugin(name: str) -> None:
     if shutil.which(f"pulumi-resource-{name}") or (pulumi_home() / "plugins" / f"resource-{name}-v{version}").is_dir():
         return
     pulumi.log.info(f"Downloading Pulumi's {name} plugin {version}", ephemeral=True)
-    if (done := _pulumi("plugin", "install", "resource", name, version)).returncode:
+    if (done := pulumi_command("plugin", "install", "resource", name, version)).returncode:
         raise refusal(
             "target",
             f"Pulumi's {name} plugin could not be downloaded: {done.stderr.strip().splitlines()[-1]}",
@@ -70,7 +71,7 @@ def require_plugin(name: str) -> None:
         )
 
 
-def _pulumi(*arguments: str) -> subprocess.CompletedProcess[str]:
+def pulumi_command(*arguments: str) -> subprocess.CompletedProcess[str]:
     environment = {name: value for name, value in os.environ.items() if name != "PULUMI_CONFIG"}
     try:
         return subprocess.run(

@@ -10,7 +10,7 @@ from pulumi.runtime import config as engine_config
 from ..project import passphrase
 from ..project.config import PREFIX, StackConfig
 from ..project.files import Project
-from ..project.wrapper import memory_of
+from ..project.wrapper import REPORT_ONLY, memory_of
 from ..spec.parsing import KEYS
 from ..spec.problems import Problem, Refusal, refusal
 from ..targets.preparation import prepare
@@ -18,14 +18,14 @@ from . import engine
 from .deployment import deploy
 
 
-def run() -> None:
+async def run() -> None:
     try:
-        _run()
+        await _run()
     except Refusal as refused:
         engine.refuse(refused)
 
 
-def _run() -> None:
+async def _run() -> None:
     project, stack = Project.around(Path(os.getcwd())), pulumi.get_stack()
     if project is None:
         raise refusal("", "There is no Pulumi.yaml in or above the program's folder.", "Run `trainup init .` there.")
@@ -35,7 +35,7 @@ def _run() -> None:
     settings = StackConfig(project, stack).from_pulumi(config, secret_keys)
     problems = [*_misplaced(config), *_unprotected(project, stack, secret_keys)]
     prepared = prepare(pulumi.get_project(), stack, project.folder, settings, problems)
-    pulumi.export("runs", deploy(prepared, previous.resources()))
+    pulumi.export("runs", await deploy(prepared, previous.resources(), report_only=REPORT_ONLY in os.environ))
 
 
 def _misplaced(config: Mapping[str, str]) -> Iterator[Problem]:

@@ -9,13 +9,16 @@ from typing import Any
 import pulumi
 
 from ..doctor.wording import advice
-from ..runs import lifecycle
+from ..runs import lifecycle, releases
 from ..runs.lifecycle import Action, Step
+from ..runs.releases import Release
 from ..runs.status import PATIENCE_SECONDS, RunStatus
 from ..spec.problems import Problem, Refusal
-from ..targets.base import Target
+from ..targets.base import Resources, Target
 from .progress import Progress
 from .watch import Watch
+
+JOB_TYPE = "trainup:index:TrainingJob"
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,19 @@ class TrainingJobArgs:
     step: Step
     watch: Watch
     after: Sequence["TrainingJob"] = ()
+    history: Sequence[Release] = ()
+    waits: bool = True
+
+
+def histories_in(resources: Resources) -> dict[str, list[Release]]:
+    """What each job's component has recorded."""
+    jobs = (each for each in resources if each["type"] == JOB_TYPE)
+    return {job["urn"].rpartition("::")[2]: releases.unpack(job.get("outputs", {}).get("releases")) for job in jobs}
 
 
 class TrainingJob(pulumi.ComponentResource):
     def __init__(self, name: str, args: TrainingJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__("trainup:index:TrainingJob", name, None, opts)
+        super().__init__(JOB_TYPE, name, None, opts)
         self._job, self._args, self._step, self._watch = name, args, args.step, args.watch
         self._progress = Progress(self)
         self._failure_reported = False
@@ -36,12 +47,16 @@ class TrainingJob(pulumi.ComponentResource):
         self._ending: asyncio.Future[bool] | None = None
         self.settled = asyncio.ensure_future(self._settle())
         """Done when this `up` has no more to do for the job."""
-        self.register_outputs({})
 
-    def summary(self) -> dict[str, Any]:
-        """A run that is held back shows the one that goes on. One that has yet to start shows as queued."""
+    def conclude(self) -> dict[str, Any]:
+        """Record the job's releases, and return its entry for `runs`.
+
+        A run that is held back shows the one that goes on. One that has yet to start shows as queued.
+        """
         status = self._watch.statuses.get(self._job)
-        if status is None or (status.execution < self._step.execution and status.ended):
+        history = releases.updated(self._args.history, self._step.run, status if status and status.open else None)
+        self.register_outputs({"releases": releases.pack(history)})
+        if status is None or (status.ended and (status.execution < self._step.execution or not status.open)):
             status = RunStatus(self._job, self._step.run.id, self._step.execution, "queued")
         return status.summary()
 
@@ -60,7 +75,7 @@ class TrainingJob(pulumi.ComponentResource):
         return self._watch.statuses[self._job].state == "succeeded"
 
     async def _settle(self) -> None:
-        if await self._on_target and not pulumi.runtime.is_dry_run():
+        if await self._on_target and self._args.waits and not pulumi.runtime.is_dry_run():
             await self._wait(self._step.run.job.wait)
 
     async def _hand_over(self) -> bool:

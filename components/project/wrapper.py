@@ -15,6 +15,8 @@ from . import passphrase
 from .files import Project, child, pulumi_home
 
 STATE_FOLDER = ".trainup"
+REPORT_ONLY = "TRAINUP_REPORT_ONLY"
+"""With this variable the program brings its outputs up to date, and starts, stops and waits for nothing."""
 _PASSPHRASES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 _WITH_VALUE = ("-s", "--stack", "-C", "--cwd", "--color", "--secrets-provider", "--copy-config-from", "--config-file")
 

@@ -1,7 +1,7 @@
 """What an `up` does about each job, given what the target's records say."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from ..spec.job import Job
@@ -72,6 +72,12 @@ def plan(jobs: Mapping[str, Job], runs: Mapping[str, Run], statuses: Mapping[str
         else:
             problems.append(_removal(status, disabled=name in jobs))
     return Plan(steps, tuple(stopping), undisturbed, tuple(problems))
+
+
+def without_changes(plan: Plan, statuses: Mapping[str, RunStatus]) -> Plan:
+    """The plan of an `up` that only reports."""
+    steps = {name: replace(step, action=Action.HOLD) if step.starts else step for name, step in plan.steps.items()}
+    return Plan(steps, (), {name: status for name, status in statuses.items() if not status.ended}, plan.problems)
 
 
 def held_back(step: Step) -> Problem:

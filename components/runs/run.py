@@ -34,6 +34,8 @@ class Run:
     """The requirements file's text."""
     volumes: frozenset[str] = frozenset()
     """The volumes that its settings name."""
+    image_digest: str | None = None
+    """Set by promotion: the run must use its image at this digest, wherever the tag points."""
 
     @cached_property
     def id(self) -> str:

@@ -21,6 +21,8 @@ class RunStatus:
     open: bool = True
     """False once its resource has been deleted: the next `up` then starts a new execution."""
     release: str | None = None
+    image_digest: str | None = None
+    """Of the image that it runs in, as `sha256:...`."""
     world_size: int | None = None
     nodes: int = 1
     output: str | None = None

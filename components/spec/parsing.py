@@ -12,9 +12,10 @@ from .base import Model, Name, Text
 from .explain import Location, dotted, explain, shown
 from .job import ENTRY_POINTS, Job
 from .problems import Problem, nearest
+from .promotion import Promotion
 from .settings import KINDS, Settings
 
-KEYS = ("jobs", "mirrors", "overrides", "target", "volumes")
+KEYS = ("jobs", "mirrors", "overrides", "promoteFrom", "target", "volumes")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -48,7 +49,7 @@ def parse(config: Mapping[str, Any]) -> Parsed:
             if volume := parser.salvaged(models.Volume, data, _under("volumes", name)):
                 parsed_volumes[name] = volume
     mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")}, lambda _: ())
-    settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {})
+    settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {}, parser.promotion())
     return Parsed(settings, tuple(dict.fromkeys(parser.problems)), tuple(volumes))
 
 
@@ -88,6 +89,20 @@ class _Parser:
         message = f"{shown(kind)} is not a kind of target." if kind else "it is missing."
         self.problems.append(Problem("target.kind", message, nearest(str(kind or ""), KINDS, "kinds")))
         return None
+
+    def promotion(self) -> Promotion | None:
+        written = self.config.get("promoteFrom")
+        if written in (None, ""):
+            return None
+        promotion = self.model(
+            Promotion, written if isinstance(written, Mapping) else {"stack": written}, _under("promoteFrom")
+        )
+        jobs = self.section("jobs")
+        for job in promotion.gates.keys() - jobs.keys() if promotion else ():
+            self.problems.append(
+                Problem(f"promoteFrom.gates.{job}", "there is no such job.", nearest(job, jobs, "jobs"))
+            )
+        return promotion
 
     def named(self, key: str) -> dict[str, Any]:
         entries, by_folded = {}, dict[str, str]()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .job import Job
+from .promotion import Promotion
 
 # Each kind has the module spec/KIND.py, with Target and Volume, and the package targets/KIND.
 KINDS = (
@@ -22,6 +23,7 @@ class Settings:
     volumes: Mapping[str, Any] = field(default_factory=dict)
     """The kind's own Volume models."""
     mirrors: Mapping[str, str] = field(default_factory=dict)
+    promote_from: Promotion | None = None
 
     @property
     def kind(self) -> str:

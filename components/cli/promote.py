@@ -1,0 +1,57 @@
+"""`trainup promote`."""
+
+import json
+import os
+import sys
+
+import typer
+
+from ..project.files import Project
+from ..project.wrapper import REPORT_ONLY
+from ..spec.problems import refusal
+from . import report, stacks
+from .exits import Exit
+
+
+def promote(source: str, destination: str, *, confirmed: bool) -> Exit:
+    project, _ = stacks.chosen(destination)
+    settings = stacks.settings_as_written(project, destination).promote_from
+    if settings is None or stacks.short(settings.stack) != stacks.short(source):
+        now = f"is promoted from {settings.stack}" if settings else "has no trainup:promoteFrom"
+        remedy = f"Run `pulumi config set trainup:promoteFrom {source} --stack {destination}`."
+        raise refusal("", f"The stack {destination} {now}.", remedy)
+
+    statuses = stacks.observed(source).select([])
+    print(f"In {source}:")
+    report.show(statuses, as_json=False)
+    recorded = stacks.pulumi(project, "stack", "output", "runs", "--json", "--stack", source)
+    runs = {} if recorded.returncode else json.loads(recorded.stdout)
+    if any(status and job in runs and runs[job] != status.summary() for job, status in statuses.items()):
+        _bring_up_to_date(project, source)
+
+    print(f"\nIn {destination}:", flush=True)
+    if stacks.pulumi(project, "preview", "--stack", destination, capture=False).returncode:
+        return Exit.MISTAKE
+    if not confirmed and not _agrees(f"Run this in {destination}?"):
+        print("Nothing was started. --yes goes ahead without asking.", file=sys.stderr)
+        return Exit.FAILED
+    done = stacks.pulumi(project, "up", "--yes", "--skip-preview", "--stack", destination, capture=False)
+    return Exit.FAILED if done.returncode else Exit.OK
+
+
+def _agrees(question: str) -> bool:
+    try:
+        return typer.confirm(question)
+    except typer.Abort:
+        return False
+
+
+def _bring_up_to_date(project: Project, stack: str) -> None:
+    """An `up` that may touch only the stack's outputs and the jobs' components, and starts nothing."""
+    print(f"Recording in {stack} how its runs have ended.", flush=True)
+    prefix = f"urn:pulumi:{stacks.short(stack)}::{project.name}::"
+    targets = [f"--target={prefix}{kind}::*" for kind in ("pulumi:pulumi:Stack", "trainup:index:TrainingJob")]
+    environment = {**os.environ, REPORT_ONLY: "true"}
+    done = stacks.pulumi(project, "up", "--yes", "--skip-preview", "--stack", stack, *targets, env=environment)
+    if done.returncode:
+        raise refusal("", f"The stack {stack} could not be brought up to date:\n{done.stdout}{done.stderr}".rstrip())

@@ -1,0 +1,65 @@
+"""Lets only those runs start that the stack in `promoteFrom` vouches for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pulumi
+
+from ..runs import promotion
+from ..runs.lifecycle import Plan
+from ..runs.releases import Release
+from ..spec.problems import refusal
+from ..spec.promotion import Promotion
+from ..targets.base import Target
+from . import engine
+from .job import histories_in
+
+
+async def vouched(plan: Plan, target: Target) -> Plan:
+    """The plan with its images pinned. The earlier stack is not read, and need not exist, unless a run is to start."""
+    settings = target.stack.settings.promote_from
+    starting = [step.run for step in plan.steps.values() if step.starts]
+    if settings is None or not starting:
+        return plan
+    steps, has_images = dict(plan.steps), "jobs.image" not in target.limits
+    for job, release in promotion.vouchers(starting, await _histories(settings), settings).items():
+        passed = f"{job}: release {release.release} succeeded in {settings.stack}"
+        if release.image_digest and has_images:
+            steps[job] = replace(steps[job], run=replace(steps[job].run, image_digest=release.image_digest))
+            pulumi.log.info(f"{passed}, and runs here in the same image, {release.image_digest}.")
+        else:
+            where = "here" if release.image_digest else "there"
+            pulumi.log.info(f"{passed}. It has no image {where}, so only its code is vouched for.")
+    return replace(plan, steps=steps)
+
+
+async def _histories(settings: Promotion) -> dict[str, list[Release]]:
+    organization, project = pulumi.get_organization(), pulumi.get_project()
+    *owner, stack = settings.stack.split("/")
+    name = "/".join([*owner, stack] if len(owner) == 2 else [*(owner or [organization]), project, stack])
+    if name == f"{organization}/{project}/{pulumi.get_stack()}":
+        raise refusal("promoteFrom", f"{settings.stack} is this very stack.", "Name the one before it.")
+    _require_readable(name, settings.stack)
+    outputs: Mapping[str, Any] = await pulumi.StackReference(name).outputs.future() or {}
+    histories = histories_in(engine.resources_of(name))
+    for job, history in histories.items():
+        summary = outputs.get("runs", {}).get(job, {})
+        if history and history[0].run_id == summary.get("id"):
+            history[0] = history[0].as_reported(summary)
+    return histories
+
+
+def _require_readable(name: str, written: str) -> None:
+    """A StackReference that fails ends the update with no remedy."""
+    done = engine.pulumi_command("stack", "output", "--json", "--show-secrets", "--stack", name)
+    if done.returncode and "passphrase" in done.stderr:
+        raise refusal(
+            "promoteFrom",
+            f"{written} has another passphrase, and Pulumi cannot read such a stack even if it has no secrets.",
+            f"Give both the same one: `pulumi stack change-secrets-provider passphrase --stack {written}`.",
+        )
+    if done.returncode:
+        raise refusal(
+            "promoteFrom", f"{written} cannot be read: {done.stderr.strip()}", "`pulumi stack ls` lists them."
+        )

@@ -1,0 +1,35 @@
+"""`trainup:promoteFrom`."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from .base import Model, Name, Text, matching
+
+
+class Gate(Model):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _can_be_missed_and_met(self) -> "Gate":
+        if self.min is None and self.max is None:
+            raise ValueError("sets no bound. Add min or max.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("has min above max. Swap them.")
+        return self
+
+
+def _at_least(value: Any) -> Any:
+    return {"min": value} if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+StackName = Annotated[
+    Text, matching(r"\w[\w.-]*(/[\w.-]+){0,2}", "is not a stack's name. Write it like staging or org/project/staging.")
+]
+
+
+class Promotion(Model):
+    stack: StackName
+    gates: dict[Name, dict[str, Annotated[Gate, BeforeValidator(_at_least)]]] = Field(default_factory=dict)
+    """By job, then by metric."""

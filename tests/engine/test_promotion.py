@@ -1,0 +1,51 @@
+"""`trainup:promoteFrom` and `trainup promote`, between two local stacks."""
+
+from .harness import until
+from .jobs import end, steered
+
+GATED = {"stack": "dev", "gates": {"job": {"score": 0.9}}}
+
+
+def test_only_what_passed_in_the_earlier_stack_starts(project):
+    project.write("code/model.py", "LAYERS = 1")
+    job = steered(code="code", env={"SCORE": "0.95"})
+    job["command"][2] = 'echo "{\\"score\\": $SCORE}" > "$TRAINUP_OUTPUT/metrics.json"' + job["command"][2]
+    project.create({"job": job})
+    project.up()
+    project.pulumi("stack", "init", "prod")
+    project.set("prod", promoteFrom=GATED, overrides={"job": {"nodes": 2, "interrupt": True}})
+    assert "this release is still going in dev" in project.pulumi("preview", code=None)
+
+    # Nobody has run `up` in dev since its run ended, and an edit to its settings is waiting there.
+    end(project, "job")
+    until(lambda: project.trainup("status", "--all", "--json", data=True)["dev"]["job"]["state"] == "succeeded")
+    project.set(overrides={"job": {"run": 2}})
+    output = project.trainup("promote", "dev", "prod", "--yes")
+    assert "only its code is vouched for" in output
+    by_stack = project.trainup("status", "--all", "--json", data=True)
+    assert by_stack["dev"]["job"]["execution"] == 1
+    assert (by_stack["prod"]["job"]["state"], by_stack["prod"]["job"]["worldSize"]) == ("running", 2)
+    assert by_stack["prod"]["job"]["release"] == by_stack["dev"]["job"]["release"]
+
+    project.write("code/model.py", "LAYERS = 2")
+    assert "this is not what ran in dev: changed model.py" in project.refused()
+    assert project.status("job")["state"] == "running"
+
+    # The earlier release still counts after dev has moved on: this is a rollback.
+    project.up("--stack", "dev")
+    project.write("code/model.py", "LAYERS = 1")
+    project.set("prod", overrides={"job": {"interrupt": True}})
+    project.up()
+    assert project.status("job")["execution"] == 2
+
+    project.pulumi("destroy", "--yes", "--skip-preview", "--remove", "--stack", "dev")
+    project.assert_settled()
+
+
+def test_a_stack_with_another_passphrase_is_named_as_the_cause(project):
+    project.create({"job": steered()})
+    project.up()
+    project.env["PULUMI_CONFIG_PASSPHRASE"] = "another"
+    project.pulumi("stack", "init", "prod")
+    project.set("prod", promoteFrom="dev")
+    assert "dev has another passphrase" in project.refused()

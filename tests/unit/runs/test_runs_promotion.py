@@ -1,0 +1,89 @@
+import pytest
+
+from trainup.runs import releases
+from trainup.runs.building import RunBuilder
+from trainup.runs.promotion import voucher
+from trainup.runs.status import RunStatus
+from trainup.spec.job import Job
+from trainup.spec.problems import Refusal
+from trainup.spec.promotion import Promotion
+
+
+@pytest.fixture
+def build(tmp_path, write):
+    write({"src/train.py": "1", "src/old.py": ""})
+    job = {"script": "src/train.py", "image": "torch:2"}
+    return lambda **settings: RunBuilder(tmp_path, {"v": "/v"}).build("j", Job.model_validate(job | settings))
+
+
+def ran(run, history=(), state="succeeded", digest=None, **metrics):
+    status = RunStatus("j", run.id, 1, state, release=run.release(digest), image_digest=digest, metrics=metrics)
+    return releases.unpack(releases.pack(releases.updated(history, run, status)))
+
+
+def gated(**gates):
+    return Promotion.model_validate({"stack": "dev", "gates": {"j": gates}})
+
+
+def test_scale_and_arguments_may_differ(build):
+    history = ran(build(), digest="sha256:aa", accuracy=0.97, val={"loss": 0.1})
+    gates = gated(accuracy=0.97, **{"val.loss": {"max": 0.1}})
+    assert voucher(build(nodes=8, args="--epochs 90"), history, gates).image_digest == "sha256:aa"
+
+
+def test_what_differs_is_named(build, write, tmp_path):
+    history = ran(build(), digest="sha256:aa")
+    write({"src/train.py": "2", "src/new.py": ""})
+    (tmp_path / "src/old.py").unlink()
+    with pytest.raises(Refusal) as refused:
+        voucher(build(script="src/new.py", image="torch:3"), history, gated())
+    assert (
+        "script was train.py and is new.py; image was torch:2 and is torch:3; "
+        "changed train.py; added new.py; removed old.py." in str(refused.value)
+    )
+
+
+def test_a_large_folder_is_compared_by_its_folders(build, write, monkeypatch):
+    monkeypatch.setattr(releases, "MAX_LISTED_FILES", 3)
+    write({f"src/{folder}/{number}.py": "" for folder in "ab" for number in range(3)})
+    history = ran(build())
+    write({"src/b/1.py": "edited"})
+    with pytest.raises(Refusal, match=r"changed b/\."):
+        voucher(build(), history, gated())
+
+
+@pytest.mark.parametrize(
+    ("outcome", "expected"),
+    [
+        ({"state": "failed"}, "this release failed in dev"),
+        ({"state": "stopped"}, "was stopped in dev"),
+        ({"state": "running"}, "still going in dev"),
+        ({"accuracy": 0.9699}, "it was 0.9699 in dev, and must be at least 0.97"),
+        ({"accuracy": float("nan")}, "no such number"),
+        ({"acuracy": 1.0}, "Did you mean acuracy"),
+    ],
+)
+def test_a_run_that_did_not_pass_vouches_for_nothing(build, outcome, expected):
+    with pytest.raises(Refusal, match=expected):
+        voucher(build(), ran(build(), **outcome), gated(accuracy=0.97))
+
+
+def test_a_later_failure_of_the_same_release_outweighs_its_success(build):
+    with pytest.raises(Refusal, match="failed"):
+        voucher(build(), ran(build(run=2), ran(build()), "failed"), gated())
+
+
+def test_an_edit_that_is_held_back_does_not_pass_for_the_run_that_goes_on(build, write):
+    first = build()
+    history = ran(first, state="running")
+    write({"src/train.py": "2"})
+    history = releases.updated(history, build(), RunStatus("j", first.id, 1, "succeeded", release=first.release()))
+    assert voucher(first, history, gated()).release == first.release()
+    with pytest.raises(Refusal, match=r"changed train\.py"):
+        voucher(build(), history, gated())
+
+
+def test_a_script_on_a_volume_is_never_promoted(build):
+    run = build(script="${volumes.v}/train.py")
+    with pytest.raises(Refusal, match="cannot be promoted"):
+        voucher(run, ran(run), gated())
