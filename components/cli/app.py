@@ -123,6 +123,14 @@ def diagnose(
     raise typer.Exit(diagnose.show(files or [], as_json=as_json))
 
 
+@app.command("import")
+def import_(files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is standard input.")]) -> None:
+    """Print settings for Kubeflow jobs and runtimes, compose files, and docker run and torchrun commands."""
+    from . import importing
+
+    importing.show(files)
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from ..spec.base import Quoted, Retyped
 from ..spec.problems import refusal
-from .files import Project, child, compose, entries
+from .files import Project, child, compose, entries, typed
 
 PREFIX = "trainup:"
 MAX_VALUES = 200_000
@@ -19,8 +19,6 @@ _JOB_MAPS = ("jobs", "overrides")
 _VERBATIM = ("args", "command", "env", "image", "script", "code")
 _UNCHANGED = re.compile(r"0|-?[1-9]\d*|true|false")
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?([Tt ]+\d\d?:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?")
-_INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
-_FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
 
 
 class StackConfig:
@@ -63,7 +61,7 @@ class StackConfig:
             return {key: self._plain(value, depth + 1) for key, value in entries(node).items()}
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, depth + 1) for item in node.value]
-        return node and (node.value if getattr(node, "style", None) else _scalar(node.value))
+        return node and (node.value if getattr(node, "style", None) else typed(node.value))
 
 
 def _declared(node: yaml.Node) -> yaml.Node:
@@ -74,20 +72,6 @@ def _decoded(text: str) -> Any:
     with suppress(ValueError):
         if text.lstrip().startswith(("{", "[")):
             return json.loads(text)
-    return text
-
-
-def _scalar(text: str) -> Any:
-    """As Pulumi's YAML reader sees it. PyYAML would take `on` for true and 12:30 for 750."""
-    if text in ("", "~", "null", "Null", "NULL"):
-        return None
-    if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
-        return text.lower() == "true"
-    digits = text if text.startswith("_") else text.replace("_", "")
-    if _INTEGER.fullmatch(digits) and len(digits) < 20:
-        return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 10 if digits.lstrip("+-").isdigit() else 0)
-    if _FRACTION.fullmatch(digits):
-        return int(number) if (number := float(digits)).is_integer() else number
     return text
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ import yaml
 from ..spec.problems import refusal
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
+_FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -53,6 +56,20 @@ def entries(node: yaml.Node | None) -> dict[str, yaml.Node]:
 
 def text(node: yaml.Node | None) -> str:
     return str(node.value) if isinstance(node, yaml.ScalarNode) else ""
+
+
+def typed(text: str) -> Any:
+    """An unquoted value as Pulumi's YAML reader sees it. PyYAML would take `on` for true and 12:30 for 750."""
+    if text in ("", "~", "null", "Null", "NULL"):
+        return None
+    if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
+        return text.lower() == "true"
+    digits = text if text.startswith("_") else text.replace("_", "")
+    if _INTEGER.fullmatch(digits) and len(digits) < 20:
+        return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 10 if digits.lstrip("+-").isdigit() else 0)
+    if _FRACTION.fullmatch(digits):
+        return int(number) if (number := float(digits)).is_integer() else number
+    return text
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""Tells credentials from other values, by their names and their looks."""
+
+import re
+
+_NAME = re.compile(
+    r"(^|[_.-])(token|secret|password|passwd|pass|pwd|passphrase|credentials?|auth|pat"
+    r"|(api|access|secret|private|account|license)[_-]?key|key)$|(pg|db)password$",
+    re.IGNORECASE,
+)
+# A language model's special tokens, and the names of columns.
+_HARMLESS_NAME = re.compile(
+    r"(^|[_-])((eos|bos|pad|unk|sep|cls|mask|stop)[_-]token|(text|label|input|sort|metric)[_-]key)$"
+)
+_HARMLESS_VALUE = re.compile(r"|true|false|yes|no|none|[01]|/\S*|\$\{?\w+\}?|\$\(\w+\)", re.IGNORECASE)
+_LOOKS = re.compile(
+    r"\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-)[\w-]{16,}|\b(AKIA|ASIA)[0-9A-Z]{16}\b"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY|://[^/\s:@]*:[^/\s@]+@|\bBearer [\w.~+/-]{8,}"
+)
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])(?:([\w.-]{1,80})=|(--[\w.-]{1,80})[ \t]+(?!-))("[^"]*"|'[^']*'|[^\s;&|]+)""")
+LEFT_OUT = "CREDENTIAL-LEFT-OUT"
+
+
+def is_credential(name: str, value: str) -> bool:
+    by_name = _NAME.search(name) and not _HARMLESS_NAME.search(name.lower()) and not _HARMLESS_VALUE.fullmatch(value)
+    return bool(by_name or _LOOKS.search(value))
+
+
+def scrubbed(words: list[str]) -> tuple[list[str], list[str]]:
+    """The words with each credential replaced, and what those were called. A word may be a whole script."""
+    names: list[str] = []
+
+    def assignment(found: re.Match[str]) -> str:
+        if not is_credential(name := found[1] or found[2], found[3].strip("\"'")):
+            return found[0]
+        names.append(name)
+        return found[0].removesuffix(found[3]) + LEFT_OUT
+
+    result = []
+    for before, word in zip(["", *words], words, strict=False):
+        option = before if re.fullmatch(r"--[\w.-]+", before) and not word.startswith("-") else ""
+        word = _ASSIGNMENT.sub(assignment, word)
+        if is_credential(option, word):
+            names.append(option or "an argument")
+            word = LEFT_OUT
+        result.append(word)
+    return result, names

@@ -1,0 +1,168 @@
+"""The settings that are being put together, and the notes on what could not be carried over."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from ..node.launch.environment import RESERVED
+from ..spec.job import ENTRY_POINTS
+from . import credentials
+from .fields import Fields
+
+Json = dict[str, Any]
+# trainup sets these on each node.
+_RENDEZVOUS = RESERVED | {"NODE_RANK"}
+_INTERFACES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+
+
+@dataclass
+class JobDraft:
+    name: str
+    settings: Json = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    node_rank: str | None = None
+    """Given where the input describes one node of several."""
+    procs: int | str = 1
+    """What a torchrun in its command starts, unless its own options say."""
+
+    def set(self, path: str, value: Any) -> None:
+        put(self.settings, path, value)
+
+
+def put(settings: Json, path: str, value: Any) -> None:
+    *steps, last = path.split(".")
+    if value not in (None, {}, []):
+        for step in steps:
+            settings = settings.setdefault(step, {})
+        settings[last] = value
+
+
+def literal(text: str) -> str:
+    """The same text as a setting, in which `${volumes.NAME}` and `$${` mean something."""
+    return re.sub(r"\$\{(?=volumes?\.)|(?<=\$)\$\{", "$${", text)
+
+
+def name_from(text: str, default: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-_.")[:56] or default
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.target: Json = {}
+        self.volumes: dict[str, Json] = {}
+        self.jobs: dict[str, Json] = {}
+        self.notes: dict[str, None] = {}
+        self.source = ""
+        self._groups: dict[str, tuple[Json, set[str]]] = {}
+
+    def note(self, text: str) -> None:
+        self.notes[f"{self.source}: {text}" if self.source else text] = None
+
+    def note_left_over(self, fields: Fields) -> None:
+        for path in fields.left_over():
+            self.note(f"{path} is not carried over.")
+
+    def add_volume(self, name: str, settings: Json) -> str:
+        name = name_from(name, "data")
+        name = next(each for each in _numbered(name) if self.volumes.get(each, settings) == settings)
+        self.volumes[name] = settings
+        return name
+
+    def add_job(self, job: JobDraft) -> None:
+        """The nodes of one run, which differ in little but their rank, become one job."""
+        settings = self._finished(job)
+        if job.node_rank is None or not self._joins_a_group(job.node_rank, settings):
+            name = next(each for each in _numbered(name_from(job.name, "train")) if each not in self.jobs)
+            self.jobs[name] = self.without_credentials(settings, f"jobs.{name}")
+            if job.node_rank is not None:
+                self._groups[name] = settings, {job.node_rank}
+
+    def _joins_a_group(self, rank: str, settings: Json) -> bool:
+        for name, (first, ranks) in self._groups.items():
+            differing = [key for key in settings | first if settings.get(key) != first.get(key)]
+            if rank not in ranks and len(ranks) < first.get("nodes", 1) and not {*ENTRY_POINTS, "nodes"} & {*differing}:
+                if differing:
+                    self.note(f"node {rank} of {name} differs in {', '.join(differing)}. All get the first node's.")
+                ranks.add(rank)
+                return True
+        return False
+
+    def _finished(self, job: JobDraft) -> Json:
+        env = {}
+        for name, value in job.env.items():
+            if name in _INTERFACES:
+                self.note(f"{name} is left out: trainup finds each host's interface.")
+            elif name not in _RENDEZVOUS:
+                env[name] = literal(value)
+        first = {key: job.settings[key] for key in (*ENTRY_POINTS, "code", "args") if key in job.settings}
+        return first | job.settings | ({"env": env} if env else {})
+
+    def without_credentials(self, value: Any, path: str) -> Any:
+        if isinstance(value, dict):
+            kept = {}
+            for key, item in value.items():
+                name = value.get("name") if key == "value" else key if path.endswith(".env") else ""
+                if not isinstance(item, str) or not credentials.is_credential(str(name), item):
+                    kept[key] = self.without_credentials(item, f"{path}.{key}")
+                elif path.endswith(".env") and path.startswith("jobs."):
+                    setting = f"trainup:overrides.{path.removeprefix('jobs.')}.{key}"
+                    self.note(
+                        f"{key} is a credential, and is left out. Run: pulumi config set --secret --path {setting}"
+                    )
+                else:
+                    self.note(f"{path}: {name or key} is a credential, and is left out.")
+            return kept
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            words, names = credentials.scrubbed(value)
+            for name in names:
+                self.note(f"{path}: {name} holds a credential, which is left out. Pass it as a secret in env.")
+            return words
+        return [self.without_credentials(item, path) for item in value] if isinstance(value, list) else value
+
+    def config(self) -> Json:
+        jobs = {name: {key: _as_written(key, value) for key, value in job.items()} for name, job in self.jobs.items()}
+        sections = {"target": self.target, "volumes": self.volumes, "jobs": jobs}
+        return {key: value for key, value in sections.items() if value}
+
+    def as_yaml(self) -> str:
+        document = {"config": {f"trainup:{key}": value for key, value in self.config().items()}}
+        return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return (name if number == 1 else f"{name}-{number}" for number in range(1, 1_000_000))
+
+
+def _as_written(key: str, value: Any) -> Any:
+    return shlex.join(value) if key in ("args", "command") else value
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    # Pulumi reads more as numbers than PyYAML does, such as 1e-3.
+    style = '"' if re.fullmatch(r"[-+.]*\d[\w.+-]*", text) and not re.fullmatch(r"\d+([KMGT]i?|[smhg])", text) else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
+
+
+_Dumper.add_multi_representer(str, _text)
+_Dumper.add_representer(str, _text)
+
+
+def size(text: str | None) -> str | int | None:
+    return int(text) if text and text.isascii() and text.isdigit() else text
+
+
+def mounted_at(path: str, mounts: Mapping[str, str]) -> tuple[str, str] | None:
+    """What is mounted over the path, and the path within that."""
+    for mount in sorted(mounts, key=len, reverse=True):
+        if path == mount or path.startswith(f"{mount}/"):
+            return mounts[mount], path.removeprefix(mount)
+    return None

@@ -1,0 +1,115 @@
+"""YAML as it was written, read key by key, so that whatever is left over can be reported."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from ..project import files
+
+MAX_VALUES = 500_000
+MAX_DEPTH = 100
+
+
+class MisreadError(Exception):
+    """The input is not of the shape that its kind has."""
+
+
+class Unquoted(str):
+    """Kept as text, so that 1.10 and 0755 stay as they are wherever text is meant."""
+
+
+def documents(text: str) -> list[Any]:
+    budget = iter(range(MAX_VALUES))
+
+    def value_of(node: yaml.Node, depth: int) -> Any:
+        if next(budget, None) is None or depth > MAX_DEPTH:
+            raise MisreadError(f"it has more than {MAX_VALUES:,} values or {MAX_DEPTH} levels, counting its anchors")
+        if isinstance(node, yaml.MappingNode):
+            keys = [str(key.value) for key, _ in node.value if key.value != "<<"]
+            if len(set(keys)) < len(keys):
+                twice = next(key for key in keys if keys.count(key) > 1)
+                raise MisreadError(f"the map at line {node.start_mark.line + 1} has the key {twice} twice")
+            return {key: value_of(item, depth + 1) for key, item in files.entries(node).items()}
+        if isinstance(node, yaml.SequenceNode):
+            return [value_of(item, depth + 1) for item in node.value]
+        if getattr(node, "style", None):
+            return node.value
+        return None if files.typed(node.value) is None else Unquoted(node.value)
+
+    return [value_of(node, 0) for node in yaml.compose_all(text, yaml.SafeLoader)]
+
+
+def typed(value: Any) -> Any:
+    """With numbers and booleans, for what is passed on as it is."""
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    return files.typed(str(value)) if isinstance(value, Unquoted) else value
+
+
+class Fields:
+    """A map from which each key is taken once."""
+
+    def __init__(self, data: Any, path: str) -> None:
+        if not isinstance(data, dict | None):
+            raise MisreadError(f"{path} must be a map")
+        self.path, self._data = path, dict(data or {})
+        self._children: list[Fields] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __contains__(self, key: str) -> bool:
+        return self._data.get(key) is not None
+
+    def names(self) -> list[str]:
+        return list(self._data)
+
+    def take(self, key: str) -> Any:
+        return self._data.pop(key, None)
+
+    def drop(self, *keys: str) -> None:
+        for key in keys:
+            self.take(key)
+
+    def text(self, key: str) -> str | None:
+        return None if (value := self.take(key)) is None else self._text(value, key)
+
+    def count(self, key: str) -> int | None:
+        if (text := self.text(key)) is not None and not (text.isascii() and text.isdigit() and len(text) < 12):
+            raise MisreadError(f"{self.path}.{key} must be a whole number")
+        return None if text is None else int(text)
+
+    def items(self, key: str) -> list[Any]:
+        if not isinstance(value := self.take(key), list | None):
+            raise MisreadError(f"{self.path}.{key} must be a list")
+        return value or []
+
+    def texts(self, key: str) -> list[str]:
+        return [self._text(item, key) for item in self.items(key)]
+
+    def map(self, key: str) -> "Fields":
+        self._children.append(child := Fields(self.take(key), f"{self.path}.{key}"))
+        return child
+
+    def maps(self, key: str) -> list["Fields"]:
+        found = [Fields(item, f"{self.path}.{key}[{index}]") for index, item in enumerate(self.items(key))]
+        self._children += found
+        return found
+
+    def rest(self) -> dict[str, Any]:
+        """Takes all that is left."""
+        rest, self._data = typed(self._data), {}
+        return {key: value for key, value in rest.items() if value not in ({}, [])}
+
+    def left_over(self) -> Iterator[str]:
+        yield from (f"{self.path}.{key}" for key, value in self._data.items() if value not in (None, {}, []))
+        for child in self._children:
+            yield from child.left_over()
+
+    def _text(self, value: Any, key: str) -> str:
+        if not isinstance(value, str):
+            raise MisreadError(f"{self.path}.{key} must be text")
+        return str(value)
