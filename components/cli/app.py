@@ -97,7 +97,7 @@ def render(stack: StackName = None) -> None:
     from . import stacks
 
     prepared = stacks.prepared(stack)
-    print(prepared.target.render(prepared.runs), end="")
+    sys.stdout.buffer.write(prepared.target.render(prepared.runs).encode(errors="surrogateescape"))
 
 
 @app.command()

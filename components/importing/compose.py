@@ -77,7 +77,11 @@ def _bytes(text: str | None) -> str | int | None:
 def _words(fields: Fields, key: str) -> list[str]:
     value = fields.take(key)
     try:
-        return shlex.split(value) if isinstance(value, str) else Fields({key: value}, fields.path).texts(key)
+        return (
+            shlex.split(value.replace("\u00a0", " "))
+            if isinstance(value, str)
+            else Fields({key: value}, fields.path).texts(key)
+        )
     except ValueError:
         raise MisreadError(f"a quote in {fields.path}.{key} is never closed") from None
 

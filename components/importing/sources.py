@@ -59,8 +59,8 @@ def _decoded(name: str, content: bytes) -> str:
     text = content.decode(encoding, errors="replace")
     if "\0" in text:
         raise refusal(name, "it is not text, or is UTF-16 with no byte order mark.", "Save it as UTF-8.")
-    # Files that were joined with `cat` have a mark at the start of each.
-    return re.sub(r"(?m)^\ufeff", "", re.sub(r"\r\n?", "\n", text))
+    # Files that were joined with `cat` have a mark at the start of each, and pasted ones a fence around them.
+    return re.sub(r"(?m)^\ufeff|^```\w*$", "", re.sub(r"\r\n?", "\n", text))
 
 
 @contextmanager

@@ -18,6 +18,8 @@ def _words(value: Any) -> Any:
         raise ValueError("cannot be a secret, since any user of a machine can list arguments. Pass it in env.")
     if not isinstance(value, str):
         return listed(value)
+    if "\u00a0" in re.sub(r"""'[^']*'|"(?:[^"\\]|\\.)*\"""", "", value):
+        raise ValueError("has a no-break space, as text from a web page does. Type a plain one, or quote the word.")
     try:
         # As in a shell, a backslash at the end of a line joins it to the next, except in single quotes.
         joined = re.sub(r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\[^\r\n])|\\\r?\n""", r"\1", value, flags=re.DOTALL)

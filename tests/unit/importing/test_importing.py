@@ -140,6 +140,7 @@ def test_files_as_people_save_them(name):
     variants = [
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         text.encode("utf-16"),
+        f"```yaml\n{text}```\n",
         "# 注释\n".encode("gbk") + SAMPLES[name],
     ]
     assert all(config(variant) == config(text) for variant in variants)

@@ -63,6 +63,7 @@ def test_small_conveniences():
         {"resources": {"shm": "lots"}},
         {"resources": {"cpu": "nan"}},
         {"args": "--name 'open"},
+        {"args": "--lr\u00a00.1"},
         {"args": [0.1]},
         {"args": ["a\0b"]},
         {"args": ["2026-01-05T00:00:00Z"]},
