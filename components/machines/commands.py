@@ -96,7 +96,10 @@ def once_ready(
     work: Callable[[], object],
     value: "pulumi.Output[Json]",
 ) -> "pulumi.Output[Json]":
-    """`value`, held back until those commands have run and then `work`, which a preview skips."""
+    """`value`, held back until those commands have run and then `work`, which a preview skips.
+
+    A failure is only logged, since raising would crash the program: the command that gets `value` must notice it.
+    """
     if pulumi.runtime.is_dry_run():
         return value
 
@@ -104,7 +107,7 @@ def once_ready(
         try:
             await asyncio.to_thread(work)
         except HostError as error:
-            raise pulumi.RunError(str(problem(host.name, error))) from None
+            pulumi.log.error(str(problem(host.name, error)))
         return {}
 
     done: pulumi.Output[Json] = pulumi.Output.all(*(each.id for each in after)).apply(do)

@@ -54,7 +54,7 @@ class Fleet:
                     yield Problem(f"volumes.{name}.mount", message, "Give each volume a folder of its own.")
 
     def mix_ups(self, left: Sequence[Left]) -> Iterator[Problem]:
-        """Names that have changed their machine, and machines that have two. Every host must have answered."""
+        """Names, machines and addresses that do not belong together. Every host must have answered."""
         known = {each.host: each.triggers[0] for each in left if each.thing == history.AGENT and not each.abandoned}
         seen: dict[object, str] = {}
         for name, host in self.hosts.items():
@@ -63,6 +63,9 @@ class Fleet:
             first = seen.setdefault((facts.machine, *sorted(facts.addresses)), name)
             if first != name:
                 yield Problem(path, f"it is the same machine as {first}.", "Remove one of them, or mend its address.")
+            if facts.addresses and len(self.hosts) > 1 and host.address not in facts.addresses:
+                message = f"the other hosts cannot reach it at {host.address}."
+                yield Problem(path, message, f"Set trainingAddress to one of {', '.join(facts.addresses)}.")
             if known.get(name, facts.identity) != facts.identity:
                 yield Problem(
                     path,

@@ -9,7 +9,7 @@ from ..node.provision.system import Json
 from ..spec.base import reveal
 from ..spec.machines import Docker, Packages, Volume
 from .errors import HostError
-from .reach import Remote
+from .reach import Remote, on_each
 from .uploads import Upload
 
 
@@ -86,14 +86,15 @@ def _given_password(volume: Volume) -> Json:
 
 
 def share(name: str, volume: Volume, server: Remote, clients: Sequence[Remote], packages: Packages) -> Part:
-    addresses = {each for client in clients for each in (client.address, client.facts.reached_at)}
+    sources = on_each(clients, lambda client: client.call("source", towards=server.address)["address"])
+    addresses = {client.address for client in clients} | {each for each in sources.values() if isinstance(each, str)}
     request = {
         "share": _share_name(name, volume, server),
         "username": _share_user(name, server),
         "path": volume.path or volume.mount,
         "mount": volume.mount,
         "address": server.address,
-        "clients": sorted(filter(None, addresses)),
+        "clients": sorted(addresses),
         "allow": list(volume.allow),
         "guest": volume.guest,
     }

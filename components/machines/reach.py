@@ -98,6 +98,10 @@ class Remote:
     def call(self, verb: str, timeout: float = 120, **fields: Any) -> Json:
         return self.session.call(verb, self.message(**fields), (), timeout)
 
+    def glance(self, verb: str) -> Json:
+        """For a question that somebody is waiting on: a host that is off must show as such within seconds."""
+        return self.session.call(verb, self.message(), timeout=30, connect_timeout=5)
+
     @contextmanager
     def apart(self) -> Iterator[Callable[..., Json]]:
         """Gives `call(verb, data=(), **fields)` for work of any length, on a connection of its own."""

@@ -1,10 +1,10 @@
 """All that a stack wants on its hosts before any job runs, and what stands in its way. It changes nothing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..spec.problems import Problem, refuse_any
+from ..spec.problems import Problem, Refusal, refuse_any
 from . import layout, parts, uploads
 from .errors import HostError, problem, problems
 from .fleet import Fleet
@@ -42,6 +42,19 @@ class Setup:
                 elif volume and set(parts.verdict(host, wanted[known]).changed) - _HARMLESS:
                     yield name, f"mount the volume {volume} anew"
 
+    def replaced_files(self, volumes: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Yield (host, change) for each upload that would put new content in the place of old."""
+        for plan in (self.layouts[name] for name in sorted(volumes)):
+            for part, upload in plan.files:
+                if parts.verdict(plan.home, part).token:
+                    continue
+                try:
+                    names = uploads.would_replace(plan.home, plan.volume.mount, upload)
+                except HostError as error:
+                    raise Refusal([problem(plan.home.name, error)]) from None
+                if names:
+                    yield plan.home.name, f"replace {plan.volume.mount}/{names[0]}"
+
     def moved_volumes(self) -> Iterator[Problem]:
         for name, plan in self.layouts.items():
             before = plan.home.facts.parts.get(f"volume.{name}")
@@ -53,9 +66,8 @@ class Setup:
 def plan(fleet: Fleet, runtime: Callable[[Remote], Sequence[Part]]) -> Setup:
     """`runtime` gives what a host needs besides the volumes. Every host must have answered."""
     hosts, layouts = list(fleet.hosts.values()), {}
-    if hosts:
-        for name, files in scan_files(fleet).items():
-            layouts[name] = layout.plan(name, fleet.volumes[name], hosts, fleet.settings.packages, files)
+    for name, files in scan_files(fleet).items() if hosts else ():
+        layouts[name] = layout.plan(name, fleet.volumes[name], hosts, fleet.settings.packages, files)
     wanted = {
         host.name: [*runtime(host), *(part for each in layouts.values() for part in each.on(host))] for host in hosts
     }

@@ -90,6 +90,12 @@ def _walk(source: Path) -> list[Path]:
     return sorted(found)
 
 
+def would_replace(remote: Remote, root: str, upload: Upload) -> list[str]:
+    with remote.apart() as call:
+        names: list[str] = call("missing-files", root=root, name=upload.name, wanted=upload.digests)["present"]
+    return names
+
+
 def send(remote: Remote, root: str, upload: Upload) -> None:
     place = {"root": root, "name": upload.name, "wanted": upload.digests}
     with remote.apart() as call:

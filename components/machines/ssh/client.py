@@ -15,11 +15,10 @@ from typing import Any
 from ..errors import HostError, UnreachableError
 from .route import Hop
 
-CONNECT_TIMEOUT = 5
+CONNECT_TIMEOUT = 15
 _OPTIONS = {
-    "ConnectTimeout": CONNECT_TIMEOUT,
     "ServerAliveInterval": 5,
-    "ServerAliveCountMax": 3,
+    "ServerAliveCountMax": 12,
     "StrictHostKeyChecking": "yes",
     "CheckHostIP": "no",
     "GlobalKnownHostsFile": "/dev/null",
@@ -41,10 +40,10 @@ def _quoted(path: object) -> str:
 class Client:
     """Its files go into `folder`, which must be private, and may go once the login is over."""
 
-    def __init__(self, hop: Hop, folder: Path) -> None:
-        self._hop, self._folder = hop, folder
+    def __init__(self, hop: Hop, folder: Path, timeout: int = CONNECT_TIMEOUT) -> None:
+        self._hop, self._folder, self._timeout = hop, folder, timeout
         folder.mkdir(mode=0o700, exist_ok=True)
-        self._bastion = Client(hop.bastion, folder / "bastion") if hop.bastion else None
+        self._bastion = Client(hop.bastion, folder / "bastion", timeout) if hop.bastion else None
         self._write("known_hosts", "".join(f"host {key}\n" for key in hop.host_keys))
         self._write("config", self._config())
         askpass = resources.files(__package__).joinpath("askpass.py").read_text()
@@ -61,6 +60,7 @@ class Client:
         methods = "publickey,password,keyboard-interactive" if hop.password else "publickey"
         options = {
             **_OPTIONS,
+            "ConnectTimeout": self._timeout,
             "UserKnownHostsFile": _quoted(f"{escaped}/known_hosts"),
             "PreferredAuthentications": methods,
             "IdentitiesOnly": "yes" if hop.only_those_keys else "no",

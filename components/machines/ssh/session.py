@@ -14,7 +14,7 @@ from ...node.provision import protocol
 from ...node.provision.system import Json
 from .. import agent
 from ..errors import HostError, UnreachableError
-from .client import Client
+from .client import CONNECT_TIMEOUT, Client
 from .route import Hop
 
 _LOGIN_TIMEOUT = 60
@@ -30,11 +30,18 @@ class Session:
         self._ssh: subprocess.Popen[bytes] | None = None
         self._turn = threading.Lock()
 
-    def call(self, verb: str, message: Json, data: Iterable[bytes] = (), timeout: float | None = 120) -> Json:
+    def call(
+        self,
+        verb: str,
+        message: Json,
+        data: Iterable[bytes] = (),
+        timeout: float | None = 120,
+        connect_timeout: int = CONNECT_TIMEOUT,
+    ) -> Json:
         """`data` follows the message as it is."""
         with self._turn:
             if self._ssh is None or self._ssh.poll() is not None:
-                self._connect()
+                self._connect(connect_timeout)
             request = json.dumps({**message, "verb": verb}).encode() + b"\n"
             try:
                 reply = self._exchange(request, data, timeout)
@@ -65,13 +72,13 @@ class Session:
         finally:
             watchdog.cancel()
 
-    def _connect(self) -> None:
+    def _connect(self, timeout: int) -> None:
         self.close()
         with (
             tempfile.TemporaryDirectory(prefix="trainup-ssh-") as folder,
             tempfile.TemporaryFile() as errors,
         ):
-            client = Client(self.hop, Path(folder))
+            client = Client(self.hop, Path(folder), timeout)
             self._ssh = subprocess.Popen(
                 [*client.argv(), shlex.join([*protocol.CARRIED, "serve"])],
                 stdin=subprocess.PIPE,
@@ -101,7 +108,12 @@ def _no_program(errors: IO[bytes]) -> HostError:
     errors.seek(0)
     lines = errors.read().decode(errors="replace").strip().splitlines()
     said = [line for line in lines if not line.startswith("debug1")]
+    if not said:
+        return UnreachableError(
+            "The login works, but then the host says nothing.",
+            "See whether it is overloaded, or a login script or a dead mount holds it up.",
+        )
     return HostError(
-        f"The login works, but python3 does not run there: {said[-1] if said else 'no answer'}",
+        f"The login works, but python3 does not run there: {said[-1]}",
         "Install Python 3.8 or newer on the host (apt-get install python3).",
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import json
 import os
 import signal
@@ -53,6 +54,8 @@ class _Change:
         keys = {*self.before, *self.after}
         self.keys = sorted(key for key in keys if self.before.get(key) != self.after.get(key))
         self.unapplied = sorted({*self.keys, *noted.get("unapplied", [])})
+        self.old_bridge: str | None = noted.get("bridge")
+        """The default bridge's address before we moved it."""
 
     def _gpu_runtime(self, added: list[Leaf]) -> list[Leaf]:
         runtime = daemon_json.leaves(nvidia.RUNTIME)
@@ -62,7 +65,7 @@ class _Change:
 
     def note(self, applied: bool) -> None:
         unapplied = [] if applied else self.unapplied
-        entry = {"claims": self.claims, "added": self.added, "unapplied": unapplied}
+        entry = {"claims": self.claims, "added": self.added, "unapplied": unapplied, "bridge": self.old_bridge}
         ledger.put("daemon.json", entry if self.claims else None)
 
     def write(self) -> None:
@@ -119,6 +122,8 @@ def apply(request: Json) -> Json:
         _validate(change.after)
     # Written before a first installation, whose first start would otherwise take 172.17/16.
     previous_text, previous_note = system.read_text(PATH), ledger.get("daemon.json")
+    if "bip" in change.keys and not change.old_bridge:
+        change.old_bridge = _bridge_address()
     change.note(applied=False)
     change.write()
     if not installed:
@@ -150,24 +155,23 @@ def remove(request: Json) -> None:
     services.release("docker", request["owner"], needed_by_others=busy)
     if change.keys and info():
         _take_effect(change, restart=True)
-    elif "bip" in change.keys:
-        _drop_bridge()
 
 
-def _drop_bridge() -> None:
-    """The bridge outlives the engine, which would take the old address from it again."""
-    system.attempt(["ip", "link", "delete", "docker0"])
+def _bridge_address() -> str | None:
+    template = "{{range .IPAM.Config}}{{.Subnet}} {{end}}"
+    subnets = system.attempt([*CLIENT, "network", "inspect", "--format", template, "bridge"], timeout=30).output
+    networks = [ipaddress.ip_network(each, strict=False) for each in subnets.split() if "." in each]
+    return f"{networks[0][1]}/{networks[0].prefixlen}" if networks else None
 
 
 def _take_effect(change: _Change, restart: bool) -> None:
     """Have Docker run with the file as it is. A busy engine only rereads what it can."""
     if restart and _containers():
         os.kill(int(Path("/var/run/docker.pid").read_text()), signal.SIGHUP)
+    elif restart and change.old_bridge and "bip" in change.unapplied and "bip" not in change.after:
+        _restart_with(change.after, bip=change.old_bridge)
     elif restart:
-        services.stop("docker")
-        if "bip" in change.unapplied:
-            _drop_bridge()
-        services.start("docker")
+        services.restart("docker")
     elif not info():
         services.start("docker")
     if not system.wait_until(info, 60):
@@ -175,6 +179,21 @@ def _take_effect(change: _Change, restart: bool) -> None:
             "Docker does not answer after its start.",
             "See `journalctl -u docker` or /var/log/docker.log on the host.",
         )
+
+
+def _restart_with(settings: Json, bip: str) -> None:
+    """Docker remembers its bridge's address, so it gets the old one back only by being told it once."""
+    text, folders = system.read_text(PATH), system.make_folders(Path(PATH).parent)
+    try:
+        system.write_text(PATH, daemon_json.render({**settings, "bip": bip}))
+        services.restart("docker")
+        system.wait_until(info, 60)
+    finally:
+        if text is None:
+            system.delete(PATH)
+            system.remove_empty(folders)
+        else:
+            system.write_text(PATH, text)
 
 
 def _validate(settings: Json) -> None:

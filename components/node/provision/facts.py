@@ -29,6 +29,15 @@ def _addresses() -> dict[str, str]:
     return {}
 
 
+def source(message: Json) -> Json:
+    """Our address on the way to another. Connecting a datagram socket sends nothing."""
+    family = socket.AF_INET6 if ":" in message["towards"] else socket.AF_INET
+    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((message["towards"], 445))
+        return {"address": probe.getsockname()[0]}
+    return {"address": None}
+
+
 def _holds_files(path: str) -> bool:
     mounted = fstab.mounted(path)
     if mounted and mounted.kind.startswith(_NETWORK_FILE_SYSTEMS):

@@ -52,8 +52,9 @@ def _wrong(root: str, wanted: dict[str, str], listed: Json) -> list[str]:
 
 
 def missing(request: Json) -> Json:
-    """Which of `wanted` (name: digest) are absent or different."""
-    return {"names": _wrong(request["root"], request["wanted"], _listed(request))}
+    """Which of `wanted` (name: digest) are absent or different, and which of those are different."""
+    names = _wrong(request["root"], request["wanted"], _listed(request))
+    return {"names": names, "present": [name for name in names if Path(request["root"], name).exists()]}
 
 
 def receive(request: Json) -> Json:
@@ -111,7 +112,7 @@ def check(request: Json) -> None:
 def apply(request: Json) -> Json:
     found = differences(request)
     if found:
-        raise HostError(f"After the upload, {found[0]}.", "Try again.")
+        raise HostError(f"The upload is not complete: {found[0]}.", "Try again.")
     return {}
 
 

@@ -10,7 +10,8 @@ from . import blocks, ledger, system
 from .system import HostError
 
 PATH = "/etc/fstab"
-_PATIENCE = 5
+# Long enough that a share which is only busy is not taken for dead, and mounted anew under a job.
+_PATIENCE = 15
 
 
 class Mounted(NamedTuple):
@@ -111,7 +112,7 @@ def detach(point: str, owner: str) -> None:
 
 def _unmount(point: str) -> None:
     if _attached(point):
-        result = system.attempt(["umount", "--no-canonicalize", point], timeout=2 * _PATIENCE)
+        result = system.attempt(["umount", "--no-canonicalize", point], timeout=_PATIENCE)
         if not result.ok and _attached(point):
             if answers(point):
                 raise HostError(

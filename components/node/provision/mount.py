@@ -48,6 +48,7 @@ def fstab_line(request: Json, method: str) -> str:
         options = [login, "vers=3", *owner, "file_mode=0770", "dir_mode=0770", *_AT_BOOT]
         return fstab.line(f"//{server}/{path}", point, "cifs", [*options, *request["options"]])
     access = ["allow_other", "default_permissions", "umask=007", *owner]
+    access += ["ro"] if "ro" in request["options"] else []
     options = [f"config={file}", *_RCLONE_OPTIONS, *access, *_AT_BOOT]
     return fstab.line(f"trainup:{path}", point, "rclone", options)
 

@@ -143,9 +143,23 @@ def apply(message: Json) -> Json:
 
 def remove(message: Json) -> Json:
     file = _record_file(message, message["part"]["name"])
-    _do(message, [("remove", _without_secrets(system.load(file) or message["part"]))])
+    part = system.load(file) or message["part"]
+    if part["kind"] in ("share", "mount"):
+        _refuse_if_built_on(Path(message["folder"]), part["request"]["mount"])
+    _do(message, [("remove", _without_secrets(part))])
     system.delete(file)
     return {}
+
+
+def _refuse_if_built_on(folder: Path, mount: str) -> None:
+    """Other stacks of this user lie beside ours, as PROJECT/STACK/HOST."""
+    for other in sorted(set(folder.parents[2].glob("*/*/*")) - set(folder.parent.iterdir())):
+        for record in records(str(other)).values():
+            if record["kind"] == "shared-path" and f"{record['request']['mount']}/".startswith(f"{mount}/"):
+                raise HostError(
+                    f"{mount} stays, since the stack {other.parent.parent.name}/{other.parent.name} uses it.",
+                    "Destroy that stack, or take the volume out of it, and try again.",
+                )
 
 
 def _without_secrets(part: Json) -> Json:

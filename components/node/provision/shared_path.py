@@ -40,7 +40,11 @@ def check(request: Json) -> None:
 def apply(request: Json) -> Json:
     check(request)
     if request["writes"]:
-        _proof(request).write_text(request["word"])
+        try:
+            _proof(request).write_text(request["word"])
+        except OSError as error:
+            problem = f"{request['login']} cannot write to {request['mount']}: {error.strerror}."
+            raise HostError(problem, "Allow that on the storage, or mount it with kind: smb or nfs.") from None
         if not _proof(request).stat().st_mode & 0o004:
             system.attempt(["chmod", "a+r", str(_proof(request))])
     elif not system.wait_until(lambda: _visible(request), _CACHES_EXPIRE):

@@ -16,6 +16,7 @@ from .system import FORMAT, HostError, Json
 
 _VERBS: dict[str, Callable[[Json], Json]] = {
     "look": facts.look,
+    "source": facts.source,
     "review": parts.review,
     "install": installation.install,
     "uninstall": installation.uninstall,

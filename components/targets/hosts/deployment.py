@@ -32,6 +32,7 @@ _TORCHRUN_ONLY = Limit("hosts start every job with torchrun", "Use launcher: tor
 _LIMITS = {
     **{f"jobs.launcher={name}": _TORCHRUN_ONLY for name in ("deepspeed", "mpirun", "horovod")},
     "jobs.hold": Limit("hosts cannot keep idle nodes open", "Remove it, and log in to a host instead."),
+    "jobs.kubernetes": Limit("there is no cluster"),
     "volumes.size": Limit("a volume is as large as the disk under it"),
 }
 
@@ -64,7 +65,7 @@ class HostsTarget(Target):
             if not source.exists():
                 yield Problem(f"volumes.{volume}.files.{place}", f"{source} does not exist.", "Correct the path.")
         for name, run in runs.items():
-            yield from placement.unknown_hosts(name, run.job, list(self._settings.hosts))
+            yield from placement.mistakes(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
 
     def render(self, runs: Mapping[str, Run]) -> str:
         return render.render(self._fleet, self.stack.settings, runs)
@@ -79,7 +80,7 @@ class HostsTarget(Target):
         refuse_any(self._fleet.mix_ups(self._left))
         statuses = self.observer.statuses()
         refuse_any([*self.observer.warnings(), *history.stranded(previous, self._settings.hosts, statuses)])
-        return statuses
+        return history.out_of_reach(previous, self._fleet.abandoned) | statuses
 
     def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
         self._setup = setup.plan(self._fleet, lambda host: [self._runtime(host)])
@@ -91,7 +92,8 @@ class HostsTarget(Target):
                 yield from placement.shortages(name, step.run.job, gpus, self.stack.name)
                 self._warnings += self._remarks(step.run)
         for name, status in plan.undisturbed.items():
-            for host, change in self._setup.harm(records.placed_on(status)):
+            used = plan.steps[name].run.volumes
+            for host, change in (*self._setup.harm(records.placed_on(status)), *self._setup.replaced_files(used)):
                 message = f"it is {status.state}, and this `up` would {change} on {host}."
                 yield Problem(f"jobs.{name}", message, f"Wait for it to end, or run `trainup stop {name}`.")
 
@@ -133,8 +135,8 @@ class HostsTarget(Target):
 
     def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
         assert step.latest
-        names = [name for name in records.placed_on(step.latest) if name in self._fleet.hosts]
-        self._hosts.hold(step.run, names, records.ticket_of(step.latest), opts)
+        if names := [name for name in records.placed_on(step.latest) if name in self._fleet.hosts]:
+            self._hosts.hold(step.run, names, records.ticket_of(step.latest), opts)
 
     def _release_if_failed(self, job: str) -> None:
         """A node that was refused its GPUs may be gone before the others call, and they would hold theirs in vain."""

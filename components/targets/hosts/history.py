@@ -1,6 +1,7 @@
-"""Runs that the state has on hosts which the settings no longer name."""
+"""Runs that the state has on hosts which can no longer be asked."""
 
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from ...machines import history
 from ...runs.status import RunStatus
@@ -9,12 +10,38 @@ from ..base import Resources
 from . import records
 
 RUN = "run."
+_ENDED = ("succeeded", "failed", "stopped")
+
+
+def _reported(previous: Resources) -> Mapping[str, Any]:
+    stack = next((each for each in previous if each["type"] == "pulumi:pulumi:Stack"), {})
+    return (stack.get("outputs") or {}).get("runs") or {}
+
+
+def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, RunStatus]:
+    """For jobs whose every record has left with its host: what the output `runs` says. They do not run again."""
+    lost = {left.thing for left in history.commands(previous) if left.host in abandoned}
+    return {
+        job: RunStatus(
+            job=job,
+            run_id=run["id"],
+            execution=1,
+            state=run["state"] if run["state"] in _ENDED else "failed",
+            release=run.get("release"),
+            world_size=run.get("worldSize"),
+            output=run.get("output"),
+            logs=run.get("logs"),
+            metrics=run.get("metrics") or {},
+            cause="Its records are on a host that has left the stack.",
+        )
+        for job, run in _reported(previous).items()
+        if run["state"] in _ENDED or (run["state"] != "queued" and RUN + job in lost)
+    }
 
 
 def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str, RunStatus]) -> Iterator[Problem]:
     """Such a host cannot be asked, so its run must be known to have ended: from its other hosts, or from `runs`."""
-    stack = next((each for each in previous if each["type"] == "pulumi:pulumi:Stack"), {})
-    reported = (stack.get("outputs") or {}).get("runs") or {}
+    reported = _reported(previous)
     for left in history.commands(previous):
         if left.host in hosts or left.abandoned or not left.thing.startswith(RUN):
             continue
@@ -24,7 +51,7 @@ def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str,
             state = status.state
         else:
             state = reported.get(job, {}).get("state", "queued")
-        if state not in ("succeeded", "failed", "stopped"):
+        if state not in _ENDED:
             yield Problem(
                 f"target.hosts.{left.host}",
                 f"it was removed, but the job {job} was last seen {state} there.",

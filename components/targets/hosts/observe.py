@@ -22,7 +22,7 @@ class HostsObserver(Observer):
         self._silent: list[Problem] = []
 
     def statuses(self) -> dict[str, RunStatus]:
-        answers = on_each(self.fleet.hosts.values(), lambda host: host.call("runs", timeout=30))
+        answers = on_each(self.fleet.hosts.values(), lambda host: host.glance("runs"))
         self._silent = list(errors.problems(answers))
         return records.statuses(answers, self._jobs)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from ...images import mirrors
+from ...images import mirrors, references
 from ...node.provision.system import Json
 from ...runs.run import Run
 from ...spec.base import reveal
@@ -19,7 +19,7 @@ def image(run: Run, settings: Settings) -> str | None:
     """The name that it is pulled by; None for a job that runs as processes."""
     if settings.target.runtime == "process":
         return None
-    return mirrors.rewrite(run.job.image or DEFAULT_IMAGE, settings.mirrors)
+    return references.pinned(mirrors.rewrite(run.job.image or DEFAULT_IMAGE, settings.mirrors), run.image_digest)
 
 
 def preparation(run: Run, settings: Settings, host: Host) -> Json:

@@ -35,8 +35,20 @@ def choose(job: Job, rooms: Mapping[str, Room]) -> list[str]:
     return sorted(sorted(names, key=drawbacks)[: job.nodes], key=names.index)
 
 
-def unknown_hosts(name: str, job: Job, known: Sequence[str]) -> Iterator[Problem]:
+def _lower(stack: str) -> str:
+    return f"Lower it under trainup:overrides in Pulumi.{stack}.yaml, or add hosts."
+
+
+def _too_few(name: str, job: Job, hosts: Sequence[str], stack: str) -> Problem:
+    have = f"{len(hosts)} host{'s' * (len(hosts) != 1)} ({', '.join(hosts) or 'all are abandoned'})"
+    return Problem(f"jobs.{name}.nodes", f"{job.nodes}, but the target has {have}.", _lower(stack))
+
+
+def mistakes(name: str, job: Job, known: Sequence[str], stack: str) -> Iterator[Problem]:
+    """`known` includes abandoned hosts, on which the job may have run already."""
     path = f"jobs.{name}.hosts"
+    if not job.hosts and job.nodes > len(known):
+        yield _too_few(name, job, known, stack)
     for host in job.hosts:
         if host not in known:
             yield Problem(path, f"{host} is not one of the hosts.", nearest(host, known, "hosts"))
@@ -48,14 +60,12 @@ def unknown_hosts(name: str, job: Job, known: Sequence[str]) -> Iterator[Problem
 
 def shortages(name: str, job: Job, gpus: Mapping[str, int], stack: str) -> Iterator[Problem]:
     """`gpus` has the number on each host that is not abandoned."""
-    lower = f"Lower it under trainup:overrides in Pulumi.{stack}.yaml, or add hosts."
     names, needs = job.hosts or list(gpus), job.resources.gpu or 0
     if gone := [host for host in names if host not in gpus]:
         yield Problem(f"jobs.{name}.hosts", f"{', '.join(gone)} is abandoned.", "Name another host.")
     elif job.nodes > len(names):
-        have = f"{len(names)} host{'s' * (len(names) != 1)} ({', '.join(names) or 'all are abandoned'})"
-        yield Problem(f"jobs.{name}.nodes", f"{job.nodes}, but the target has {have}.", lower)
+        yield _too_few(name, job, names, stack)
     elif job.nodes > sum(gpus[host] >= needs for host in names):
         have = ", ".join(f"{host} has {gpus[host]}" for host in names)
-        remedy = f"{lower} If a host has more, see whether nvidia-smi works there."
+        remedy = f"{_lower(stack)} If a host has more, see whether nvidia-smi works there."
         yield Problem(f"jobs.{name}.resources.gpu", f"{needs} on each of {job.nodes} hosts, but {have}.", remedy)

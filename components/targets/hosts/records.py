@@ -38,6 +38,7 @@ def _status(reports: list[Json], silent: Mapping[str, HostError], waiting: set[s
     latest = max(reports, key=lambda each: (each["open"], each["execution"]))
     ticket = latest["notes"]["ticket"]
     status = RunStatus.from_report(report.combine([each for each in reports if each["notes"]["ticket"] == ticket]))
+    status = replace(status, image_digest=latest["notes"]["imageDigest"])
     lost = {host: silent[host] for host in placed_on(status) if host in silent}
     if lost and status.open and status.state != "succeeded":
         others = f"\nThe other hosts say: {status.state}. {status.cause}".rstrip()

@@ -124,4 +124,5 @@ def _unknown_outputs():
 
 if __name__ == "__main__":
     logging.getLogger("paramiko").setLevel(logging.CRITICAL + 1)
+    sys.tracebacklimit = 0  # The SDK would add one to every error.
     server.main(sys.argv[1:], "1.2.1", CommandProvider())

@@ -13,7 +13,7 @@ from . import mirror
 USER = "alice"
 PASSWORD = """it's a "$HOME" `pass` \\word;,#"""
 OWN_DAEMON_JSON = '{\n\t"log-level":   "warn",\n\t"labels": ["owner=alice"]\n}'
-OWN_SHARE = "\n[alice]\n   path = /home/alice\n   ; her own share, with no final newline"
+OWN_SHARE = "\n[alice]\n   path = /home/alice\n   read only = no\n   ; her own share, with no final newline"
 # Its first line also keeps Docker's init script from mounting control groups over ours.
 OWN_FSTAB = "cgroup /sys/fs/cgroup tmpfs noauto 0 0\n# alice's own line, with no final newline"
 # Kernel settings that no namespace separates.

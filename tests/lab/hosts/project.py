@@ -34,6 +34,7 @@ class Project:
             "PULUMI_CONFIG_PASSPHRASE": "only for the lab",
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         runtime = {"name": "python", "options": {"virtualenv": sys.prefix}}
         self.write("Pulumi.yaml", yaml.safe_dump({"name": "trainup", "runtime": runtime}))
         shutil.copy(CHECKOUT / "__main__.py", folder)

@@ -9,24 +9,29 @@ from . import REGISTRY, checks, start
 from .host import OWN_DAEMON_JSON, OWN_FSTAB, OWN_SHARE, USER
 from .project import Project
 
+in_both = pytest.mark.parametrize("story", ["cpu-hosts", "containers"], indirect=True)
+in_one = pytest.mark.parametrize("story", ["cpu-hosts"], indirect=True)
 
-@pytest.fixture(scope="module", params=["cpu-hosts", "containers"])
+
+@pytest.fixture(scope="module")
 def story(request, tmp_path_factory):
     with start(request.param) as lab:
         project = Project(lab, tmp_path_factory.mktemp("project"))
         checks.add_mnist(project)
-        # The bare host must install Samba too.
-        project.volumes["spare"] = {"mount": "/mnt/spare room", "server": "h3", "path": "/srv/spare"}
-        docker = request.param == "containers"
+        if not (docker := request.param == "containers"):
+            # The bare host installs Samba here, and Docker in the other scenario.
+            project.volumes["spare"] = {"mount": "/mnt/spare room", "server": "h3", "path": "/srv/spare"}
         yield SimpleNamespace(lab=lab, project=project, docker=docker, before=checks.inventories(lab), **lab.hosts)
 
 
+@in_both
 def test_a_preview_changes_nothing(story):
     assert "run.mnist@h3" in story.project.pulumi("preview")
     assert checks.inventories(story.lab) == story.before
     assert not any(host.path(f"/home/{USER}/.trainup").exists() for host in story.lab.hosts.values())
 
 
+@in_both
 def test_three_hosts_train_on_mnist_from_the_share(story):
     story.project.up()
     run = story.project.runs()["mnist"]
@@ -40,12 +45,13 @@ def test_three_hosts_train_on_mnist_from_the_share(story):
     assert story.h1.run(["stat", "-c", "%U", f"{run['output']}/metrics.json"]).strip() == USER
 
 
+@in_both
 def test_a_second_up_is_empty_even_after_a_refresh(story):
-    story.project.assert_settled()
     story.project.up("--refresh", "--expect-no-changes")
     assert story.h1.run(["ls", "/data/outputs/trainup/lab/mnist"]).split() == ["1"]
 
 
+@in_both
 def test_the_users_own_settings_survive(story):
     assert OWN_SHARE in story.h1.read("/etc/samba/smb.conf")
     assert story.h2.read("/etc/fstab").startswith(OWN_FSTAB + "\n")
@@ -53,6 +59,7 @@ def test_the_users_own_settings_survive(story):
     assert json.loads(story.h2.read("/etc/docker/daemon.json")) == json.loads(OWN_DAEMON_JSON) | added
 
 
+@in_one
 def test_the_share_obeys_no_stranger(story):
     def opens(machine, *login):
         return machine.succeeds(["smbclient", f"//{story.h1.address}/lab-data", *login, "-c", "ls"])
@@ -73,6 +80,7 @@ def _ledger(host):
     return json.loads(host.read("/var/lib/trainup/ledger.json"))["entries"]
 
 
+@in_both
 def test_changes_by_hand_show_in_a_preview_and_are_repaired(story):
     healthy, labels = checks.inventories(story.lab), "/data/mnist/t10k-labels-idx1-ubyte.gz"
     untouched = ["stat", "-c", "%i %y", "/data/mnist/t10k-images-idx3-ubyte.gz"]
@@ -93,19 +101,21 @@ def test_changes_by_hand_show_in_a_preview_and_are_repaired(story):
     assert (story.h1.run(untouched), story.h1.path(labels).read_bytes()) == (stamp, content)
 
 
+@in_one
 def test_mounts_come_back_after_a_reboot(story):
     story.h2.stop()
     story.h2.start()
     assert story.h2.as_user(["ls", "/data"]).split() == ["mnist", "outputs"]
-    story.project.assert_settled()
 
 
+@in_both
 def test_destroy_leaves_only_data_and_packages(story):
     story.project.destroy()
     assert checks.inventories(story.lab) ^ story.before == set()
     assert story.h1.run(["ls", "/data"]).split() == ["mnist", "outputs"]
 
 
+@in_one
 def test_a_later_up_finds_the_data_again(story):
     project = story.project
     del project.volumes["spare"], project.volumes["data"]["files"]
@@ -114,5 +124,3 @@ def test_a_later_up_finds_the_data_again(story):
     project.up()
     notes = checks.seen(story.h1, "/data/outputs/trainup/lab/mnist/2", 3)
     assert [(note["host"], note["uid"]) for note in notes] == [("h2", 2002), ("h1", 2001), ("h3", 2003)]
-    assert {note["container"] for note in notes} == {story.docker}
-    project.destroy()

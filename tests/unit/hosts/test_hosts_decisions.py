@@ -1,0 +1,78 @@
+"""Where a run goes, and what several hosts' records add up to."""
+
+import pytest
+
+from trainup.machines.errors import UnreachableError
+from trainup.spec.job import Job
+from trainup.targets.hosts import history, placement, records
+from trainup.targets.hosts.placement import Room
+
+OFF = UnreachableError("192.0.2.2 does not answer.")
+
+
+@pytest.mark.parametrize(
+    ("job", "rooms", "chosen"),
+    [
+        ({"nodes": 2}, [Room(), Room(), Room()], "ab"),
+        ({"nodes": 2}, [Room(runs=1), Room(), Room()], "bc"),
+        ({"nodes": 2, "hosts": ["c", "a"]}, [Room(), Room(), Room()], "ca"),
+        ({"resources": {"gpu": 2}}, [Room(1, 1), Room(4, 1), Room(4, 2, runs=2)], "c"),
+        ({"resources": {"gpu": 2}}, [Room(1, 1), Room(4, 1, runs=3)], "b"),
+        ({"resources": {"gpu": 0}}, [Room(8, 8), Room(runs=1)], "b"),
+        ({}, [Room(), Room(8, 7), Room(8, 8)], "c"),
+    ],
+)
+def test_placement(job, rooms, chosen):
+    job = Job.model_validate({"script": "x.py", **job})
+    assert placement.choose(job, dict(zip("abc", rooms, strict=False))) == list(chosen)
+
+
+def answer(state, rank=0, execution=1, waiting=(), **changes):
+    report = dict.fromkeys(["release", "output", "logs", "metrics", "startedAt", "endedAt", "cause", "lastLine"])
+    report |= {"job": "j", "runId": "id", "execution": execution, "state": state, "open": True, "ranks": [rank]}
+    report |= {"worldSize": 2, "nodes": 2, "attempt": 1}
+    report["notes"] = {"ticket": f"t{execution}", "hosts": ["a", "b"], "imageDigest": "sha256:abc"}
+    return {"jobs": {"j": report | changes} if state else {}, "waiting": list(waiting)}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [
+        (answer("running"), answer("queued", 1), ("queued", 1, True)),
+        (answer("running"), OFF, ("unknown", 1, True)),
+        (answer("failed"), OFF, ("unknown", 1, True)),
+        (answer("succeeded"), OFF, ("succeeded", 1, True)),
+        (answer("stopped", open=False), OFF, ("stopped", 1, False)),
+        (answer(None), OFF, ("unknown", 0, True)),
+        (answer("queued", execution=2), answer("failed", 1), ("queued", 2, True)),
+        (answer("running"), answer("failed", execution=5, open=False), ("running", 1, True)),
+        (answer("queued"), answer(None, waiting=["t1"]), ("queued", 1, True)),
+        (answer("failed"), answer(None, waiting=["t1"]), ("failed", 1, False)),
+    ],
+)
+def test_records(a, b, expected):
+    status = records.statuses({"a": a, "b": b}, ["j"])["j"]
+    assert (status.state, status.execution, status.open) == expected
+    assert ("b: 192.0.2.2 does not answer" in status.cause) == (status.state == "unknown")
+
+
+def test_a_silent_host_does_not_cloud_a_run_elsewhere():
+    statuses = records.statuses({"a": answer("running"), "b": answer("running", 1), "c": OFF}, ["j"])
+    assert (statuses["j"].state, statuses["j"].image_digest) == ("running", "sha256:abc")
+
+
+@pytest.mark.parametrize(
+    ("reported", "on_other_hosts", "refused"),
+    [("running", None, True), ("succeeded", None, False), ("running", "failed", False), (None, "running", True)],
+)
+def test_a_host_can_be_removed_only_once_its_run_has_ended(reported, on_other_hosts, refused):
+    previous = [
+        {"type": "pulumi:pulumi:Stack", "outputs": {"runs": {"j": {"state": reported}}} if reported else None},
+        {
+            "type": "command:remote:Command",
+            "urn": "urn:pulumi:prod::demo::trainup:index:TrainingJob$command:remote:Command::run.j@b",
+            "inputs": {"create": "start-run", "triggers": ["identity", "t1"]},
+        },
+    ]
+    statuses = records.statuses({"a": answer(on_other_hosts)}, ["j"])
+    assert bool(list(history.stranded(previous, ["a"], statuses))) == refused
