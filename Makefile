@@ -10,7 +10,7 @@ up: .venv/.requirements
 install: .venv/.requirements-dev
 
 docs: install
-	$(BIN)/python -m trainup.doctor.wording > docs/troubleshooting.md
+	$(BIN)/python scripts/reference.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""A diagnosis in words, and the troubleshooting page. `python -m trainup.doctor.wording` prints the page."""
+"""A diagnosis in words, and the troubleshooting page."""
 
 from itertools import groupby
 from typing import Any
@@ -97,7 +97,3 @@ def page() -> str:
             parts.append(f"### {failure.id}{level}\n\n{failure.cause} {failure.remedy}\n")
             parts.append(f"Signs: {signs}. Source: {failure.source}\n")
     return "\n".join(parts)
-
-
-if __name__ == "__main__":
-    print(page(), end="")

@@ -7,7 +7,7 @@ sentence, and the rest as the remedy.
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, overload
+from typing import Annotated, Any, Literal, overload
 
 from pydantic import (
     AfterValidator,
@@ -128,7 +128,7 @@ def listed(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Credential = Annotated[str | SecretStr, PlainValidator(_credential, json_schema_input_type=str)]
+Credential = Annotated[str | SecretStr, PlainValidator(_credential, json_schema_input_type=str | dict[Literal["secure"], str])]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int)]
 """Bytes."""

@@ -68,7 +68,7 @@ ModuleName = Annotated[
 class Resources(Model):
     """What each node gets."""
 
-    cpu: Annotated[float, Field(gt=0), BeforeValidator(_cpus)] | None = None
+    cpu: Annotated[float, Field(gt=0), BeforeValidator(_cpus, json_schema_input_type=float | str)] | None = None
     memory: Size | None = None
     gpu: Count | None = None
     shm: Size | None = None
@@ -82,7 +82,7 @@ class Job(Model):
     args: Words = ()
     env: dict[EnvName, Credential] = Field(default_factory=dict)
     nodes: Annotated[Count, Field(ge=1, le=MAX_NODES)] = 1
-    procs_per_node: Annotated[int | Literal["auto"], PlainValidator(_procs)] = "auto"
+    procs_per_node: Annotated[int | Literal["auto"], PlainValidator(_procs, json_schema_input_type=int | Literal["auto"])] = "auto"
     resources: Resources = Field(default_factory=Resources)
     image: Filled | None = None
     requirements: Filled | None = None

@@ -47,9 +47,8 @@ def data(*logs):
     return wording.as_data(found(*logs))
 
 
-def test_every_known_failure_has_a_log_and_stands_in_the_manual():
+def test_every_known_failure_has_a_log():
     assert set(LOGS) == {failure.id for failure in catalogue.failures()}
-    assert (Path(__file__).parents[3] / "docs/troubleshooting.md").read_text() == wording.page(), "run `make docs`"
 
 
 @pytest.mark.parametrize(
