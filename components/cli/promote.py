@@ -26,7 +26,7 @@ def promote(source: str, destination: str, *, confirmed: bool) -> Exit:
     report.show(statuses, as_json=False)
     recorded = stacks.pulumi(project, "stack", "output", "runs", "--json", "--stack", source)
     runs = {} if recorded.returncode else json.loads(recorded.stdout)
-    if any(status and job in runs and runs[job] != status.summary() for job, status in statuses.items()):
+    if any(status and status.open and runs.get(job) != status.summary() for job, status in statuses.items()):
         _bring_up_to_date(project, source)
 
     print(f"\nIn {destination}:", flush=True)
@@ -47,10 +47,10 @@ def _agrees(question: str) -> bool:
 
 
 def _bring_up_to_date(project: Project, stack: str) -> None:
-    """An `up` that may touch only the stack's outputs and the jobs' components, and starts nothing."""
+    """An `up` that may touch only the stack's outputs and its list of releases, and starts nothing."""
     print(f"Recording in {stack} how its runs have ended.", flush=True)
     prefix = f"urn:pulumi:{stacks.short(stack)}::{project.name}::"
-    targets = [f"--target={prefix}{kind}::*" for kind in ("pulumi:pulumi:Stack", "trainup:index:TrainingJob")]
+    targets = [f"--target={prefix}{kind}::*" for kind in ("pulumi:pulumi:Stack", "trainup:index:Target")]
     environment = {**os.environ, REPORT_ONLY: "true"}
     done = stacks.pulumi(project, "up", "--yes", "--skip-preview", "--stack", stack, *targets, env=environment)
     if done.returncode:

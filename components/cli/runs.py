@@ -55,10 +55,14 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
             break
         time.sleep(min(observed.observer.poll_seconds, deadline - now))
         try:
-            statuses |= {job: status for job, status in observed.observer.statuses().items() if job in statuses}
+            statuses |= observed.started(jobs)
         except Refusal as refused:
             statuses = {job: status.out_of_sight(str(refused)) for job, status in statuses.items()}
-    report.show(statuses, as_json=as_json)
+    waiting = [] if jobs else [job for job in observed.enabled if job not in statuses]
+    report.show(statuses | dict.fromkeys(waiting), as_json=as_json)
+    if waiting and outcome is Exit.OK:
+        print(f"Not started: {', '.join(waiting)}. Only `pulumi up` starts a job.", file=sys.stderr)
+        return Exit.FAILED
     return outcome
 
 

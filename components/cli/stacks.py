@@ -30,10 +30,13 @@ class Observed:
     stack: Stack
     observer: Observer
 
+    @property
+    def enabled(self) -> list[str]:
+        return [name for name, job in self.stack.settings.jobs.items() if job.enabled]
+
     def select(self, jobs: Sequence[str]) -> dict[str, RunStatus | None]:
         """The named jobs, or else all that are in the settings or still on the target. None has not started."""
         statuses = self.observer.statuses()
-        enabled = [name for name, job in self.stack.settings.jobs.items() if job.enabled]
         known = {*statuses, *self.stack.settings.jobs}
         refuse_any(
             Problem("", f"The stack {self.stack.name} has no job {job}.", nearest(job, known, "jobs"))
@@ -41,7 +44,7 @@ class Observed:
             if job not in known
         )
         present = [job for job, status in statuses.items() if status.open or not status.ended]
-        return {job: statuses.get(job) for job in jobs or [*enabled, *present]}
+        return {job: statuses.get(job) for job in jobs or [*self.enabled, *present]}
 
     def started(self, jobs: Sequence[str]) -> dict[str, RunStatus]:
         """As `select`, but a job that is named must have a run."""

@@ -18,21 +18,29 @@ _SILENT = ("set", "echo", "fi", "done", "wait", "exit")
 
 
 def read(draft: Draft, script: str) -> None:
+    """A job comes after the one before it, unless that was sent to the background."""
+    earlier = None
     for command in shell.commands(script, {}):
         words, program = command.words, posixpath.basename(command.words[0])
         is_docker = program in ("docker", "nvidia-docker", "podman")
+        is_detached = command.is_background
         if entry.is_launcher(words):
             job = JobDraft("", env=dict(command.env))
             entry.read(draft, job, words)
-            _note_variables(draft, job, command.line)
-            draft.add_job(job)
+            name = draft.add_job(job)
         elif is_docker and (words[1:2] == ["run"] or words[1:3] == ["container", "run"]):
             service = _docker_run(draft, words[words.index("run") + 1 :], command)
-            containers.add(draft, service)
-            _note_variables(draft, service.job, command.line)
-        elif program not in _SILENT:
-            shown = f" ({program})" if re.fullmatch(r"[a-z][a-z.-]{0,14}\d?", program) else ""
-            draft.note(f"line {command.line}{shown} is not carried over.")
+            job, name, is_detached = service.job, containers.add(draft, service), is_detached or service.is_detached
+        else:
+            if program not in _SILENT:
+                shown = f" ({program})" if re.fullmatch(r"[a-z][a-z.-]{0,14}\d?", program) else ""
+                draft.note(f"line {command.line}{shown} is not carried over.")
+            continue
+        _note_variables(draft, job, command.line)
+        if command.needs_shell:
+            draft.note(f"line {command.line}: no shell expands ~ or * for a job, or feeds it a file.")
+        draft.order(name, [earlier] if earlier else [])
+        earlier = earlier if is_detached else name
 
 
 def _note_variables(draft: Draft, job: JobDraft, line: int) -> None:
@@ -62,6 +70,8 @@ def _docker_run(draft: Draft, words: list[str], command: shell.Command) -> Servi
             job.set("resources.cpu", value)
         elif name == "gpus":
             containers.gpus(draft, job, value)
+        elif name == "detach":
+            service.is_detached = True
         elif name == "name":
             job.name = value
         elif name == "workdir":
@@ -89,7 +99,7 @@ def _option(words: list[str]) -> tuple[str, str]:
     elif letters := word[1:].lstrip("ditPq"):
         name, has_value, value = _SHORT.get(letters[0], letters[0]), letters[1:], letters[1:].removeprefix("=")
     else:
-        return "detach", ""
+        return "detach" if "d" in word else "tty", ""
     return name, value if has_value or name in _SWITCHES or not words else words.pop(0)
 
 

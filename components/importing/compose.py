@@ -10,7 +10,7 @@ from .draft import Draft, JobDraft, size
 from .fields import Fields, MisreadError, typed
 
 # trainup names, connects and starts the nodes by itself.
-_IMPLIED = ("container_name", "hostname", "networks", "network_mode", "depends_on", "links", "runtime", "init", "tty")
+_IMPLIED = ("container_name", "hostname", "networks", "network_mode", "links", "runtime", "init", "tty")
 _VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::?-([^}]*))?[^}]*\}|\$([A-Za-z_]\w*)")
 
 
@@ -22,8 +22,11 @@ def read(draft: Draft, document: dict[str, Any]) -> None:
         for name in (declared := top.map(section)).names():
             declared.map(name).drop("driver", "attachable", "external", "name")
     services = top.map("services")
-    for name in services.names():
-        _service(draft, name, services.map(name))
+    by_name = {name: services.map(name) for name in services.names()}
+    awaited = {name: _awaited(service) for name, service in by_name.items()}
+    jobs = {name: _service(draft, name, service) for name, service in by_name.items()}
+    for name, job in jobs.items():
+        draft.order(job, [jobs[other] for other in awaited[name] if other in jobs])
     draft.note_left_over(top)
 
 
@@ -50,7 +53,14 @@ def _interpolated(draft: Draft, value: Any) -> Any:
     return type(value)(_VARIABLE.sub(fill, value)) if isinstance(value, str) else value
 
 
-def _service(draft: Draft, name: str, fields: Fields) -> None:
+def _awaited(service: Fields) -> list[str]:
+    """The services that must have ended first. Those that need only have started are taken for fellow nodes."""
+    needs = service.take("depends_on")
+    conditions = needs.items() if isinstance(needs, dict) else ()
+    return [name for name, how in conditions if "service_completed_successfully" in str(how)]
+
+
+def _service(draft: Draft, name: str, fields: Fields) -> str:
     job = JobDraft(name, env=_environment(draft, fields))
     job.set("image", fields.text("image"))
     job.set("stopGrace", fields.text("stop_grace_period"))
@@ -66,7 +76,9 @@ def _service(draft: Draft, name: str, fields: Fields) -> None:
     mounts = [mount for item in fields.items("volumes") if (mount := _mount(job, item, fields.path))]
     words = [*_words(fields, "entrypoint"), *_words(fields, "command")]
     replicas = deploy.count("replicas")
-    containers.add(draft, Service(job, words, fields.text("working_dir"), mounts), None if replicas == 1 else replicas)
+    return containers.add(
+        draft, Service(job, words, fields.text("working_dir"), mounts), None if replicas == 1 else replicas
+    )
 
 
 def _bytes(text: str | None) -> str | int | None:

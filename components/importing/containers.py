@@ -1,6 +1,7 @@
 """What `docker run` and a compose service have in common."""
 
 import posixpath
+import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -36,13 +37,19 @@ class Service:
     words: list[str] = field(default_factory=list)
     workdir: str | None = None
     mounts: list[Mount] = field(default_factory=list)
+    is_detached: bool = False
 
 
-def add(draft: Draft, service: Service, replicas: int | None = None) -> None:
+def add(draft: Draft, service: Service, replicas: int | None = None) -> str:
+    """Returns the name of the job that it became, or became a node of."""
     job, words = service.job, service.words
     code = {mount.target.rstrip("/"): folder for mount in service.mounts if (folder := mount.project_folder)}
     job.node_rank = next((job.env[name] for name in ("NODE_RANK", "PET_NODE_RANK", "RANK") if name in job.env), None)
-    if (nodes := job.env.get("PET_NNODES") or job.env.get("WORLD_SIZE", "")).isdecimal():
+    # WORLD_SIZE counts ranks, which are nodes only if no launcher starts several.
+    ranks = "" if re.search(r"torchrun|torch\.distributed", " ".join(words)) else job.env.get("WORLD_SIZE", "")
+    if replicas == 0:
+        job.set("enabled", False)
+    if (nodes := job.env.get("PET_NNODES") or ranks).isdecimal():
         job.set("nodes", int(nodes))
     elif replicas:
         job.set("nodes", replicas)
@@ -57,7 +64,7 @@ def add(draft: Draft, service: Service, replicas: int | None = None) -> None:
         job.node_rank = job.node_rank or (None if replicas else f"of {job.name}")
     for mount in service.mounts:
         _mount(draft, job, mount)
-    draft.add_job(job)
+    return draft.add_job(job)
 
 
 def _mount(draft: Draft, job: JobDraft, mount: Mount) -> None:

@@ -11,7 +11,7 @@ _NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     r"(^|[_-])((eos|bos|pad|unk|sep|cls|mask|stop)[_-]token|(text|label|input|sort|metric)[_-]key)$"
 )
-_HARMLESS_VALUE = re.compile(r"|true|false|yes|no|none|[01]|/\S*|\$\{?\w+\}?|\$\(\w+\)", re.IGNORECASE)
+_HARMLESS_VALUE = re.compile(r"|(?i:true|false|yes|no|none)|[01]|(/[a-z0-9_.-]+)+|\$\{?\w+\}?|\$\(\w+\)")
 _LOOKS = re.compile(
     r"\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-)[\w-]{16,}|\b(AKIA|ASIA)[0-9A-Z]{16}\b"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY|://[^/\s:@]*:[^/\s@]+@|\bBearer [\w.~+/-]{8,}"
@@ -22,7 +22,7 @@ LEFT_OUT = "CREDENTIAL-LEFT-OUT"
 
 def is_credential(name: str, value: str) -> bool:
     by_name = _NAME.search(name) and not _HARMLESS_NAME.search(name.lower()) and not _HARMLESS_VALUE.fullmatch(value)
-    return bool(by_name or _LOOKS.search(value))
+    return bool(by_name or _LOOKS.search(value) or LEFT_OUT in value)
 
 
 def scrubbed(words: list[str]) -> tuple[list[str], list[str]]:
@@ -38,8 +38,10 @@ def scrubbed(words: list[str]) -> tuple[list[str], list[str]]:
     result = []
     for before, word in zip(["", *words], words, strict=False):
         option = before if re.fullmatch(r"--[\w.-]+", before) and not word.startswith("-") else ""
+        if LEFT_OUT in word:
+            names.append(option or "an argument")
         word = _ASSIGNMENT.sub(assignment, word)
-        if is_credential(option, word):
+        if is_credential(option, word.replace(LEFT_OUT, "")):
             names.append(option or "an argument")
             word = LEFT_OUT
         result.append(word)

@@ -72,24 +72,30 @@ class Draft:
         self.volumes[name] = settings
         return name
 
-    def add_job(self, job: JobDraft) -> None:
-        """The nodes of one run, which differ in little but their rank, become one job."""
+    def add_job(self, job: JobDraft) -> str:
+        """Returns its name. The nodes of one run, which differ in little but their rank, become one job."""
         settings = self._finished(job)
-        if job.node_rank is None or not self._joins_a_group(job.node_rank, settings):
-            name = next(each for each in _numbered(name_from(job.name, "train")) if each not in self.jobs)
-            self.jobs[name] = self.without_credentials(settings, f"jobs.{name}")
-            if job.node_rank is not None:
-                self._groups[name] = settings, {job.node_rank}
+        if job.node_rank is not None and (group := self._joined_group(job.node_rank, settings)):
+            return group
+        name = next(each for each in _numbered(name_from(job.name, "train")) if each not in self.jobs)
+        self.jobs[name] = self.without_credentials(settings, f"jobs.{name}")
+        if job.node_rank is not None:
+            self._groups[name] = settings, {job.node_rank}
+        return name
 
-    def _joins_a_group(self, rank: str, settings: Json) -> bool:
+    def order(self, job: str, after: list[str]) -> None:
+        earlier = dict.fromkeys([*self.jobs[job].get("after", []), *after])
+        put(self.jobs[job], "after", [name for name in earlier if name != job])
+
+    def _joined_group(self, rank: str, settings: Json) -> str | None:
         for name, (first, ranks) in self._groups.items():
             differing = [key for key in settings | first if settings.get(key) != first.get(key)]
             if rank not in ranks and len(ranks) < first.get("nodes", 1) and not {*ENTRY_POINTS, "nodes"} & {*differing}:
                 if differing:
                     self.note(f"node {rank} of {name} differs in {', '.join(differing)}. All get the first node's.")
                 ranks.add(rank)
-                return True
-        return False
+                return name
+        return None
 
     def _finished(self, job: JobDraft) -> Json:
         env = {}
@@ -106,7 +112,7 @@ class Draft:
             kept = {}
             for key, item in value.items():
                 name = value.get("name") if key == "value" else key if path.endswith(".env") else ""
-                if not isinstance(item, str) or not credentials.is_credential(str(name), item):
+                if isinstance(item, dict | list) or not credentials.is_credential(str(name), str(item)):
                     kept[key] = self.without_credentials(item, f"{path}.{key}")
                 elif path.endswith(".env") and path.startswith("jobs."):
                     setting = f"trainup:overrides.{path.removeprefix('jobs.')}.{key}"

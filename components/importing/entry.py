@@ -80,7 +80,10 @@ def _only_command(words: list[str], env: Mapping[str, str]) -> tuple[str | None,
     """The one Python command of `sh -c ...`, with the folder that it changes to first."""
     if len(words) != 3 or posixpath.basename(words[0]) not in ("sh", "bash") or not re.fullmatch(r"-\w*c", words[1]):
         return None
-    found = [each for each in shell.commands(words[2], env) if each.words[0] not in ("set", "echo")]
+    every = list(shell.commands(words[2], env))
+    if any(each.needs_shell or each.is_redirected for each in every):
+        return None
+    found = [each for each in every if each.words[0] not in ("set", "echo")]
     folder = found.pop(0).words[1] if found and found[0].words[0] == "cd" and len(found[0].words) == 2 else None
     if len(found) != 1 or not (is_launcher(found[0].words) or _is_python(found[0].words[0])):
         return None

@@ -75,6 +75,11 @@ def _runtime(draft: Draft, name: str, top: Fields, metadata: Fields) -> None:
         draft.target.setdefault("volcano", {"version": "v1.13.1"})
 
 
+def _suspended(job: JobDraft, fields: Fields) -> None:
+    if typed(fields.take("suspend")) is True:
+        job.set("enabled", False)
+
+
 def _procs(job: JobDraft, written: str | None) -> None:
     job.procs = int(written) if written and written.isdecimal() else "auto"
     job.set("procsPerNode", job.procs)
@@ -96,7 +101,8 @@ def _pytorch_job(draft: Draft, job: JobDraft, spec: Fields, claims: Mapping[str,
         for path in _differences(typed(templates[0]), typed(template), f"{group.path}.template"):
             draft.note(f"{path} differs from that of {groups[0].path.rpartition('.')[2]}, which all nodes get.")
     policy = spec.map("runPolicy")
-    policy.drop("cleanPodPolicy", "suspend")
+    policy.drop("cleanPodPolicy")
+    _suspended(job, policy)
     job.set("restarts", policy.count("backoffLimit"))
     job.set("timeout", policy.count("activeDeadlineSeconds"))
     if queue := policy.map("schedulingPolicy").text("queue"):
@@ -111,7 +117,8 @@ def _pytorch_job(draft: Draft, job: JobDraft, spec: Fields, claims: Mapping[str,
 
 def _train_job(draft: Draft, job: JobDraft, spec: Fields, _claims: Mapping[str, Json]) -> None:
     draft.target.setdefault("trainer", {"version": "v2.1.0"})
-    spec.drop("managedBy", "suspend")
+    spec.drop("managedBy")
+    _suspended(job, spec)
     reference, trainer = spec.map("runtimeRef"), spec.map("trainer")
     reference.drop("apiGroup", "kind")
     job.set("kubernetes.runtime", reference.text("name"))

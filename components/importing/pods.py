@@ -121,7 +121,7 @@ def _storage(
 def _without_defaults(settings: Json) -> Json:
     ports = [
         {key: port[key] for key in port if key != "protocol"}
-        for port in settings.get("ports", [])
+        for port in Fields(settings, "a container").items("ports")
         if isinstance(port, dict)
     ]
     defaults = {**_DEFAULTS, "ports": settings.get("ports") if ports == _PORTS_OF_THE_OPERATOR else None}

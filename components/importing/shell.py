@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from . import credentials
 from .fields import MisreadError
 
 MAX_EXPANSION = 1 << 16
@@ -31,12 +32,16 @@ class Command:
     words: list[str]
     env: dict[str, str] = field(default_factory=dict)
     """What the script has exported, and what stands before the command."""
+    needs_shell: bool = False
+    """It has a pattern, a ~, or input from a file."""
+    is_redirected: bool = False
+    is_background: bool = False
 
 
 def commands(script: str, known: Mapping[str, str]) -> Iterator[Command]:
     """A variable with no known value stays as it was written."""
     variables, exported = dict(known), set[str]()
-    for line, written in _simple_commands(_PROMPT.sub("", script)):
+    for line, written, operators in _simple_commands(_PROMPT.sub("", script)):
         while written and written[0] in _WRAPPERS:
             del written[0]
         exporting = written[:1] == ["export"]
@@ -49,7 +54,14 @@ def commands(script: str, known: Mapping[str, str]) -> Iterator[Command]:
             elif word not in _WRAPPERS:
                 words = [each for rest in written[index:] for each in _expanded(rest, variables, split=True)]
                 if words:
-                    yield Command(line, words, {name: variables[name] for name in variables if name in exported} | own)
+                    yield Command(
+                        line,
+                        words,
+                        env={name: variables[name] for name in variables if name in exported} | own,
+                        needs_shell="<" in operators or any(map(_is_pattern, written[index:])),
+                        is_redirected=any(">" in operator or operator == "|" for operator in operators),
+                        is_background="&" in operators,
+                    )
                 break
         else:
             variables |= own
@@ -60,8 +72,15 @@ def unexpanded(text: str) -> bool:
     return re.search(r"\$[\w{(@*]|`", text) is not None
 
 
-def _simple_commands(script: str) -> Iterator[tuple[int, list[str]]]:
+def _is_pattern(word: str) -> bool:
+    bare = "".join(part["bare"] or "" for part in _PART.finditer(word))
+    return word.startswith("~") or re.search(r"(?<!\$)[*?]", bare) is not None
+
+
+def _simple_commands(script: str) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Yields each one's line, its words as they are written, and its operators."""
     words: list[str] = []
+    operators: list[str] = []
     position, line, first_line, redirected = 0, 1, 1, False
     while position < len(script):
         if not (token := _TOKEN.match(script, position)):
@@ -72,14 +91,16 @@ def _simple_commands(script: str) -> Iterator[tuple[int, list[str]]]:
         if token.lastgroup == "word" and not redirected:
             first_line = first_line if words else line
             words.append(token[0])
+        elif token.lastgroup == "redirect":
+            operators.append(token[0])
         elif token.lastgroup == "end" and words:
-            yield first_line, words
-            words = []
+            yield first_line, words, [*operators, token[0]]
+            words, operators = [], []
         if token.lastgroup != "space":
             redirected = token.lastgroup == "redirect"
         position, line = token.end(), line + token[0].count("\n")
     if words:
-        yield first_line, words
+        yield first_line, words, operators
 
 
 def _expanded(word: str, variables: Mapping[str, str], *, split: bool) -> list[str]:
@@ -91,6 +112,8 @@ def _expanded(word: str, variables: Mapping[str, str], *, split: bool) -> list[s
             if escaped:
                 return escaped.strip("\n")
             text = variables.get(braced or plain, default)
+            if text and credentials.is_credential(braced or plain, text):
+                return credentials.LEFT_OUT
             return found[0] if text is None else text if quoted or not split else re.sub(r"(\\\n|\s)+", "\0", text)
 
         return of

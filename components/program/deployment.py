@@ -5,22 +5,19 @@ from typing import Any
 
 import pulumi
 
-from ..runs import lifecycle
+from ..runs import lifecycle, releases
 from ..spec.problems import Problem, refuse_any
 from ..targets import support
 from ..targets.base import Resources
 from ..targets.local.deployment import left_behind
 from ..targets.preparation import Prepared
 from . import engine, promotion
-from .job import TrainingJob, TrainingJobArgs, histories_in
+from .job import TrainingJob, TrainingJobArgs
+from .state import TARGET_TYPE, histories_in
 from .watch import Watch
 
-TARGET_TYPE = "trainup:index:Target"
 
-
-async def deploy(
-    prepared: Prepared, previous: Resources, *, report_only: bool = False
-) -> pulumi.Output[dict[str, Any]]:
+async def deploy(prepared: Prepared, previous: Resources, *, report_only: bool = False) -> pulumi.Output[Any]:
     """Returns the output `runs`. Raises Refusal, and only before anything is registered."""
     target, settings = prepared.target, prepared.target.stack.settings
     refuse_any(_change_of_kind(settings.kind, previous))
@@ -38,29 +35,38 @@ async def deploy(
     if not prepared.runs and not settings.jobs:
         pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
 
+    watch = Watch(target.observer, statuses)
+    refuse_any(await watch.stop_all(plan.stopping))
+
     # Named after the kind, which is how the next `up` knows it.
     platform = pulumi.ComponentResource(TARGET_TYPE, settings.kind)
     target.declare(plan, pulumi.ResourceOptions(parent=platform))
-    platform.register_outputs({})
-
-    watch = Watch(target.observer, statuses)
     jobs: dict[str, TrainingJob] = {}
-    histories = histories_in(previous)
     for name, step in plan.steps.items():
         after = [jobs[earlier] for earlier in step.run.job.after]
-        jobs[name] = TrainingJob(
-            name, TrainingJobArgs(target, step, watch, after, histories.get(name, ()), waits=not report_only)
-        )
-    return pulumi.Output.from_input(_runs(jobs, plan, watch))
+        jobs[name] = TrainingJob(name, TrainingJobArgs(target, step, watch, after, waits=not report_only))
+    histories = {name: history for name, history in histories_in(previous).items() if name in settings.jobs}
+    # In an output and not awaited here, so that a resource that fails ends the program at once.
+    return pulumi.Output.from_input(_conclude(jobs, plan, watch, platform, histories))
 
 
-async def _runs(jobs: dict[str, TrainingJob], plan: lifecycle.Plan, watch: Watch) -> dict[str, Any]:
-    await watch.stop_all(plan.stopping)
+async def _conclude(
+    jobs: dict[str, TrainingJob],
+    plan: lifecycle.Plan,
+    watch: Watch,
+    platform: pulumi.ComponentResource,
+    histories: dict[str, list[releases.Release]],
+) -> dict[str, Any]:
     for job in jobs.values():
         await job.settled
     # A job that was not waited for may have ended while others were.
     await watch.refresh_if_stale()
-    return {name: job.conclude() for name, job in jobs.items()}
+    for name, step in plan.steps.items():
+        for status in (step.latest, watch.statuses.get(name)):
+            if status and status.open:
+                histories[name] = releases.updated(histories.get(name, ()), step.run, status)
+    platform.register_outputs({"releases": {name: releases.pack(history) for name, history in histories.items()}})
+    return {name: job.summary() for name, job in jobs.items()}
 
 
 def _change_of_kind(kind: str, previous: Resources) -> Iterator[Problem]:

@@ -9,16 +9,13 @@ from typing import Any
 import pulumi
 
 from ..doctor.wording import advice
-from ..runs import lifecycle, releases
+from ..runs import lifecycle
 from ..runs.lifecycle import Action, Step
-from ..runs.releases import Release
 from ..runs.status import PATIENCE_SECONDS, RunStatus
 from ..spec.problems import Problem, Refusal
-from ..targets.base import Resources, Target
+from ..targets.base import Target
 from .progress import Progress
 from .watch import Watch
-
-JOB_TYPE = "trainup:index:TrainingJob"
 
 
 @dataclass(frozen=True)
@@ -27,19 +24,12 @@ class TrainingJobArgs:
     step: Step
     watch: Watch
     after: Sequence["TrainingJob"] = ()
-    history: Sequence[Release] = ()
     waits: bool = True
-
-
-def histories_in(resources: Resources) -> dict[str, list[Release]]:
-    """What each job's component has recorded."""
-    jobs = (each for each in resources if each["type"] == JOB_TYPE)
-    return {job["urn"].rpartition("::")[2]: releases.unpack(job.get("outputs", {}).get("releases")) for job in jobs}
 
 
 class TrainingJob(pulumi.ComponentResource):
     def __init__(self, name: str, args: TrainingJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__(JOB_TYPE, name, None, opts)
+        super().__init__("trainup:index:TrainingJob", name, None, opts)
         self._job, self._args, self._step, self._watch = name, args, args.step, args.watch
         self._progress = Progress(self)
         self._failure_reported = False
@@ -48,14 +38,9 @@ class TrainingJob(pulumi.ComponentResource):
         self.settled = asyncio.ensure_future(self._settle())
         """Done when this `up` has no more to do for the job."""
 
-    def conclude(self) -> dict[str, Any]:
-        """Record the job's releases, and return its entry for `runs`.
-
-        A run that is held back shows the one that goes on. One that has yet to start shows as queued.
-        """
+    def summary(self) -> dict[str, Any]:
+        """A run that is held back shows the one that goes on. One that has yet to start shows as queued."""
         status = self._watch.statuses.get(self._job)
-        history = releases.updated(self._args.history, self._step.run, status if status and status.open else None)
-        self.register_outputs({"releases": releases.pack(history)})
         if status is None or (status.ended and (status.execution < self._step.execution or not status.open)):
             status = RunStatus(self._job, self._step.run.id, self._step.execution, "queued")
         return status.summary()
@@ -76,7 +61,19 @@ class TrainingJob(pulumi.ComponentResource):
 
     async def _settle(self) -> None:
         if await self._on_target and self._args.waits and not pulumi.runtime.is_dry_run():
+            self._watch.listeners.append(self._notice_failure)
             await self._wait(self._step.run.job.wait)
+        self.register_outputs({})
+
+    def _notice_failure(self) -> None:
+        """Also of a run that is no longer waited for, while others are."""
+        if (status := self._watch.statuses[self._job]).state == "failed":
+            self._fail(status)
+
+    def _fail(self, status: RunStatus) -> None:
+        if not self._failure_reported:
+            self._failure_reported = True
+            self._watch.fail(_failure(status), self)
 
     async def _hand_over(self) -> bool:
         """Whether the run that the settings describe is on the target now."""
@@ -99,8 +96,10 @@ class TrainingJob(pulumi.ComponentResource):
                 message = f"not started, since {' and '.join(missing)} must succeed first."
                 self._warn(Problem(f"jobs.{self._job}", message, "A `pulumi up` after that starts it."))
                 return False
-        if self._step.action is Action.INTERRUPT and self._step.latest:
-            return await self._watch.stop(self._step.latest, self)
+        if self._step.action is Action.INTERRUPT:
+            for problem in await self._watch.stop_all([self._watch.statuses[self._job]]):
+                self._watch.fail(problem, self)
+                return False
         return True
 
     async def _start(self) -> bool:
@@ -139,9 +138,7 @@ class TrainingJob(pulumi.ComponentResource):
                 self._progress.conclude(status)
                 return
             if status.state in ("failed", "stopped") or status.stuck or time.monotonic() - heard_at > PATIENCE_SECONDS:
-                if not self._failure_reported:
-                    self._failure_reported = True
-                    self._watch.fail(_failure(status), self)
+                self._fail(status)
                 return
             if self._watch.failed:
                 return

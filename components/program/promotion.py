@@ -13,7 +13,7 @@ from ..spec.problems import refusal
 from ..spec.promotion import Promotion
 from ..targets.base import Target
 from . import engine
-from .job import histories_in
+from .state import histories_in
 
 
 async def vouched(plan: Plan, target: Target) -> Plan:
@@ -53,6 +53,9 @@ async def _histories(settings: Promotion) -> dict[str, list[Release]]:
 def _require_readable(name: str, written: str) -> None:
     """A StackReference that fails ends the update with no remedy."""
     done = engine.pulumi_command("stack", "output", "--json", "--show-secrets", "--stack", name)
+    if done.returncode and "passphrase must be set" in done.stderr:
+        message = f"{written} cannot be read with a passphrase that is typed at the prompt."
+        raise refusal("promoteFrom", message, "Set PULUMI_CONFIG_PASSPHRASE or PULUMI_CONFIG_PASSPHRASE_FILE.")
     if done.returncode and "passphrase" in done.stderr:
         raise refusal(
             "promoteFrom",

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import pulumi
@@ -20,7 +20,10 @@ class Watch:
     def __init__(self, observer: Observer, statuses: Mapping[str, RunStatus]) -> None:
         self.statuses = dict(statuses)
         self.failed = False
+        self.listeners: list[Callable[[], None]] = []
+        """Called after each reading."""
         self._observer = observer
+        self._stopped: set[str] = set()
         self._next: asyncio.Future[None] | None = None
         self._one_at_a_time = asyncio.Lock()
         self._read_at: float | None = None
@@ -40,21 +43,23 @@ class Watch:
         if self._read_at and time.monotonic() - self._read_at > self._observer.poll_seconds:
             await self.refresh()
 
-    async def stop(self, status: RunStatus, resource: pulumi.Resource | None = None) -> bool:
+    async def stop_all(self, statuses: Iterable[RunStatus]) -> list[Problem]:
+        """Returns why some could not be stopped."""
+        going = [status for status in statuses if not status.ended and status.job not in self._stopped]
+        self._stopped.update(status.job for status in going)
+        return [problem for problems in await asyncio.gather(*map(self._stop, going)) for problem in problems]
+
+    async def _stop(self, status: RunStatus) -> Sequence[Problem]:
         if pulumi.runtime.is_dry_run():
-            pulumi.log.warn(f"jobs.{status.job}: its run will be stopped, as interrupt is set.", resource)
-            return True
-        pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}", resource)
+            pulumi.log.warn(f"jobs.{status.job}: its run will be stopped, as interrupt is set.")
+            return ()
+        pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}")
         try:
             loop = asyncio.get_running_loop()
             self.statuses[status.job] = await loop.run_in_executor(_THREADS, self._observer.stop, status)
         except Refusal as refused:
-            self.fail(refused, resource)
-            return False
-        return True
-
-    async def stop_all(self, statuses: Iterable[RunStatus]) -> None:
-        await asyncio.gather(*map(self.stop, statuses))
+            return refused.problems
+        return ()
 
     async def _read(self) -> None:
         async with self._one_at_a_time:
@@ -65,3 +70,5 @@ class Watch:
             except Refusal as refused:
                 self.statuses = {job: status.out_of_sight(str(refused)) for job, status in self.statuses.items()}
             self._read_at = time.monotonic()
+            for listener in self.listeners:
+                listener()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -39,6 +39,12 @@ class StackConfig:
         """Secrets are left encrypted."""
         return {key: _marked(self._plain(node), node, (key,)) for key, node in self._nodes.items()}
 
+    def retyped(self, key: str) -> list[str]:
+        """The values under a key of the stack file that YAML changes, as they are written."""
+        return (
+            list(_retyped(self.from_files().get(key))) if child(child(self._document, "config"), PREFIX + key) else []
+        )
+
     def from_pulumi(self, config: Mapping[str, str], secret_keys: Collection[str]) -> dict[str, Any]:
         settings = {}
         for full_key, text in config.items():
@@ -62,6 +68,14 @@ class StackConfig:
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, depth + 1) for item in node.value]
         return node and (node.value if getattr(node, "style", None) else typed(node.value))
+
+
+def _retyped(value: Any) -> Iterator[str]:
+    if isinstance(value, Retyped):
+        yield value.written
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _retyped(item)
 
 
 def _declared(node: yaml.Node) -> yaml.Node:

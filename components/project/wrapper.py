@@ -5,6 +5,7 @@ Whatever the user has set up, a back end or a passphrase, comes first.
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -32,7 +33,7 @@ def defaults(project: Project, arguments: Sequence[str], environment: Mapping[st
         state = project.folder / STATE_FOLDER
         state.mkdir(exist_ok=True)
         (state / ".gitignore").write_text("*\n")
-        added["PULUMI_BACKEND_URL"] = f"file://{state}"
+        added["PULUMI_BACKEND_URL"] = "file://" + re.sub("[%#?]", lambda found: f"%{ord(found[0]):X}", str(state))
     if not any(name in environment for name in _PASSPHRASES) and _needs_no_passphrase(project, arguments):
         added["PULUMI_CONFIG_PASSPHRASE"] = ""
     return added
@@ -56,16 +57,34 @@ def _needs_no_passphrase(project: Project, arguments: Sequence[str]) -> bool:
     return not salt or passphrase.is_empty(salt, memory_of(project))
 
 
+def _stack(project: Project, arguments: Sequence[str]) -> str | None:
+    words = _words(arguments)
+    named = words[2:3] if words[:1] == ["stack"] and words[1:2] in (["init"], ["select"], ["rm"]) else []
+    return _option(arguments, "-s", "--stack") or next(iter(named), None) or project.selected_stack()
+
+
 def _salt(project: Project, arguments: Sequence[str]) -> str:
     if file := _option(arguments, "--config-file"):
         return passphrase.salt_of(Path(file))
-    words = _words(arguments)
-    named = words[2:3] if words[:1] == ["stack"] and words[1:2] in (["init"], ["select"], ["rm"]) else []
-    stack = _option(arguments, "-s", "--stack") or next(iter(named), None) or project.selected_stack()
-    return passphrase.salt_of(project.stack_file(stack)) if stack else ""
+    return passphrase.salt_of(project.stack_file(stack)) if (stack := _stack(project, arguments)) else ""
 
 
-def _would_expose_a_secret(project: Project, arguments: Sequence[str], environment: Mapping[str, str]) -> bool:
+def _would_rewrite(project: Project, arguments: Sequence[str]) -> list[str]:
+    """Setting one value makes Pulumi write its whole key anew, and what the user typed there would be lost."""
+    words, stack = _words(arguments), _stack(project, arguments)
+    if (
+        words[:2] not in (["config", "set"], ["config", "rm"])
+        or "--path" not in arguments
+        or not stack
+        or not words[2:]
+    ):
+        return []
+    from .config import PREFIX, StackConfig  # Too slow to import for every command.
+
+    return StackConfig(project, stack).retyped(re.split(r"[.\[]", words[2].removeprefix(PREFIX))[0])
+
+
+def _would_expose_a_secret(project: Project, arguments: Sequence[str]) -> bool:
     if _words(arguments)[:1] != ["config"] or not any(word.partition("=")[0] == "--secret" for word in arguments):
         return False
     salt = _salt(project, arguments)
@@ -98,8 +117,12 @@ def main(pulumi: str, arguments: list[str]) -> None:
             environment |= defaults(project, arguments, environment)
             # Else each run tries to download every provider's plugin; the program fetches those that it needs.
             environment.setdefault("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
-            if _would_expose_a_secret(project, arguments, environment):
+            if _would_expose_a_secret(project, arguments):
                 sys.exit(f"error: this stack's passphrase is empty, so it can keep no secret.\n  {passphrase.REMEDY}")
+            if values := _would_rewrite(project, arguments):
+                sys.exit(
+                    f"error: this would rewrite {', '.join(values)} in the stack file.\n  Put that in quotes first."
+                )
     try:
         os.execve(pulumi, [pulumi, *arguments], environment)
     except OSError as error:

@@ -39,7 +39,7 @@ class Plan:
     steps: Mapping[str, Step]
     """For each enabled job; a job comes after those that it waits for."""
     stopping: tuple[RunStatus, ...]
-    """Running jobs that are disabled, with leave to interrupt them."""
+    """Runs that are stopped, by leave of `interrupt`, before anything else changes."""
     undisturbed: Mapping[str, RunStatus]
     """Runs that are going, or may be, and that this `up` must not harm."""
     problems: tuple[Problem, ...]
@@ -63,15 +63,23 @@ def plan(jobs: Mapping[str, Job], runs: Mapping[str, Run], statuses: Mapping[str
     steps = {name: decide(run, statuses.get(name)) for name, run in runs.items()}
     stopping, undisturbed, problems = [], {}, []
     for name, status in statuses.items():
-        if status.ended or (name in steps and steps[name].starts):
+        if status.ended:
             continue
         if name in steps:
-            undisturbed[name] = status
+            # A run that is to be interrupted goes on for as long as its successor waits for other jobs.
+            if steps[name].starts and all(_has_succeeded(steps[earlier]) for earlier in jobs[name].after):
+                stopping.append(status)
+            else:
+                undisturbed[name] = status
         elif name in jobs and jobs[name].interrupt and status.state != "unknown":
             stopping.append(status)
         else:
             problems.append(_removal(status, disabled=name in jobs))
     return Plan(steps, tuple(stopping), undisturbed, tuple(problems))
+
+
+def _has_succeeded(step: Step) -> bool:
+    return step.action is Action.KEEP and step.latest is not None and step.latest.state == "succeeded"
 
 
 def without_changes(plan: Plan, statuses: Mapping[str, RunStatus]) -> Plan:

@@ -43,10 +43,8 @@ class Release:
         return replace(self, state=summary["state"], release=summary.get("release"), metrics=metrics)
 
 
-def updated(history: Sequence[Release], run: Run, status: RunStatus | None) -> list[Release]:
+def updated(history: Sequence[Release], run: Run, status: RunStatus) -> list[Release]:
     """Newest first: the job's latest run, and before it those that succeeded."""
-    if status is None:
-        return list(history)
     known = [Release.of(run), *history]
     if (latest := next((each for each in known if each.run_id == status.run_id), None)) is None:
         return list(history)

@@ -128,7 +128,9 @@ def listed(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Credential = Annotated[str | SecretStr, PlainValidator(_credential, json_schema_input_type=str | dict[Literal["secure"], str])]
+Credential = Annotated[
+    str | SecretStr, PlainValidator(_credential, json_schema_input_type=str | dict[Literal["secure"], str])
+]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int)]
 """Bytes."""

@@ -82,7 +82,9 @@ class Job(Model):
     args: Words = ()
     env: dict[EnvName, Credential] = Field(default_factory=dict)
     nodes: Annotated[Count, Field(ge=1, le=MAX_NODES)] = 1
-    procs_per_node: Annotated[int | Literal["auto"], PlainValidator(_procs, json_schema_input_type=int | Literal["auto"])] = "auto"
+    procs_per_node: Annotated[
+        int | Literal["auto"], PlainValidator(_procs, json_schema_input_type=int | Literal["auto"])
+    ] = "auto"
     resources: Resources = Field(default_factory=Resources)
     image: Filled | None = None
     requirements: Filled | None = None

@@ -31,5 +31,7 @@ StackName = Annotated[
 
 class Promotion(Model):
     stack: StackName
-    gates: dict[Name, dict[str, Annotated[Gate, BeforeValidator(_at_least, json_schema_input_type=Gate | float)]]] = Field(default_factory=dict)
+    gates: dict[Name, dict[str, Annotated[Gate, BeforeValidator(_at_least, json_schema_input_type=Gate | float)]]] = (
+        Field(default_factory=dict)
+    )
     """By job, then by metric."""

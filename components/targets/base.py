@@ -7,6 +7,7 @@ must not pay for importing Pulumi.
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +37,7 @@ class Stack:
     settings: Settings
 
     def path(self, written: str) -> Path:
-        return self.folder / Path(written).expanduser()
+        return self.folder / os.path.expanduser(written)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from .harness import Project
 
 @pytest.fixture
 def project(tmp_path):
-    """Not yet created. Its path has a space in it, so that every test covers that."""
-    made = Project(tmp_path / "my project")
+    """Not yet created. Its path has a space and a # in it, so that every test covers those."""
+    made = Project(tmp_path / "my project #1")
     yield made
     made.close()
     for runs in tmp_path.glob("*/.trainup/*/*/runs"):

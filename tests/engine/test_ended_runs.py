@@ -1,5 +1,7 @@
 """What `up` and `destroy` do about jobs that end."""
 
+import shutil
+
 from .jobs import executions, output_of, quick, shell, starts
 
 
@@ -41,6 +43,10 @@ def test_up_after_destroy_starts_afresh_unless_it_resumes(project):
     assert executions(project, "fresh") == [1, 2]
     assert executions(project, "resumed") == [1]
     assert len(starts(project, "resumed")) == 2
+
+    shutil.rmtree(project.folder / ".trainup/demo/dev/runs")
+    project.up()
+    assert executions(project, "fresh") == [1, 2, 3]
 
 
 def test_a_failure_fails_up_once_and_then_blocks_only_what_comes_after(project):

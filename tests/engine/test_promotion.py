@@ -42,6 +42,23 @@ def test_only_what_passed_in_the_earlier_stack_starts(project):
     project.assert_settled()
 
 
+def test_a_success_counts_even_if_no_up_saw_it_end(project):
+    project.write("code/model.py", "LAYERS = 1")
+    project.create({"job": steered(code="code")})
+    project.up()
+    end(project, "job")
+    project.set_jobs({"job": steered(code="code"), "new": steered()})
+    assert "Not started: new" in project.trainup("wait", code=1)
+
+    project.set_jobs({"job": steered(code="code")})
+    project.write("code/model.py", "LAYERS = 2")
+    project.up()
+    project.write("code/model.py", "LAYERS = 1")
+    project.pulumi("stack", "init", "prod")
+    project.set("prod", promoteFrom="dev")
+    assert "succeeded in dev" in project.pulumi("preview")
+
+
 def test_a_stack_with_another_passphrase_is_named_as_the_cause(project):
     project.create({"job": steered()})
     project.up()

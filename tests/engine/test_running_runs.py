@@ -88,9 +88,10 @@ def test_a_run_outlives_its_up_and_the_next_one_carries_on(project, how):
 
 
 def test_one_failure_ends_the_wait_for_all_and_harms_no_other_run(project):
-    project.create({"long": steered(wait="finished"), "bad": steered(wait="finished"), "late": quick(after="long")})
+    project.create({"long": steered(wait="finished"), "bad": steered(), "late": quick(after="long")})
     up = project.start("pulumi", *UP)
     [pid] = starts(project, "long")
+    until(lambda: project.status("bad")["state"] == "running")
     end(project, "bad", 3)
     output = up.communicate(timeout=120)[0]
     assert up.returncode and "jobs.bad: the run failed" in output

@@ -43,6 +43,7 @@ def test_all_mistakes_are_reported_together_before_anything_starts(project):
             assert expected in output
         assert "QUOTED" not in output and "COUNT" not in output and "Traceback" not in output
     assert executions(project, "good") == []
+    assert "rewrite 0755" in project.pulumi("config", "set", "--path", "trainup:overrides.job.nodes", "2", code=1)
 
 
 def test_a_stack_with_the_empty_passphrase_takes_no_secret(project):
@@ -52,7 +53,7 @@ def test_a_stack_with_the_empty_passphrase_takes_no_secret(project):
     assert "secure" not in (project.folder / "Pulumi.dev.yaml").read_text()
 
     unwrapped = (project.folder / ".venv/bin/pulumi").read_text().split()[-2].strip("'")
-    backend = f"PULUMI_BACKEND_URL=file://{project.folder}/.trainup"
+    backend = f"PULUMI_BACKEND_URL={project.folder.as_uri()}/.trainup"
     project.run("env", backend, "PULUMI_CONFIG_PASSPHRASE=", "PULUMI_SKIP_UPDATE_CHECK=true", unwrapped, *setting)
     assert "this stack's passphrase is empty" in project.refused()
     assert executions(project, "job") == []

@@ -34,6 +34,8 @@ class VolumeFolder:
         self.path = root / "volumes" / name
         self._ledger_file = root / "copied" / f"{name}.json"
         self._files = files
+        self.changed_in_place: list[str] = []
+        """Copies that a job or a person has written to since. They are data now, and `pending` leaves them."""
         self._ledger: dict[str, list[int]] = {}
         with suppress(FileNotFoundError, ValueError, KeyError):
             self._ledger = json.loads(self._ledger_file.read_text())["files"]
@@ -83,7 +85,13 @@ class VolumeFolder:
             return None
         if name not in self._ledger or destination.is_dir():
             raise CopyError(f"{destination} is there already, and trainup did not copy it.", "Move it away first.")
-        return Copy(name, source, replaces=True)
+        if self._ledger[name][2:] == stamps[2:]:
+            return Copy(name, source, replaces=True)
+        if self._ledger[name][:2] != stamps[:2]:
+            message = f"{destination} has changed on the volume, and so has {source}."
+            raise CopyError(message, "Move the one on the volume away, or undo the other change.")
+        self.changed_in_place.append(name)
+        return None
 
     def _wanted(self) -> Iterator[tuple[str, Path]]:
         ours = (self.path.parents[1].resolve(),)

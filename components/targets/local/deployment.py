@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import yaml
 
 from ...node.launch import verbs
+from ...node.launch.records import numbers_in
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
+from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
 from ..base import Observer, Resources, Stack, Target
 from ..support import Limit
@@ -57,6 +59,7 @@ class LocalTarget(Target):
         super().__init__(stack, observer)
         self._root = root_of(stack)
         self._volumes: list[pulumi.Resource] = []
+        self._warnings: list[Problem] = []
 
     def volume_paths(self) -> Mapping[str, str]:
         return {name: str(self._root / "volumes" / name) for name in self.stack.settings.volumes}
@@ -94,19 +97,36 @@ class LocalTarget(Target):
         jobs = [{**render.request(self.stack, run), "secretEnv": sorted(run.secret_env)} for run in runs.values()]
         return yaml.safe_dump_all([*volumes, *jobs], sort_keys=False, allow_unicode=True)
 
+    def survey(self, previous: Resources) -> dict[str, RunStatus]:
+        """Outputs and logs outlast a record that was deleted by hand, and their numbers are not used again."""
+        statuses = self.observer.statuses()
+        for job in self.stack.settings.jobs:
+            used = max([0, *numbers_in(self._root / "outputs" / job), *numbers_in(self._root / "runs" / job)])
+            latest = statuses.get(job)
+            if used > (latest.execution if latest else 0) and (latest is None or latest.ended):
+                statuses[job] = RunStatus(job, "", used, "stopped", open=False)
+        return statuses
+
     def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
         yield from left_behind(previous, "target.workDir", self._root)
         for name, volume in self.stack.settings.volumes.items():
             sources = {place: self.stack.path(source) for place, source in volume.files.items()}
+            folder = VolumeFolder(self._root, name, sources)
             try:
-                replaced = [copy.name for copy in VolumeFolder(self._root, name, sources).pending() if copy.replaces]
+                replaced = [copy.name for copy in folder.pending() if copy.replaces]
             except CopyError as error:
                 yield Problem(f"volumes.{name}.files", error.message, error.remedy)
                 continue
+            if changed := folder.changed_in_place:
+                message = f"left as changed on the volume: {', '.join(changed[:5])}{', ...' if changed[5:] else '.'}"
+                self._warnings.append(Problem(f"volumes.{name}.files", message, "Delete one to have it copied again."))
             for job, status in plan.undisturbed.items():
                 if replaced and name in status.native["notes"]["volumes"]:
                     message = f"{replaced[0]} would be replaced while {job} is using the volume."
                     yield Problem(f"volumes.{name}.files", message, f"Wait for it to end, or run `trainup stop {job}`.")
+
+    def warnings(self) -> list[Problem]:
+        return self._warnings
 
     def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
         from .resources import Volume

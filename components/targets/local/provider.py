@@ -3,6 +3,7 @@
 They keep nothing themselves. Paths in state are relative to the program's folder, so a project can be moved.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class ExecutionProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> CreateResult:
+        _hide_from_git(props)
         return CreateResult(f"{props['job']}/{int(props['execution'])}", props)
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> DiffResult:
@@ -50,6 +52,7 @@ class VolumeProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> CreateResult:
+        _hide_from_git(props)
         _folder(props).fill()
         return CreateResult(props["name"], props)
 
@@ -61,6 +64,15 @@ class VolumeProvider(ResourceProvider):
     def update(self, _id: str, _olds: Properties, _news: Properties) -> UpdateResult:
         _folder(_news).fill()
         return UpdateResult(_news)
+
+
+def _hide_from_git(props: Properties) -> None:
+    """And so from the snapshots of other stacks, which do not know this one's work folder."""
+    project = Path(props["root"]).parent
+    with suppress(OSError):  # Whatever needs the folder next says what is wrong with it.
+        project.mkdir(parents=True, exist_ok=True)
+        with (project / ".gitignore").open("x") as file:
+            file.write("*\n")
 
 
 def _folder(props: Properties) -> VolumeFolder:

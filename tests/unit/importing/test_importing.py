@@ -109,16 +109,38 @@ def test_command_lines(line, expected):
     assert only_job(line) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("torchrun a.py && torchrun b.py", {"after": ["a"]}),
+        ("torchrun a.py &\ndocker run -dit i python c.py\ntorchrun b.py", {"after": None}),
+        ("docker run -e WORLD_SIZE=8 i torchrun --nproc_per_node=8 b.py", {"nodes": None, "procsPerNode": 8}),
+        ("docker run --name b i sh -c 'python b.py < in'", {"command": "sh -c 'python b.py < in'"}),
+        ("services: {b: {command: python b.py, deploy: {replicas: 0}}}", {"enabled": False}),
+        (
+            "services: {a: {command: x}, b: {depends_on: {a: {condition: service_completed_successfully}}}}",
+            {"after": ["a"]},
+        ),
+    ],
+)
+def test_order_and_scale_are_kept(text, expected):
+    job = config(text)["jobs"]["b"]
+    assert {key: job.get(key) for key in expected} == expected
+
+
 def test_what_only_a_shell_could_tell_is_reported_and_never_run(tmp_path):
     text = f"torchrun --nproc_per_node $(touch {tmp_path}/a) a.py --data $DATA `touch {tmp_path}/b`"
     assert "--nproc-per-node is not a number" in notes(text) and "variables in args" in notes(text)
     assert list(tmp_path.iterdir()) == []
+    assert "no shell expands" in notes("torchrun a.py data/*.json") and not notes("torchrun a.py 'data/*.json'")
 
 
 @pytest.mark.parametrize(
     "text",
     [
         *SAMPLES.values(),
+        f"API_TOKEN={SECRET}\nLOGIN=me:$API_TOKEN torchrun a.py --login $API_TOKEN",
+        f"AWS_SECRET_ACCESS_KEY=/K7{SECRET} torchrun a.py",
         f"torchrun a.py --password={SECRET} --db postgres://me:{SECRET}@db.example.com/x",
         f"docker login -p {SECRET}\ndocker run -e MIRROR=https://me:{SECRET}@example.com img python a.py",
         f"docker run img sh -c 'export HF_TOKEN={SECRET}; pip install x; torchrun a.py'",

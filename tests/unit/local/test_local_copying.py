@@ -21,10 +21,21 @@ def test_files_are_copied_once_and_again_only_when_they_differ(volume, tmp_path)
     os.utime(tmp_path / "one.txt", (0, 0))
     assert volume().pending() == []
 
-    (volume().path / "set/sub/a").write_text("edited by hand")
+    (tmp_path / "data/sub/a").write_text("edited")
     assert [(copy.name, copy.replaces) for copy in volume().pending()] == [("set/sub/a", True)]
     volume().fill()
-    assert (volume().path / "set/sub/a").read_text() == "a"
+    assert (volume().path / "set/sub/a").read_text() == "edited"
+
+
+def test_a_copy_that_a_job_has_written_to_is_never_replaced(volume, tmp_path):
+    volume().fill()
+    (volume().path / "renamed").write_text("fine-tuned")
+    folder = volume()
+    assert (folder.pending(), folder.changed_in_place) == ([], ["renamed"])
+    (tmp_path / "one.txt").write_text("a new start")
+    with pytest.raises(CopyError, match="has changed on the volume, and so has"):
+        volume().fill()
+    assert (volume().path / "renamed").read_text() == "fine-tuned"
 
 
 def test_a_file_that_we_did_not_copy_is_never_replaced(volume):

@@ -46,3 +46,11 @@ def test_removals(settings, state, refused, stopped):
     jobs = {"j": run_of(**settings).job} if settings else {}
     planned = plan(jobs, {}, {"j": RunStatus("j", "id", 1, state)})
     assert (bool(planned.problems), bool(planned.stopping)) == (refused, stopped)
+
+
+@pytest.mark.parametrize(("earlier", "stopped_first"), [("succeeded", True), ("running", False)])
+def test_an_interrupted_run_is_protected_while_its_successor_has_to_wait(earlier, stopped_first):
+    runs = {"first": run_of(), "j": run_of(interrupt=True, after="first")}
+    statuses = {"first": RunStatus("first", runs["first"].id, 1, earlier), "j": RunStatus("j", "old", 1, "running")}
+    planned = plan({name: run.job for name, run in runs.items()}, runs, statuses)
+    assert (statuses["j"] in planned.stopping, "j" in planned.undisturbed) == (stopped_first, not stopped_first)
