@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up install docs lint test test-lab
+.PHONY: up install docs lint test test-lab test-extended
 
 up: .venv/.requirements
 	$(BIN)/pulumi stack select dev --create --secrets-provider passphrase
@@ -20,11 +20,14 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 test: lint
-	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow and not extended"
 
 test-lab: install
-	$(BIN)/pytest -v -m slow tests/engine
-	$(BIN)/pytest -v --durations 15 tests/lab
+	$(BIN)/pytest -v -m "slow and not extended" tests/engine
+	$(BIN)/pytest -v --durations 15 -m "not extended" tests/lab
+
+test-extended: install
+	$(BIN)/pytest -v -m extended tests
 
 .venv/.requirements-dev: requirements.txt
 
