@@ -86,7 +86,8 @@ def inert(name: str, triggers: Sequence[str], opts: pulumi.ResourceOptions) -> p
         triggers=list(triggers),
         logging=provider.Logging.NONE,
         add_previous_output_in_env=False,
-        opts=opts,
+        # The provider keeps the old output, which may be a share's password, but not its mark as a secret.
+        opts=pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(additional_secret_outputs=["stdout"])),
     )
 
 

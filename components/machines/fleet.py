@@ -1,5 +1,6 @@
 """A stack's hosts, and whether they are still the machines that it knows."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from ..spec.problems import Problem, nearest
 from . import history
 from .history import Left
 from .reach import Remote
+
+_GIVE_PASSPHRASE = "give the stack one with `pulumi stack change-secrets-provider passphrase`."
 
 
 def natural(name: str) -> list[str | int]:
@@ -52,6 +55,27 @@ class Fleet:
                 if other != name and Path(volume.mount).is_relative_to(outer.mount):
                     message = f"{volume.mount} lies within the volume {other}."
                     yield Problem(f"volumes.{name}.mount", message, "Give each volume a folder of its own.")
+
+    def state_is_open(self) -> bool:
+        """Whether the state's secrets are encrypted with an empty passphrase, as those of `dev` are."""
+        if os.environ.get("PULUMI_CONFIG_PASSPHRASE") != "":
+            return False
+        files = self.root.glob(f"Pulumi.{self.stack.rpartition('/')[2]}.y*ml")
+        return any("encryptionsalt" in file.read_text(errors="replace") for file in files)
+
+    def exposed_keys(self) -> Iterator[Problem]:
+        """The provider is given a key file's content, and the state keeps it. Every host must have answered."""
+        for name, host in self.hosts.items() if self.state_is_open() else ():
+            login = host.session.connection
+            if "private_key" in login or "private_key" in login.get("proxy", {}):
+                message = "its private key would be kept in the state, and this stack's passphrase is empty."
+                yield Problem(f"target.hosts.{name}", message, f"Load the key with ssh-add, or {_GIVE_PASSPHRASE}")
+
+    def exposed_shares(self) -> Iterator[Problem]:
+        for name, volume in self.volumes.items() if self.state_is_open() else ():
+            if volume.kind == "samba" and not volume.guest:
+                message = "whoever can read the state can read the share's password: this stack's passphrase is empty."
+                yield Problem(f"volumes.{name}", message, f"To prevent that, {_GIVE_PASSPHRASE}")
 
     def mix_ups(self, left: Sequence[Left]) -> Iterator[Problem]:
         """Names, machines and addresses that do not belong together. Every host must have answered."""

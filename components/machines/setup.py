@@ -13,7 +13,7 @@ from .parts import Part
 from .reach import Remote, on_each
 
 # A running job does not notice a change to these keys of a volume's part.
-_HARMLESS = {"apt", "clients", "allow", "word", "writer", "writes", "file"}
+_HARMLESS = {"apt", "clients", "word", "writer", "writes", "file"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Setup:
     layouts: Mapping[str, Layout]
     wanted: Mapping[str, Sequence[Part]]
     """By host."""
+    replaced: Mapping[str, Sequence[str]]
+    """By volume, the files that would get new content."""
 
     def obstacles(self) -> Iterator[Problem]:
         for name, host in self.fleet.hosts.items():
@@ -43,17 +45,10 @@ class Setup:
                     yield name, f"mount the volume {volume} anew"
 
     def replaced_files(self, volumes: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """Yield (host, change) for each upload that would put new content in the place of old."""
-        for plan in (self.layouts[name] for name in sorted(volumes)):
-            for part, upload in plan.files:
-                if parts.verdict(plan.home, part).token:
-                    continue
-                try:
-                    names = uploads.would_replace(plan.home, plan.volume.mount, upload)
-                except HostError as error:
-                    raise Refusal([problem(plan.home.name, error)]) from None
-                if names:
-                    yield plan.home.name, f"replace {plan.volume.mount}/{names[0]}"
+        """Yield (host, change) for each volume on which an upload would replace a file."""
+        for name in sorted(volumes):
+            plan = self.layouts[name]
+            yield from ((plan.home.name, f"replace {plan.volume.mount}/{file}") for file in self.replaced[name][:1])
 
     def moved_volumes(self) -> Iterator[Problem]:
         for name, plan in self.layouts.items():
@@ -72,7 +67,20 @@ def plan(fleet: Fleet, runtime: Callable[[Remote], Sequence[Part]]) -> Setup:
         host.name: [*runtime(host), *(part for each in layouts.values() for part in each.on(host))] for host in hosts
     }
     refuse_any(problems(on_each(hosts, lambda host: parts.review(host, wanted[host.name]))))
-    return Setup(fleet, layouts, wanted)
+    return Setup(fleet, layouts, wanted, {name: _replaced(each) for name, each in layouts.items()})
+
+
+def _replaced(plan: Layout) -> list[str]:
+    """Only where the files can be seen already. The upload itself looks again."""
+    home, volume = plan.home, plan.volume
+    in_place = volume.kind == "shared" or volume.mount in home.facts.filled
+    if not in_place and not parts.verdict(home, plan.parts[home.name]).token:
+        return []
+    due = [upload for part, upload in plan.files if not parts.verdict(home, part).token]
+    try:
+        return [name for upload in due for name in uploads.compare(home, volume.mount, upload)]
+    except HostError as error:
+        raise Refusal([problem(home.name, error)]) from None
 
 
 def sources(fleet: Fleet) -> Iterator[tuple[str, str, Path]]:

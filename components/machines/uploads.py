@@ -3,12 +3,13 @@
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ..node.provision import files, system
+from ..node.provision.system import Json
 from .errors import HostError
 from .reach import Remote
 
@@ -90,16 +91,28 @@ def _walk(source: Path) -> list[Path]:
     return sorted(found)
 
 
-def would_replace(remote: Remote, root: str, upload: Upload) -> list[str]:
+def compare(remote: Remote, root: str, upload: Upload) -> list[str]:
+    """The files that an upload would replace."""
     with remote.apart() as call:
-        names: list[str] = call("missing-files", root=root, name=upload.name, wanted=upload.digests)["present"]
+        names: list[str] = _missing(call, root, upload)["present"]
     return names
+
+
+def _missing(call: Callable[..., Json], root: str, upload: Upload) -> Json:
+    answer = call("missing-files", root=root, name=upload.name, wanted=upload.digests)
+    if foreign := answer["foreign"]:
+        more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
+        raise HostError(
+            f"The upload would overwrite {root}/{foreign[0]}{more}, which trainup did not put there.",
+            "Move that away, or choose another place under files.",
+        )
+    return answer
 
 
 def send(remote: Remote, root: str, upload: Upload) -> None:
     place = {"root": root, "name": upload.name, "wanted": upload.digests}
     with remote.apart() as call:
-        lacking = {name: upload.files[name] for name in call("missing-files", **place)["names"]}
+        lacking = {name: upload.files[name] for name in _missing(call, root, upload)["names"]}
         listing = [[name, file.digest, file.size, file.executable] for name, file in lacking.items()]
         data = (chunk for file in lacking.values() for chunk in _chunks(file))
         call("receive-files", data, files=listing, **place)

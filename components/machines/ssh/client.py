@@ -126,7 +126,7 @@ class Client:
             elif "Server accepts key" in log:
                 hint = "The key is locked: set keyPassphrase as a secret, or load it with ssh-add."
             return HostError(f"{hop} refused the login of {hop.user}.", hint)
-        log += self._bastion._log() if self._bastion else ""
+        log = (self._bastion._log() if self._bastion else "") + log
         said = [line for line in log.splitlines() if line and not line.startswith(("debug", "Open"))]
         reason = next((line for line in said if _NO_ANSWER.search(line)), said[-1] if said else "")
         return UnreachableError(f"{hop} does not answer ({reason.rpartition(': ')[2].strip()}).")
@@ -139,7 +139,7 @@ class Client:
             "port": hop.port,
             "user": hop.user,
             "host_key": next((k for k in hop.host_keys if _fingerprint(k) in log), hop.host_keys[0]),
-            "dial_error_limit": 2,
+            "dial_error_limit": 4,
         }
         accepted = re.findall(r"Server accepts key: (.*) \S+ SHA256:\S+(.*)", log)
         if not re.search(r'using "publickey"|succeeded \(publickey\)', log):

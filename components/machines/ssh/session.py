@@ -1,10 +1,13 @@
 """One SSH connection to a host, over which our program there answers any number of questions."""
 
 import json
+import random
+import re
 import shlex
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +44,7 @@ class Session:
         """`data` follows the message as it is."""
         with self._turn:
             if self._ssh is None or self._ssh.poll() is not None:
-                self._connect(connect_timeout)
+                self._connect_patiently(connect_timeout)
             request = json.dumps({**message, "verb": verb}).encode() + b"\n"
             try:
                 reply = self._exchange(request, data, timeout)
@@ -71,6 +74,17 @@ class Session:
             return next(filter(None, replies), None)
         finally:
             watchdog.cancel()
+
+    def _connect_patiently(self, timeout: int) -> None:
+        """sshd drops logins at random when more than ten come at once, as they do at a bastion."""
+        for pause in (0.5, 1, 2, 3):
+            try:
+                return self._connect(timeout)
+            except UnreachableError as error:
+                if not re.search("Connection (closed|reset)", error.message):
+                    raise
+            time.sleep(random.uniform(0, pause))
+        return self._connect(timeout)
 
     def _connect(self, timeout: int) -> None:
         self.close()

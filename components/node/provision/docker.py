@@ -31,7 +31,10 @@ def info() -> Json | None:
 
 
 def _containers() -> list[str]:
-    return system.attempt([*CLIENT, "ps", "--format", "{{.Names}}"], timeout=30).output.split()
+    listing = system.attempt([*CLIENT, "ps", "--format", "{{.Names}}"])
+    if listing.status == system.TIMED_OUT or (not listing.ok and info()):
+        raise HostError(f"Docker does not say whether containers run: {listing.last_words}", "Try again later.")
+    return listing.output.split()
 
 
 def _installed() -> bool:

@@ -38,7 +38,8 @@ def virtualenv(cache: Path, requirements: str | None, indexes: Json) -> str:
     """Jobs with the same requirements share one, and none is ever changed once it is made."""
     text = with_torch(requirements)
     sources = [_without_login(url) for url in (indexes["main"] or "", *indexes["extra"])]
-    interpreter = [os.path.realpath(sys.executable), sys.version_info[:2], os.uname().machine]
+    # Hosts may share a home, where no lock keeps them apart.
+    interpreter = [os.path.realpath(sys.executable), sys.version_info[:2], os.uname().nodename]
     folder = cache / system.fingerprint([text, sources, interpreter])[:16]
     python, done = folder / "env/bin/python", folder / "requirements.txt"
     system.make_folders(folder, 0o700)

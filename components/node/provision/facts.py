@@ -13,8 +13,6 @@ from pathlib import Path
 from . import fstab, installation, nvidia, parts, system
 from .system import Json
 
-_NETWORK_FILE_SYSTEMS = ("cifs", "smb", "nfs", "fuse", "autofs")
-
 
 def _addresses() -> dict[str, str]:
     """Each address of the host, with its interface."""
@@ -39,8 +37,7 @@ def source(message: Json) -> Json:
 
 
 def _holds_files(path: str) -> bool:
-    mounted = fstab.mounted(path)
-    if mounted and mounted.kind.startswith(_NETWORK_FILE_SYSTEMS):
+    if fstab.is_remote(path):
         return False
     with suppress(OSError), os.scandir(path) as entries:
         return any(entries)

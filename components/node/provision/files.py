@@ -31,8 +31,12 @@ def _list_file(request: Json) -> Path:
 
 
 def _listed(request: Json) -> Json:
+    return _read_list(_list_file(request))
+
+
+def _read_list(file: Path) -> Json:
     with suppress(HostError):
-        listed: Json = (system.load(_list_file(request)) or {}).get("files", {})
+        listed: Json = (system.load(file) or {}).get("files", {})
         return listed
     return {}
 
@@ -52,9 +56,12 @@ def _wrong(root: str, wanted: dict[str, str], listed: Json) -> list[str]:
 
 
 def missing(request: Json) -> Json:
-    """Which of `wanted` (name: digest) are absent or different, and which of those are different."""
+    """Of `wanted` (name: digest): those absent or different; those different; and those that we never uploaded."""
     names = _wrong(request["root"], request["wanted"], _listed(request))
-    return {"names": names, "present": [name for name in names if Path(request["root"], name).exists()]}
+    present = [name for name in names if os.path.lexists(Path(request["root"], name))]
+    lists = _list_file(request).parent.glob("files-*") if present else ()
+    ours = {name for file in lists for name in _read_list(file)}
+    return {"names": names, "present": present, "foreign": [name for name in present if name not in ours]}
 
 
 def receive(request: Json) -> Json:
@@ -68,7 +75,7 @@ def receive(request: Json) -> Json:
     known = {**_listed(request), **arrived}
     listed = {name: _measure(Path(request["root"], name), known.get(name)) for name in request["wanted"]}
     _list_file(request).parent.mkdir(exist_ok=True)
-    system.store(_list_file(request), {"files": listed})
+    system.store(_list_file(request), {"files": listed}, 0o644)
     return {}
 
 

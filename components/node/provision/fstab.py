@@ -47,6 +47,11 @@ def mounted(point: str) -> Mounted | None:
     return table().get(os.path.join(os.path.realpath(parent), name))
 
 
+def is_remote(point: str) -> bool:
+    found = mounted(point)
+    return found is not None and found.kind.startswith(("cifs", "smb", "nfs", "fuse.rclone", "fuse.sshfs", "autofs"))
+
+
 def _attached(point: str) -> bool:
     """After a reboot, systemd holds the place with an automount until the first use."""
     found = mounted(point)
@@ -61,7 +66,8 @@ def answers(point: str) -> bool:
 
 def check_free(point: str, owner: str) -> None:
     """Refuse a mount point that belongs to someone else."""
-    if ledger.get(f"mount {owner}"):
+    noted = ledger.get(f"mount {owner}")
+    if noted and _unescape(noted["entry"].split(" ")[1]) == point:
         return
     rows = (row.split() for row in blocks.without(PATH, owner).splitlines())
     listed = any(len(row) > 1 and not row[0].startswith("#") and _unescape(row[1]).rstrip("/") == point for row in rows)

@@ -103,10 +103,35 @@ def check(request: Json) -> None:
         )
     if path != request["mount"]:
         fstab.check_free(request["mount"], owner)
+    _check_other_stacks(request)
     if os.path.exists(path) and not _usable(path, request["login"]):
         raise HostError(
             f"{path} is not a folder that {request['login']} can write to.",
             f"Run `sudo chown {request['login']} {path}` there, or choose another path.",
+        )
+
+
+def _use(request: Json) -> Json:
+    use = {"address": request["address"], "open": bool(request["allow"]), "guest": request["guest"]}
+    return {**use, "path": request["path"]}
+
+
+def _check_other_stacks(request: Json) -> None:
+    path, service = request["path"], ledger.get("service smbd") or {"ours": False, "users": {}}
+    users = service["users"]
+    others = [owner for owner in users if owner != request["owner"]]
+    if fstab.is_remote(path) or any(users[owner].get("path") == path for owner in others):
+        raise HostError(
+            f"{path} is a share already, of yours or of another stack.",
+            "Choose another folder, or use it as it is with kind: shared.",
+        )
+    # Volumes of our own stack are protected by its own checks.
+    strangers = [owner for owner in others if not owner.startswith(request["owner"].rpartition("/")[0] + "/")]
+    wanted = {**users, request["owner"]: _use(request)}
+    if service["ours"] and strangers and _server_section(wanted) != _server_section(users):
+        raise HostError(
+            f"Samba must restart to listen differently, which would cut off {', '.join(strangers)}.",
+            "Serve this volume from another host, or use the same allow, guest and trainingAddress as that one.",
         )
 
 
@@ -118,8 +143,7 @@ def _usable(path: str, login: str) -> bool:
 def apply(request: Json) -> Json:
     check(request)
     owner, installed = request["owner"], bool(system.which("smbd"))
-    use = {"address": request["address"], "open": bool(request["allow"]), "guest": request["guest"]}
-    service = services.claim("smbd", owner, installed, use)
+    service = services.claim("smbd", owner, installed, _use(request))
     if not installed:
         packages.install(request, ["samba"])
         # The package starts a name service that broadcasts, and that nobody here needs.

@@ -188,8 +188,8 @@ def load(path: str | Path) -> Json | None:
     return record
 
 
-def store(path: str | Path, record: Json) -> None:
-    write_text(path, json.dumps({**record, "format": FORMAT}, sort_keys=True), 0o600)
+def store(path: str | Path, record: Json, mode: int = 0o600) -> None:
+    write_text(path, json.dumps({**record, "format": FORMAT}, sort_keys=True), mode)
 
 
 def fingerprint(value: object) -> str:

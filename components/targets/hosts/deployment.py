@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -77,7 +76,8 @@ class HostsTarget(Target):
             raise refusal("", error.message, error.remedy) from None
         self._left = machine_history.commands(previous)
         refuse_any(errors.problems(on_each(self._fleet.hosts.values(), lambda host: host.facts)))
-        refuse_any(self._fleet.mix_ups(self._left))
+        refuse_any([*self._fleet.mix_ups(self._left), *self._fleet.exposed_keys()])
+        self._warnings += self._fleet.exposed_shares()
         statuses = self.observer.statuses()
         refuse_any([*self.observer.warnings(), *history.stranded(previous, self._settings.hosts, statuses)])
         return history.out_of_reach(previous, self._fleet.abandoned) | statuses
@@ -115,9 +115,9 @@ class HostsTarget(Target):
 
         from .resources import after
 
-        names = placement.choose(step.run.job, self._rooms())
+        names = placement.choose(step.run.job, self._rooms(), self._hosts_of_checkpoints(step))
         hosts = [self._fleet.hosts[name] for name in names]
-        launch = staging.Launch(step, hosts, secrets.token_hex(4), self._fleet.outputs)
+        launch = staging.Launch(step, hosts, history.new_ticket(step.run), self._fleet.outputs)
         self._launches.append(launch)
 
         def stage() -> None:
@@ -143,6 +143,10 @@ class HostsTarget(Target):
         status = self.observer.statuses().get(job)
         if status and status.state == "failed" and not status.attempt:
             self.observer.stop(status)
+
+    def _hosts_of_checkpoints(self, step: Step) -> list[str]:
+        resumes_locally = step.run.job.resume and not self._fleet.outputs
+        return records.placed_on(step.latest) if resumes_locally and step.latest else []
 
     def _rooms(self) -> dict[str, placement.Room]:
         """Runs that this `up` has placed count from then on, though they may start minutes later."""

@@ -1,16 +1,24 @@
 """Runs that the state has on hosts which can no longer be asked."""
 
+import secrets
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ...machines import history
+from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
 from ..base import Resources
 from . import records
 
 RUN = "run."
+_STEM = 6
 _ENDED = ("succeeded", "failed", "stopped")
+
+
+def new_ticket(run: Run) -> str:
+    """It begins like the run's id, because `runs` stays old after an interrupted `up` and may be about another run."""
+    return run.id[:_STEM] + secrets.token_hex(3)
 
 
 def _reported(previous: Resources) -> Mapping[str, Any]:
@@ -49,8 +57,10 @@ def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str,
         status = statuses.get(job)
         if status and records.ticket_of(status) == ticket:
             state = status.state
+        elif job in reported and reported[job]["id"][:_STEM] == ticket[:_STEM]:
+            state = reported[job]["state"]
         else:
-            state = reported.get(job, {}).get("state", "queued")
+            state = "queued"
         if state not in _ENDED:
             yield Problem(
                 f"target.hosts.{left.host}",

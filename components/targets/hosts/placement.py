@@ -16,21 +16,31 @@ class Room:
 
 def gpus_taken(job: Job, present: int) -> int:
     """How many of a host's GPUs the job claims."""
-    if job.resources.gpu is None:
-        return present if job.procs_per_node == "auto" else 0
-    return job.resources.gpu
+    if job.resources.gpu is not None:
+        return job.resources.gpu
+    if job.procs_per_node == "auto":
+        return present
+    return job.procs_per_node if job.procs_per_node <= present else 0
 
 
-def choose(job: Job, rooms: Mapping[str, Room]) -> list[str]:
-    """In the order of node ranks. Among equals, the order of `rooms`, or of the job's own list, decides."""
-    names = list(job.hosts or rooms)
+def gpus_to_ask_for(job: Job, present: Sequence[int]) -> int | None:
+    """Left to itself, the launcher would let a stated number of processes use GPUs without claiming them."""
+    if job.procs_per_node == "auto" or not any(present):
+        return job.resources.gpu
+    return gpus_taken(job, min(present))
 
-    def drawbacks(name: str) -> tuple[bool, bool, bool, int]:
+
+def choose(job: Job, rooms: Mapping[str, Room], earlier: Sequence[str] = ()) -> list[str]:
+    """In the order of node ranks. `earlier` hosts come first, and among equals the order of `rooms` or the job's."""
+    allowed = job.hosts or rooms
+    names = list(dict.fromkeys([*(name for name in earlier if name in allowed), *allowed]))
+
+    def drawbacks(name: str) -> tuple[bool, bool, bool, bool, int]:
         room = rooms[name]
         needs = gpus_taken(job, room.gpus)
         # A job that leaves the matter open gets GPUs if any can be had, and a CPU job keeps off their hosts.
-        other_kind = (job.resources.gpu == 0) == bool(room.gpus)
-        return needs > room.gpus, needs > room.free_gpus, other_kind, room.runs
+        other_kind = bool(room.gpus) if job.resources.gpu == 0 else not needs
+        return needs > room.gpus, name not in earlier, needs > room.free_gpus, other_kind, room.runs
 
     return sorted(sorted(names, key=drawbacks)[: job.nodes], key=names.index)
 

@@ -12,7 +12,7 @@ from ...node.provision.system import Json
 from ...runs.lifecycle import Step
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
 from ...spec.settings import Settings
-from . import orders
+from . import orders, placement, records
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,18 @@ def stage(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -
     except HostError as error:
         raise Refusal([errors.problem(leader.name, error)]) from None
     container, code = orders.container(run, settings), run.snapshot.archive if run.snapshot else b""
+    gpus = placement.gpus_to_ask_for(run.job, [len(host.facts.gpus) for host in launch.hosts])
+    if gpus == 0 and run.job.resources.gpu is None:
+        message = f"{run.job.procs_per_node} is more than a host's GPUs, so the run uses none."
+        warn(Problem(f"jobs.{run.name}.procsPerNode", message, "Lower it, or set resources.gpu."))
     notes = {"ticket": launch.ticket, "hosts": [host.name for host in launch.hosts], "imageDigest": digest}
     common = {
         **run.launch_request(),
+        "gpus": gpus,
         "owner": leader.stack,
         "release": run.release(digest),
         "execution": launch.step.execution,
-        "output": _resumed_output(launch) or reserved["output"],
+        "output": _resumed_output(launch, settings, warn) or reserved["output"],
         "leader": leader.address,
         "port": reserved["port"],
         "token": secrets.token_hex(32),
@@ -85,9 +90,15 @@ def _new_output(launch: Launch) -> str | None:
     return launch.outputs and f"{launch.outputs}/{launch.step.run.name}/{launch.step.execution}"
 
 
-def _resumed_output(launch: Launch) -> str | None:
+def _resumed_output(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> str | None:
     """Without a volume, each host finds its own latest folder."""
-    latest = launch.step.latest
-    if launch.step.run.job.resume and launch.outputs and latest and str(latest.output).startswith(launch.outputs):
+    run, latest = launch.step.run, launch.step.latest
+    if not (run.job.resume and latest and latest.output):
+        return None
+    if any(latest.output.startswith(f"{volume.mount}/") for volume in settings.volumes.values()):
         return latest.output
+    same_place = records.placed_on(latest)[:1] == [launch.hosts[0].name]
+    if launch.outputs or not same_place or not latest.output.startswith(launch.hosts[0].facts.folder):
+        message = f"its last output, {latest.output}, is out of this run's reach, so it starts in another folder."
+        warn(Problem(f"jobs.{run.name}.resume", message, "Copy the checkpoints over."))
     return None

@@ -110,7 +110,7 @@ class CommandProvider(api.Provider):
     async def update(self, request):
         if request.preview:
             return api.UpdateResponse({**request.news, **_unknown_outputs()})
-        outputs = {name: request.olds[name] for name in _OUTPUTS}
+        outputs = {name: PropertyValue(plain(request.olds[name])) for name in _OUTPUTS}
         outputs |= await _run(request.news, "update", "create")
         return api.UpdateResponse({**request.news, **outputs})
 

@@ -73,9 +73,10 @@ def assert_nowhere(project, *secrets, but=None) -> None:
     """Not in the project, its state or what Pulumi said, nor in any process list or in a host's logs and records."""
     texts = {"output": project.transcript}
     texts |= {str(file): file.read_text(errors="replace") for file in project.folder.rglob("*") if file.is_file()}
-    for machine in (project.lab.sandbox, *project.lab.hosts.values()):
+    hosts = [host for host in project.lab.hosts.values() if host.pid]
+    for machine in (project.lab.sandbox, *hosts):
         texts[f"processes of {machine.name}"] = machine.run(["ps", "-ewwo", "args"])
-    for host in project.lab.hosts.values():
+    for host in hosts:
         for top in ("/home", "/tmp", "/dev/shm", "/var/lib/trainup", "/var/log/samba", "/var/lib/docker/containers"):
             files = (file for file in host.path(top).rglob("*") if not file.is_symlink() and file.is_file())
             texts |= {str(file): file.read_text(errors="replace") for file in files if file.name != but}

@@ -8,8 +8,8 @@ def new_project(lab, tmp_path):
     """Makes projects on the module's lab, and destroys what a test leaves of them."""
     made = []
 
-    def new(stack="lab"):
-        made.append(Project(lab, tmp_path / stack, stack))
+    def new(stack="lab", **options):
+        made.append(Project(lab, tmp_path / stack, stack, **options))
         return made[-1]
 
     yield new

@@ -22,7 +22,7 @@ TRAINUP = (sys.executable, "-m", "trainup.cli")
 class Project:
     """Change `target`, `volumes` and `jobs` freely: the stack file is written before each command."""
 
-    def __init__(self, lab, folder: Path, stack="lab"):
+    def __init__(self, lab, folder: Path, stack="lab", passphrase="only for the lab"):
         self.lab, self.folder, self.stack = lab, folder, stack
         self.config = copy.deepcopy(lab.config) | {"trainup:jobs": {}}
         self.target, self.volumes, self.jobs = (self.config[f"trainup:{key}"] for key in ("target", "volumes", "jobs"))
@@ -31,7 +31,7 @@ class Project:
         (folder / "state").mkdir(parents=True)
         self.env = lab.environment() | {
             "PULUMI_BACKEND_URL": f"file://{folder}/state",
-            "PULUMI_CONFIG_PASSPHRASE": "only for the lab",
+            "PULUMI_CONFIG_PASSPHRASE": passphrase,
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -73,8 +73,7 @@ def test_two_stacks_never_get_the_same_gpu(lab, new_project):
     h1.run(["cp", "-a", "/dev/null", "/dev/infiniband/uverbs0"])
     first, second = new_project("first"), new_project("second")
     first.volumes.clear()
-    first.jobs |= {name: probe(FOR_EVER, resources={"gpu": count}) for name, count in {"a": 2, "b": 1}.items()}
-    first.jobs["b"]["hosts"] = ["h1"]
+    first.jobs |= {"a": probe(FOR_EVER, resources={"gpu": 2}), "b": probe(FOR_EVER, procsPerNode=1, hosts=["h1"])}
     first.up()
     first.assert_settled()
     assert "nvidia" in json.loads(h1.read("/etc/docker/daemon.json"))["runtimes"]

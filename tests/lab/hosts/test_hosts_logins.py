@@ -111,6 +111,7 @@ def test_a_user_without_sudo_trains_in_a_virtualenv(lab, project):
     assert "Traceback" not in said
 
 
+@pytest.mark.extended
 def test_a_name_keeps_its_machine(lab, project):
     project.volumes.clear()
     hosts = project.target["hosts"]
@@ -123,3 +124,11 @@ def test_a_name_keeps_its_machine(lab, project):
     assert "cannot reach it at 10.99.0.99. Set trainingAddress to one of 10.88.0.12, 10.99.0.12" in said
     project.target["hosts"] = {"renamed": hosts["h1"]}
     assert "this machine was set up under the name h1" in project.refused()
+
+
+def test_a_private_key_stays_out_of_a_state_that_anyone_can_read(lab, new_project):
+    project = new_project(passphrase="")
+    project.target["defaults"]["key"] = str(lab.key)
+    assert "can read the share's password" in " ".join(project.pulumi("preview").split())
+    del project.env["SSH_AUTH_SOCK"]
+    assert "its private key would be kept in the state" in project.refused()

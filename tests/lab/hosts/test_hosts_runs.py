@@ -27,7 +27,7 @@ def project(project, lab, request):
     return project
 
 
-@pytest.mark.parametrize("project", ["process", "docker"], indirect=True)
+@pytest.mark.parametrize("project", ["process", pytest.param("docker", marks=pytest.mark.extended)], indirect=True)
 def test_a_run_outlives_pulumi_and_ssh_and_resumes_after_a_rank_dies(lab, project):
     h1, h2, _ = lab.hosts.values()
     checks.add_mnist(project, steps=1_000_000, restarts=1)

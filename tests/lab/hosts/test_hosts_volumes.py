@@ -27,6 +27,8 @@ def test_a_share_of_the_users_is_mounted_and_one_stack_can_build_on_anothers(lab
     project.up()
 
     other = new_project("other")
+    other.volumes["data"] = {"mount": "/nas"}
+    assert "/nas is a share already" in other.refused()
     other.volumes["data"] = {"kind": "shared", "mount": "/nas"}
     other.jobs["long"] = probe(FOR_EVER, nodes=2)
     other.up()
@@ -41,6 +43,7 @@ def test_a_share_of_the_users_is_mounted_and_one_stack_can_build_on_anothers(lab
     assert checks.inventories(lab) == before
 
 
+@pytest.mark.extended
 def test_a_path_that_only_looks_shared_is_found_out(lab, project):
     for host in lab.hosts.values():
         host.run(["install", "-d", "-o", USER, "/scratch"])
@@ -61,15 +64,21 @@ def test_nothing_of_the_users_is_hidden_or_taken_over(lab, project):
     assert "hosts.h2: /precious is not an empty folder" in said
     assert "already has a share named alice" in said
 
+    lab.hosts["h1"].run(["chown", USER, "/precious"])
+    project.write("thesis.tex", "another")
+    project.config["trainup:volumes"] = {"data": {"mount": "/precious", "files": {".": "thesis.tex"}}}
+    assert "would overwrite /precious/thesis.tex, which trainup did not put there" in project.refused()
+
 
 def test_guests_come_in_on_request_and_the_share_survives_losing_its_server(lab, project):
     h1, h2 = lab.hosts.values()
-    project.volumes["data"] |= {"allow": ["10.88.0.1"], "guest": True}
+    project.volumes["data"] |= {"allow": ["10.88.0.1"], "guest": True, "password": project.secret(PASSWORD)}
     project.up()
     lab.sandbox.run(["smbclient", f"//{h1.address}/lab-data", "-N", "-c", "mkdir from-a-guest"])
     assert h2.as_user(["ls", "/data"]).split() == ["from-a-guest"]
     h1.stop()
     project.target["hosts"]["h1"]["abandon"] = True
     assert "h2 takes over as its server" in project.up()
+    checks.assert_nowhere(project, PASSWORD)
     project.destroy()
     assert "trainup" not in h2.read("/etc/fstab") + h2.read("/etc/samba/smb.conf")

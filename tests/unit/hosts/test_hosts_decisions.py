@@ -27,6 +27,25 @@ def test_placement(job, rooms, chosen):
     assert placement.choose(job, dict(zip("abc", rooms, strict=False))) == list(chosen)
 
 
+def test_a_resumed_job_returns_to_its_checkpoints():
+    job = Job(script="x.py", nodes=2)
+    assert placement.choose(job, {"a": Room(), "b": Room(runs=1), "c": Room(runs=2)}, ["c", "b"]) == ["c", "b"]
+
+
+@pytest.mark.parametrize(
+    ("job", "present", "asked"),
+    [
+        ({"procsPerNode": 2}, [8, 4], 2),
+        ({"procsPerNode": 8}, [8, 4], 0),
+        ({"procsPerNode": 2}, [0, 0], None),
+        ({"procsPerNode": 1, "resources": {"gpu": 4}}, [8], 4),
+        ({}, [8], None),
+    ],
+)
+def test_no_job_uses_a_gpu_without_claiming_it(job, present, asked):
+    assert placement.gpus_to_ask_for(Job.model_validate({"script": "x.py", **job}), present) == asked
+
+
 def answer(state, rank=0, execution=1, waiting=(), **changes):
     report = dict.fromkeys(["release", "output", "logs", "metrics", "startedAt", "endedAt", "cause", "lastLine"])
     report |= {"job": "j", "runId": "id", "execution": execution, "state": state, "open": True, "ranks": [rank]}
@@ -63,11 +82,17 @@ def test_a_silent_host_does_not_cloud_a_run_elsewhere():
 
 @pytest.mark.parametrize(
     ("reported", "on_other_hosts", "refused"),
-    [("running", None, True), ("succeeded", None, False), ("running", "failed", False), (None, "running", True)],
+    [
+        ({"id": "t1", "state": "running"}, None, True),
+        ({"id": "t1", "state": "succeeded"}, None, False),
+        ({"id": "an earlier run", "state": "succeeded"}, None, True),
+        ({"id": "t1", "state": "running"}, "failed", False),
+        (None, "running", True),
+    ],
 )
 def test_a_host_can_be_removed_only_once_its_run_has_ended(reported, on_other_hosts, refused):
     previous = [
-        {"type": "pulumi:pulumi:Stack", "outputs": {"runs": {"j": {"state": reported}}} if reported else None},
+        {"type": "pulumi:pulumi:Stack", "outputs": {"runs": {"j": reported}} if reported else None},
         {
             "type": "command:remote:Command",
             "urn": "urn:pulumi:prod::demo::trainup:index:TrainingJob$command:remote:Command::run.j@b",
