@@ -92,6 +92,19 @@ def stop(
 
 
 @app.command()
+def shell(
+    job: Annotated[str, typer.Argument(metavar="JOB")],
+    node: Annotated[str | None, typer.Argument(metavar="[NODE]", help="A rank or a host; by default 0.")] = None,
+    command: Annotated[str | None, typer.Option("--command", "-c", help="Run this line instead.")] = None,
+    stack: StackName = None,
+) -> None:
+    """Open a shell on a node of a running job. It exits with that shell's code."""
+    from . import shell, stacks
+
+    raise typer.Exit(shell.enter(stacks.observed(stack), job, node, ["/bin/sh", "-c", command] if command else []))
+
+
+@app.command()
 def render(stack: StackName = None) -> None:
     """Check the settings and print what `pulumi up` would create, without reaching the target."""
     from . import stacks

@@ -56,7 +56,7 @@ def _pool(value: str) -> IPv4Network:
     return network
 
 
-def _some_hosts(hosts: dict[str, Any]) -> dict[str, Any]:
+def some_hosts(hosts: dict[str, Any]) -> dict[str, Any]:
     if not 1 <= len(hosts) <= MAX_HOSTS:
         raise ValueError(f"must name 1 to {MAX_HOSTS} hosts. Write each like gpu1: {{address: 192.0.2.11}}.")
     return hosts
@@ -162,7 +162,7 @@ class Docker(Model):
 
 
 class Cluster(Model):
-    hosts: Annotated[dict[Name, Host], AfterValidator(_some_hosts)]
+    hosts: Annotated[dict[Name, Host], AfterValidator(some_hosts)]
     defaults: HostDefaults = Field(default_factory=HostDefaults)
     packages: Packages = Field(default_factory=Packages)
     docker: Docker = Field(default_factory=Docker)

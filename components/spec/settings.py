@@ -11,6 +11,7 @@ from .promotion import Promotion
 KINDS = (
     "local",
     "hosts",
+    "swarm",
 )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from .sandbox import SYSTEM_PATH, Sandbox, require_root
 
 # Each package has `start(scenario)`, a context manager that gives a Lab.
-PACKAGES = {"trainer": "kube", "operator": "kube", "cpu-hosts": "hosts", "containers": "hosts"}
+PACKAGES = {"trainer": "kube", "operator": "kube", "cpu-hosts": "hosts", "containers": "hosts", "swarm": "swarm"}
 
 
 @dataclass

@@ -26,13 +26,18 @@ _ECHO = re.compile(
 _PYTHONS_OWN = re.compile(r"\[Errno \d+\] Connection reset by peer|ConnectionResetError\(.*")
 
 
+def continues_a_chain(before: list[str]) -> bool:
+    """Whether a traceback after these lines belongs with the one before it."""
+    return any(line.startswith(_CHAINED) for line in before[-2:])
+
+
 def last_traceback(lines: list[str]) -> list[str]:
     """With the exceptions that led to it. The summary that a command's own torchrun adds is left out."""
     starts = [index for index, line in enumerate(lines) if line.endswith(TRACEBACK)]
     end = len(lines)
     if starts and any("ChildFailedError" in line for line in lines[starts[-1] :]):
         end = starts.pop()
-    while len(starts) > 1 and any(line.startswith(_CHAINED) for line in lines[max(0, starts[-1] - 2) : starts[-1]]):
+    while len(starts) > 1 and continues_a_chain(lines[: starts[-1]]):
         starts.pop()
     return lines[starts[-1] : end] if starts else []
 

@@ -157,13 +157,13 @@ class Coordinator:
             for member in self._members.values():
                 member.takes_part, member.failures_seen = True, 0
             port = network.free_port(avoid=(self._order["port"], self._plan.port))
-            size = sum(status["procs"] for status in ready.values())
-            self._enter("run", now, attempt=used + 1, port=port, worldSize=size, started=False)
+            cards = [ready[rank]["card"] for rank in sorted(ready)]
+            size, peers = sum(card["procs"] for card in cards), cards if self._plan.has_door else []
+            self._enter("run", now, attempt=used + 1, port=port, worldSize=size, peers=peers, started=False)
         elif now - self._since > patience:
             missing = ", ".join(str(rank) for rank in range(self._plan.nodes) if rank not in ready)
             where = f"{self._plan.leader} port {self._plan.port}"
-            advice = "See whether they run, and whether a firewall is in the way."
-            text = f"These nodes did not reach {where} within {patience:g} s: {missing}. {advice}"
+            text = f"These nodes did not reach {where} within {patience:g} s: {missing}. {self._plan.advice}"
             self._fail(f"{self._order['cause']}\n{text}".strip(), now)
 
     def _run(self, now: float) -> None:

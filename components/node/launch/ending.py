@@ -25,6 +25,8 @@ def stop(execution: Execution, wait: bool) -> None:
     if wait or not execution.is_alive():
         # If the supervisor and its launchers were killed together, nobody else has done this.
         processes.kill_all(record["tag"])
+        if record.get("door"):
+            shutil.rmtree(record["door"], ignore_errors=True)
     if wait and execution.is_alive():
         raise LaunchError(
             f"The launcher of job {record['job']} on {record['host']} does not end.",

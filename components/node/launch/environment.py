@@ -14,6 +14,7 @@ RESERVED = frozenset(
     {
         TAG,
         "TRAINUP_OUTPUT",
+        "TRAINUP_HOSTFILE",
         "RANK",
         "LOCAL_RANK",
         "GROUP_RANK",

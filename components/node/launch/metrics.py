@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import threading
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +32,14 @@ def _cleaned(value: Any, masker: Masker) -> Any:
 class Metrics:
     """Read in a thread, since the file may be on a share that hangs."""
 
-    def __init__(self, output: str, masker: Masker) -> None:
+    def __init__(self, output: str, masker: Masker, earlier: list[int] | None) -> None:
+        """`earlier` is what the first launcher of this execution found, if this one replaces it."""
+        self.earlier = earlier
         self.latest: Json | None = None
         self.problem = ""
         self._path, self._masker = Path(output, "metrics.json"), masker
         self._turn = threading.Lock()
+        self.read_now()
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
@@ -47,6 +52,11 @@ class Metrics:
             try:
                 with self._path.open("rb") as file:
                     content = file.read(LARGEST + 1)
+                    version = [os.fstat(file.fileno()).st_mtime_ns, zlib.crc32(content)]
+                # In a resumed folder, the file says nothing about this execution until it has been written again.
+                self.earlier = version if self.earlier is None else self.earlier
+                if version == self.earlier:
+                    return
                 if len(content) > LARGEST:
                     raise ValueError("it is larger than 64 KiB")
                 found = json.loads(content)
@@ -54,7 +64,7 @@ class Metrics:
                     raise ValueError("it is not a JSON object")
                 self.latest, self.problem = _cleaned(found, self._masker), ""
             except FileNotFoundError:
-                self.problem = ""
+                self.problem, self.earlier = "", []
             except (OSError, ValueError, RecursionError) as error:
                 self.problem = f"{self._path} is not reported: {error}"
 

@@ -8,9 +8,10 @@ import socket
 import time
 from contextlib import suppress
 
-from . import environment, network, records, workers
+from . import environment, network, records, torchrun, visited, workers
 from .clock import AwakeClock
 from .coordinator import Coordinator
+from .door import Door
 from .errors import LaunchError
 from .masking import Masker
 from .metrics import Metrics
@@ -37,8 +38,9 @@ class Node:
         self._setting, self._plan, self._rank, self._pulse = setting, setting.plan, rank, pulse
         masker = Masker(self._plan.secret_env.values())
         self._log = Log(setting.execution.log(rank), masker, setting.echo)
-        self._metrics = Metrics(self._plan.output, masker) if rank == self._plan.ranks[0] else None
         self._saved = records.read(setting.execution.node(rank))
+        is_first, earlier = rank == self._plan.ranks[0], self._saved.get("earlierMetrics")
+        self._metrics = Metrics(self._plan.output, masker, earlier) if is_first else None
         self._state: Json = {"state": "queued", "attempt": 0, "startedAt": None, **self._saved}
         self._clock = AwakeClock()
         self._coordinator: Coordinator | None = None
@@ -46,6 +48,8 @@ class Node:
         self._order: Json = {}
         self._workers: workers.Workers | None = None
         self._failures: list[Json] = []
+        self._door = None if setting.refusal else self._open_door()
+        self._introduction = self._door.introduction() if self._door else {}
         self._wish = _failed(setting.refusal) if setting.refusal else None  # the verdict that this node asks for
         self._outcome: Json | None = None
         self._got_term = self._leaves = self._is_busy = False
@@ -53,6 +57,13 @@ class Node:
         self._alone_since = self._next_dial = self._next_look = 0.0
         self._dial_problem = "no answer"
         self._addresses = ("", "")  # ours and node 0's
+
+    def _open_door(self) -> Door | None:
+        try:
+            return Door(self._setting, self._rank) if self._plan.has_door else None
+        except LaunchError as error:
+            self._setting.refusal = str(error)
+            return None
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -122,7 +133,7 @@ class Node:
         return {
             "rank": self._rank,
             "name": self._setting.name_of(self._rank),
-            "procs": self._setting.shares.procs,
+            "card": {"procs": self._setting.shares.procs, "address": self._addresses[0], **self._introduction},
             "serial": self._order.get("serial"),
             "attempt": self._state["attempt"],
             "phase": phase,
@@ -143,7 +154,7 @@ class Node:
         elif waited > patience:
             self._outcome = _failed(
                 f"{self._setting.name_of(self._rank)} could not reach node 0 at {plan.leader} port {plan.port} within "
-                f"{patience:g} s: {self._dial_problem}. See whether it runs, and whether a firewall is in the way."
+                f"{patience:g} s: {self._dial_problem}. {plan.advice}"
             )
         elif now >= self._next_dial:
             self._dial(now)
@@ -215,8 +226,11 @@ class Node:
             f"meeting at {leader} port {order['port']} through {interface or own}"
         )
         variables = environment.for_interface(interface, list(known.values()))
-        attempt = workers.Attempt(order["attempt"], leader, order["port"], variables)
-        self._workers = workers.start(self._setting, self._rank, attempt, self._log)
+        attempt = workers.Attempt(order["attempt"], leader, order["port"], interface, variables, order["peers"])
+        if self._door:
+            self._workers = visited.start(self._setting, self._rank, attempt, self._log, self._door)
+        else:
+            self._workers = torchrun.start(self._setting, self._rank, attempt, self._log)
 
     def _stop(self, running: workers.Workers, now: float) -> None:
         if self._kill_at is None:
@@ -235,7 +249,8 @@ class Node:
         self._workers = self._kill_at = None
 
     def _save(self) -> None:
-        self._state["metrics"] = self._metrics.latest if self._metrics else None
+        if self._metrics:
+            self._state.update(metrics=self._metrics.latest, earlierMetrics=self._metrics.earlier)
         if self._state != self._saved:
             with suppress(OSError):  # on a full disk, the next step tries again
                 records.write(self._setting.execution.node(self._rank), self._state)

@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from . import causes
+from . import causes, uncaught
 from .logs import OURS
 from .masking import Masker
 
@@ -46,7 +46,6 @@ class Stream:
     def __init__(self, log: Log) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
-        self.is_open = True
         self.spoke_at = self.traceback_at = -float("inf")
         self.is_uncaught = False
         self._log = log
@@ -64,13 +63,10 @@ class Stream:
 
     def pump(self, everything: bool = False) -> None:
         # Bounded, or a process that prints without pause would keep us from our heartbeat.
-        for _ in range(16 if self.is_open else 0):
+        for _ in range(16):
             try:
                 data = os.read(self.reader, 1 << 16)
             except BlockingIOError:
-                break
-            if not data:
-                self.is_open = False
                 break
             self.spoke_at = time.monotonic()
             pending = self._unfinished + data
@@ -78,7 +74,7 @@ class Stream:
             if whole or not self._unfinished:
                 self._unfinished_since = self.spoke_at
             self._pass_on(pending, whole)
-        if self._unfinished and (everything or not self.is_open):
+        if self._unfinished and everything:
             self._pass_on(self._unfinished + b"\n", len(self._unfinished) + 1)
         elif len(self._unfinished) > _LONGEST_LINE or time.monotonic() - self._unfinished_since > _UNFINISHED_FOR:
             self._pass_on(self._unfinished, self._log.masker.safe_length(self._unfinished))
@@ -91,11 +87,14 @@ class Stream:
         self._log.write(masked)
         for line in masked.decode(errors="replace").splitlines()[-400:]:
             if line.endswith(causes.TRACEBACK):
+                is_chained = self.is_uncaught and causes.continues_a_chain(self.last_words())
                 self.traceback_at = time.monotonic()
                 # torch puts the rank in front only of exceptions that nothing has caught.
-                self.is_uncaught = bool(causes.RANK_PREFIX.match(line))
+                is_marked = bool(self._lines) and self._lines[-1].endswith(uncaught.MARK)
+                self.is_uncaught = is_marked or bool(causes.RANK_PREFIX.match(line)) or is_chained
             self._lines.append(causes.RANK_PREFIX.sub("", line[:2000]))
 
     def close(self) -> None:
         self.pump(everything=True)
         os.close(self.reader)
+        os.close(self.writer)

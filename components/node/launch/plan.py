@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import socket
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from . import network
 from .errors import LaunchError
@@ -13,7 +15,8 @@ from .records import Json
 
 # Each rank's output has a pipe, and one message carries them all to torchrun.
 MOST_PROCS_PER_NODE = 240
-LAUNCHERS = ("torchrun", "torch-launch")
+TORCH_LAUNCHERS = ("torchrun", "torch-launch")
+LAUNCHERS = (*TORCH_LAUNCHERS, "deepspeed", "mpirun", "horovod")
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,22 @@ class Plan:
     join_timeout: float
     rejoin_timeout: float
     silence: float
+    advice: str  # for when nodes do not meet
+    hold: bool
+    in_container: bool
 
     @property
     def is_alone(self) -> bool:
         return len(self.ranks) == self.nodes
+
+    @property
+    def has_door(self) -> bool:
+        return self.hold or self.launcher not in TORCH_LAUNCHERS
+
+    @property
+    def door(self) -> Path:
+        """Launchers run one command line on all nodes, so this folder has the same name on each."""
+        return Path("/tmp", f"trainup-{hashlib.sha256(f'door {self.token}'.encode()).hexdigest()[:16]}")
 
 
 def with_connection(request: Json) -> Json:
@@ -94,16 +109,24 @@ def from_request(request: Json) -> Plan:
         join_timeout=given.get("joinTimeout", 600),
         rejoin_timeout=given.get("joinTimeout", 120),
         silence=given.get("silence", 30),
+        advice=given.get("advice", "See whether all nodes run, and whether a firewall is in the way."),
+        hold=given.get("hold", False),
+        in_container=given.get("inContainer", False),
     )
     _check(plan)
     return plan
 
 
 def _check(plan: Plan) -> None:
-    if sum(bool(entry) for entry in (plan.script, plan.module, plan.command)) != 1:
+    entries = sum(bool(entry) for entry in (plan.script, plan.module, plan.command))
+    if entries > 1 or not (entries or plan.hold):
         raise LaunchError(f"Job {plan.job} needs exactly one of script, module and command.")
     if plan.launcher not in LAUNCHERS:
         raise LaunchError(f"The launcher {plan.launcher!r} is unknown here.", f"Use {' or '.join(LAUNCHERS)}.")
+    if plan.hold and entries and plan.launcher not in TORCH_LAUNCHERS:
+        raise LaunchError(f"A held job cannot be started by {plan.launcher}.", "Start it from `trainup shell`.")
+    if plan.has_door and len(plan.ranks) > 1:
+        raise LaunchError("hold, deepspeed, mpirun and horovod need a machine or container for each node.")
     if not plan.ranks or len(set(plan.ranks) & set(range(plan.nodes))) != len(plan.ranks):
         raise LaunchError(f"The node ranks {plan.ranks} do not fit a job of {plan.nodes} nodes.")
     if plan.procs is not None and not 1 <= plan.procs <= MOST_PROCS_PER_NODE:

@@ -70,6 +70,14 @@ def send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
+def exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
 def kill_all(tag: str, roots: Iterable[int] = ()) -> set[int]:
     """Return those that would not die."""
     deadline = time.monotonic() + _DIES_WITHIN

@@ -30,6 +30,7 @@ def of(execution: Execution) -> Json:
         "worldSize": nodes[0].get("worldSize") or record["worldSize"],
         "logs": str(execution.logs),
         "ranks": record["ranks"],
+        "door": record.get("door"),
         "lastLine": logs.last_line(execution.log(record["ranks"][0])),
     }
 

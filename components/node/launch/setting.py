@@ -26,6 +26,14 @@ class Setting:
     def agent_file(self) -> Path:
         return self.execution.scratch / "trainup-torchrun.py"
 
+    @property
+    def enter_file(self) -> Path:
+        return self.execution.scratch / "enter.py"
+
+    @property
+    def site_file(self) -> Path:
+        return self.execution.scratch / "uncaught.py"
+
     def tag_of(self, rank: int) -> str:
         return f"{self.tag}/{rank}/"
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import fcntl
 import io
+import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -70,7 +72,11 @@ def _start_next(request: Json, code: bytes | None, job: Path, turn: int) -> Exec
         _unpack(code, execution.code)
     for older in still_open:
         ending.close(older)
-    chosen = {"execution": number, "output": str(output or outputs / str(number)), "workdir": str(execution.code)}
+    chosen = {
+        "execution": number,
+        "output": str(output or _new_output(outputs, number)),
+        "workdir": str(execution.code),
+    }
     _detach({**request, **chosen, "workdir": request.get("workdir") or chosen["workdir"]}, execution, turn)
     return execution
 
@@ -78,7 +84,14 @@ def _start_next(request: Json, code: bytes | None, job: Path, turn: int) -> Exec
 def _latest_output(earlier: list[Execution], outputs: Path) -> str | None:
     if earlier:
         return str(records.read(earlier[-1].record)["output"])
-    return next((str(outputs / str(number)) for number in reversed(records.numbers_in(outputs))), None)
+    numbered = [path for path in outputs.glob("*") if re.fullmatch(r"[0-9]+(-[0-9]+)?", path.name)]
+    return str(max(numbered, key=lambda path: [*map(int, path.name.split("-"))])) if numbered else None
+
+
+def _new_output(outputs: Path, number: int) -> Path:
+    """Outputs may have outlived the records of their executions."""
+    names = itertools.chain([str(number)], (f"{number}-{count}" for count in itertools.count(2)))
+    return next(outputs / name for name in names if not (outputs / name).exists())
 
 
 def _unpack(code: bytes, folder: Path) -> None:

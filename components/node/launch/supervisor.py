@@ -15,7 +15,7 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 
-from . import agent, environment, processes, records
+from . import agent, enter, environment, processes, records, uncaught
 from .clock import AwakeClock
 from .node import EXIT_CODES, Node
 from .records import Json
@@ -34,10 +34,13 @@ class _Launcher:
 
 
 def prepare(setting: Setting) -> None:
-    """torchrun's wrapper becomes a file of the run, so that an upgrade of trainup cannot change it."""
+    """The programs that run alone become files of the run, so that an upgrade of trainup cannot change them."""
     for folder in (setting.execution.logs, setting.execution.nodes, setting.execution.scratch):
         folder.mkdir(parents=True, exist_ok=True)
     setting.agent_file.write_text(inspect.getsource(agent), encoding="utf-8")
+    if setting.plan.has_door:
+        setting.enter_file.write_text(inspect.getsource(enter), encoding="utf-8")
+        setting.site_file.write_text(inspect.getsource(uncaught), encoding="utf-8")
 
 
 def record_of(setting: Setting, request: Json) -> Json:
@@ -54,6 +57,7 @@ def record_of(setting: Setting, request: Json) -> Json:
         "output": plan.output,
         "stopGrace": plan.stop_grace,
         "tag": setting.tag,
+        "door": str(plan.door) if plan.has_door else None,
         "refusal": setting.refusal,
         "createdAt": time.time(),
     }
@@ -89,7 +93,8 @@ class Supervisor:
         finally:
             processes.kill_all(self._setting.tag, [os.getpid()])
             self._reap()
-            shutil.rmtree(self._setting.execution.scratch, ignore_errors=True)
+            for folder in (self._setting.execution.scratch, self._setting.plan.door):
+                shutil.rmtree(folder, ignore_errors=True)
         return self._exit_code
 
     def _start_forker(self) -> None:

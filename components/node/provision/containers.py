@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import os
-import pwd
 import resource
 import signal
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from ..launch import gpus
 from ..launch import verbs as launcher
-from . import docker, images, nvidia, protocol, system
+from . import accounts, docker, images, nvidia, protocol, system
 from .system import HostError, Json
 
 _FINDS_PYTHON = "import sys; sys.version_info < (3, 8) and sys.exit('It is older than 3.8.'); print(sys.executable)"
@@ -30,10 +29,8 @@ def _name(message: Json) -> str:
 
 
 def _as_the_user() -> list[str]:
-    """What a job writes belongs to the login user. The image has no account for them, hence the variables."""
     groups = [f"--group-add={group}" for group in sorted(os.getgroups())]
-    login = pwd.getpwuid(os.getuid()).pw_name
-    home = [f"--env=USER={login}", "--env=HOME=/tmp"] if os.getuid() else []
+    home = [f"--env={name}={value}" for name, value in accounts.variables().items()]
     return [f"--user={os.getuid()}:{os.getgid()}", *groups, *home]
 
 
@@ -57,7 +54,7 @@ def _bind(source: str, target: str, read_only: bool = False) -> str:
     return f"--mount={fields.getvalue().rstrip()}"
 
 
-def _memlock() -> int:
+def memlock() -> int:
     """Unlimited, but on a host that is itself a container and may not raise its limits."""
     status = dict(line.partition(":")[::2] for line in Path("/proc/self/status").read_text().splitlines())
     return -1 if int(status["CapBnd"], 16) & _CAP_SYS_RESOURCE else resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
@@ -66,7 +63,7 @@ def _memlock() -> int:
 def options(container: Json, uuids: list[str]) -> list[str]:
     shm = os.statvfs("/dev/shm")
     words = ["--network=host", "--uts=host", f"--shm-size={container['shm'] or shm.f_blocks * shm.f_frsize}"]
-    words += [f"--ulimit=memlock={_memlock()}", *_as_the_user()]
+    words += [f"--ulimit=memlock={memlock()}", *_as_the_user()]
     words += [f"--{limit}={container[limit]}" for limit in ("cpus", "memory") if container[limit]]
     words += [_bind(each["path"], each["mount"], each["readOnly"]) for each in container["mounts"]]
     words.append(f'--gpus="device={",".join(uuids)}"' if uuids else "--env=NVIDIA_VISIBLE_DEVICES=void")
@@ -78,6 +75,8 @@ def start(message: Json, container: Json, request: Json, program: list[str], cod
     """`program` is what makes the image's Python run this program. Secrets reach it on standard input alone."""
     client, name, python = images.Client(message), _name(message), request["python"]
     which = json.dumps({key: request[key] for key in ("root", "job", "execution")})
+    if container.get("account"):
+        container = {**container, "mounts": container["mounts"] + accounts.mounts(message, container["image"], python)}
     present = [] if request["gpus"] == 0 else nvidia.gpus()
     shared = [request["root"], *([str(gpus.lock_folder())] if present else [])]
     run = ["run", "--detach", "--rm", f"--name={name}", f"--label=trainup.stack={message['stack']}"]

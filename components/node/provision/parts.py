@@ -14,13 +14,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import docker, files, mount, privilege, python_support, samba, shared_path, system
+from . import (
+    docker,
+    files,
+    mount,
+    privilege,
+    python_support,
+    samba,
+    shared_path,
+    swarm_gpus,
+    swarm_member,
+    swarm_roster,
+    system,
+)
 from .system import HostError, Json
 
 # In the order of their making.
 KINDS: dict[str, Any] = {
     "python": python_support,
     "docker": docker,
+    "swarm-gpus": swarm_gpus,
+    "swarm": swarm_member,
+    "swarm-roster": swarm_roster,
     "share": samba,
     "mount": mount,
     "shared-path": shared_path,

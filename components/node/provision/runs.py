@@ -17,7 +17,7 @@ from typing import Callable
 
 from ..launch import gpus, network
 from ..launch import verbs as launcher
-from . import containers, environments, files, nvidia, protocol, system
+from . import containers, environments, files, nvidia, protocol, system, visits
 from .system import Json
 
 
@@ -103,8 +103,10 @@ def start(message: Json) -> Json:
     order = system.load(file)
     if order and not _started(message):
         request = {**order["request"], "secretEnv": message["secrets"], "root": message["folder"]}
-        program = ["-I", str(_unpack_program(message))]
-        if order["container"]:
+        program = ["-I", str(unpack_program(message))]
+        if "task" in order:
+            visits.launch_in_task(message, order["task"]["gpuVariable"], request, program, code)
+        elif order["container"]:
             containers.start(message, order["container"], request, program, code)
         else:
             stdin = json.dumps({"request": request, "code": str(code)}) + "\n"
@@ -115,7 +117,7 @@ def start(message: Json) -> Json:
     return {}
 
 
-def _unpack_program(message: Json) -> Path:
+def unpack_program(message: Json) -> Path:
     """A copy that never changes, so that an upgrade of trainup cannot upset a run."""
     folder = _programs(message) / files.digest_of(sys.path[0])[:16]
     system.make_folders(folder.parent, 0o700)
@@ -162,6 +164,7 @@ VERBS: dict[str, Callable[[Json], Json]] = {
     "stage-run": stage,
     "start-run": start,
     "close-run": close,
+    "shell-command": visits.shell_command,
     "launch": launch,
     "keep-container": containers.keep_open,
 }

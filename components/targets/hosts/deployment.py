@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,18 +19,16 @@ from ...spec.machines import Docker
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
 from ..base import Resources, Stack, Target
 from ..support import Limit
-from . import history, placement, records, render, staging
+from . import history, placement, records, render, shell, staging
 from .observe import HostsObserver
 
 if TYPE_CHECKING:
     import pulumi
+    from pulumi_command.remote import Command
 
     from .resources import Hosts
 
-_TORCHRUN_ONLY = Limit("hosts start every job with torchrun", "Use launcher: torchrun or torch-launch.")
 _LIMITS = {
-    **{f"jobs.launcher={name}": _TORCHRUN_ONLY for name in ("deepspeed", "mpirun", "horovod")},
-    "jobs.hold": Limit("hosts cannot keep idle nodes open", "Remove it, and log in to a host instead."),
     "jobs.kubernetes": Limit("there is no cluster"),
     "volumes.size": Limit("a volume is as large as the disk under it"),
 }
@@ -52,6 +50,13 @@ class HostsTarget(Target):
     def _runtime(self, host: Remote) -> parts.Part:
         raise NotImplementedError
 
+    def _parts(self, host: Remote) -> Sequence[parts.Part]:
+        """All that it needs besides the volumes."""
+        return [self._runtime(host)]
+
+    def _daemon(self, host: Remote) -> Mapping[str, object]:
+        return {}
+
     def volume_paths(self) -> Mapping[str, str]:
         return {name: volume.mount for name, volume in self._fleet.volumes.items()}
 
@@ -65,6 +70,7 @@ class HostsTarget(Target):
                 yield Problem(f"volumes.{volume}.files.{place}", f"{source} does not exist.", "Correct the path.")
         for name, run in runs.items():
             yield from placement.mistakes(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
+            yield from shell.hold_mistakes(run, runs)
 
     def render(self, runs: Mapping[str, Run]) -> str:
         return render.render(self._fleet, self.stack.settings, runs)
@@ -83,7 +89,7 @@ class HostsTarget(Target):
         return history.out_of_reach(previous, self._fleet.abandoned) | statuses
 
     def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
-        self._setup = setup.plan(self._fleet, lambda host: [self._runtime(host)])
+        self._setup = setup.plan(self._fleet, self._parts)
         self._warnings += self._setup.moved_volumes()
         yield from self._setup.obstacles()
         gpus = {name: len(host.facts.gpus) for name, host in self._fleet.hosts.items()}
@@ -108,7 +114,9 @@ class HostsTarget(Target):
     def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
         from .resources import Hosts, HostsArgs
 
-        self._hosts = Hosts("hosts", HostsArgs(self._setup, self._settings.runtime == "docker", self._left), opts)
+        daemon = {name: self._daemon(host) for name, host in self._fleet.hosts.items()}
+        args = HostsArgs(self._setup, self._settings.runtime == "docker", self._left, daemon)
+        self._hosts = Hosts("hosts", args, opts)
 
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         import pulumi
@@ -121,7 +129,7 @@ class HostsTarget(Target):
         self._launches.append(launch)
 
         def stage() -> None:
-            staging.stage(launch, self.stack.settings, warnings.append)
+            self._stage(launch, warnings.append)
 
         def report(refused: Refusal | None) -> Refusal | pulumi.Output[Refusal | None]:
             for warning in warnings:
@@ -129,14 +137,30 @@ class HostsTarget(Target):
             return refused or after(commands, lambda: self._release_if_failed(step.run.name))
 
         warnings: list[Problem] = []
-        staged = after(self._hosts.needed_on(names), stage)
-        commands = self._hosts.hold(step.run, names, launch.ticket, opts, staged)
+        staged = after(self._needed_on(names), stage)
+        commands = self._hold(step, names, launch.ticket, opts, staged)
         return staged.apply(report)
 
     def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
         assert step.latest
         if names := [name for name in records.placed_on(step.latest) if name in self._fleet.hosts]:
-            self._hosts.hold(step.run, names, records.ticket_of(step.latest), opts)
+            self._hold(step, names, records.ticket_of(step.latest), opts)
+
+    def _needed_on(self, hosts: Sequence[str]) -> list[Command]:
+        return self._hosts.needed_on(hosts)
+
+    def _stage(self, launch: staging.Launch, warn: Callable[[Problem], None]) -> None:
+        staging.stage(launch, self.stack.settings, warn)
+
+    def _hold(
+        self,
+        step: Step,
+        hosts: Sequence[str],
+        ticket: str,
+        opts: pulumi.ResourceOptions,
+        staged: pulumi.Output[Any] | None = None,
+    ) -> list[Command]:
+        return self._hosts.hold(step.run, hosts, ticket, opts, staged)
 
     def _release_if_failed(self, job: str) -> None:
         """A node that was refused its GPUs may be gone before the others call, and they would hold theirs in vain."""

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from ...images import mirrors, references
+from ...node.launch.plan import TORCH_LAUNCHERS
 from ...node.provision.system import Json
 from ...runs.run import Run
 from ...spec.base import reveal
@@ -44,7 +45,9 @@ def container(run: Run, settings: Settings) -> Json | None:
     resources = run.job.resources
     mounts = [_mount(each.mount, each.mount, "ro" in each.options) for each in settings.volumes.values()]
     mounts += [_mount(each.path, each.mount or each.path, each.read_only) for each in settings.target.docker.mounts]
-    return {"image": name, "cpus": resources.cpu, "memory": resources.memory, "shm": resources.shm, "mounts": mounts}
+    limits = {"cpus": resources.cpu, "memory": resources.memory, "shm": resources.shm}
+    has_ssh = run.job.hold or run.job.launcher not in TORCH_LAUNCHERS
+    return {"image": name, **limits, "mounts": mounts, "account": has_ssh}
 
 
 def _mount(path: str, mount: str, read_only: bool) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pulumi
@@ -24,6 +24,8 @@ class HostsArgs:
     docker: bool
     left: Sequence[Left] = ()
     """What the state holds from earlier; abandoned hosts need it."""
+    daemon: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    """Further settings for daemon.json, by host."""
 
 
 class Hosts(pulumi.ComponentResource):
@@ -33,25 +35,25 @@ class Hosts(pulumi.ComponentResource):
         super().__init__("trainup:hosts:Hosts", name, None, opts)
         fleet, inside = args.setup.fleet, pulumi.ResourceOptions(parent=self)
         settings = fleet.settings
-        self._machines = {host: Machine(host, MachineArgs(remote), inside) for host, remote in fleet.hosts.items()}
-        self._runtimes: dict[str, Command] = {}
-        for host, machine in self._machines.items():
+        self.machines = {host: Machine(host, MachineArgs(remote), inside) for host, remote in fleet.hosts.items()}
+        self.runtimes: dict[str, Command] = {}
+        for host, machine in self.machines.items():
             on_it = pulumi.ResourceOptions(parent=machine)
             if args.docker:
-                engine = DockerEngineArgs(machine, settings.docker, settings.packages)
-                self._runtimes[host] = DockerEngine(host, engine, on_it).ready
+                engine = DockerEngineArgs(machine, settings.docker, settings.packages, args.daemon.get(host, {}))
+                self.runtimes[host] = DockerEngine(host, engine, on_it).ready
             else:
-                self._runtimes[host] = PythonRuntime(host, PythonRuntimeArgs(machine, settings.packages), on_it).ready
+                self.runtimes[host] = PythonRuntime(host, PythonRuntimeArgs(machine, settings.packages), on_it).ready
         self._volumes: list[Command] = []
         for volume, plan in args.setup.layouts.items():
-            folder = volumes.SharedFolderArgs(list(self._machines.values()), plan.volume, settings.packages, plan)
+            folder = volumes.SharedFolderArgs(list(self.machines.values()), plan.volume, settings.packages, plan)
             self._volumes += volumes.BY_KIND[plan.volume.kind](volume, folder, inside).ready
         for host in fleet.abandoned:
             AbandonedHost(host, AbandonedHostArgs([each for each in args.left if each.host == host]), inside)
         self.register_outputs({})
 
     def needed_on(self, hosts: Sequence[str]) -> list[Command]:
-        own = [each for host in hosts for each in (self._machines[host].agent, self._runtimes[host])]
+        own = [each for host in hosts for each in (self.machines[host].agent, self.runtimes[host])]
         return [*own, *self._volumes]
 
     def hold(
@@ -71,7 +73,7 @@ class Hosts(pulumi.ComponentResource):
         return [
             commands.command(
                 f"{RUN}{run.name}",
-                self._machines[host].host,
+                self.machines[host].host,
                 staged.apply(lambda _: dict(fields)) if staged else dict(fields),
                 pulumi.ResourceOptions.merge(opts, ours),
                 create="start-run",

@@ -26,8 +26,13 @@ class Launch:
     """The stack's folder of outputs on a volume."""
 
 
-def stage(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> None:
-    """Leave the code and the request in each host's inbox, under the ticket."""
+def stage(
+    launch: Launch,
+    settings: Settings,
+    warn: Callable[[Problem], None],
+    amend: Callable[[Mapping[str, Json]], None] | None = None,
+) -> None:
+    """Leave the code and the request in each host's inbox, under the ticket. `amend` gets the hosts' orders first."""
     run, leader = launch.step.run, launch.hosts[0]
     ready = _on_all(launch, lambda host, call: call("prepare-run", **orders.preparation(run, settings, host.settings)))
     images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
@@ -53,13 +58,21 @@ def stage(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -
         "port": reserved["port"],
         "token": secrets.token_hex(32),
         "notes": notes,
+        "hold": run.job.hold,
+        "inContainer": container is not None,
     }
 
-    def leave(host: Remote, call: Callable[..., Json]) -> Json:
+    def order(host: Remote) -> Json:
         own = {"host": host.name, "ranks": [launch.hosts.index(host)], "python": ready[host.name]["python"]}
-        order = {"request": common | own, "container": container and {**container, "image": images[host.name]["id"]}}
+        return {"request": common | own, "container": container and {**container, "image": images[host.name]["id"]}}
+
+    by_host = {host.name: order(host) for host in launch.hosts}
+    if amend:
+        amend(by_host)
+
+    def leave(host: Remote, call: Callable[..., Json]) -> Json:
         content = {"digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
-        return call("stage-run", [code], job=run.name, ticket=launch.ticket, order=order, **content)
+        return call("stage-run", [code], job=run.name, ticket=launch.ticket, order=by_host[host.name], **content)
 
     _on_all(launch, leave)
 

@@ -161,7 +161,7 @@ def _connect(address, port):
 def test_the_nodes_that_never_came_are_named(machine, group):
     machine.start(ranks=[0], joinTimeout=1.5, **{**group, "nodes": 3})
 
-    assert "within 1.5 s: 1, 2. See whether they run" in machine.ended()["cause"]
+    assert "within 1.5 s: 1, 2. See whether all nodes run" in machine.ended()["cause"]
 
 
 def test_a_taken_port_is_named(machine, group):

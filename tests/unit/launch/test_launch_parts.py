@@ -21,7 +21,6 @@ def test_a_secret_is_masked_wherever_an_unfinished_line_is_cut(tmp_path, monkeyp
     for piece in (text[:cut], text[cut:]):
         os.write(stream.writer, piece)
         stream.pump()
-    os.close(stream.writer)
     stream.close()
 
     assert (tmp_path / "log").read_text().strip() == "1 [secret] abc [secret] 2"

@@ -39,6 +39,22 @@ def test_each_execution_has_a_new_output_unless_it_resumes(machine):
     assert [path.parent.name for path in machine.root.glob("runs/train/*/code")] == ["10"]
 
 
+def test_an_output_that_has_outlived_its_record_is_not_reused(machine):
+    (machine.root / "outputs/train/1").mkdir(parents=True)
+
+    assert machine.start(execution=1)["output"] == str(machine.root / "outputs/train/1-2")
+
+
+def test_a_resumed_execution_reports_only_metrics_that_it_has_written(machine):
+    writes = '(out / "metrics.json").write_text(json.dumps({"accuracy": 1}))'
+    seen = []
+    for run, source in enumerate([writes, "", writes]):
+        machine.start(source, runId=str(run), resume=True)
+        seen.append(machine.ended()["metrics"])
+
+    assert seen == [{"accuracy": 1}, None, {"accuracy": 1}]
+
+
 def test_close_keeps_logs_and_outputs_and_the_same_run_can_start_again(machine):
     machine.start('print("step 1"); ready(); time.sleep(600)')
     machine.noted("ready-1-0")
@@ -107,8 +123,9 @@ def test_bad_requests_are_refused_before_anything_is_made(machine, request_, wor
     assert not machine.root.exists()
 
 
-@pytest.mark.parametrize(("code", "words"), [(archive({"../x": ""}), "outside"), (archive({"a": "b"})[:30], "damaged")])
-def test_bad_code_leaves_no_execution(machine, code, words):
+@pytest.mark.parametrize(("name", "length", "words"), [("../x", None, "outside"), ("a", 30, "damaged")])
+def test_bad_code_leaves_no_execution(machine, name, length, words):
+    code = archive({name: "b"})[:length]
     with pytest.raises(LaunchError, match=words):
         verbs.start(machine.about(runId="first", command=["true"]), code)
     assert machine.start()["execution"] == 1

@@ -1,0 +1,90 @@
+"""A node's way in: a socket that hands out the job's environment and, between several nodes, SSH."""
+
+from __future__ import annotations
+
+import array
+import json
+import shlex
+import shutil
+import socket
+import sys
+from contextlib import suppress
+
+from . import environment, launchers, network
+from .errors import LaunchError
+from .records import Json
+from .setting import Setting
+from .ssh import Ssh
+
+
+class Visitor:
+    """One run of enter.py."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.has_left = False
+        self._unread = b""
+        connection.setblocking(False)
+
+    def events(self) -> list[Json]:
+        try:
+            data = self.socket.recv(1 << 16)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data = b""
+        self.has_left = not data
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        return [json.loads(line) for line in lines]
+
+    def answer(self, answer: Json, output: int | None = None) -> None:
+        rights = [] if output is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [output]))]
+        self.socket.settimeout(5)
+        with suppress(OSError):
+            self.socket.sendmsg([b"."], rights)
+            self.socket.sendall(json.dumps(answer).encode() + b"\n")
+        self.socket.setblocking(False)
+
+
+class Door:
+    def __init__(self, setting: Setting, rank: int) -> None:
+        self.folder = setting.plan.door
+        self.site = self.folder / "site"  # first on a rank's PYTHONPATH
+        self.listener = socket.socket(socket.AF_UNIX)
+        self._host, node = setting.plan.host, setting.name_of(rank)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        try:
+            self.folder.mkdir(0o700)
+            shutil.copyfile(setting.enter_file, self.folder / "enter.py")
+            self.site.mkdir()
+            shutil.copyfile(setting.site_file, self.site / "sitecustomize.py")
+            enter = shlex.join([sys.executable, "-I", "-S", str(self.folder / "enter.py")])
+            (self.folder / "rank").write_text(f"exec {enter} rank\n")
+            (self.folder / "login").write_text(f'exec {enter} login "$@"\n')
+            self.listener.bind(str(self.folder / "socket"))
+        except OSError as error:
+            raise LaunchError(f"{node} cannot make {self.folder}: {error.strerror}.") from None
+        self.listener.listen(1024)
+        self.listener.setblocking(False)
+        search_path = environment.of_job(setting.plan, "")["PATH"]
+        if not setting.plan.hold:
+            launchers.check(setting.plan, search_path, node)
+        self.ssh = Ssh(self.folder, search_path, node) if setting.plan.nodes > 1 else None
+        self._port = network.free_port()
+
+    def command(self, kind: str) -> list[str]:
+        """For a "rank" or a "login". It is the same on every node, and works where /tmp may hold no programs."""
+        return ["/bin/sh", str(self.folder / kind)]
+
+    def introduction(self) -> Json:
+        if not self.ssh:
+            return {}
+        names = sorted({self._host, socket.gethostname()})
+        return {"port": self._port, "key": self.ssh.public_key, "user": self.ssh.account.pw_name, "names": names}
+
+    def arrivals(self) -> list[Visitor]:
+        visitors = []
+        with suppress(OSError):
+            while True:
+                visitors.append(Visitor(self.listener.accept()[0]))
+        return visitors

@@ -1,0 +1,99 @@
+"""SSH between a run's nodes. Each makes a key of its own, whose public half travels through the coordinator."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from .errors import LaunchError
+from .records import Json
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/openssh/sftp-server", "/usr/lib/ssh/sftp-server")
+
+
+def _quoted(text: str) -> str:
+    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
+
+
+class Ssh:
+    def __init__(self, folder: Path, search_path: str, node: str) -> None:
+        self._folder = folder
+        names = ("sshd", "ssh", "ssh-keygen")
+        found = {name: shutil.which(name, path=f"{search_path}:{_SYSTEM_PATH}") for name in names}
+        self._programs = {name: os.path.abspath(path) for name, path in found.items() if path}
+        if len(self._programs) < len(names):
+            raise LaunchError(
+                f"{node} lacks {', '.join(name for name in names if not found[name])}, which this job's nodes need.",
+                "Add the packages openssh-server and openssh-client to its image, or to the host if it has none.",
+            )
+        key = folder / "key"
+        make = [self._programs["ssh-keygen"], "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(key)]
+        made = subprocess.run(make, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        if made.returncode:
+            raise LaunchError(f"ssh-keygen fails on {node}: {made.stderr.strip()}")
+        self.public_key = key.with_suffix(".pub").read_text().strip()
+        self.account = pwd.getpwuid(os.getuid())
+        self._listening = folder / "sshd.pid"
+
+    @property
+    def is_listening(self) -> bool:
+        return self._listening.exists()
+
+    def set_up_client(self, peers: list[Json], programs: Path, in_home: bool) -> None:
+        """`programs` comes first on the job's PATH. Only a container's home is ours to write to."""
+        known, config = self._folder / "known_hosts", self._folder / "ssh_config"
+        known.write_text("".join(f"node-{rank} {peer['key']}\n" for rank, peer in enumerate(peers)))
+        config.write_text(
+            "".join(
+                f"Host node-{rank} {peer['address']} {' '.join(peer['names'])}\n"
+                f"  HostName {peer['address']}\n  Port {peer['port']}\n  User {_quoted(peer['user'])}\n"
+                f"  HostKeyAlias node-{rank}\n  UserKnownHostsFile {known}\n  StrictHostKeyChecking yes\n"
+                f"  IdentityFile {self._folder}/key\n  IdentitiesOnly yes\n  BatchMode yes\n  CheckHostIP no\n"
+                "  ConnectionAttempts 30\n"
+                for rank, peer in enumerate(peers)
+            )
+            # For all other hosts, -F would hide the user's own settings.
+            + ("" if in_home else "Match all\nInclude ~/.ssh/config /etc/ssh/ssh_config\n")
+        )
+        programs.mkdir(parents=True, exist_ok=True)
+        for name in ("ssh", "scp"):
+            real = Path(self._programs["ssh"]).with_name(name)
+            (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(real))} -F {config} "$@"\n')
+            (programs / name).chmod(0o700)
+        if in_home:
+            own, include = Path(self.account.pw_dir, ".ssh", "config"), f"Include {config}\n"
+            own.parent.mkdir(0o700, parents=True, exist_ok=True)
+            earlier = own.read_text() if own.exists() else ""
+            own.write_text(include + earlier.replace(include, ""))
+            own.chmod(0o600)
+
+    def server(self, peers: list[Json], rank: int, login: str) -> list[str]:
+        """The command that lets the run's nodes in, and nobody else. Each login goes through `login`."""
+        authorized, config = self._folder / "authorized_keys", self._folder / "sshd_config"
+        authorized.write_text("".join(f"{peer['key']}\n" for peer in peers))
+        self._listening.unlink(missing_ok=True)
+        settings = {
+            "Port": peers[rank]["port"],
+            "ListenAddress": peers[rank]["address"],
+            "HostKey": self._folder / "key",
+            "AuthorizedKeysFile": authorized,
+            "AuthenticationMethods": "publickey",
+            "PidFile": self._listening,
+            "StrictModes": "no",  # it objects to /tmp
+            "PermitUserRC": "no",
+            "PrintMotd": "no",
+            "MaxStartups": 1000,
+            "LogLevel": "ERROR",
+            "ForceCommand": login,
+        }
+        for path in filter(os.path.exists, _SFTP_SERVERS):
+            settings["Subsystem"] = f"sftp {path}"
+        config.write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
+        if os.getuid() == 0:
+            os.makedirs("/run/sshd", 0o755, exist_ok=True)
+        return [self._programs["sshd"], "-D", "-e", "-f", str(config)]

@@ -1,0 +1,156 @@
+"""What a stack asks of a swarm's hosts between its parts: looks, notes, and the services of its runs."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Callable
+
+from ..launch import gpus
+from . import accounts, containers, daemon_json, docker, images, nvidia, runs, swarm_gpus, system
+from .system import HostError, Json
+
+_STARTS_WITHIN = 180
+# The task of a run that has just ended holds its GPUs a little longer.
+_FINDS_A_NODE_WITHIN = 8
+
+
+def look(message: Json) -> Json:
+    found: Json = {"advertised": [], "toolkit": None, "state": "inactive", "version": None}
+    if nvidia.gpus():
+        found["advertised"] = daemon_json.parse(system.read_text(daemon_json.PATH)).get("node-generic-resources") or []
+        try:
+            swarm_gpus.check_toolkit()
+        except HostError as error:
+            found["toolkit"] = [error.message, error.remedy]
+    client = images.Client(message) if os.path.exists(docker.SOCKET) and system.which("docker") else None
+    answer = client.attempt("info", "--format", "{{json .}}") if client else None
+    about = json.loads(answer.output) if answer and answer.ok else {}
+    if not client or not about.get("ServerVersion"):
+        return {**found, "state": "stopped" if system.which("dockerd") else "inactive"}
+    swarm = about["Swarm"]
+    managers = {each["NodeID"]: each["Addr"] for each in swarm.get("RemoteManagers") or []}
+    found.update(state=swarm["LocalNodeState"], version=about["ServerVersion"], id=swarm["NodeID"], managers=managers)
+    if swarm["ControlAvailable"]:
+        listed = client.attempt("node", "ls", "--quiet", timeout=60)
+        found.update({"nodes": listed.output.split()} if listed.ok else {"trouble": listed.last_words})
+    return found
+
+
+def _run(client: images.Client, *words: str, stdin: str = "") -> str:
+    result = client.attempt(*words, stdin=stdin)
+    if not result.ok:
+        raise HostError(f"`docker {' '.join(words[:2])}` failed: {result.last_words}")
+    return result.output
+
+
+def token(message: Json) -> Json:
+    return {"token": _run(images.Client(message), "swarm", "join-token", "--quiet", "worker").strip()}
+
+
+def leave_note(message: Json) -> Json:
+    system.store(Path(message["folder"], message["name"]), {**message["note"], **message["secrets"]})
+    return {}
+
+
+def prepare(message: Json) -> Json:
+    """What only this host knows about its node's service."""
+    mounts = [{"path": message["folder"], "mount": message["folder"], "readOnly": False}]
+    if nvidia.gpus():
+        mounts.append({"path": str(gpus.lock_folder()), "mount": str(gpus.lock_folder()), "readOnly": False})
+    if message["needsAccount"]:
+        mounts += accounts.mounts(message, message["image"], message["python"])
+    shm = os.statvfs("/dev/shm")
+    return {
+        "program": str(runs.unpack_program(message)),
+        "user": f"{os.getuid()}:{os.getgid()}",
+        "env": accounts.variables(),
+        "mounts": mounts,
+        "shm": shm.f_blocks * shm.f_frsize,
+        "memlock": containers.memlock(),
+    }
+
+
+def gpu_holders(message: Json) -> Json:
+    return {"holders": [name for name in map(gpus.holder, nvidia.gpus()) if name]}
+
+
+def _free_subnet(client: images.Client, pool: str, prefix: int) -> str:
+    ids = _run(client, "network", "ls", "--quiet", "--filter=scope=swarm").split()
+    # One that has just gone makes the client fail, but it still lists the others.
+    listed = client.attempt("network", "inspect", "--format={{range .IPAM.Config}}{{.Subnet}} {{end}}", *ids).output
+    taken = [ip_network(word) for word in listed.split()]
+    whole = ip_network(pool)
+    for subnet in whole.subnets(new_prefix=prefix) if prefix >= whole.prefixlen else ():
+        if not any(subnet.version == each.version and subnet.overlaps(each) for each in taken):
+            return str(subnet)
+    raise HostError(f"{pool} has no room for this run's network of /{prefix}.", "Make network.subnet larger.")
+
+
+def deploy(message: Json) -> Json:
+    """On a manager. Return once each node's container runs."""
+    client, name, stack = images.Client(message), message["name"], message["stackFile"]
+    of_the_job = [f"--filter=label={key}={value}" for key, value in message["labels"].items()]
+    its_name = '--format={{.Label "com.docker.stack.namespace"}}'
+    for earlier in _run(client, "network", "ls", *of_the_job, its_name).split():
+        remove({**message, "name": earlier})
+    try:
+        with system.locked(message["folder"]):
+            if message["pool"]:
+                subnet = _free_subnet(client, message["pool"], message["prefix"])
+                stack["networks"]["default"]["ipam"] = {"config": [{"subnet": subnet}]}
+            _run(client, "stack", "deploy", "--resolve-image=never", "-c", "-", name, stdin=json.dumps(stack))
+        _wait_for_tasks(client, name, len(stack["services"]))
+    except HostError:
+        remove(message)
+        raise
+    return {}
+
+
+def _wait_for_tasks(client: images.Client, name: str, count: int) -> None:
+    began = time.monotonic()
+    while True:
+        listed = client.attempt("stack", "ps", "--no-trunc", "--format={{json .}}", name).output
+        tasks, waited = [json.loads(line) for line in listed.splitlines()], time.monotonic() - began
+        late = [task for task in tasks if not task["CurrentState"].startswith("Running")]
+        if len(tasks) >= count and not late:
+            return
+        for task in late:
+            state = task["CurrentState"].split()[0].lower()
+            is_stuck = state == "pending" and task["Error"] and waited > _FINDS_A_NODE_WITHIN
+            if is_stuck or state in ("failed", "rejected", "complete", "shutdown") or waited > _STARTS_WITHIN:
+                node = task["Name"].rpartition("_")[2].partition(".")[0]
+                raise HostError(f"The swarm does not start {node}: {task['Error'].strip(chr(34)) or 'it is ' + state}.")
+        if waited > _STARTS_WITHIN:
+            raise HostError("The swarm has made no tasks for the run.", "See `docker node ls` on this host.")
+        time.sleep(0.3)
+
+
+def remove(message: Json) -> Json:
+    """`docker stack rm` returns before the network has gone, and fails while a task still has it."""
+    client, ours = images.Client(message), f"--filter=label=com.docker.stack.namespace={message['name']}"
+
+    def is_gone() -> bool:
+        left = [kind for kind in ("service", "network") if client.attempt(kind, "ls", "--quiet", ours).output.strip()]
+        return not left or not client.attempt("stack", "rm", message["name"])
+
+    is_manager = client.attempt("info", "--format={{.Swarm.ControlAvailable}}").output.strip() == "true"
+    if is_manager and not system.wait_until(is_gone, 120):
+        raise HostError(f"The swarm does not remove {message['name']}.", "See `docker stack ps` for it, and try again.")
+    return {}
+
+
+VERBS: dict[str, Callable[[Json], Json]] = {
+    "look-at-swarm": look,
+    "swarm-token": token,
+    "leave-note": leave_note,
+    "prepare-service": prepare,
+    "gpu-holders": gpu_holders,
+    "deploy-services": deploy,
+    # They are deployed while the run is staged. Their resource is there to remove them.
+    "own-services": lambda message: {},
+    "remove-services": remove,
+}

@@ -1,0 +1,65 @@
+"""Settings of the `swarm` target."""
+
+from ipaddress import IPv4Network
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from . import machines
+from .base import Count, Model, Name, Text, matching
+from .machines import Volume
+
+__all__ = ["Target", "Volume"]
+
+
+def _subnet(value: str) -> str:
+    try:
+        if (network := IPv4Network(value)).prefixlen <= 27:
+            return str(network)
+    except ValueError:
+        pass
+    raise ValueError("must be an IPv4 network of /27 or larger. Use one such as 10.201.0.0/16.")
+
+
+def _odd(count: int) -> int:
+    if count not in (1, 3):
+        raise ValueError("must be 1 or 3. Use 3 to outlast the loss of a manager.")
+    return count
+
+
+LabelName = Annotated[
+    str, matching(r"(?!trainup\.)[A-Za-z0-9][\w./-]*", "is not a label of your own. Use one such as rack.")
+]
+ResourceName = Annotated[Text, matching(r"[A-Za-z][A-Za-z0-9_-]*", "is not a resource's name. Use one such as GPU.")]
+
+
+class Host(machines.Host):
+    labels: dict[LabelName, Text] = Field(default_factory=dict)
+
+
+class Network(Model):
+    """Each run has an overlay network of its own."""
+
+    subnet: Annotated[Text, AfterValidator(_subnet)] | None = None
+    """The range that they are cut from; by default the swarm's own."""
+    mtu: Annotated[Count, Field(ge=1280, le=9216)] | None = None
+    encrypted: bool = False
+
+
+class Target(machines.Cluster):
+    kind: Literal["swarm"] = "swarm"
+    hosts: Annotated[dict[Name, Host], AfterValidator(machines.some_hosts)]  # type: ignore[assignment]
+    managers: Annotated[Count, AfterValidator(_odd)] = 1
+    network: Network = Field(default_factory=Network)
+    gpu_resource: ResourceName = "GPU"
+    """The name under which hosts advertise their GPUs."""
+
+    @property
+    def runtime(self) -> str:
+        return "docker"
+
+    @model_validator(mode="after")
+    def _has_hosts_for_its_managers(self) -> "Target":
+        if self.managers > len(self.hosts):
+            raise ValueError(f"has {self.managers} managers, but fewer hosts. Add hosts, or set managers: 1.")
+        return self

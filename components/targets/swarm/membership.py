@@ -1,0 +1,64 @@
+"""Which host founds the swarm, which join it and which manage it, given what each says of itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...node.provision.system import Json
+from ...spec.problems import Problem, refusal, refuse_any
+
+
+@dataclass(frozen=True)
+class Membership:
+    manager: str
+    """The one that trainup talks to."""
+    entering: tuple[str, ...]
+    """The hosts that join in this `up`. If the manager is among them, it founds the swarm."""
+    anew: frozenset[str]
+    """Those among them that must first leave a swarm that has lost them, or its manager."""
+    ours: frozenset[str]
+    """The hosts that this stack has brought in, or will."""
+    roles: Mapping[str, str]
+    """Empty in a swarm that others manage."""
+
+
+def decide(looks: Mapping[str, Json], kept: Mapping[str, Mapping[str, Json]], managers: int) -> Membership:
+    """`looks` are the hosts' answers to look-at-swarm, in their order, and `kept` the parts that each has."""
+    brought = {host for host, parts in kept.items() if parts.get("swarm", {}).get("request", {}).get("joins")}
+    refuse_any(problem for host, look in looks.items() if (problem := _trouble(host, look)))
+    # A stopped engine, which this `up` will start, is taken to be what it was.
+    asleep = {host for host, look in looks.items() if look["state"] == "stopped" and "swarm" in kept[host]}
+    leading = [host for host in looks if "nodes" in looks[host] or (host in asleep and _managed(host, kept))]
+    manager = min(leading or looks, key=lambda host: "swarm-roster" not in kept[host])
+    everyone = [look.get("id") for look in looks.values()]
+    known = everyone if manager in asleep else looks[manager].get("nodes", [])
+    inside = asleep | {host for host, look in looks.items() if look["state"] == "active" and look["id"] in known}
+    entering = tuple(host for host in looks if host not in inside)
+    for host in entering:
+        is_foreign = not set(looks[host].get("managers", ())) & set(known)
+        if _is_member(looks[host]) and (host in leading or (is_foreign and host not in brought)):
+            what = f"is in another swarm than {manager}" if leading else "is in a swarm whose manager is not listed"
+            remedy = "List only one swarm's hosts, with a manager among them, or run `docker swarm leave` there."
+            raise refusal(f"target.hosts.{host}", f"it {what}.", remedy)
+    ours = frozenset({*brought, *entering})
+    chosen = sorted(looks, key=lambda host: (host != manager, host not in leading))[:managers]
+    roles = {host: "manager" if host in chosen else "worker" for host in looks} if ours >= set(leading) else {}
+    return Membership(manager, entering, frozenset(host for host in entering if _is_member(looks[host])), ours, roles)
+
+
+def _is_member(look: Json) -> bool:
+    return look["state"] not in ("inactive", "stopped")
+
+
+def _managed(host: str, kept: Mapping[str, Mapping[str, Json]]) -> bool:
+    rosters = [parts["swarm-roster"]["request"] for parts in kept.values() if "swarm-roster" in parts]
+    return any(host == roster["by"] or roster["members"].get(host, {}).get("role") == "manager" for roster in rosters)
+
+
+def _trouble(host: str, look: Json) -> Problem | None:
+    path = f"target.hosts.{host}"
+    if look["state"] == "locked":
+        return Problem(path, "its swarm is locked.", "Run `docker swarm unlock` there.")
+    if "trouble" in look:
+        remedy = "Bring its other managers back, or run `docker swarm init --force-new-cluster` there."
+        return Problem(path, f"its swarm does not work: {look['trouble']}", remedy)
+    return None

@@ -1,0 +1,92 @@
+"""The swarm as a component, and the command that owns a run's services."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import pulumi
+from pulumi_command.remote import Command
+
+from ...machines import commands
+from ...machines import parts as machine_parts
+from ...machines.machine import Machine
+from ...machines.parts import Part
+from ...machines.reach import Remote
+from ...node.provision.system import Json
+from ...spec.swarm import Target
+from . import membership, parts, services, stack_file
+from .membership import Membership
+
+
+@dataclass(frozen=True)
+class SwarmClusterArgs:
+    machines: Mapping[str, Machine]
+    engines: Mapping[str, Command]
+    """What makes Docker ready on each."""
+    settings: Target
+    plan: Membership | None = None
+    """By default it is decided from a look at the hosts."""
+
+
+class SwarmCluster(pulumi.ComponentResource):
+    """Joins the hosts in one swarm: the one that some of them are in, or else a new one."""
+
+    def __init__(self, name: str, args: SwarmClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("trainup:swarm:SwarmCluster", name, None, opts)
+        self._args = args
+        self._hosts = {host: machine.host for host, machine in args.machines.items()}
+        self._plan = args.plan or membership.decide(
+            services.look(self._hosts.values()),
+            {host: remote.facts.parts for host, remote in self._hosts.items()},
+            args.settings.managers,
+        )
+        self._manager = self._hosts[self._plan.manager]
+        first = self._member(self._manager, [])
+        members = [first, *(self._member(host, [first]) for host in self._hosts.values() if host is not self._manager)]
+        roster = parts.roster(self._hosts, args.settings, self._plan)
+        is_due = bool(self._plan.entering) or not machine_parts.verdict(self._manager, roster).token
+        self.ready = self._keep(self._manager, roster, members, self._ids if is_due else None)
+        self.register_outputs({})
+
+    def _member(self, host: Remote, after: Sequence[Command]) -> Command:
+        engine, machine = self._args.engines[host.name], self._args.machines[host.name]
+        gpus = [machine.keep(part, self, after=[engine]) for part in parts.gpus(host, self._args.settings)]
+        note = (lambda: self._invitation(host)) if host.name in self._plan.entering else None
+        return self._keep(host, parts.member(host, self._plan), [engine, *gpus, *after], note)
+
+    def _keep(self, host: Remote, part: Part, after: Sequence[Command], note: Callable[[], Json] | None) -> Command:
+        """With a `note`, the part is applied afresh, and finds that on its host."""
+
+        def leave_note() -> None:
+            assert note
+            content = note()
+            secrets = {"token": content.pop("token")} if "token" in content else {}
+            host.call("leave-note", name=parts.note_name(part.name), note=content, secrets=secrets)
+
+        machine = self._args.machines[host.name]
+        nothing: pulumi.Output[Json] = pulumi.Output.from_input({})
+        noted = commands.once_ready([machine.agent, *after], host, leave_note, nothing) if note else None
+        return machine.keep(part, self, after=after, derived=noted, afresh=note is not None)
+
+    def _invitation(self, host: Remote) -> Json:
+        own = {"address": host.address, "anew": host.name in self._plan.anew}
+        if host is self._manager:
+            return {**own, "manager": None}
+        look = self._manager.call("look-at-swarm")
+        endpoint = look["managers"][look["id"]]
+        address = endpoint.rpartition(":")[0].strip("[]")
+        return {**own, "manager": address, "endpoint": endpoint, **self._manager.call("swarm-token")}
+
+    def _ids(self) -> Json:
+        return {"ids": {name: host.call("look-at-swarm").get("id") for name, host in self._hosts.items()}}
+
+    def own_services(self, job: str, ticket: str, manager: str, opts: pulumi.ResourceOptions) -> Command:
+        """Its deletion removes the services and the network of that execution."""
+        return commands.command(
+            f"services.{job}",
+            self._hosts[manager],
+            {"name": stack_file.name(job, ticket)},
+            pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[self.ready])),
+            create="own-services",
+            delete="remove-services",
+            triggers=[ticket],
+        )

@@ -1,0 +1,36 @@
+# GPU hosts joined in a Docker swarm. Copy to Pulumi.<stack>.yaml; see docs/swarm.md.
+config:
+  trainup:target:
+    kind: swarm
+    defaults: {user: ubuntu}
+    hosts:
+      gpu1: {address: 192.0.2.11}
+      gpu2: {address: 192.0.2.12}
+      gpu3: {address: 192.0.2.13, labels: {rack: b}}
+    # managers: 3
+    # network: {subnet: 10.201.0.0/16, mtu: 1400, encrypted: true}
+  trainup:mirrors:
+    docker.io: registry.example.com:2443
+  trainup:volumes:
+    data: {mount: /data}
+  trainup:jobs:
+    mnist:
+      script: payloads/classifier.py
+      args: --data ${volumes.data}/mnist --epochs 10
+      image: pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime
+      nodes: 3
+      resources: {gpu: 2, shm: 16Gi}
+      restarts: 3
+    # These two need an image with DeepSpeed, pdsh and sshd: see docs/launchers.md.
+    zero:
+      script: payloads/deepspeed_fit.py
+      launcher: deepspeed
+      image: registry.example.com:2443/team/deepspeed:1
+      nodes: 3
+      resources: {gpu: 1}
+      wait: finished
+    desk:                      # trainup shell desk
+      hold: true
+      image: registry.example.com:2443/team/deepspeed:1
+      nodes: 3
+      resources: {gpu: 1}

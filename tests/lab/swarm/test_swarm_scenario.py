@@ -1,0 +1,154 @@
+"""One stack, from hosts that know no swarm to `destroy`. The tests run in order."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from ..hosts import checks
+from ..hosts.host import OWN_DAEMON_JSON
+from ..hosts.project import Project
+from . import IMAGE, lend, programs
+from .looks import docker, nodes, roles, swarm_state
+
+TOOLKIT = "/etc/nvidia-container-runtime/config.toml"
+OWN_TOOLKIT = '#swarm-resource = "DOCKER_RESOURCE_GPU"\n\n[nvidia-container-cli]\nload-kmods = true\n'
+SECRET = "kestrel-9 $HOME"
+
+
+@pytest.fixture(scope="module")
+def story(lab, tmp_path_factory):
+    project = Project(lab, tmp_path_factory.mktemp("project"))
+    project.use_hosts("h1", "h2", "h3")
+    project.target["hosts"]["h2"]["labels"] = {"rack": "b 2"}
+    project.target["network"] = {"subnet": "10.201.0.0/24", "mtu": 1400}
+    uuids = lab.hosts["h2"].give_gpus(4)
+    lab.hosts["h2"].write(TOOLKIT, OWN_TOOLKIT)
+    yield SimpleNamespace(lab=lab, project=project, uuids=uuids, before=snapshot(lab), **lab.hosts)
+    if project.commands():
+        project.destroy()
+    lab.hosts["h2"].run(["rm", "/usr/bin/nvidia-smi"])
+
+
+def snapshot(lab):
+    with_docker = ("h1", "h2", "h4")
+    listed = {name: docker(lab.hosts[name], "network", "ls", "--format={{.Name}}") for name in with_docker}
+    return checks.inventories(lab) | {f"{name} has the network {each}" for name in listed for each in listed[name]}
+
+
+def cpu(**job):
+    return {"resources": {"gpu": 0}, **job}
+
+
+def test_a_preview_changes_nothing(story):
+    checks.add_mnist(story.project, steps=60, **cpu())
+    assert "swarm@h3" in story.project.pulumi("preview")
+    assert snapshot(story.lab) == story.before
+
+
+def test_three_hosts_become_a_swarm_and_train_over_its_overlay(story):
+    story.project.up()
+
+    run = story.project.runs()["mnist"]
+    assert (run["state"], run["metrics"]["worldSize"]) == ("succeeded", 3)
+    assert run["metrics"]["accuracy"] > 0.7
+    assert "meeting at 10.201.0." in story.h1.read(f"{run['logs']}/node-0.log")
+    assert roles(story.h1) == {"h1": "manager", "h2": "worker", "h3": "worker"}
+    assert nodes(story.h1)["h2"]["Spec"]["Labels"]["rack"] == "b 2"
+    story.project.assert_settled()
+
+
+def test_held_nodes_reach_each_other_by_name_and_two_jobs_get_separate_gpus(story):
+    project = story.project
+    env = {"TOKEN": project.secret(SECRET)}
+    project.jobs.clear()
+    project.jobs["desk"] = {"hold": True, "nodes": 3, "image": IMAGE, "env": env, "resources": {"gpu": 0, "shm": "1Gi"}}
+    for name in ("one", "two"):
+        project.jobs[name] = checks.probe(checks.FOR_EVER, env=env, resources={"gpu": 2})
+    project.up()
+
+    said = project.trainup(
+        "shell", "desk", "h3", "-c", "ssh node-1 'hostname; echo ${#TOKEN} $PYTHONPATH; df -m /dev/shm'"
+    )
+    assert said.splitlines()[:2] == ["node-1", f"{len(SECRET)} /opt/deepspeed"]
+    assert " 1024 " in said
+    [container] = docker(story.h1, "ps", "-q")
+    assert story.h1.run(["docker", "exec", container, "ssh", "node-2", "hostname"]) == "node-2\n"
+    assert story.h1.run(["docker", "exec", container, "cat", "/sys/class/net/eth0/mtu"]) == "1350\n"  # less VXLAN's own
+
+    envs = [checks.seen(story.h1, project.runs()[name]["output"], 1)[0]["env"] for name in ("one", "two")]
+    assert sorted(uuid for env in envs for uuid in env["DOCKER_RESOURCE_GPU"].split(",")) == story.uuids
+    for env in envs:
+        assert sorted(env["CUDA_VISIBLE_DEVICES"].split(",")) == sorted(env["DOCKER_RESOURCE_GPU"].split(","))
+    assert story.h2.read(TOOLKIT) == f'swarm-resource = "DOCKER_RESOURCE_GPU"\n{OWN_TOOLKIT}'
+    assert json.loads(story.h2.read("/etc/docker/daemon.json")).items() >= json.loads(OWN_DAEMON_JSON).items()
+    checks.assert_nowhere(project, SECRET, *docker(story.h1, "swarm", "join-token", "-q", "worker"))
+
+
+def test_too_many_gpus_are_refused_and_taken_ones_name_their_holders(story):
+    story.project.jobs["three"] = checks.probe(resources={"gpu": 5})
+    assert "h2 has 4" in story.project.refused()
+
+    story.project.jobs["three"] = checks.probe(resources={"gpu": 1})
+    said = " ".join(story.project.up(fails=True).split())
+    del story.project.jobs["three"]
+
+    assert "On h2, job one of trainup/lab holds 2." in said
+    assert not [name for name in docker(story.h1, "service", "ls", "--format={{.Name}}") if "three" in name]
+
+
+def test_a_host_joins_and_leaves_and_changes_by_hand_are_repaired_while_jobs_run(story):
+    project, hosts = story.project, story.project.target["hosts"]
+    containers = {name: docker(story.lab.hosts[name], "ps", "-q") for name in hosts}
+    story.h1.run(["docker", "node", "update", "--label-rm", "rack", "h2"])
+    hosts["h4"] = story.lab.config["trainup:target"]["hosts"]["h4"]
+
+    project.up()
+    assert nodes(story.h1)["h4"]["Status"]["State"] == "ready"
+    assert nodes(story.h1)["h2"]["Spec"]["Labels"]["rack"] == "b 2"
+
+    del hosts["h4"]
+    project.up()
+    assert sorted(nodes(story.h1)) == ["h1", "h2", "h3"]
+    assert swarm_state(story.h4) == "inactive"
+    assert {name: docker(story.lab.hosts[name], "ps", "-q") for name in hosts} == containers
+    statuses = json.loads(project.trainup("status", "--json"))
+    assert {(each["state"], each["attempt"]) for each in statuses.values()} == {("running", 1)}
+
+
+def test_deepspeed_open_mpi_and_horovod_each_finish_on_two_nodes(story):
+    project, pair = story.project, ["h1", "h2"]
+    common = cpu(nodes=2, hosts=pair, wait="finished")
+    mpi, mpi_mount = lend(story.lab, pair, programs.openmpi_env())
+    horovod, horovod_mount = lend(story.lab, pair, programs.horovod_env())
+    project.target["docker"]["mounts"] = [mpi_mount, horovod_mount]
+    project.jobs["ds"] = {"script": "payloads/deepspeed_fit.py", "launcher": "deepspeed", "image": IMAGE, **common}
+    project.jobs["mpi"] = {
+        "script": "payloads/mpi_sum.py",
+        "launcher": "mpirun",
+        "image": mpi,
+        "procsPerNode": 2,
+        **common,
+    }
+    project.jobs["hvd"] = {"script": "payloads/horovod_sum.py", "launcher": "horovod", "image": horovod, **common}
+
+    project.up()
+
+    runs = project.runs()
+    assert (runs["ds"]["metrics"]["worldSize"], runs["ds"]["metrics"]["error"] < 0.05) == (2, True)
+    assert runs["mpi"]["metrics"] == {"worldSize": 4, "sum": 10}
+    assert runs["hvd"]["metrics"] == {"worldSize": 2, "sum": 3}
+
+
+def test_destroy_lets_the_jobs_save_and_leaves_nothing(story):
+    output = story.project.runs()["one"]["output"]
+
+    story.project.destroy()
+
+    assert story.h1.path(f"{output}/terminated-0").exists()
+    assert story.h2.read(TOOLKIT) == OWN_TOOLKIT
+    for host in (story.h1, story.h2):
+        assert swarm_state(host) == "inactive"
+    # h3 had no Docker to compare with. The folder of GPU claims belongs to all of a host's stacks and users.
+    changed = {line for line in snapshot(story.lab) ^ story.before if not line.startswith("h3 ")}
+    assert changed <= {"h2 has /tmp/trainup-gpu-locks"}
