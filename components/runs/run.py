@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from ..spec.job import Job
+from ..spec.kubernetes_job import PLACEMENT
 from .snapshot import Snapshot
 
 # These say when and where a run happens. `code` and `requirements` count by content, not by path.
@@ -41,6 +42,7 @@ class Run:
     def id(self) -> str:
         """Defaults are left out, so that a setting added in a later release changes no id."""
         settings = self.job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_IN_ID)
+        settings["kubernetes"] = self.job.kubernetes.model_dump(by_alias=True, exclude_defaults=True, exclude=PLACEMENT)
         env = {name: None if isinstance(value, SecretStr) else value for name, value in self.job.env.items()}
         return _digest(
             {key: value for key, value in settings.items() if value != {}},

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, model_validator
 
 from .base import Count, Credential, Duration, Model, Name, Size, Text, listed, matching
+from .kubernetes_job import JobSettings, millicores
 
 ENTRY_POINTS = ("script", "module", "command")
 MAX_NODES = 1024
@@ -28,12 +29,6 @@ def _words(value: Any) -> Any:
         raise ValueError(
             f"cannot be split into words: {str(error).lower()}. Mend the quoting, or write a list."
         ) from None
-
-
-def _cpus(value: Any) -> Any:
-    if isinstance(value, str) and (found := re.fullmatch(r"(\d+)m", value.strip())):
-        return int(found[1]) / 1000
-    return value
 
 
 def _procs(value: Any) -> int | Literal["auto"]:
@@ -68,7 +63,7 @@ ModuleName = Annotated[
 class Resources(Model):
     """What each node gets."""
 
-    cpu: Annotated[float, Field(gt=0), BeforeValidator(_cpus, json_schema_input_type=float | str)] | None = None
+    cpu: Annotated[float, Field(gt=0), BeforeValidator(millicores, json_schema_input_type=float | str)] | None = None
     memory: Size | None = None
     gpu: Count | None = None
     shm: Size | None = None
@@ -100,6 +95,7 @@ class Job(Model):
     resume: bool = False
     interrupt: bool = False
     enabled: bool = True
+    kubernetes: JobSettings = Field(default_factory=JobSettings)
 
     @model_validator(mode="after")
     def _has_one_entry_point(self) -> "Job":

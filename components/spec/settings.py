@@ -8,11 +8,7 @@ from .job import Job
 from .promotion import Promotion
 
 # Each kind has the module spec/KIND.py, with Target and Volume, and the package targets/KIND.
-KINDS = (
-    "local",
-    "hosts",
-    "swarm",
-)
+KINDS = ("local", "hosts", "swarm", "kubernetes")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,105 @@
+"""A pod's main process: it unpacks the code, and runs one node under the launcher."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import tarfile
+import time
+from pathlib import Path
+
+from .launch import foreground, report
+from .launch.errors import LaunchError
+from .launch.records import Json
+from .pod_paths import DELIVERY, SCRATCH, SECRETS, TOKEN_FILE
+from .pod_report import GIVE_UP, publish
+
+# A peer may be waiting for a machine, or pulling a very large image.
+JOIN_SECONDS = 6 * 3600
+STOPPED = 143
+
+
+def main() -> int:
+    order = json.loads(Path(DELIVERY, "order.json").read_text())
+    request, logs = order["request"], Path(order["home"], "logs")
+    rank = int(os.environ["PET_NODE_RANK"])
+    # JobSet restarts a TrainJob's pods together. In a PyTorchJob, the launchers restart the workers.
+    under_jobset = "TRAINUP_POD_ATTEMPT" in os.environ
+    attempt = 1 + int(os.environ.get("TRAINUP_POD_ATTEMPT") or 0)
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+        starts = _note_start(logs / f"node-{rank}.starts")
+        if not under_jobset and len(starts) > request["restarts"] + 1:
+            raise LaunchError(f"The pod of node {rank} was deleted or killed, and the job has no restart left.")
+        deadline = None if request["timeout"] is None else starts[0] + request["timeout"]
+        if deadline and len(starts) > 1:
+            request["timeout"] = max(deadline - time.time(), 0.1)
+        folder = _unpack(order["code"], logs)
+        code = foreground.run(
+            _completed(request, rank, attempt, under_jobset), folder, on_term="stop" if under_jobset else "leave"
+        )
+        ended = report.of_folder(folder)
+        is_hopeless = deadline is not None and time.time() >= deadline
+    except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
+        code, ended, is_hopeless = 1, {"cause": _explained(error, rank), "attempt": 1, "metrics": None}, True
+        print(ended["cause"], flush=True)
+    state = {0: "succeeded", STOPPED: "stopped"}.get(code, "failed")
+    outcome = {
+        "rank": rank,
+        "state": state,
+        "attempt": attempt if under_jobset else max(ended["attempt"], 1),
+        "final": is_hopeless or not under_jobset or attempt > request["restarts"],
+        "cause": ended["cause"] or "" if state == "failed" else "",
+        "metrics": ended["metrics"] if rank == 0 else None,
+        "at": time.time(),
+    }
+    publish(outcome, logs / f"node-{rank}.json")
+    return GIVE_UP if state == "failed" and is_hopeless else code
+
+
+def _completed(request: Json, rank: int, attempt: int, under_jobset: bool) -> Json:
+    secrets = {path.name: os.fsdecode(path.read_bytes()) for path in Path(SECRETS).glob("[!.]*")}
+    # A pod of an earlier attempt, still on its way out, is a stranger to this one.
+    token = f"{secrets.pop(TOKEN_FILE)}.{attempt}"
+    return {
+        **request,
+        "ranks": [rank],
+        "leader": os.environ["PET_MASTER_ADDR"] if request["nodes"] > 1 else None,
+        "port": int(os.environ["PET_MASTER_PORT"]),
+        "token": token,
+        "secretEnv": secrets,
+        "restarts": 0 if under_jobset else request["restarts"],
+        "joinTimeout": JOIN_SECONDS,
+    }
+
+
+def _note_start(path: Path) -> list[float]:
+    """When each of this node's pods began, this one last."""
+    earlier = path.read_text().split() if path.exists() else []
+    starts = [*map(float, earlier), time.time()]
+    path.write_text("".join(f"{each}\n" for each in starts))
+    return starts
+
+
+def _unpack(on_volume: str | None, logs: Path) -> Path:
+    """The launcher's folder: the pod's own, but for the logs."""
+    folder = Path(SCRATCH, f"launch-{os.urandom(4).hex()}")
+    folder.mkdir()
+    (folder / "logs").symlink_to(logs)
+    parts = [Path(on_volume)] if on_volume else sorted(Path(DELIVERY).glob("code.*"))
+    if parts:
+        (folder / "code").mkdir()
+        with tarfile.open(fileobj=io.BytesIO(b"".join(part.read_bytes() for part in parts))) as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(folder / "code")
+    return folder
+
+
+def _explained(error: Exception, rank: int) -> str:
+    if isinstance(error, PermissionError):
+        return (
+            f"Node {rank} runs as user {os.getuid()}, who may not write {error.filename}.\n"
+            "  Let that user write to the volume, or set a securityContext in the job's kubernetes.podPatch."
+        )
+    return str(error) if isinstance(error, LaunchError) else f"Node {rank} could not begin: {error}"

@@ -1,0 +1,139 @@
+"""A short-lived pod through which files on a claim are written and read."""
+
+import io
+import json
+import secrets
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from .cluster import Cluster, failure, kubectl_command, kubectl_environment, run_kubectl, until
+from .errors import ForbiddenError, KubernetesError
+from .names import PART
+from .objects import Object, dig, merge
+from .observe import pods
+
+ROOT = "/volume"
+START_SECONDS = 300
+UNSCHEDULABLE_SECONDS = 120
+LIFETIME_SECONDS = 24 * 3600
+
+# When its input ends, `kubectl exec` can drop what is still on the way, and yet exit with 0.
+# So the input stays open, and comes in frames of stated length; a length of 0 ends it.
+_FRAME_BYTES = 4 << 20
+_UNFRAME = """set -o pipefail
+while read -r size || { echo "the transfer was cut short" >&2; exit 1; }; [ "$size" != 0 ]; do
+  dd bs="$size" count=1 iflag=fullblock 2>/dev/null || exit
+done | "$@"
+"""
+
+
+def template(image: str, pod: Object, labels: dict[str, str]) -> Object:
+    """`pod` holds what the stack's other pods have too: pull secrets, tolerations and so on."""
+    small = {"cpu": "10m", "memory": "32Mi"}
+    container = {
+        "name": "files",
+        "image": image,
+        "command": ["sh", "-c", f"trap exit TERM; sleep {LIFETIME_SECONDS} & wait"],
+        "resources": {"requests": small, "limits": {"cpu": "1", "memory": "512Mi"}},
+        "volumeMounts": [{"name": "volume", "mountPath": ROOT}],
+    }
+    spec = {
+        **pod,
+        "containers": [container],
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 1,
+    }
+    metadata = {"labels": {**labels, PART: "helper"}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+@dataclass(frozen=True)
+class Helper:
+    cluster: Cluster
+    namespace: str
+    name: str
+
+    def run(self, *command: str) -> bytes:
+        return run_kubectl(self._exec(command))
+
+    def feed(self, write: Callable[[IO[bytes]], object], *command: str) -> bytes:
+        """Run a command whose standard input `write` fills."""
+        words = kubectl_command(self._exec(["sh", "-c", _UNFRAME, "sh", *command], "--stdin"))
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as said:
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": output, "stderr": said}
+            # A command that has ended early says why by itself.
+            with suppress(BrokenPipeError), subprocess.Popen(words, env=kubectl_environment(), **pipes) as process:
+                assert process.stdin
+                with io.BufferedWriter(_Framed(process.stdin), _FRAME_BYTES) as stream:
+                    write(stream)
+                process.stdin.write(b"0\n")
+                process.stdin.flush()
+                process.wait()
+            if process.wait():
+                said.seek(0)
+                raise failure(said.read().decode(errors="replace"))
+            output.seek(0)
+            return output.read()
+
+    def _exec(self, command: Sequence[str], *options: str) -> list[str]:
+        return [*self.cluster.flags, "exec", *options, f"--namespace={self.namespace}", self.name, "--", *command]
+
+
+class _Framed(io.RawIOBase):
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        frame = bytes(data[:_FRAME_BYTES])
+        self._pipe.write(b"%d\n%s" % (len(frame), frame))
+        return len(frame)
+
+
+@contextmanager
+def mounted(cluster: Cluster, namespace: str, claim: str, pod: Object) -> Iterator[Helper]:
+    """Run `pod`, made by `template`, with the claim at ROOT."""
+    name = f"trainup-files-{secrets.token_hex(4)}"
+    volume = {"name": "volume", "persistentVolumeClaim": {"claimName": claim}}
+    placed = {"metadata": {"name": name, "namespace": namespace}, "spec": {"volumes": [volume]}}
+    _await_service_account(cluster, namespace)
+    cluster.run("create", "-f", "-", stdin=json.dumps(merge(pod, placed)).encode())
+    try:
+        _await_start(cluster, namespace, name, claim)
+        yield Helper(cluster, namespace, name)
+    finally:
+        cluster.delete("Pod", name, namespace)
+
+
+def _await_service_account(cluster: Cluster, namespace: str) -> None:
+    """A new namespace admits no pod until a controller has given it its default account."""
+    with suppress(ForbiddenError):
+        until(lambda: cluster.read(f"/api/v1/namespaces/{namespace}/serviceaccounts/default"), 30)
+
+
+def _await_start(cluster: Cluster, namespace: str, name: str, claim: str) -> None:
+    started = time.monotonic()
+    while True:
+        pod = cluster.get("Pod", name, namespace) or {}
+        if dig(pod, "status", "phase") == "Running":
+            return
+        waited = time.monotonic() - started
+        events = cluster.find("Event", namespace, fields="type=Warning") if waited > 5 else []
+        obstacle = pods.obstacle(pod, events)
+        patience = UNSCHEDULABLE_SECONDS if obstacle else START_SECONDS
+        if (obstacle and obstacle.final) or waited > patience or pods.has_ended(pod):
+            raise KubernetesError(
+                "volumes",
+                f"the pod that reaches the files on claim {claim} does not start: "
+                f"{obstacle.text if obstacle else dig(pod, 'status', 'phase')}",
+                "Check the claim with kubectl describe, and that target.helperImage can be pulled.",
+            )
+        time.sleep(0.3)

@@ -1,0 +1,1 @@
+"""Reads and stops runs on a cluster. Nothing here imports Pulumi."""

@@ -1,0 +1,88 @@
+"""A run's output and its nodes' last reports: from its pods while they exist, and from the volume after that."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from ....node.pod_report import LONG_REPORT
+from ...base import LogBatch
+from ..cluster import Cluster
+from ..errors import KubectlError, UnreachableError
+from ..helper import ROOT, Helper
+from ..objects import Object, key
+from . import pods
+
+# The folder comes as an argument, so that its name stays text.
+_LIST = 'cd "$1" 2>/dev/null || exit 0; ls'
+_READ_REPORTS = 'cat "$1"/node-*.json 2>/dev/null || true'
+
+
+def from_pods(
+    cluster: Cluster, found: Sequence[Object], cursor: Mapping[str, str] | None, tail: int | None
+) -> LogBatch:
+    """The cursor holds the time of the last line of each pod. An initializer's output counts as node 0's."""
+    texts: dict[int, str] = {}
+    reached = dict(cursor or {})
+    for pod in sorted(found, key=lambda pod: (pods.attempt(pod), pods.node_rank(pod) is not None)):
+        uid = pod["metadata"]["uid"]
+        since = reached.get(uid, "")
+        window = [f"--since-time={since}"] if since else []
+        if cursor is None and tail is not None:
+            window = [f"--tail={max(tail, 1)}"]
+        lines = [line.partition(" ") for line in _read(cluster, pod, "--timestamps", *window).split("\n") if line]
+        if fresh := [(stamp, text) for stamp, _, text in lines if stamp > since and stamp[:1].isdigit()]:
+            reached[uid] = max(stamp for stamp, _ in fresh)
+        if shown := "".join(f"{text}\n" for _, text in fresh if not text.startswith(LONG_REPORT)):
+            rank = pods.node_rank(pod) or 0
+            texts[rank] = texts.get(rank, "") + shown
+    return LogBatch({} if cursor is None and tail == 0 else texts, reached)
+
+
+def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int | None) -> LogBatch:
+    place, texts = f"{ROOT}/{folder}/logs", {}
+    for name in files.run("sh", "-c", _LIST, "sh", place).decode().split():
+        if (rank := name.removeprefix("node-").removesuffix(".log")).isdigit():
+            reader = ["cat"] if tail is None else ["tail", "-n", str(tail)]
+            texts[int(rank)] = files.run(*reader, f"{place}/{name}").decode(errors="replace")
+    return LogBatch(texts, {pod["metadata"]["uid"]: "9999-01-01T00:00:00Z" for pod in found})
+
+
+def last_line(cluster: Cluster, nodes: Sequence[Object]) -> str:
+    first = next((pod for pod in nodes if pods.node_rank(pod) == 0), None)
+    line = _read(cluster, first, "--tail=1").rstrip() if first else ""
+    return "" if line.startswith(LONG_REPORT) else line.rpartition("\r")[2][:500]
+
+
+def reports(cluster: Cluster, found: Sequence[Object]) -> list[Object]:
+    """A report too long for a termination message stands whole at the end of the pod's log."""
+    collected = []
+    for pod in found:
+        if report := pods.report(pod):
+            if report.get("shortened"):
+                with suppress(ValueError):
+                    report = json.loads(_read(cluster, pod, "--tail=1").removeprefix(LONG_REPORT))
+            collected.append(report)
+    return collected
+
+
+def saved_reports(files: Helper, folder: str) -> list[Object]:
+    found = []
+    for line in files.run("sh", "-c", _READ_REPORTS, "sh", f"{ROOT}/{folder}/logs").splitlines():
+        with suppress(ValueError):
+            found.append(json.loads(line))
+    return found
+
+
+def _read(cluster: Cluster, pod: Object, *options: str) -> str:
+    if not pods.has_started(pod):
+        return ""
+    place = [f"--namespace={key(pod).namespace}", f"--container={pods.main_container(pod)}"]
+    try:
+        return cluster.run("logs", pods.name(pod), *place, *options)
+    except UnreachableError:
+        # The API server has just listed this pod, so it is the pod's machine that does not answer.
+        return ""
+    except KubectlError as error:
+        if "(Forbidden)" in error.said and "--timestamps" in options:
+            raise
+        return ""

@@ -1,0 +1,160 @@
+"""The states of a stack's runs, and stopping them."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ....runs.status import RunStatus
+from ...base import LogBatch, Observer
+from .. import helper
+from ..cluster import Cluster, until
+from ..errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
+from ..names import RUN
+from ..objects import Object, dig, key, label
+from ..plan.jobs import helper_pod
+from ..site import Site
+from . import logs, pods, records, status
+from .records import Ending, Record
+
+
+class ClusterObserver(Observer):
+    poll_seconds = 1.5
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.takes_notes = True
+        """Whether what is seen is added to the records, to outlive the pods. A preview adds nothing."""
+
+    def statuses(self) -> dict[str, RunStatus]:
+        cluster, namespace, owner = self.site.cluster, self.site.namespace, self.site.owner
+        # A record is deleted after its summary is written, so in this order no run is missed.
+        found = records.read_all(cluster, namespace, owner.selector)
+        claims = cluster.find("PersistentVolumeClaim", namespace)
+        closed = [each for claim in claims for each in records.closed(owner.tag, claim)]
+        both = [*closed, *look(cluster, found, owner.selector, take_notes=self.takes_notes)]
+        return {each.job: each for each in sorted(both, key=lambda each: (each.execution, not each.open))}
+
+    def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
+        cluster, namespace = self.site.cluster, self.site.namespace
+        record, found, pod = status.native, [], helper_pod(self.site, self.site.target.job_defaults)
+        if isinstance(record, Record):
+            found, pod = cluster.find("Pod", namespace, f"{RUN}={record.name}"), record.helper
+        claim, folder = record.claim, record.folder
+        complete = status.attempt == 1 and len(found) >= status.nodes
+        if cursor is None and status.ended and not complete and claim and status.logs:
+            with helper.mounted(cluster, namespace, claim, pod) as files:
+                return logs.from_volume(files, folder, found, tail)
+        return logs.from_pods(cluster, found, cursor, tail)
+
+    def stop(self, status: RunStatus) -> RunStatus:
+        cluster, record = self.site.cluster, status.native
+        if not status.open:
+            return status
+        status = self.statuses().get(status.job, status)
+        if status.ended:
+            return status
+        # First, so that nobody takes the pods' deaths for a failure.
+        ending = Ending("stopped", attempt=status.attempt, at=time.time())
+        records.note(cluster, record, records.ending_note(ending))
+        with suppress(NotFoundError):
+            cluster.patch(record.kind, record.name, record.namespace, record.suspension)
+        await_pods_gone(cluster, record.namespace, record.name, record.stop_grace)
+        return self.statuses()[status.job]
+
+
+def look(cluster: Cluster, found: list[Record], selector: str, *, take_notes: bool) -> list[RunStatus]:
+    """A record whose workload was never created counts for nothing: the next `up` begins it again."""
+    going = [record for record in found if record.ending is None or record.ending.state == "stopped"]
+    listed: list[Object] = []
+    if going:
+        with ThreadPoolExecutor() as pool:
+            # Pods after workloads: a workload that has ended is then never seen without its pods' last words.
+            kinds = {record.kind for record in going}
+            for batch in pool.map(lambda kind: cluster.find(kind, going[0].namespace, selector), kinds):
+                listed += batch
+        listed += cluster.find("Pod", going[0].namespace, selector)
+    events = cache(lambda: _optional(cluster, "Event", found[0].namespace, "type=Warning"))
+    groups = cache(lambda: _optional(cluster, "PodGroup", found[0].namespace))
+    seen = []
+    for record in found:
+        own = [each for each in listed if label(each, RUN) == record.name]
+        workload = next((each for each in own if each["kind"] == record.kind), None)
+        if workload or record.submitted or record.ending:
+            own_pods = [each for each in own if each["kind"] == "Pod"]
+            sighting = status.Sighting(record, workload, own_pods, time.time(), events, groups)
+            seen.append(_status(cluster, sighting, take_notes))
+    return seen
+
+
+def await_pods_gone(cluster: Cluster, namespace: str, run: str, stop_grace: float) -> None:
+    def running() -> list[Object]:
+        return cluster.find("Pod", namespace, f"{RUN}={run}", "status.phase!=Succeeded,status.phase!=Failed")
+
+    if not until(lambda: not running(), stop_grace + 90):
+        names = ", ".join(f"{key(pod).name} on {dig(pod, 'spec', 'nodeName')}" for pod in running())
+        raise KubernetesError(
+            "target",
+            f"these pods were told to stop and have not: {names}.",
+            "If their machine is down for good, remove them with kubectl delete pod --force.",
+        )
+
+
+def _status(cluster: Cluster, seen: status.Sighting, take_notes: bool) -> RunStatus:
+    record, notes = seen.record, {}
+    if record.ending and record.ending.state == "stopped" and not all(map(pods.has_ended, seen.pods)):
+        return record.status("running", progress="stopping", attempt=seen.attempt)
+    if not record.submitted:
+        notes[records.SUBMITTED] = "true"
+    if record.image is None and (image := next(filter(None, map(pods.image_id, seen.nodes)), None)):
+        record, notes[records.IMAGE] = replace(record, image=image), image
+    if record.started_at is None and (started := seen.started_at):
+        record, notes[records.STARTED] = replace(record, started_at=started), str(started)
+    try:
+        ending = None if record.ending else _ending(cluster, seen, may_start_pod=take_notes)
+    except KubernetesError as error:
+        return record.status("unknown", cause=f"its {record.kind} is gone, and its logs cannot be read: {error}")
+    if ending:
+        record = replace(record, ending=ending)
+        notes |= records.ending_note(ending)
+    if notes and take_notes:
+        with suppress(ForbiddenError, NotFoundError):
+            records.note(cluster, record, notes)
+    if end := record.ending:
+        return record.status(
+            end.state, cause=end.cause, metrics=end.metrics or {}, attempt=end.attempt, ended_at=end.at
+        )
+    if cause := status.out_of_reach(seen):
+        return record.status("unknown", cause=cause, attempt=seen.attempt)
+    progress = status.progress(replace(seen, record=record))
+    said = logs.last_line(cluster, seen.nodes) if seen.started_at else ""
+    return record.status(progress.state, progress=said or progress.detail, stuck=progress.stuck, attempt=seen.attempt)
+
+
+def _ending(cluster: Cluster, seen: status.Sighting, *, may_start_pod: bool) -> Ending | None:
+    record = seen.record
+    if seen.workload is not None and not seen.is_swept:
+        return status.ending(seen, logs.reports(cluster, seen.pods))
+    if not all(map(pods.has_ended, seen.pods)):
+        return None
+    # The cluster has cleaned up before anybody looked, so only the volume knows how it ended.
+    reports = []
+    if (
+        record.claim
+        and record.logs
+        and may_start_pod
+        and cluster.get("PersistentVolumeClaim", record.claim, record.namespace)
+    ):
+        with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
+            reports = logs.saved_reports(files, record.folder)
+    return status.ending(seen, reports)
+
+
+def _optional(cluster: Cluster, kind: str, namespace: str, fields: str = "") -> list[Object]:
+    """These only explain a state, so a user who may not read them still gets the state."""
+    try:
+        return cluster.find(kind, namespace, fields=fields)
+    except KubectlError:
+        return []

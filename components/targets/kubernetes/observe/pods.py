@@ -1,0 +1,157 @@
+"""What a pod's status says: why it has not started, or how it ended."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..objects import Object, annotation, dig, label
+
+MAIN_CONTAINERS = ("node", "pytorch")
+
+_PULL_REMEDY = "Check the name, trainup:mirrors, and the target's registries and pullSecrets."
+_FINAL_REASONS = {
+    "ImagePullBackOff": _PULL_REMEDY,
+    "ErrImageNeverPull": _PULL_REMEDY,
+    "InvalidImageName": _PULL_REMEDY,
+    "CreateContainerConfigError": "Create what it names, or correct the job.",
+    "CreateContainerError": "Correct the job's podPatch or image.",
+}
+_EVENT_REASONS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+_SCHEDULING_REMEDY = (
+    "Lower the job's resources or kubernetes.requests, or check its nodeSelector, tolerations "
+    "and volumes. To wait in a queue, raise target.pendingTimeout."
+)
+_LOOKUP_PATIENCE_SECONDS = 120
+_DELETION_PATIENCE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    text: str
+    remedy: str = ""
+    # Waiting will not remove it.
+    final: bool = False
+
+
+def name(pod: Object) -> str:
+    return str(pod["metadata"]["name"])
+
+
+def node_rank(pod: Object) -> int | None:
+    """None for a pod that is no node, such as an initializer."""
+    if role := label(pod, "training.kubeflow.org/replica-type"):
+        return int(label(pod, "training.kubeflow.org/replica-index") or 0) + (role != "master")
+    if label(pod, "jobset.sigs.k8s.io/replicatedjob-name") == "node":
+        return int(annotation(pod, "batch.kubernetes.io/job-completion-index") or 0)
+    return None
+
+
+def attempt(pod: Object) -> int:
+    return int(label(pod, "jobset.sigs.k8s.io/restart-attempt") or 0)
+
+
+def main_container(pod: Object) -> str:
+    names = [container["name"] for container in pod["spec"]["containers"]]
+    return str(next((each for each in names if each in MAIN_CONTAINERS), names[0]))
+
+
+def _main_state(pod: Object) -> Object:
+    statuses = dig(pod, "status", "containerStatuses") or []
+    return next((each["state"] for each in statuses if each["name"] == main_container(pod)), {})
+
+
+def has_started(pod: Object) -> bool:
+    return bool({"running", "terminated"} & _main_state(pod).keys())
+
+
+def started_at(pod: Object) -> float | None:
+    state = _main_state(pod)
+    stamp = dig(state, "running", "startedAt") or dig(state, "terminated", "startedAt")
+    failed_to_start = dig(state, "terminated", "reason") == "StartError"
+    return seconds(stamp) if stamp and not failed_to_start else None
+
+
+def image_id(pod: Object) -> str | None:
+    """NAME@DIGEST, or a bare id for an image that came from no registry."""
+    statuses = dig(pod, "status", "containerStatuses") or []
+    found = next((each.get("imageID") for each in statuses if each["name"] == main_container(pod)), None)
+    return found or None
+
+
+def has_ended(pod: Object) -> bool:
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+
+
+def is_leaving(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def is_out_of_reach(pod: Object, now: float) -> bool:
+    """When a machine falls silent, Kubernetes marks its pods not ready, and later cannot finish deleting them."""
+    conditions = {each["type"]: each["status"] for each in dig(pod, "status", "conditions") or []}
+    marked = (conditions.get("Ready"), conditions.get("ContainersReady")) == ("False", "True")
+    due = dig(pod, "metadata", "deletionTimestamp")
+    overdue = due is not None and now > seconds(due) + _DELETION_PATIENCE_SECONDS
+    return not has_ended(pod) and (overdue or (marked and not dig(pod, "spec", "readinessGates")))
+
+
+def termination(pod: Object) -> Object | None:
+    return _main_state(pod).get("terminated")
+
+
+def report(pod: Object) -> Object | None:
+    """What the launcher left as the container's termination message."""
+    try:
+        found = json.loads((termination(pod) or {}).get("message", ""))
+    except ValueError:
+        return None
+    return found if isinstance(found, dict) and found.get("format") == 1 else None
+
+
+def seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
+
+
+def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
+    status = pod.get("status", {})
+    for container in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
+        waiting = dig(container, "state", "waiting") or {}
+        reason = waiting.get("reason")
+        if reason in _FINAL_REASONS or reason == "ErrImagePull":
+            said = waiting.get("message", container["image"])
+            # The kubelet flips between ErrImagePull and ImagePullBackOff for as long as it fails.
+            return Obstacle(f"{reason}: {said}", _FINAL_REASONS.get(reason, _PULL_REMEDY), final=True)
+    for condition in status.get("conditions", []):
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            said = condition.get("message") or condition.get("reason", "")
+            return Obstacle(f"Pending: {said.split(' preemption:')[0]}", _SCHEDULING_REMEDY)
+    if dig(pod, "spec", "nodeName") is None and pod:
+        scheduler = dig(pod, "spec", "schedulerName")
+        return Obstacle(f"Pending: {scheduler} has not placed it", f"Check that {scheduler} runs.")
+    if any(each["type"] == "PodReadyToStartContainers" and each["status"] == "True"
+           for each in status.get("conditions", [])):  # fmt: skip
+        return None
+    for event in reversed(events):
+        if dig(event, "involvedObject", "uid") == dig(pod, "metadata", "uid") and (
+            event.get("reason") in _EVENT_REASONS
+        ):
+            return Obstacle(f"{event['reason']}: {event.get('message', '')}")
+    return None
+
+
+def lookup_obstacle(workers: list[Object], master: Object, now: float) -> Obstacle | None:
+    """The operator holds workers back until its init container can look the master up."""
+    running_since = dig(_main_state(master), "running", "startedAt")
+    for pod in workers:
+        for container in dig(pod, "status", "initContainerStatuses") or []:
+            since = dig(container, "state", "running", "startedAt")
+            if not (container["name"] == "init-pytorch" and since and running_since):
+                continue
+            if now - max(seconds(since), seconds(running_since)) > _LOOKUP_PATIENCE_SECONDS:
+                return Obstacle(
+                    f"{name(pod)}: its init container ({container['image']}) cannot look up the master",
+                    "Check the cluster's DNS, and that the mirror holds the real alpine:3.10: "
+                    "the nslookup of a recent BusyBox fails on short names.",
+                    final=True,
+                )
+    return None

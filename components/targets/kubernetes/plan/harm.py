@@ -1,0 +1,75 @@
+"""Changes that would cost a stack its runs or its data, and jobs that this cluster could never run."""
+
+from collections.abc import Iterator, Mapping
+
+from ....runs.run import Run
+from ....runs.status import RunStatus
+from ....spec.kubernetes import Volume
+from ....spec.problems import Problem, nearest
+from ...base import Resources
+from .. import uploads
+from ..cluster import refuse_another_cluster
+from ..errors import KubernetesError
+from ..objects import Object, dig, key, label
+from ..site import Site
+from . import jobs, platform
+
+CLUSTER_TYPE = "trainup:kubernetes:Cluster"
+_FILES_TYPE = "trainup/kubernetes:Files"
+
+
+def refuse_a_move(site: Site, previous: Resources) -> None:
+    """Elsewhere a stack would see none of its runs, and start them all again."""
+    for before in _outputs(previous, CLUSTER_TYPE) if site.survey else ():
+        assert site.survey
+        refuse_another_cluster(before, site.survey.identity)
+        if before["namespace"] != site.namespace:
+            message = f"{site.namespace}, but this stack's runs and data are in {before['namespace']}."
+            raise KubernetesError("target.namespace", message, "Set it back, or run pulumi destroy first.")
+
+
+def to_running_jobs(
+    site: Site, volumes: Mapping[str, Volume], running: Mapping[str, RunStatus], previous: Resources
+) -> Iterator[Problem]:
+    if not running or site.survey is None:
+        return
+    remedy = "Wait for that to end, or use trainup stop."
+    products = (
+        (platform.TRAINER, site.target.wanted_trainer, "TrainJob"),
+        (platform.OPERATOR, site.target.operator, "PyTorchJob"),
+        (platform.VOLCANO, site.target.volcano, None),
+    )
+    for product, wanted, kind in products:
+        users = [name for name, status in running.items() if kind in (None, status.native.kind)]
+        if users and not wanted and site.survey.definitions.get(product.definition) == site.owner.tag:
+            yield Problem(product.path, f"removing it would take {product.title} from {', '.join(users)}.", remedy)
+    for before in _outputs(previous, _FILES_TYPE):
+        name = before["name"]
+        volume = volumes.get(name)
+        if volume and volume.files and uploads.fingerprint(site, name, volume) != before["content"]:
+            message = f"they have changed, and would be replaced under {', '.join(running)}."
+            yield Problem(f"volumes.{name}.files", message, remedy)
+
+
+def refuse_unfit(site: Site, run: Run, submission: jobs.Submission) -> None:
+    if (survey := site.survey) is None:
+        return
+    path, workload = f"jobs.{run.name}", submission.record.workload
+    if survey.live(workload) is not None:
+        message = f"{key(workload)} exists, but its record has been deleted."
+        raise KubernetesError(path, message, "Delete it too, and the job starts anew.")
+    if run.job.hosts and (nodes := survey.all("Node")) is not None:
+        known = [label(node, "kubernetes.io/hostname") or "" for node in nodes]
+        for host in sorted(set(run.job.hosts) - set(known)):
+            raise KubernetesError(f"{path}.hosts", f"the cluster has no node {host}.", nearest(host, known, "nodes"))
+    queue = jobs.queue_of(submission)
+    # Volcano's scheduler makes the default queue when it first starts.
+    if queue and queue != "default" and (queues := survey.all("Queue")) is not None:
+        opened = [key(each).name for each in queues if dig(each, "status", "state") == "Open"]
+        if queue not in opened:
+            message = f"Volcano has no open queue {queue}."
+            raise KubernetesError(f"{path}.kubernetes.queue", message, nearest(queue, opened, "open queues"))
+
+
+def _outputs(previous: Resources, kind: str) -> list[Object]:
+    return [each["outputs"] for each in previous if each["type"].endswith(kind) and each.get("outputs")]

@@ -1,0 +1,247 @@
+"""From a run to the objects that start it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ....images.references import InvalidImageError, parse, pinned
+from ....node.pod_paths import SCRATCH
+from ....runs.run import Run
+from ....runs.status import RunStatus
+from ....spec.kubernetes import DEFAULT_RUNTIME, Limits
+from ....spec.kubernetes_job import JobSettings
+from ....spec.problems import Problem, nearest
+from .. import helper, names
+from ..errors import KubernetesError, shaped
+from ..objects import Object, containers, dig, digest, key, merge
+from ..observe.records import Record
+from ..render import amounts, delivery, pods, pytorchjob, runtimes, torchtune, trainjob
+from ..render.volumes import Mount
+from ..site import Site
+from . import runtimes as plan_runtimes
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a stack's jobs share."""
+
+    site: Site
+    mounts: tuple[Mount, ...] = ()
+    output: Mount | None = None
+    runtimes: Mapping[str, Object] | None = None
+    """The ClusterTrainingRuntimes that the stack declares."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    record: Record
+    support: list[Object]
+    """What the workload needs, and is made before it. The Secret is not among these."""
+    secret_env: Mapping[str, str]
+    code_for_volume: bytes | None = None
+
+
+def settings_of(site: Site, run: Run) -> JobSettings:
+    """The job's over the target's defaults."""
+    defaults, own = (each.model_dump(exclude_unset=True) for each in (site.target.job_defaults, run.job.kubernetes))
+    merged = {**defaults, **own}
+    for name in ("requests", "node_selector", "initializer", "pod_patch", "patch"):
+        merged[name] = merge(defaults.get(name), own.get(name, {}), keep_nulls=True)
+    return JobSettings.model_validate(merged)
+
+
+def uses_trainer(site: Site, run: Run) -> bool:
+    controller = settings_of(site, run).controller
+    return controller == "trainer" if controller else site.target.wanted_trainer is not None
+
+
+def recipe(site: Site, run: Run) -> str:
+    """Changes with any setting that could help a run that does not start."""
+    job = run.job.model_dump(mode="json", exclude_defaults=True, include={"kubernetes", "hosts"})
+    target = site.target.model_dump(mode="json", exclude_defaults=True, exclude={"pending_timeout"})
+    return digest([run.id, job, target, dict(site.mirrors)], 12)
+
+
+def mistakes(site: Site, run: Run) -> Iterator[Problem]:
+    path, settings = f"jobs.{run.name}", settings_of(site, run)
+    if run.job.image:
+        try:
+            parse(run.job.image)
+        except InvalidImageError as error:
+            yield Problem(f"{path}.image", f"{error}.", "Write it like pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime.")
+    configured = {"trainer": site.target.wanted_trainer, "operator": site.target.operator}
+    if settings.controller and not configured[settings.controller]:
+        message = f"{settings.controller}, but the target has none."
+        yield Problem(f"{path}.kubernetes.controller", message, f"Add {settings.controller} to trainup:target.")
+    if not uses_trainer(site, run):
+        for name in {"runtime", "initializer"} & run.job.kubernetes.model_fields_set:
+            message = "it is a setting of Trainer, and this job runs as a PyTorchJob."
+            yield Problem(f"{path}.kubernetes.{name}", message, "Remove it, or add trainer to trainup:target.")
+
+
+def submission(around: Surroundings, run: Run, execution: int, earlier: RunStatus | None = None) -> Submission:
+    settings = settings_of(around.site, run)
+    with shaped(f"jobs.{run.name}.kubernetes", patched=bool(settings.patch or settings.pod_patch)):
+        return _submission(around, run, execution, earlier)
+
+
+def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStatus | None) -> Submission:
+    site, job = around.site, run.job
+    name = site.owner.run(run.name, execution)
+    folder = f"trainup/{site.owner}/{run.name}/{execution}-{run.id}"
+    home = f"{around.output.path}/{folder}" if around.output else f"{SCRATCH}/run"
+    output = (job.resume and earlier and _output_of(earlier, around)) or f"{home}/output"
+    settings = settings_of(site, run)
+    selected = _runtime(around, run, settings) if uses_trainer(site, run) else None
+    is_torchtune = selected is not None and runtimes.is_torchtune(selected)
+    code = run.snapshot.archive if run.snapshot and not is_torchtune else b""
+    on_volume = len(code) > delivery.MAX_CODE_BYTES
+    if on_volume and around.output is None:
+        raise KubernetesError(
+            f"jobs.{run.name}.code",
+            f"it packs to {len(code) >> 20} MiB, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
+            "Add one under trainup:volumes, or list what is not code in .gitignore.",
+        )
+    parts = delivery.split(b"" if on_volume else code)
+    nodes = pods.Nodes(
+        name=name,
+        namespace=site.namespace,
+        labels={names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name},
+        count=job.nodes,
+        image=_image(run, selected),
+        limits=Limits(cpu=job.resources.cpu, memory=job.resources.memory, gpu=job.resources.gpu),
+        shm=job.resources.shm,
+        stop_grace=job.stop_grace,
+        hosts=job.hosts,
+        mounts=around.mounts,
+        settings=settings,
+        delivery=delivery.names(name, len(parts)),
+    )
+    procs = _procs(run, nodes, selected)
+    restarts = job.restarts
+    if selected and "restarts" not in job.model_fields_set:
+        restarts = runtimes.restarts(selected)
+    support: list[Object] = []
+    if selected is None:
+        # The operator would replace pods for ever. They count their own starts, which takes a volume.
+        workload = pytorchjob.job(nodes, procs, site.access, replace_pods=bool(restarts and around.output))
+    elif is_torchtune:
+        volume = _torchtune_volume(around, run, key(selected).name)
+        workspace = (volume, output.removeprefix(f"{volume.path}/"))
+        support.append(torchtune.own_runtime(selected, nodes, restarts, workspace, site.access))
+        words = [*run.command[len(torchtune.COMMAND) :], *run.args]
+        workload = torchtune.job(support[0], nodes, procs, words, run.env, list(run.secret_env))
+    else:
+        support.append(trainjob.own_runtime(selected, nodes, restarts, site.access))
+        workload = trainjob.job(support[0], nodes, procs, list(run.secret_env))
+    if not is_torchtune:
+        request = {
+            **run.launch_request(),
+            "owner": str(site.owner),
+            "execution": execution,
+            "output": output,
+            "procsPerNode": procs,
+            "restarts": restarts,
+            # The kubelet has handed out the GPUs already.
+            "gpus": 0 if job.resources.gpu == 0 else None,
+        }
+        code_path = f"{home}/{delivery.CODE_FILE}" if on_volume else None
+        support += delivery.config_maps(nodes, {"request": request, "home": home, "code": code_path}, parts)
+    record = Record(
+        name=name,
+        namespace=site.namespace,
+        job=run.name,
+        run_id=run.id,
+        release=run.release(),
+        recipe=recipe(site, run),
+        execution=execution,
+        nodes=job.nodes,
+        world_size=job.nodes * procs,
+        output=output,
+        logs=None if is_torchtune or around.output is None else f"{home}/logs",
+        workload=workload,
+        pending_timeout=site.target.pending_timeout,
+        stop_grace=job.stop_grace,
+        claim=around.output.claim if around.output else None,
+        folder=folder,
+        helper=helper_pod(site, settings, job.hosts),
+    )
+    return Submission(record, support, run.secret_env, code if on_volume else None)
+
+
+def helper_pod(site: Site, settings: JobSettings, hosts: tuple[str, ...] = ()) -> Object:
+    """Placed like the job, since a claim may be bound to the machine of its first pod."""
+    pod = {name: value for name, value in pods.placement(settings, hosts).items() if name != "serviceAccountName"}
+    return site.access.applied_to(helper.template(site.target.helper_image, pod, {names.OWNER: site.owner.tag}))
+
+
+def queue_of(submitted: Submission) -> str | None:
+    """The Volcano queue, for a run that is scheduled as a gang."""
+    for item in submitted.support:
+        if runtimes.volcano_policy(item) is not None:
+            return runtimes.queue(item)
+    queue: str | None = dig(submitted.record.workload, "spec", "runPolicy", "schedulingPolicy", "queue")
+    return queue
+
+
+def _output_of(earlier: RunStatus, around: Surroundings) -> str | None:
+    """Where an earlier execution's output is now, if it outlived its pods. The volume's mount may have moved."""
+    if earlier.native.claim is None:
+        return None
+    if around.output is None or around.output.claim != earlier.native.claim:
+        message = f"true, but its earlier output is on claim {earlier.native.claim}, which is not the output volume."
+        raise KubernetesError(f"jobs.{earlier.job}.resume", message, "Set target.outputVolume, or remove resume.")
+    folder = f"/trainup/{around.site.owner}/{earlier.job}/"
+    return around.output.path + folder + str(earlier.output).rpartition(folder)[2]
+
+
+def _image(run: Run, runtime: Object | None) -> str:
+    container = runtimes.node_container(runtimes.trainer_job(runtime) or {}) if runtime else None
+    return pinned(run.job.image or dig(container, "image") or pytorchjob.DEFAULT_IMAGE, run.image_digest)
+
+
+def _procs(run: Run, nodes: pods.Nodes, runtime: Object | None) -> int:
+    if run.job.procs_per_node != "auto":
+        return run.job.procs_per_node
+    if nodes.limits.gpu is not None or runtime is None:
+        return nodes.limits.gpu or 1
+    return max([1, *map(amounts.gpus, containers(runtimes.trainer_job(runtime)))])
+
+
+def _runtime(around: Surroundings, run: Run, settings: JobSettings) -> Object:
+    path, name = f"jobs.{run.name}.kubernetes", settings.runtime or DEFAULT_RUNTIME
+    declared = around.runtimes or {}
+    known = declared if name in declared else {**plan_runtimes.found(around.site), **declared}
+    if name not in known and around.site.offline:
+        # The cluster's own runtime cannot be read, so the stock one stands for it.
+        shipped = plan_runtimes.stock(around.site, getattr(around.site.target.trainer, "version", "v2.1.0"))
+        if getattr(around.site.target.trainer, "install", None) is False:
+            known = {name: shipped.get(name, shipped[DEFAULT_RUNTIME])}
+    if name not in known:
+        raise KubernetesError(f"{path}.runtime", f"there is no runtime {name}.", nearest(name, known, "runtimes"))
+    runtime = known[name]
+    if dig(runtime, "spec", "mlPolicy", "torch") is None or runtimes.trainer_job(runtime) is None:
+        message = f"{name} is no torch runtime, and trainup starts its jobs with torchrun."
+        remedy = f"Use {DEFAULT_RUNTIME}, and set the job's image."
+        raise KubernetesError(f"{path}.runtime", message, remedy)
+    for step in settings.initializer.model_fields_set - set(runtimes.initializers(runtime)):
+        message = f"the runtime {name} has no {step} initializer."
+        raise KubernetesError(f"{path}.initializer.{step}", message, "Remove it, or choose another runtime.")
+    if settings.queue and runtimes.volcano_policy(runtime) is None:
+        message = f"a queue is Volcano's, and the runtime {name} is not gang-scheduled."
+        raise KubernetesError(f"{path}.queue", message, f"Add gang to target.trainer.runtimes.{name}.")
+    return runtime
+
+
+def _torchtune_volume(around: Surroundings, run: Run, name: str) -> Mount:
+    path = f"jobs.{run.name}"
+    if run.command[:2] != torchtune.COMMAND:
+        remedy = "Write `command: tune run`, and put the recipe's overrides in args."
+        raise KubernetesError(path, f"the runtime {name} runs torchtune's own recipe.", remedy)
+    unused = {"code": run.snapshot, "timeout": run.job.timeout}
+    if given := [setting for setting, value in unused.items() if value]:
+        message = f"the runtime {name} runs torchtune with no launcher, and so cannot honour it."
+        raise KubernetesError(f"{path}.{given[0]}", message, "Remove it.")
+    if around.output is None:
+        message = f"the runtime {name} keeps the model and the data set on a volume."
+        raise KubernetesError(path, message, "Add one under trainup:volumes.")
+    return around.output

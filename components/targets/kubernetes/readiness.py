@@ -1,0 +1,86 @@
+"""Waits for controllers to serve. Unlike the provider, it gives up when waiting cannot help."""
+
+import time
+from collections.abc import Sequence
+
+from .cluster import Cluster
+from .errors import KubectlError, KubernetesError
+from .objects import Object, dig, key
+from .observe import pods
+
+START_SECONDS = 900
+OBSTACLE_SECONDS = 120
+WEBHOOK_SECONDS = 120
+CRASHES_TOLERATED = 3
+
+
+def establish(cluster: Cluster, definitions: Sequence[Object]) -> None:
+    if definitions:
+        cluster.apply(definitions)
+        names = [f"crd/{key(each).name}" for each in definitions]
+        cluster.run("wait", "--for=condition=Established", "--timeout=120s", *names)
+
+
+def await_controllers(cluster: Cluster, path: str, controllers: Sequence[Object]) -> None:
+    started = time.monotonic()
+    waiting = [each for each in controllers if each["kind"] == "Deployment"]
+    while waiting := _unavailable(cluster, waiting):
+        waited = time.monotonic() - started
+        for deployment in waiting:
+            obstacle = _obstacle(cluster, deployment)
+            if obstacle and (obstacle.final or waited > OBSTACLE_SECONDS):
+                message = f"{key(deployment)} does not start. {obstacle.text}"
+                raise KubernetesError(path, message, obstacle.remedy if obstacle.final else "")
+        names = ", ".join(key(each).name for each in waiting)
+        if waited > START_SECONDS:
+            remedy = f"See kubectl describe pods --namespace {key(waiting[0]).namespace}."
+            raise KubernetesError(path, f"{names} did not become ready in 15 minutes.", remedy)
+        time.sleep(1)
+
+
+def await_webhook(cluster: Cluster, path: str, probe: Object) -> None:
+    """A ready Deployment may not be reachable through its Service yet, so ask it something."""
+    deadline = time.monotonic() + WEBHOOK_SECONDS
+    while True:
+        try:
+            cluster.apply([probe], "--dry-run=server")
+        except KubectlError as error:
+            if "denied the request" in error.said:
+                return
+            if time.monotonic() > deadline:
+                remedy = "Check that the API server can reach pods on port 9443."
+                raise KubernetesError(path, f"its webhook does not answer: {error.said}", remedy) from None
+            time.sleep(0.5)
+        else:
+            return
+
+
+def _unavailable(cluster: Cluster, deployments: Sequence[Object]) -> list[Object]:
+    ready = {key(each) for each in cluster.live(deployments) if _is_available(each)}
+    return [each for each in deployments if key(each) not in ready]
+
+
+def _is_available(deployment: Object) -> bool:
+    status = deployment.get("status", {})
+    counts = {status.get(f"{each}Replicas", 0) for each in ("updated", "available")}
+    return bool(
+        status.get("observedGeneration") == deployment["metadata"]["generation"] and counts == {status.get("replicas")}
+    )
+
+
+def _obstacle(cluster: Cluster, deployment: Object) -> pods.Obstacle | None:
+    selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
+    namespace = key(deployment).namespace
+    images = [each["image"] for each in deployment["spec"]["template"]["spec"]["containers"]]
+    for pod in cluster.find("Pod", namespace, labels=selector):
+        # A pod of the settings before these may still be failing for the reason just mended.
+        if pods.is_leaving(pod) or images != [each["image"] for each in pod["spec"]["containers"]][: len(images)]:
+            continue
+        if obstacle := pods.obstacle(pod, []):
+            return obstacle
+        for container in dig(pod, "status", "containerStatuses") or []:
+            crashing = dig(container, "state", "waiting", "reason") == "CrashLoopBackOff"
+            if crashing and container["restartCount"] >= CRASHES_TOLERATED:
+                remedy = f"See kubectl logs --namespace {namespace} {pods.name(pod)}."
+                return pods.Obstacle("It keeps crashing.", remedy, final=True)
+    return None

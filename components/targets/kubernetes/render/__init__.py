@@ -1,0 +1,1 @@
+"""Settings to Kubernetes objects, as plain data. Nothing here reads a cluster."""

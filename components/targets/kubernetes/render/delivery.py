@@ -1,0 +1,60 @@
+"""The ConfigMaps and the Secret that carry the launcher, its request and the code into a run's pods."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from ....node.pod_paths import TOKEN_FILE
+from ..objects import Object
+from .images import encoded
+from .pods import Nodes
+
+FORMAT = 1
+PART_BYTES = 900 << 10
+"""A ConfigMap holds 1 MiB."""
+MAX_CODE_BYTES = 8 << 20
+"""More than this is kept out of the cluster's database."""
+CODE_FILE = "code.tar.gz"
+_NODE = Path(__file__).parents[3] / "node"
+_MAIN = "from trainup_node.pod import main\n\nraise SystemExit(main())\n"
+
+
+def split(code: bytes) -> list[bytes]:
+    return [code[start : start + PART_BYTES] for start in range(0, len(code), PART_BYTES)]
+
+
+def names(run: str, parts: int) -> tuple[str, ...]:
+    return (f"{run}-launcher", *(f"{run}-code-{number}" for number in range(parts)))
+
+
+def config_maps(nodes: Nodes, order: Object, parts: Sequence[bytes]) -> list[Object]:
+    """`order` is what node/pod.py is to do."""
+    launcher = {
+        "data": {"order.json": json.dumps({"format": FORMAT, **order}, indent=1)},
+        "binaryData": {"trainup.pyz": encoded(launcher_archive())},
+    }
+    code = [{"binaryData": {f"code.{number:03}": encoded(part)}} for number, part in enumerate(parts)]
+    return [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {**nodes.metadata, "name": name}, **content}
+        for name, content in zip(nodes.delivery, [launcher, *code], strict=True)
+    ]
+
+
+def secret(metadata: Object, env: Mapping[str, str], token: str) -> Object:
+    """A run's nodes know each other by the token."""
+    data = {name: encoded(value) for name, value in {**env, TOKEN_FILE: token}.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+
+
+@cache
+def launcher_archive() -> bytes:
+    sources = [*_NODE.glob("*.py"), *(_NODE / "launch").rglob("*.py")]
+    files = {f"trainup_node/{path.relative_to(_NODE).as_posix()}": path.read_bytes() for path in sources}
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in sorted({**files, "__main__.py": _MAIN.encode()}.items()):
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()

@@ -1,0 +1,90 @@
+"""An upstream manifest, made fit to install and sorted into the order in which it must be."""
+
+import copy
+from dataclasses import dataclass
+
+from ..objects import Object, containers, key
+from .images import ImageAccess
+
+# JobSet's sources name a staging registry, from which old images are deleted.
+_JOBSET_STAGING = "us-central1-docker.pkg.dev/k8s-staging-images/jobset/"
+_JOBSET_RELEASED = "registry.k8s.io/jobset/"
+
+# The Training Operator adds these to pods by itself, so no manifest names them.
+OPERATOR_HIDDEN_IMAGES = {
+    "--pytorch-init-container-image": "alpine:3.10",
+    "--mpi-kubectl-delivery-image": "kubeflow/kubectl-delivery:latest",
+}
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Each group needs the ones before it, and must be gone before they are removed."""
+
+    namespaces: list[str]
+    definitions: list[Object]
+    support: list[Object]
+    controllers: list[Object]
+
+    @property
+    def objects(self) -> list[Object]:
+        return [*self.definitions, *self.support, *self.controllers]
+
+
+def trainer(upstream: list[Object], access: ImageAccess, *, with_jobset: bool) -> Installation:
+    wanted = [each for each in upstream if with_jobset or not key(each).name.startswith("jobset")]
+    return _installation([_with_released_jobset(each) for each in wanted], access)
+
+
+def operator(upstream: list[Object], access: ImageAccess, *, gang: bool) -> Installation:
+    installation = _installation(upstream, access)
+    flags = [f"{flag}={access.image(image)}" for flag, image in OPERATOR_HIDDEN_IMAGES.items()]
+    if gang:
+        flags.append("--gang-scheduler-name=volcano")
+    for container in containers(installation.controllers):
+        container["args"] = [*container.get("args", []), *flags]
+    return installation
+
+
+def volcano(upstream: list[Object], access: ImageAccess) -> Installation:
+    return _installation(upstream, access)
+
+
+def namespace(name: str) -> Object:
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+
+
+def _installation(upstream: list[Object], access: ImageAccess) -> Installation:
+    installation = Installation([], [], [], [])
+    for item in (_declarable(access.applied_to(each)) for each in upstream):
+        if item["kind"] == "Namespace":
+            installation.namespaces.append(key(item).name)
+        elif item["kind"] == "CustomResourceDefinition":
+            installation.definitions.append(item)
+        elif item["kind"] in ("Deployment", "Job"):
+            installation.controllers.append(item)
+        else:
+            installation.support.append(item)
+    return installation
+
+
+def _declarable(item: Object) -> Object:
+    """Without the fields that the cluster or a controller fills in, which would differ for ever."""
+    item = {name: value for name, value in item.items() if name != "status"}
+    item["metadata"] = {name: value for name, value in item["metadata"].items() if value}
+    if item["kind"] == "Secret" and not item.get("data"):
+        item.pop("data", None)
+    if item["kind"] == "Deployment":
+        # Declared, so that a controller scaled to nothing by hand is brought back.
+        item["spec"].setdefault("replicas", 1)
+    for webhook in item.get("webhooks", []):
+        webhook["clientConfig"].pop("caBundle", None)
+    return item
+
+
+def _with_released_jobset(item: Object) -> Object:
+    if item["kind"] == "Deployment":
+        item = copy.deepcopy(item)
+        for container in containers(item):
+            container["image"] = container["image"].replace(_JOBSET_STAGING, _JOBSET_RELEASED)
+    return item

@@ -1,0 +1,136 @@
+"""The component that the others stand on: one cluster, its provider and its namespaces."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pulumi
+import pulumi_kubernetes
+from pulumi import Input, Output, Resource, ResourceOptions
+
+from ....spec.problems import Refusal
+from .. import drift
+from ..errors import ForbiddenError
+from ..objects import Object, key, merge
+from ..plan.harm import CLUSTER_TYPE
+from ..render import platform
+from ..site import Site
+from . import hooks
+
+Dependencies = Input[Sequence[Input[Resource]]]
+
+# trainup does its own waiting, which can fail early, and takes back fields edited by hand.
+PROVIDER_ANNOTATIONS = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true"}
+
+
+class KubernetesCluster(pulumi.ComponentResource):
+    def __init__(self, name: str, args: Site, opts: ResourceOptions | None = None) -> None:
+        super().__init__(CLUSTER_TYPE, name, None, opts)
+        if args.survey is None:
+            raise ValueError("An offline site can be rendered, but not declared.")
+        self.site = args
+        self.survey = args.survey
+        self._prefix = name
+        self._namespaces: dict[str, list[Resource]] = {}
+        self.provider = pulumi_kubernetes.Provider(
+            name,
+            kubeconfig=args.cluster.kubeconfig,
+            context=args.cluster.context,
+            # Else a changed address would replace everything. plan/harm.py refuses another cluster.
+            cluster_identifier="trainup",
+            enable_server_side_apply=True,
+            # Takes up retained claims, and whatever an interrupted `up` made.
+            upsert_existing_objects=True,
+            opts=ResourceOptions(parent=self),
+        )
+        self.register_outputs({"context": args.cluster.context, "namespace": args.namespace, **self.survey.identity})
+
+    def hook_inputs(self, **inputs: Any) -> hooks.Inputs:
+        cluster = self.site.cluster
+        place = {"kubeconfig": cluster.kubeconfig or "", "context": cluster.context}
+        return {**place, **self.survey.identity, "owner": self.site.owner.tag, **inputs}
+
+    def namespace(self, name: str) -> list[Resource]:
+        """What a pod in this namespace depends on. Only a missing namespace is made."""
+        if name not in self._namespaces:
+            self._namespaces[name] = ready = self._declare_namespace(name)
+            if secret := self.site.pull_secret(name):
+                ready.append(self.keep(self._prefix, secret, self, list(ready)))
+        return self._namespaces[name]
+
+    def revised(self, item: Object, parent: Resource) -> tuple[Object, drift.Revision]:
+        """The object with this stack's marks, and with a new revision if the cluster's copy is not as wanted."""
+        item = self.site.owner.mark(item)
+        revision = drift.revision(item, self.survey.live(item))
+        if revision.changed_field:
+            pulumi.log.info(f"{key(item)}: {revision.changed_field} was changed by hand; up restores it.", parent)
+        metadata = merge(item["metadata"], {"annotations": {drift.REVISION: revision.value}})
+        return {**item, "metadata": metadata}, revision
+
+    def keep(
+        self,
+        name: str,
+        item: Object,
+        parent: Resource,
+        depends_on: Dependencies,
+        *,
+        retain: bool = False,
+        replace: bool = False,
+    ) -> Resource:
+        """Declare an object, so that `up` also undoes what was done to it by hand."""
+        item, revision = self.revised(item, parent)
+        options = ResourceOptions(parent=parent, depends_on=depends_on, retain_on_delete=retain)
+        if revision.missing or replace:
+            # The provider cannot update an object that is gone.
+            options.replace_on_changes = [f'metadata.annotations["{drift.REVISION}"]']
+            options.delete_before_replace = True
+        _, namespace, own_name = key(item)
+        return self.declare(":".join(filter(None, [name, namespace, own_name])), item, options)
+
+    def declare(self, name: str, item: Object, options: ResourceOptions) -> pulumi.CustomResource:
+        inputs = merge(item, {"metadata": {"annotations": PROVIDER_ANNOTATIONS}})
+        if item["kind"] == "ClusterTrainingRuntime":
+            # Ending a foreground deletion takes Trainer's webhook, which may be down.
+            inputs["metadata"]["annotations"]["pulumi.com/deletionPropagationPolicy"] = "background"
+        options = ResourceOptions.merge(options, ResourceOptions(provider=self.provider))
+        if item["kind"] == "Secret" and "data" in item:
+            inputs["data"] = Output.secret(inputs["data"])
+            options.additional_secret_outputs = ["data"]
+        api = item["apiVersion"] if "/" in item["apiVersion"] else f"core/{item['apiVersion']}"
+        return pulumi.CustomResource(f"kubernetes:{api}:{item['kind']}", name, inputs, options)
+
+    def _declare_namespace(self, name: str) -> list[Resource]:
+        wanted = platform.namespace(name)
+        try:
+            live = self.survey.live(wanted)
+        except ForbiddenError:
+            return []
+        if live is not None and not self.survey.is_ours(live):
+            return []
+        # Deleting a namespace deletes its claims, so a hook that looks first does it.
+        cleanup = hooks.NamespaceCleanup(
+            f"{self._prefix}:{name}",
+            self.hook_inputs(name=name),
+            ResourceOptions(parent=self),
+        )
+        return [self.keep(self._prefix, wanted, self, [cleanup], retain=True)]
+
+
+def after(resources: Dependencies, action: Callable[[], object]) -> Output[list[Resource]]:
+    """The same resources, for `depends_on`, once they exist and `action` has run. Not in preview."""
+
+    async def act(found: list[Resource]) -> list[Resource]:
+        await Output.all(*(resource.urn for resource in found)).future()
+        if not pulumi.runtime.is_dry_run():
+            try:
+                await asyncio.to_thread(action)
+            except Refusal as refused:
+                # Nothing that depends on this may be registered, nor be deleted for not having been.
+                raise pulumi.RunError(str(refused)) from None
+        return found
+
+    return joined(resources).apply(act)
+
+
+def joined(*groups: Dependencies) -> Output[list[Resource]]:
+    return Output.all(*groups).apply(lambda found: [each for group in found for each in group])

@@ -1,0 +1,129 @@
+"""Dynamic resources that stand at the points of an `up` or `destroy` where trainup must act.
+
+Every stack's state names these provider classes by import path, and keeps their inputs.
+Do not move or rename them, and go on reading old inputs.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pulumi import ResourceOptions, dynamic
+
+from .. import helper, submit, teardown, uploads
+from ..cluster import Cluster, refuse_another_cluster
+from ..errors import KubernetesError
+
+FORMAT = 1
+Inputs = dict[str, Any]
+
+
+def _cluster(inputs: Inputs) -> Cluster:
+    cluster = Cluster(inputs["kubeconfig"], inputs["context"])
+    refuse_another_cluster(inputs, cluster.identity())
+    return cluster
+
+
+class _HookProvider(dynamic.ResourceProvider):
+    serialize_as_secret_always = False
+    replaced_by: ClassVar[tuple[str, ...]] = ()
+    # The pickled provider differs between versions of Python, which must change nothing.
+    ignored: ClassVar[tuple[str, ...]] = ("__provider",)
+
+    def create(self, props: Inputs) -> dynamic.CreateResult:
+        return dynamic.CreateResult(props["name"], props)
+
+    def diff(self, _id: str, _olds: Inputs, _news: Inputs) -> dynamic.DiffResult:
+        names = (_olds.keys() | _news.keys()).difference(self.ignored)
+        changed = [name for name in names if _olds.get(name) != _news.get(name)]
+        replaces = [name for name in changed if name in self.replaced_by]
+        return dynamic.DiffResult(bool(changed), replaces, delete_before_replace=True)
+
+    def update(self, _id: str, _olds: Inputs, _news: Inputs) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_news)
+
+
+class NamespaceProvider(_HookProvider):
+    def delete(self, _id: str, _props: Inputs) -> None:
+        teardown.remove_if_empty(_cluster(_props), _props["owner"], _props["name"])
+
+
+class DefinitionsProvider(_HookProvider):
+    def delete(self, _id: str, _props: Inputs) -> None:
+        # The guard has looked already, unless an `up` was interrupted before there was one.
+        _refuse_if_used(_props)
+        teardown.remove_definitions(_cluster(_props), _props["owner"], _props["definitions"])
+
+
+class GuardProvider(_HookProvider):
+    def delete(self, _id: str, _props: Inputs) -> None:
+        _refuse_if_used(_props)
+        if _props.get("releaseRuntimes"):
+            teardown.release_runtimes(_cluster(_props), _props["owner"])
+
+
+class FilesProvider(_HookProvider):
+    ignored = ("__provider", "files", "helper", "kubeconfig", "context", "uid", "server")
+
+    def create(self, props: Inputs) -> dynamic.CreateResult:
+        files = {place: Path(source) for place, source in json.loads(props["files"]).items()}
+        with helper.mounted(_cluster(props), props["namespace"], props["claim"], json.loads(props["helper"])) as pod:
+            uploads.upload(pod, props["owner"], f"volumes.{props['name']}.files", files)
+        return super().create(props)
+
+    def update(self, _id: str, _olds: Inputs, _news: Inputs) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self.create(_news).outs)
+
+
+class RunProvider(_HookProvider):
+    replaced_by = ("name", "kind")
+
+    def delete(self, _id: str, _props: Inputs) -> None:
+        place = (_props["namespace"], _props["name"], _props["kind"])
+        submit.close(_cluster(_props), _props["owner"], *place, _props["stopGrace"])
+
+
+def _refuse_if_used(inputs: Inputs) -> None:
+    others = teardown.dependants(_cluster(inputs), inputs["owner"], inputs["definitions"], inputs.get("runtimes", []))
+    if others:
+        more = f" and {len(others) - 10} more" if len(others) > 10 else ""
+        raise KubernetesError(
+            "target",
+            f"{inputs['name']} is still used by {', '.join(others[:10])}{more}.",
+            "Delete those, or destroy the stacks that made them, and try again.",
+        )
+
+
+class _Hook(dynamic.Resource):
+    provider_class: ClassVar[type[_HookProvider]]
+
+    def __init__(self, name: str, inputs: Inputs, opts: ResourceOptions) -> None:
+        super().__init__(self.provider_class(), name, {"format": FORMAT, **inputs}, opts)
+
+
+class NamespaceCleanup(_Hook, module="trainup/kubernetes", name="NamespaceCleanup"):
+    """Removes a namespace of the stack's, unless it holds data."""
+
+    provider_class = NamespaceProvider
+
+
+class Definitions(_Hook, module="trainup/kubernetes", name="Definitions"):
+    """A product's CRDs. As resources of their own, they would put 15 MB into the state."""
+
+    provider_class = DefinitionsProvider
+
+
+class Guard(_Hook, module="trainup/kubernetes", name="Guard"):
+    """Deleted before the rest of a product, and refuses while others use it."""
+
+    provider_class = GuardProvider
+
+
+class Files(_Hook, module="trainup/kubernetes", name="Files"):
+    provider_class = FilesProvider
+
+
+class Run(_Hook, module="trainup/kubernetes", name="Run"):
+    """Stops and closes one execution of a job."""
+
+    provider_class = RunProvider

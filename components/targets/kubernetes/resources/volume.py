@@ -1,0 +1,59 @@
+"""A claim that a stack's jobs share, with its files."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+
+import pulumi
+from pulumi import Input, ResourceOptions
+
+from ....spec.kubernetes import Volume
+from .. import uploads
+from ..objects import dig, key
+from ..plan import volumes as plan
+from ..plan.jobs import helper_pod
+from ..render import volumes as render
+from . import hooks
+from .cluster import Dependencies, KubernetesCluster, after, joined
+
+# A static volume whose claim was deleted binds to no new one while it remembers the old.
+_FORGET_CLAIM = {"spec": {"claimRef": {"uid": None, "resourceVersion": None}}}
+
+
+@dataclass(frozen=True)
+class VolumeArgs:
+    cluster: KubernetesCluster
+    settings: Volume
+    hosts: tuple[str, ...] = ()
+    """The machines on which its files may be copied; any, if there are none."""
+
+
+class SharedVolume(pulumi.ComponentResource):
+    """The claim and its PersistentVolume outlive the stack, and are taken up again by the next `up`."""
+
+    def __init__(self, name: str, args: VolumeArgs, opts: ResourceOptions | None = None) -> None:
+        cluster, site, volume = args.cluster, args.cluster.site, args.settings
+        objects = plan.objects(site, name, volume)
+        super().__init__("trainup:kubernetes:SharedVolume", name, None, opts)
+        self.mount = render.mount(name, volume, site.owner)
+        self.ready: Dependencies = list(cluster.namespace(site.namespace))
+        for item in objects:
+            last = cluster.keep(name, item, self, self.ready, retain=item["kind"] != "Secret")
+            self.ready = [last]
+            if dig(cluster.survey.live(item), "status", "phase") == "Released":
+                self.ready = after([last], partial(site.cluster.patch, item["kind"], key(item).name, "", _FORGET_CLAIM))
+        if volume.files:
+            # A claim that was deleted and made anew needs its files again.
+            uid: Input[str] = dig(plan.live_claim(site, name, volume), "metadata", "uid")
+            inputs = cluster.hook_inputs(
+                name=name,
+                namespace=site.namespace,
+                claim=self.mount.claim,
+                claimUid=uid or vars(last)["metadata"].apply(lambda found: dig(found, "uid") or ""),
+                content=uploads.fingerprint(site, name, volume),
+                files=json.dumps({place: str(path) for place, path in uploads.sources(site, volume).items()}),
+                helper=json.dumps(helper_pod(site, site.target.job_defaults, args.hosts)),
+            )
+            needs = joined(self.ready, cluster.namespace(site.namespace))
+            self.ready = [hooks.Files(name, inputs, ResourceOptions(parent=self, depends_on=needs))]
+        self.register_outputs({"claim": self.mount.claim, "mount": self.mount.path})

@@ -1,0 +1,74 @@
+"""What everything on one cluster shares: the stack, the target's settings, and a view of it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from ...images.references import InvalidImageError, parse
+from ...spec.base import reveal
+from ...spec.kubernetes import Target
+from ...spec.problems import Problem, refusal
+from ..base import Stack
+from .cluster import Cluster
+from .names import Owner
+from .objects import Object
+from .render import images
+from .survey import Survey
+from .upstream.manifests import ManifestStore
+
+
+@dataclass(frozen=True)
+class Site:
+    owner: Owner
+    target: Target
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+    # What the settings' relative paths start from.
+    root: Path = field(default_factory=Path.cwd)
+    # Plan as for an empty cluster, and talk to none.
+    offline: bool = False
+
+    @classmethod
+    def of(cls, stack: Stack) -> "Site":
+        return cls(Owner(stack.project, stack.name), stack.settings.target, stack.settings.mirrors, stack.folder)
+
+    def mistakes(self) -> Iterator[Problem]:
+        runtimes = self.target.trainer.runtimes if self.target.trainer else {}
+        images = {f"trainer.runtimes.{name}.image": each.image for name, each in runtimes.items() if each.image}
+        for path, image in {**images, "helperImage": self.target.helper_image}.items():
+            try:
+                parse(image)
+            except InvalidImageError as error:
+                yield Problem(f"target.{path}", f"{error}.", "Write it like registry.example.com/team/name:tag.")
+
+    @property
+    def namespace(self) -> str:
+        return self.target.namespace or self.owner.default_namespace
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        kubeconfig = self._path(self.target.kubeconfig)
+        if kubeconfig and not os.path.isfile(kubeconfig):
+            raise refusal("target.kubeconfig", "there is no such file.", "Give the path of a kubeconfig, not its text.")
+        return Cluster(str(kubeconfig) if kubeconfig else None, self.target.context).pinned()
+
+    @cached_property
+    def survey(self) -> Survey | None:
+        return None if self.offline else Survey(self.cluster, self.owner)
+
+    @cached_property
+    def manifests(self) -> ManifestStore:
+        return ManifestStore(self._path(self.target.manifests.folder), self.target.manifests.proxy)
+
+    @cached_property
+    def access(self) -> images.ImageAccess:
+        ours = [self.owner.pull_secret] if self.target.registries else []
+        return images.ImageAccess(self.mirrors, (*self.target.pull_secrets, *ours))
+
+    def pull_secret(self, namespace: str) -> Object | None:
+        logins = {each.server: (reveal(each.username), reveal(each.password)) for each in self.target.registries}
+        return images.pull_secret(self.owner.pull_secret, namespace, logins) if logins else None
+
+    def _path(self, text: str | None) -> Path | None:
+        return self.root / Path(text).expanduser() if text else None

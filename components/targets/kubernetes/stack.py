@@ -1,0 +1,143 @@
+"""The `kubernetes` target, as the program sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ...runs.lifecycle import Plan, Step
+from ...runs.run import Run
+from ...runs.status import RunStatus
+from ...spec.problems import Problem, Refusal
+from ..base import Resources, Stack, Target
+from ..support import Limit
+from . import uploads
+from .observe.observer import ClusterObserver
+from .plan import harm, jobs, platform, runtimes, volumes
+from .plan.blueprint import Blueprint
+from .site import Site
+
+if TYPE_CHECKING:
+    import pulumi
+
+    from .resources.cluster import Dependencies, KubernetesCluster
+
+_TORCHRUN = "Use launcher: torchrun. A DeepSpeed script runs under it unchanged."
+
+
+class KubernetesTarget(Target):
+    plugins = ("kubernetes",)
+    limits: ClassVar[Mapping[str, Limit]] = {
+        "jobs.requirements": Limit("packages come from the image"),
+        "jobs.hold": Limit("pods end with their job here", "Remove it, or use command: sleep infinity."),
+        **{
+            f"jobs.launcher={name}": Limit("pods have no SSH between them", _TORCHRUN)
+            for name in ("deepspeed", "mpirun", "horovod")
+        },
+    }
+
+    observer: ClusterObserver
+    _cluster: KubernetesCluster
+    _needs: Dependencies
+
+    def __init__(self, stack: Stack) -> None:
+        self.site = Site.of(stack)
+        super().__init__(stack, ClusterObserver(self.site))
+        self._blueprint = Blueprint(self.site, stack.settings.volumes)
+        self._runs: Mapping[str, Run] = {}
+        self._previous: Resources = ()
+        self._submissions: dict[str, jobs.Submission] = {}
+        self._warnings: list[Problem] = []
+
+    def volume_paths(self) -> Mapping[str, str]:
+        return {name: mount.path for name, mount in self._blueprint.mounts.items()}
+
+    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        self._runs = runs
+        yield from self._blueprint.mistakes()
+        yield from self.site.mistakes()
+        for name, volume in self._blueprint.volumes.items():
+            yield from uploads.mistakes(self.site, name, volume)
+        for run in runs.values():
+            yield from jobs.mistakes(self.site, run)
+
+    def render(self, runs: Mapping[str, Run]) -> str:
+        return Blueprint(replace(self.site, offline=True), self._blueprint.volumes).as_yaml(runs)
+
+    def survey(self, previous: Resources) -> dict[str, RunStatus]:
+        import pulumi
+
+        self._previous = previous
+        harm.refuse_a_move(self.site, previous)
+        self.observer.takes_notes = not pulumi.runtime.is_dry_run()
+        return {name: self._given_up_if_mended(status) for name, status in self.observer.statuses().items()}
+
+    def _given_up_if_mended(self, status: RunStatus) -> RunStatus:
+        """A run that cannot start has nothing to lose, so it holds no change back."""
+        run = self._runs.get(status.job)
+        if status.stuck and (run is None or jobs.recipe(self.site, run) != status.native.recipe):
+            return replace(status, state="stopped", open=False, stuck="")
+        return status
+
+    def check(self, plan: Plan, previous: Resources) -> list[Problem]:
+        site, blueprint = self.site, self._blueprint
+        problems = _refusals(lambda: (blueprint.installations, blueprint.runtimes))
+        starting = [] if problems else [step for step in plan.steps.values() if step.starts]
+        for name, volume in blueprint.volumes.items():
+            problems += _refusals(volumes.objects, site, name, volume)
+            problems += volumes.sharing_problems(site, name, volume, [step.run for step in starting])
+            self._warnings += volumes.warnings(site, name, volume)
+        for step in starting:
+            problems += _refusals(self._plan_submission, step)
+        problems += harm.to_running_jobs(site, blueprint.volumes, plan.undisturbed, previous)
+        if not problems:
+            self._warnings += [*platform.warnings(site), *runtimes.topology_warnings(site, blueprint.runtimes)]
+        if starting and blueprint.output is None:
+            message = "there is none to write to, so outputs and logs last only as long as the pods."
+            self._warnings.append(Problem("volumes", message, "Add one under trainup:volumes."))
+        return problems
+
+    def _plan_submission(self, step: Step) -> None:
+        submission = jobs.submission(self._blueprint.surroundings, step.run, step.execution, step.latest)
+        harm.refuse_unfit(self.site, step.run, submission)
+        self._submissions[step.run.name] = submission
+
+    def warnings(self) -> Iterable[Problem]:
+        return self._warnings
+
+    def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
+        from .resources.cluster import KubernetesCluster, joined
+        from .resources.platform import declare_all
+        from .resources.volume import SharedVolume, VolumeArgs
+
+        self._cluster = cluster = KubernetesCluster("cluster", self.site, opts)
+        controllers = declare_all(cluster, opts)
+        wanted = self._blueprint.volumes
+        hosts = tuple(sorted({host for step in plan.steps.values() for host in step.run.job.hosts}))
+        shared = [SharedVolume(name, VolumeArgs(cluster, each, hosts), opts).ready for name, each in wanted.items()]
+        self._needs = joined(controllers, *shared, cluster.namespace(self.site.namespace) if plan.steps else [])
+
+    def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+        from .resources import job
+
+        return job.start(self._cluster, self._submissions[step.run.name], self._needs, opts)
+
+    def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
+        from .resources import job
+
+        assert step.latest is not None
+        record = step.latest.native
+        in_state = any(each.get("id") == f"{record.namespace}/{record.name}" for each in self._previous)
+        if self._cluster.survey.live(record.workload) is not None:
+            job.keep(self._cluster, record, self._needs, opts)
+        else:
+            job.keep_cleaned_up(self._cluster, record, self._needs, opts, in_state=in_state)
+
+
+def _refusals(attempt: Callable[..., object], *arguments: object) -> list[Problem]:
+    try:
+        attempt(*arguments)
+    except Refusal as refusal:
+        return list(refusal.problems)
+    return []

@@ -1,0 +1,68 @@
+"""What a cluster holds, read once per `up` and before anything changes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from .cluster import Cluster
+from .errors import ForbiddenError, NotFoundError
+from .names import OWNER, Owner
+from .objects import Key, Object, key, label
+
+_DEFINITION = "CustomResourceDefinition"
+
+
+class Survey:
+    def __init__(self, cluster: Cluster, owner: Owner) -> None:
+        self.cluster = cluster
+        self.owner = owner
+        self._live: dict[Key, Object | None] = {}
+        self._served: dict[str, set[str]] = {}
+        self._lists: dict[tuple[str, str], list[Object] | None] = {}
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        return self.cluster.identity()
+
+    def serves(self, api_version: str, kind: str) -> bool:
+        if "." not in api_version or api_version.split("/")[0].endswith(".k8s.io"):
+            return True
+        if api_version not in self._served:
+            found = self.cluster.read(f"/apis/{api_version}") or {}
+            self._served[api_version] = {each["kind"] for each in found.get("resources", [])}
+        return kind in self._served[api_version]
+
+    @cached_property
+    def definitions(self) -> dict[str, str | None]:
+        """Each CRD's name, with the tag of the stack that made it. A table, since CRDs are huge."""
+        try:
+            table = self.cluster.run("get", "crd", "--no-headers", f"--label-columns={OWNER}")
+        except (ForbiddenError, NotFoundError):
+            return {}
+        rows = [line.split() for line in table.splitlines()]
+        return {row[0]: row[-1] if len(row[-1]) == len(self.owner.tag) else None for row in rows}
+
+    def all(self, kind: str, namespace: str = "") -> list[Object] | None:
+        """Every object of a kind, or None for a user who may not list them."""
+        if (kind, namespace) not in self._lists:
+            try:
+                self._lists[kind, namespace] = self.cluster.find(kind, namespace)
+            except ForbiddenError:
+                self._lists[kind, namespace] = None
+        return self._lists[kind, namespace]
+
+    def look_up(self, objects: Sequence[Object]) -> None:
+        """Fetch in one go what `live` will be asked for. Of CRDs, only this stack's are fetched."""
+        if any(each["kind"] == _DEFINITION and key(each) not in self._live for each in objects):
+            ours = {key(each): each for each in self.cluster.find(_DEFINITION, labels=self.owner.selector)}
+            self._live |= {key(each): ours.get(key(each)) for each in objects if each["kind"] == _DEFINITION}
+        unseen = [each for each in objects if key(each) not in self._live]
+        served = [each for each in unseen if self.serves(each["apiVersion"], each["kind"])]
+        found = {key(each): each for each in self.cluster.live(served)}
+        self._live.update({key(each): found.get(key(each)) for each in unseen})
+
+    def live(self, item: Object) -> Object | None:
+        self.look_up([item])
+        return self._live[key(item)]
+
+    def is_ours(self, live: Object | None) -> bool:
+        return label(live, OWNER) == self.owner.tag

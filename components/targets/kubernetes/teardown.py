@@ -1,0 +1,119 @@
+"""What must happen around the provider's deletions. `destroy` runs this with no settings."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .cluster import Cluster, until
+from .errors import KubectlError, KubernetesError, NotFoundError
+from .names import OWNER, PART
+from .objects import Object, dig, key, label
+
+RUNTIME_FINALIZER = "trainer.kubeflow.org/resource-in-use"
+TRAINER_WEBHOOKS = "validator.trainer.kubeflow.org"
+
+# What Volcano's own controllers make, whether or not anybody uses them.
+_VOLCANO_STOCK = {("Queue", "default"), ("Queue", "root"), ("Numatopology", None)}
+# What a namespace holds when nobody has put anything there, or what is only a trace of use.
+_TRACES = ("events", "events.events.k8s.io", "leases.coordination.k8s.io", "endpoints",
+           "pods.metrics.k8s.io")  # fmt: skip
+_FURNITURE = {
+    ("ServiceAccount", "default"),
+    ("ConfigMap", "kube-root-ca.crt"),
+    ("Secret", "volcano-admission-secret"),
+}
+
+
+def dependants(cluster: Cluster, tag: str, definitions: Sequence[str], runtimes: Sequence[str]) -> list[str]:
+    """What others have in the cluster that would go with these CRDs, or hold these runtimes."""
+    found = [item for name in definitions for item in _instances(cluster, name)]
+    if runtimes and not definitions:
+        found = users_of_runtimes(cluster, runtimes)
+    # Whatever a controller makes for a run is named after it, and that name holds our tag.
+    return sorted(
+        str(key(item))
+        for item in found
+        if label(item, OWNER) != tag
+        and f"-{tag}-" not in key(item).name
+        and "deletionTimestamp" not in item["metadata"]
+        and not {(item["kind"], key(item).name), (item["kind"], None)} & _VOLCANO_STOCK
+    )
+
+
+def users_of_runtimes(cluster: Cluster, names: Sequence[str]) -> list[Object]:
+    return [
+        job
+        for job in cluster.find("TrainJob")
+        if dig(job, "spec", "runtimeRef", "name") in names
+        and dig(job, "spec", "runtimeRef", "kind") != "TrainingRuntime"
+    ]
+
+
+def _instances(cluster: Cluster, definition: str) -> list[Object]:
+    try:
+        return list(json.loads(cluster.run("get", definition, "-A", "-ojson"))["items"])
+    except NotFoundError:
+        return []
+
+
+def release_runtimes(cluster: Cluster, tag: str) -> None:
+    """Take Trainer's finalizer off our runtimes: its controller may be down, or too new to."""
+    for kind in ("ClusterTrainingRuntime", "TrainingRuntime"):
+        for runtime in cluster.find(kind, labels=f"{OWNER}={tag}"):
+            if RUNTIME_FINALIZER in runtime["metadata"].get("finalizers", []):
+                # The webhook fails closed, and is about to be removed in any case.
+                cluster.run("delete", "validatingwebhookconfiguration", TRAINER_WEBHOOKS, "--ignore-not-found")
+                release_runtime(cluster, runtime)
+
+
+def release_runtime(cluster: Cluster, runtime: Object) -> None:
+    if RUNTIME_FINALIZER in (finalizers := dig(runtime, "metadata", "finalizers") or []):
+        patch = {"metadata": {"finalizers": [each for each in finalizers if each != RUNTIME_FINALIZER]}}
+        with suppress(NotFoundError):
+            cluster.patch(runtime["kind"], key(runtime).name, key(runtime).namespace, patch)
+
+
+def remove_definitions(cluster: Cluster, tag: str, names: Sequence[str]) -> None:
+    """Their controllers are gone by now, so a finalizer on what is left would never be taken off."""
+
+    def remaining() -> list[str]:
+        listed = cluster.run("get", "crd", f"--selector={OWNER}={tag}", "--no-headers").splitlines()
+        return [name for name in names if any(line.startswith(f"{name} ") for line in listed)]
+
+    if not (ours := remaining()):
+        return
+    cluster.run("delete", "crd", *ours, "--wait=false", "--ignore-not-found")
+    if until(lambda: not remaining(), 5):
+        return
+    for name in remaining():
+        for item in _instances(cluster, name):
+            place = [f"--namespace={key(item).namespace}"] if key(item).namespace else []
+            with suppress(NotFoundError):
+                cluster.run("patch", name, key(item).name, *place, "--type=merge", '-p={"metadata":{"finalizers":[]}}')
+    if not until(lambda: not remaining(), 120):
+        raise KubernetesError("target", f"the CRD {remaining()[0]} is still being deleted.", "Try again.")
+
+
+def remove_if_empty(cluster: Cluster, tag: str, namespace: str) -> None:
+    """A namespace takes all in it along, so ours goes only when it holds nothing of value."""
+    if label(cluster.get("Namespace", namespace), OWNER) != tag:
+        return
+    cluster.run("delete", "pods", f"--namespace={namespace}", f"-l{OWNER}={tag},{PART}=helper")
+    if cluster.find("PersistentVolumeClaim", namespace):
+        return
+    try:
+        kinds = cluster.run("api-resources", "--namespaced", "--verbs=list", "-oname").split()
+        wanted = ",".join(kind for kind in kinds if kind not in _TRACES)
+        held = json.loads(cluster.run("get", wanted, f"--namespace={namespace}", "-ojson"))["items"]
+    except KubectlError:
+        # What cannot be listed may be somebody's.
+        return
+    if not any(_is_of_value(item) for item in held):
+        cluster.delete("Namespace", namespace)
+        until(lambda: cluster.get("Namespace", namespace) is None, 60)
+
+
+def _is_of_value(item: Object) -> bool:
+    metadata = item["metadata"]
+    derived = "ownerReferences" in metadata or "deletionTimestamp" in metadata
+    return not derived and (item["kind"], metadata["name"]) not in _FURNITURE

@@ -1,0 +1,114 @@
+"""A volume's `files`: what they are on this machine, and their way onto the claim."""
+
+import hashlib
+import json
+import os
+import tarfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from ...spec.kubernetes import Volume
+from ...spec.problems import Problem
+from .errors import KubernetesError
+from .helper import ROOT, Helper
+from .site import Site
+
+MAX_FILES = 2_000_000
+# Every `up` looks at every file, so large ones are told apart by size and time alone.
+HASHED_BYTES = 4 << 20
+
+_READ = '[ ! -e "$1" ] || cat "$1"'
+_WRITE = '(umask 0 && mkdir -p "${1%/*}") && cat >"$1.new" && mv "$1.new" "$1"'
+_DIGESTS = r"""for f; do [ ! -e "$f" ] || printf '%s\0%s\0' "$(sha256sum <"$f")" "$f"; done"""
+
+
+def sources(site: Site, volume: Volume) -> dict[str, Path]:
+    return {place: site.root / Path(source).expanduser() for place, source in volume.files.items()}
+
+
+def mistakes(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
+    for place, source in sources(site, volume).items():
+        if not os.path.exists(source):
+            remedy = "Paths start from the folder that holds Pulumi.yaml."
+            yield Problem(f"volumes.{name}.files.{place}", f"there is no {source}.", remedy)
+
+
+def fingerprint(site: Site, volume_name: str, volume: Volume) -> str:
+    digest, path = hashlib.sha256(), f"volumes.{volume_name}.files"
+    for name, file in _entries(path, sources(site, volume)):
+        try:
+            facts = file.stat()
+            with file.open("rb") as content:
+                small = facts.st_size <= HASHED_BYTES
+                mark = hashlib.sha256(content.read()).hexdigest() if small else facts.st_mtime_ns
+        except OSError as error:
+            raise _unreadable(path, error) from None
+        digest.update(os.fsencode(f"{name}\0{facts.st_size}\0{mark}\0"))
+    return digest.hexdigest()[:16]
+
+
+def upload(helper: Helper, tag: str, path: str, files: Mapping[str, Path]) -> None:
+    """Only files that this stack has copied there are replaced, and nothing is deleted."""
+    ledger = f"{ROOT}/trainup/copied-{tag}.json"
+    ours = set(json.loads(helper.run("sh", "-c", _READ, "sh", ledger) or '{"files": []}')["files"])
+    if new := {name: file for name, file in _entries(path, files) if name not in ours}:
+        _refuse_to_overwrite(helper, path, new)
+        listing = json.dumps({"format": 1, "files": sorted(ours | new.keys())})
+        helper.feed(lambda stream: stream.write(listing.encode()), "sh", "-c", _WRITE, "sh", ledger)
+
+    def pack(stream: IO[bytes]) -> None:
+        with tarfile.open(fileobj=stream, mode="w|", dereference=True, bufsize=1 << 20) as archive:
+            for name, file in _entries(path, files):
+                archive.add(file, name, filter=_readable_by_all)
+
+    helper.feed(pack, "tar", "-x", "-o", "-f", "-", "-C", ROOT)
+
+
+def _refuse_to_overwrite(helper: Helper, path: str, files: Mapping[str, Path]) -> None:
+    names = b"".join(os.fsencode(f"{ROOT}/{name}\0") for name in files)
+    found = os.fsdecode(
+        helper.feed(lambda stream: stream.write(names), "xargs", "-0", "sh", "-c", _DIGESTS, "sh")
+    ).split("\0")
+    for theirs, place in zip(found[::2], found[1::2], strict=False):
+        name = place.removeprefix(f"{ROOT}/")
+        with files[name].open("rb") as content:
+            if not theirs.startswith(hashlib.file_digest(content, "sha256").hexdigest()):
+                message = f"the volume has another {name}, which this stack did not put there."
+                raise KubernetesError(path, message, "Move that one away, or copy yours to another place.")
+
+
+def _readable_by_all(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    # The job's image decides which user reads them.
+    entry.mode = 0o755 if entry.mode & 0o100 else 0o644
+    return entry
+
+
+def _entries(path: str, files: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
+    count = 0
+    for destination, source in sorted(files.items()):
+        for file in _walk(path, source):
+            if (count := count + 1) > MAX_FILES:
+                message = f"more than {MAX_FILES:,} files."
+                raise KubernetesError(path, message, "Pack them into archives, or put them on the volume yourself.")
+            name = PurePosixPath(destination, file.relative_to(source).as_posix())
+            yield (str(name) if name.name else source.name), file
+
+
+def _walk(path: str, source: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, since what they point to would not be on the volume."""
+    try:
+        if not source.is_dir():
+            source.stat()
+            if source.is_file():
+                yield source
+        elif (real := source.resolve()) not in above:
+            for child in sorted(source.iterdir()):
+                yield from _walk(path, child, (*above, real))
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: str, error: OSError) -> KubernetesError:
+    message = f"{error.filename} cannot be read: {error.strerror}."
+    return KubernetesError(path, message, "Paths start from the folder that holds Pulumi.yaml.")

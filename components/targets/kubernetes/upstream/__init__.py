@@ -1,0 +1,1 @@
+"""Upstream's manifests: which releases are supported, and how they are fetched and cached."""

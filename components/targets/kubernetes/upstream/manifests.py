@@ -1,0 +1,86 @@
+"""Gives a release's objects: from a folder, from the cache, or from upstream."""
+
+import hashlib
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from ..errors import KubernetesError
+from ..objects import Object, containers
+from . import download
+from .releases import Manifest
+
+FOLDER_VARIABLE = "TRAINUP_MANIFESTS"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class ManifestStore:
+    folder: Path | None = None
+    proxy: str | None = None
+
+    def objects(self, manifest: Manifest) -> list[Object]:
+        folder = self.folder or os.environ.get(FOLDER_VARIABLE)
+        if folder:
+            return _from_folder(Path(folder).expanduser() / manifest.file_name, manifest)
+        return _parse(self._cached(manifest))
+
+    def _cached(self, manifest: Manifest) -> bytes:
+        path = cache_folder() / manifest.file_name
+        checksum = path.with_suffix(".sha256")
+        try:
+            content = path.read_bytes()
+            if hashlib.sha256(content).hexdigest().encode() == checksum.read_bytes():
+                return content
+        except OSError:
+            pass
+        content = download.build(manifest, self.proxy)
+        _write(path, content)
+        _write(checksum, hashlib.sha256(content).hexdigest().encode())
+        return content
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainup/manifests"
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(content)
+    Path(file.name).replace(path)
+
+
+def _parse(content: bytes) -> list[Object]:
+    return [document for document in yaml.load_all(content, _LOADER) if document]
+
+
+def _from_folder(path: Path, manifest: Manifest) -> list[Object]:
+    def refuse(reason: str) -> KubernetesError:
+        remedy = f"Copy it from {cache_folder()} on a machine where `trainup render` has run."
+        return KubernetesError("target.manifests.folder", f"{path} {reason}.", remedy)
+
+    try:
+        objects = _parse(path.read_bytes())
+    except OSError as error:
+        raise refuse(f"cannot be read: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise refuse(f"is not YAML: {' '.join(str(error).split())}") from None
+    if not all(_is_object(each) for each in objects):
+        raise refuse("holds something that is not a Kubernetes object")
+    images = [container.get("image", "") for each in objects for container in containers(each)]
+    if not any(image.endswith(manifest.telltale) for image in images):
+        raise refuse(f"is not that release: it has no image {manifest.telltale.lstrip('/')}")
+    return objects
+
+
+def _is_object(document: object) -> bool:
+    return (
+        isinstance(document, dict)
+        and {"apiVersion", "kind"} <= document.keys()
+        and isinstance(document.get("metadata"), dict)
+        and "name" in document["metadata"]
+    )

@@ -1,0 +1,20 @@
+# The Training Operator, fetched through a GitHub proxy. Copy to Pulumi.<stack>.yaml; see docs/operator.md.
+config:
+  trainup:target:
+    kind: kubernetes
+    namespace: training
+    operator: {version: v1.8.0}
+    manifests:
+      proxy: https://proxy.example.com/
+  trainup:volumes:
+    data: {mount: /data, size: 256Gi}
+    # Or a claim that the namespace has already:
+    # data: {mount: /data, existingClaim: shared}
+  trainup:overrides:
+    allreduce:
+      # One master and three workers.
+      nodes: 4
+      resources: {cpu: 1, memory: 2Gi}
+    digits:
+      # PyTorch's image has no scikit-learn, so this trains on MNIST, which it fetches unless the volume has it.
+      args: --data ${volumes.data}/mnist --epochs 1

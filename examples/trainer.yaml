@@ -1,0 +1,24 @@
+# Kubeflow Trainer with Volcano, every image from a private mirror. Copy to Pulumi.<stack>.yaml; see docs/trainer.md.
+config:
+  trainup:target:
+    kind: kubernetes
+    namespace: training
+    volcano: {version: v1.13.1}
+    trainer:
+      version: v2.1.0
+      runtimes:
+        torch-distributed:
+          gang:
+            queue: default
+            # Keeps a job under one switch. The cluster needs HyperNodes for that.
+            # networkTopology: {mode: hard, highestTierAllowed: 1}
+  trainup:mirrors:
+    docker.io: registry.example.com:2443
+    ghcr.io: registry.example.com:2443
+    registry.k8s.io: registry.example.com:2443
+  trainup:volumes:
+    data: {mount: /data, size: 256Gi}
+  trainup:overrides:
+    digits:
+      # PyTorch's image has no scikit-learn, so this trains on MNIST, which it fetches unless the volume has it.
+      args: --data ${volumes.data}/mnist --epochs 1

@@ -1,0 +1,65 @@
+"""Jobs for the lab's tests. As commands they import no torch, which would cost each pod seconds."""
+
+# Counts on from its checkpoint until the file `finish` appears in its output folder.
+COUNTER = """
+import json, os, pathlib, signal, sys, time
+output, rank = pathlib.Path(os.environ["TRAINUP_OUTPUT"]), os.environ["PET_NODE_RANK"]
+checkpoint = output / f"step-{rank}"
+step = first = int(checkpoint.read_text()) if checkpoint.exists() else 0
+
+def save(*_):
+    checkpoint.write_text(str(step))
+    print(f"node {rank} saved step {step}", flush=True)
+    sys.exit(143)
+
+signal.signal(signal.SIGTERM, save)
+print(f"node {rank} begins at step {step}", flush=True)
+with open(output / f"begun-{rank}", "a") as begun:
+    print(step, file=begun)
+while not (output / "finish").exists():
+    step += 1
+    time.sleep(0.1)
+if rank == "0":
+    (output / "metrics.json").write_text(json.dumps({"first": first}))
+"""
+
+# Reports what it was given.
+WITNESS = """
+import hashlib, json, os, pathlib, shutil, sys
+print("the password is", os.environ["PASSWORD"])
+seen = {
+    "args": sys.argv[1:],
+    "text": os.environ["TEXT"],
+    "password": hashlib.sha256(os.environ["PASSWORD"].encode()).hexdigest(),
+    "weights": hashlib.sha256(pathlib.Path("weights.bin").read_bytes()).hexdigest(),
+    "shm": shutil.disk_usage("/dev/shm").total,
+    "patched": os.environ.get("PATCHED"),
+    "history": list(range(2000)),
+}
+pathlib.Path(os.environ["TRAINUP_OUTPUT"], "metrics.json").write_text(json.dumps(seen))
+"""
+
+# Rank 1 fails while rank 0 is blocked, as under NCCL.
+FAILING = """
+import os, time
+
+def diverge():
+    raise ValueError("the loss is not finite")
+
+if os.environ["RANK"] == "1":
+    diverge()
+time.sleep(3600)
+"""
+
+
+def counter(**settings):
+    return {"command": ["python", "-c", COUNTER], "nodes": 2, "stopGrace": "20s", **settings}
+
+
+TORCHTUNE = {
+    "command": "tune run",
+    "args": "epochs=2",
+    "resources": {"gpu": 0},
+    "wait": "finished",
+    "kubernetes": {"runtime": "torchtune-qwen2.5-1.5b", "initializer": {"dataset": {"storageUri": "hf://my/data"}}},
+}

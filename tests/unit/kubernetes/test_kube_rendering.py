@@ -1,0 +1,188 @@
+import base64
+import io
+import json
+import random
+import subprocess
+import sys
+import tarfile
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from kube_fixtures import write_manifests
+from pydantic import SecretStr
+
+from trainup.runs.status import RunStatus
+from trainup.spec.problems import Refusal
+from trainup.targets.kubernetes.names import dns_label
+from trainup.targets.kubernetes.objects import containers, merge
+from trainup.targets.kubernetes.plan import jobs
+from trainup.targets.kubernetes.plan.blueprint import Blueprint
+from trainup.targets.kubernetes.render.delivery import launcher_archive
+from trainup.targets.preparation import prepare
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    write_manifests(tmp_path)
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/train.py").write_text("print(1)\n")
+
+    def build(job=None, target=None, name="train", **more):
+        target = {"kind": "kubernetes", "manifests": {"folder": "."}, **(target or {})}
+        jobs = {name: {"script": "code/train.py", **(job or {})}}
+        return prepare("demo", "dev", tmp_path, {"target": target, "jobs": jobs, **more})
+
+    return build
+
+
+@pytest.fixture
+def render(prepared):
+    def objects(*arguments, **settings):
+        ready = prepared(*arguments, **settings)
+        return list(yaml.safe_load_all(ready.target.render(ready.runs)))
+
+    return objects
+
+
+def only(objects, kind):
+    (found,) = (each for each in objects if each["kind"] == kind)
+    return found
+
+
+def node_pod(objects):
+    (job,) = only(objects, "TrainingRuntime")["spec"]["template"]["spec"]["replicatedJobs"]
+    return job["template"]["spec"]["template"]["spec"]
+
+
+def test_objects_come_in_the_order_in_which_they_can_be_created(render):
+    kinds = list(dict.fromkeys(each["kind"] for each in render()))
+    assert kinds[:5] == ["Namespace", "CustomResourceDefinition", "Secret", "Deployment", "ClusterTrainingRuntime"]
+    assert kinds[-1] == "TrainJob"
+    assert "data" not in only(render(), "Secret")
+
+
+def test_every_image_is_mirrored_and_every_pod_gets_the_pull_secrets(render):
+    target = {"trainer": {}, "operator": {}, "pullSecrets": "mine"}
+    objects = render({"image": "nvcr.io/nvidia/pytorch:25.01"}, target, mirrors={"*": "example.com:2443"})
+    images = {each["image"] for each in containers(objects)}
+    assert all(image.startswith("example.com:2443/") for image in images)
+    assert {"example.com:2443/jobset/jobset:v0.10.1", "example.com:2443/nvidia/pytorch:25.01"} <= images
+    assert "--pytorch-init-container-image=example.com:2443/library/alpine:3.10" in json.dumps(objects)
+    assert node_pod(objects)["imagePullSecrets"] == [{"name": "mine"}]
+
+
+def test_a_gang_gets_the_scheduler_the_queue_and_requests_to_add_up(render):
+    runtimes = {"torch-distributed": {"gang": {"queue": "research"}, "restarts": 2}}
+    objects = render({"resources": {"cpu": 2, "gpu": 4}}, {"trainer": {"runtimes": runtimes}})
+    pod, template = node_pod(objects), only(objects, "TrainingRuntime")["spec"]["template"]
+    assert pod["schedulerName"] == "volcano"
+    assert pod["containers"][0]["resources"]["requests"] == {"cpu": "2", "nvidia.com/gpu": "4"}
+    assert template["metadata"]["annotations"] == {"scheduling.volcano.sh/queue-name": "research"}
+    assert template["spec"]["failurePolicy"]["maxRestarts"] == 2
+    assert only(objects, "TrainJob")["spec"]["trainer"]["numProcPerNode"] == 4
+
+
+def test_a_jobs_settings_go_over_the_targets_defaults(render):
+    defaults = {"nodeSelector": {"pool": "gpu", "zone": "a"}, "serviceAccount": "all", "podPatch": {"hostIPC": True}}
+    own = {"nodeSelector": {"zone": "b"}, "podPatch": {"priorityClassName": "high"}}
+    pod = node_pod(render({"kubernetes": own}, {"jobDefaults": defaults}))
+    assert pod["nodeSelector"] == {"pool": "gpu", "zone": "b"}
+    assert (pod["serviceAccountName"], pod["hostIPC"], pod["priorityClassName"]) == ("all", True, "high")
+
+
+def test_code_beyond_one_config_map_is_split_and_joins_up_again(render, tmp_path):
+    weights = random.Random(0).randbytes(2 << 20)
+    (tmp_path / "code/weights").write_bytes(weights)
+    maps = [each["binaryData"] for each in render() if each["kind"] == "ConfigMap"]
+    parts = {name: base64.b64decode(text) for each in maps for name, text in each.items() if name.startswith("code.")}
+    assert len(parts) == 3 and max(map(len, parts.values())) < 1 << 20
+    with tarfile.open(fileobj=io.BytesIO(b"".join(parts[name] for name in sorted(parts)))) as archive:
+        assert archive.extractfile("weights").read() == weights
+
+
+def test_the_shipped_launcher_imports_with_nothing_installed(tmp_path):
+    (tmp_path / "trainup.pyz").write_bytes(launcher_archive())
+    check = "import sys; sys.path.insert(0, 'trainup.pyz'); import trainup_node.pod"
+    subprocess.run([sys.executable, "-I", "-S", "-c", check], cwd=tmp_path, check=True)
+
+
+def test_a_promoted_run_pulls_the_runtimes_image_by_its_digest(prepared):
+    ready, digest = prepared(mirrors={"*": "example.com"}), "sha256:" + "a" * 64
+    objects = list(
+        yaml.safe_load_all(ready.target.render({"train": replace(ready.runs["train"], image_digest=digest)}))
+    )
+    assert node_pod(objects)["containers"][0]["image"] == f"example.com/pytorch/pytorch@{digest}"
+
+
+def test_resume_follows_the_earlier_output_to_its_volumes_new_mount(prepared):
+    ready = prepared({"resume": True}, volumes={"data": {"mount": "/new"}})
+    around = Blueprint(replace(ready.target.site, offline=True), ready.target.stack.settings.volumes).surroundings
+
+    def output(claim):
+        place = {"output": "/old/trainup/demo/dev/train/1-a/output", "native": SimpleNamespace(claim=claim)}
+        earlier = RunStatus("train", "a", 1, "stopped", **place)
+        return jobs.submission(around, ready.runs["train"], 2, earlier).record.output
+
+    assert output(around.output.claim) == "/new/trainup/demo/dev/train/1-a/output"
+    assert output(None).startswith("/new/trainup/demo/dev/train/2-")
+    with pytest.raises(Refusal, match="is on claim another"):
+        output("another")
+
+
+def test_no_secret_is_rendered(render):
+    login = {"username": "me", "password": SecretStr("hunter2")}
+    volumes = {"data": {"smb": {"source": "//192.0.2.1/data", **login}}}
+    objects = render(
+        {"env": {"TOKEN": SecretStr("hunter2")}}, {"registries": [{"server": "example.com", **login}]}, volumes=volumes
+    )
+    values = {value for each in objects if each["kind"] == "Secret" for value in each.get("data", {}).values()}
+    assert values == {"e30="} and "hunter2" not in json.dumps(objects)
+
+
+def test_placement_is_no_part_of_a_runs_id_but_a_patch_is(prepared):
+    def run_id(**settings):
+        return prepared({"kubernetes": settings}).runs["train"].id
+
+    assert run_id() == run_id(nodeSelector={"pool": "gpu"}, requests={"cpu": "100m"})
+    assert run_id() != run_id(podPatch={"hostIPC": True})
+
+
+def test_any_job_name_gives_a_distinct_name_that_jobset_accepts(render):
+    names = {only(render(name=name), "TrainJob")["metadata"]["name"] for name in ("A.b", "a_b", "a-b", "7" * 63)}
+    assert len(names) == 4 and all(dns_label(name, 33) == name for name in names)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"job": {"kubernetes": {"runtime": "torch-distributd"}}}, "Did you mean torch-distributed?"),
+        ({"job": {"kubernetes": {"runtime": "deepspeed-distributed"}}}, "is no torch runtime"),
+        ({"job": {"kubernetes": {"queue": "research"}}}, "is not gang-scheduled"),
+        ({"job": {"kubernetes": {"controller": "operator"}}}, "the target has none"),
+        ({"job": {"kubernetes": {"runtime": "mine"}}, "target": {"operator": {}}}, "runs as a PyTorchJob"),
+        ({"job": {"kubernetes": {"podPatch": {"a": SecretStr("x")}}}}, "stored in the clear"),
+        ({"job": {"kubernetes": {"podPatch": {"containers": "node"}}}}, "does not have the shape"),
+        ({"job": {"image": "Not An Image"}}, "is not an image name"),
+        ({"job": {"launcher": "horovod"}}, "no SSH"),
+        ({"target": {"outputVolume": "dta"}, "volumes": {"data": {}}}, "Did you mean data?"),
+        ({"target": {"trainer": {"stockRuntimes": "torch"}}}, "has no runtime 'torch'"),
+        ({"target": {"trainer": {"runtimes": {"a": {"basedOn": "b"}, "b": {"basedOn": "a"}}}}}, "is based on"),
+        ({"target": {"trainer": {"runtimes": {"a": {"spec": {"template": 1}}}}}}, "no replicated job"),
+        ({"target": {"trainer": {"version": "v2.3.0"}}}, "trainer-manager-v2.3.0.yaml cannot be read"),
+        ({"volumes": {"a": {"mount": "/data"}, "b": {"mount": "/data/"}}}, "is taken by a"),
+        ({"volumes": {"a": {"hostPath": "/a", "existingClaim": "b"}}}, "Keep one of them"),
+        ({"volumes": {"a": {"files": {"mnist": "missing"}}}}, "there is no"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_cause(render, settings, complaint):
+    with pytest.raises(Refusal) as refused:
+        render(**settings)
+    assert complaint in str(refused.value)
+
+
+def test_a_patch_merges_lists_by_name_and_removes_by_null():
+    base = {"env": [{"name": "A", "value": "1"}], "args": ["a"], "tty": True}
+    patch = {"env": [{"name": "B", "value": "2"}], "args": ["b"], "tty": None}
+    assert merge(base, patch) == {"env": base["env"] + patch["env"], "args": ["b"]}

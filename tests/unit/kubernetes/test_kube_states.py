@@ -1,0 +1,112 @@
+"""A run's state, from what the cluster shows."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from trainup.node import pod_report
+from trainup.spec.problems import Refusal
+from trainup.targets.kubernetes.observe import pods, records, status
+
+CREATED = "2026-01-01T00:00:00Z"
+RECORD = records.Record(
+    name="train-abc123-1",
+    namespace="demo",
+    job="train",
+    run_id="1d",
+    release="2e",
+    recipe="3f",
+    execution=1,
+    nodes=2,
+    world_size=2,
+    output="/data/output",
+    logs="/data/logs",
+    workload={"kind": "TrainJob", "metadata": {"labels": {}, "creationTimestamp": CREATED}},
+    pending_timeout=60,
+    stop_grace=30,
+    claim="data",
+    folder="run",
+    helper={},
+)
+RUNNING = {"running": {"startedAt": CREATED}}
+
+
+def pod(rank, state=None, attempt=0, **more):
+    metadata = {
+        "name": f"node-{rank}",
+        "creationTimestamp": CREATED,
+        "labels": {"jobset.sigs.k8s.io/replicatedjob-name": "node", "jobset.sigs.k8s.io/restart-attempt": str(attempt)},
+        "annotations": {"batch.kubernetes.io/job-completion-index": str(rank)},
+    }
+    statuses = [{"name": "node", "image": "torch", "state": state}] if state else []
+    spec = {"containers": [{"name": "node"}], "nodeName": "gpu1"}
+    return {"metadata": metadata, "spec": spec, "status": {"containerStatuses": statuses, **more}}
+
+
+def seen(*found, after=1, workload=RECORD.workload):
+    return status.Sighting(RECORD, workload, list(found), pods.seconds(CREATED) + after, list, list)
+
+
+def report(state, final=True, cause=""):
+    return {"rank": 0, "state": state, "final": final, "cause": cause, "attempt": 1, "at": 5}
+
+
+def test_a_run_is_running_once_every_node_has_started():
+    assert status.progress(seen(pod(0, RUNNING), pod(1))).state == "queued"
+    assert status.progress(seen(pod(0, RUNNING), pod(1, RUNNING))).state == "running"
+
+
+def test_an_unschedulable_pod_gets_its_time_and_a_failed_pull_gets_none():
+    unplaced = pod(0, conditions=[{"type": "PodScheduled", "status": "False", "message": "Insufficient cpu."}])
+    assert not status.progress(seen(unplaced, after=59)).stuck
+    assert "Insufficient cpu" in status.progress(seen(unplaced, after=61)).stuck
+    assert "ImagePullBackOff" in status.progress(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}))).stuck
+
+
+def test_a_restart_that_waits_for_room_is_never_stuck():
+    progress = status.progress(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}, attempt=1), after=999))
+    assert (progress.state, progress.stuck) == ("running", "")
+
+
+def test_a_pod_on_a_silent_machine_is_out_of_reach_and_one_that_is_merely_not_ready_is_not():
+    def conditions(containers):
+        return [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": containers}]
+
+    assert "gpu1 does not answer" in status.out_of_reach(seen(pod(0, RUNNING, conditions=conditions("True"))))
+    assert status.out_of_reach(seen(pod(0, RUNNING, conditions=conditions("False")))) is None
+
+
+def test_a_failure_ends_the_run_only_when_no_restart_is_left():
+    assert status.ending(seen(pod(0, RUNNING)), [report("failed", final=False)]) is None
+    assert status.ending(seen(pod(0, RUNNING)), [report("failed", cause="why")]).cause == "why"
+
+
+def test_a_pod_killed_for_memory_is_the_cause_and_not_its_peers_complaint():
+    killed = pod(1, {"terminated": {"exitCode": 137, "reason": "OOMKilled"}})
+    assert "ran out of memory" in status.ending(seen(killed), [report("failed", cause="lost node 1")]).cause
+
+
+@pytest.mark.parametrize(("reports", "state"), [([report("succeeded")], "succeeded"), ([], "stopped")])
+def test_a_deleted_workload_ended_as_its_nodes_said(reports, state):
+    assert status.ending(seen(workload=None), reports).state == state
+
+
+def test_a_long_report_fits_the_termination_message_and_keeps_the_end_of_its_cause(tmp_path, capsys):
+    whole = {"cause": "é" * 9000 + "ValueError", "metrics": {"loss": 1}}
+    pod_report.publish(whole, tmp_path / "copy", tmp_path / "message")
+    message = (tmp_path / "message").read_bytes()
+    assert len(message) <= 4096 and json.loads(message)["cause"].endswith("ValueError")
+    assert json.loads(capsys.readouterr().out.removeprefix(pod_report.LONG_REPORT)).items() >= whole.items()
+
+
+def test_a_record_reads_back_and_one_of_a_later_format_is_refused():
+    stored = records.config_map(RECORD)
+    assert records.parse(stored) == RECORD
+    stored["data"]["run.json"] = stored["data"]["run.json"].replace('"format": 1', '"format": 2')
+    with pytest.raises(Refusal, match="a newer trainup"):
+        records.parse(stored)
+
+
+def test_the_release_changes_with_the_images_digest():
+    assert len({replace(RECORD, image=image).status("running").release for image in ("sha256:a", "sha256:b")}) == 2
