@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from .. import LabError, kube
-from . import scripts, users
+from . import images, scripts, users
 from .node import MIRROR
 from .users import inventory, project_in
 
@@ -45,7 +45,7 @@ RELEASES = {
 
 @pytest.fixture(scope="module")
 def lab():
-    with kube.start("operator", controllers=["trainer-v2.3.0", "jobset-v0.12.0"]) as started:
+    with kube.start("operator", controllers=[]) as started:
         yield started
 
 
@@ -93,7 +93,9 @@ def test_a_controller_whose_image_is_missing_is_reported_and_can_be_removed(lab,
     users.assert_inventory(lab.node, before)
 
 
+@pytest.mark.extended
 def test_the_newest_trainer_installs_runs_jobs_and_goes_without_a_trace(lab, tmp_path):
+    images.stock(lab.registry, ["trainer-v2.3.0", "jobset-v0.12.0"])
     before = inventory(lab.node)
     target = {"kind": "kubernetes", "trainer": {"version": "v2.3.0"}}
     pair = {"command": "python -c pass", "nodes": 2, "wait": "finished"}

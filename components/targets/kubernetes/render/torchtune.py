@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..objects import Object, digest, key, merge
+from ..objects import Object, containers, digest, key, merge
 from . import pods, runtimes, trainjob
 from .images import ImageAccess
 from .pods import Nodes
@@ -25,14 +25,22 @@ def own_runtime(
         template = job["template"]["spec"]["template"]
         pod = template["spec"]
         pod["volumes"] = [each for each in pod.get("volumes", []) if each["name"] != _WORKSPACE_VOLUME]
-        for each in (each for container in pod["containers"] for each in container.get("volumeMounts", [])):
+        for each in _mounts(pod):
             if each["name"] == _WORKSPACE_VOLUME:
-                each.update(name=mount.name, subPath=folder)
+                each["subPath"] = folder
         if runtimes.node_container(job):
             template["spec"] = pods.spec(pod, runtimes.NODE, nodes)
         else:
             template["spec"] = merge(pod, {**pods.placement(nodes.settings, nodes.hosts), "volumes": [mount.source]})
+        # Trainer 2.3 insists on the workspace's name, and a pod cannot always have one claim under two.
+        for each in [*template["spec"]["volumes"], *_mounts(template["spec"])]:
+            if each["name"] == mount.name:
+                each["name"] = _WORKSPACE_VOLUME
     return access.applied_to(runtime)
+
+
+def _mounts(pod: Object) -> list[Object]:
+    return [each for container in containers(pod) for each in container.get("volumeMounts", [])]
 
 
 def job(
