@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from .harness import CHECKOUT, UP, until
 from .jobs import output_of, processes_of
@@ -117,3 +118,13 @@ def test_resnet_101_keeps_equal_weights_on_two_nodes(project):
             f"rank {node} weights sha256 {run['metrics']['weightsSha256']}"
             in Path(run["logs"], f"node-{node}.log").read_text()
         )
+
+
+@pytest.mark.slow
+def test_an_imported_compose_file_runs(project):
+    project.add_payloads()
+    project.create()
+    project.run("sh", "-c", 'trainup import "$0" > imported.yaml', str(CHECKOUT / "tests/unit/importing/compose.yaml"))
+    project.set(jobs=yaml.safe_load((project.folder / "imported.yaml").read_text())["config"]["trainup:jobs"])
+    project.up()
+    assert project.trainup("wait", "--json", data=True)["allreduce"]["metrics"]["worldSize"] == 2
