@@ -10,7 +10,7 @@ up: .venv/.requirements
 install: .venv/.requirements-dev
 
 docs: install
-	$(BIN)/python scripts/reference.py
+	$(BIN)/python -m trainup.reference
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import json
 import re
-import runpy
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
+from trainup import reference
 from trainup.project.config import StackConfig
 from trainup.project.files import Project
 from trainup.spec.parsing import parse
@@ -32,8 +32,8 @@ def schema():
 
 
 def test_generated_pages_are_current():
-    pages = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]()
-    assert [path.name for path, text in pages.items() if path.read_text() != text] == [], "run `make docs`"
+    stale = [name for name, text in reference.pages().items() if (ROOT / "docs" / name).read_text() != text]
+    assert stale == [], "run `make docs`"
 
 
 @pytest.mark.parametrize("name", STACKS)

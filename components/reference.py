@@ -1,7 +1,5 @@
 """Writes the files under docs/ that are made from the code. `make docs` runs it, and a test checks that it was run."""
 
-from __future__ import annotations
-
 import json
 from importlib import import_module
 from pathlib import Path
@@ -10,16 +8,15 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import CoreSchema
 
-from trainup.doctor import wording
-from trainup.spec.job import Job
-from trainup.spec.parsing import parse
-from trainup.spec.promotion import Promotion
-from trainup.spec.settings import KINDS
-from trainup.targets import target_of
-from trainup.targets.base import Stack
-from trainup.targets.support import Limit
+from .doctor import wording
+from .spec.job import Job
+from .spec.parsing import parse
+from .spec.promotion import Promotion
+from .spec.settings import KINDS
+from .targets import target_of
+from .targets.base import Stack
+from .targets.support import Limit
 
-DOCS = Path(__file__).parents[1] / "docs"
 _HOSTS = {"hosts": {"a": {"address": "192.0.2.11"}}}
 TARGETS = {
     "local": {"kind": "local"},
@@ -32,9 +29,8 @@ TARGETS = {
 
 def support_page() -> str:
     limits = {
-        name: target_of(Stack("project", "stack", DOCS, parse({"target": target}).settings)).limits
+        name: target_of(Stack("project", "stack", Path(), parse({"target": target}).settings)).limits
         for name, target in TARGETS.items()
-        if target["kind"] in KINDS
     }
 
     def cell(limit: Limit | None) -> str:
@@ -64,7 +60,7 @@ class _Schema(GenerateJsonSchema):
 
 
 def stack_schema() -> str:
-    kinds = [import_module(f"trainup.spec.{kind}") for kind in KINDS]
+    kinds = [import_module(f".spec.{kind}", __package__) for kind in KINDS]
     targets, volumes = [kind.Target for kind in kinds], list(dict.fromkeys(kind.Volume for kind in kinds))
     models = [(model, "validation") for model in (Job, Promotion, *targets, *volumes)]
     references, definitions = models_json_schema(models, schema_generator=_Schema)  # type: ignore[arg-type]
@@ -92,11 +88,10 @@ def stack_schema() -> str:
     return f'{json.dumps(schema)[:-1]},\n"$defs": {{\n{parts}\n}}}}\n'
 
 
-def pages() -> dict[Path, str]:
-    made = {"troubleshooting.md": wording.page(), "targets.md": support_page(), "stack.schema.json": stack_schema()}
-    return {DOCS / name: text for name, text in made.items()}
+def pages() -> dict[str, str]:
+    return {"troubleshooting.md": wording.page(), "targets.md": support_page(), "stack.schema.json": stack_schema()}
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
-        path.write_text(text, encoding="utf-8")
+    for name, text in pages().items():
+        Path("docs", name).write_text(text, encoding="utf-8")
