@@ -26,8 +26,9 @@ async def deploy(prepared: Prepared, previous: Resources, *, report_only: bool =
     statuses = target.survey(previous)
     plan = lifecycle.plan(settings.jobs, prepared.runs, statuses)
     plan = lifecycle.without_changes(plan, statuses) if report_only else plan
-    refuse_any([*plan.problems, *target.check(plan, previous)])
+    # First, since a target prepares its runs, images and all, when it checks them.
     plan = await promotion.vouched(plan, target)
+    refuse_any([*plan.problems, *target.check(plan, previous)])
     for notice in support.notices(settings, target.limits):
         pulumi.log.info(notice)
     for warning in target.warnings():
