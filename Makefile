@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up install docs lint test test-lab test-extended
+.PHONY: up install docs lint types-of-library types-of-payloads test test-lab test-extended
 
 up: .venv/.requirements
 	$(BIN)/pulumi stack select dev --create --secrets-provider passphrase
@@ -15,16 +15,21 @@ docs: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy components scripts
-	$(BIN)/mypy payloads
+	$(MAKE) --no-print-directory -j 2 types-of-library types-of-payloads
 	$(BIN)/lint-imports --no-logo
+
+types-of-library:
+	$(BIN)/mypy components scripts
+
+types-of-payloads:
+	$(BIN)/mypy --cache-dir .mypy_cache/payloads payloads
 
 test: lint
 	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow and not extended"
 
+# By file, since the tests of one file share a lab and build on each other.
 test-lab: install
-	$(BIN)/pytest -v -m "slow and not extended" tests/engine
-	$(BIN)/pytest -v --durations 15 -m "not extended" tests/lab
+	$(BIN)/pytest -v -n 2 --dist loadfile --durations 30 -m "slow and not extended" tests
 
 test-extended: install
 	$(BIN)/pytest -v -m extended tests

@@ -1,7 +1,11 @@
 """`trainup:promoteFrom` and `trainup promote`, between two local stacks."""
 
+import pytest
+
 from .harness import until
 from .jobs import end, steered
+
+pytestmark = pytest.mark.slow
 
 GATED = {"stack": "dev", "gates": {"job": {"score": 0.9}}}
 

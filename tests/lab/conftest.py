@@ -1,10 +1,18 @@
 """A machine that cannot run the lab skips its tests. In CI, every skip is a failure."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from . import LabUnavailable
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

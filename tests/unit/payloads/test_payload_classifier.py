@@ -82,6 +82,7 @@ def test_a_diverged_run_fails(train, tmp_path):
 
 
 @pytest.mark.skipif(not MNIST.is_dir(), reason="needs MNIST's t10k files in ../shared/data/mnist")
+@pytest.mark.slow
 def test_accuracy_on_mnist(train, tmp_path):
     files = mnist.find(MNIST)
     for name in mnist.TEST:
