@@ -11,14 +11,14 @@ failures:
       - ["alpine:3.10", "ErrImagePull|[Bb]ack-?[Oo]ff|Failed to pull"]
     cause: Training Operator adds an init container whose image no manifest names, so it was not mirrored.
     remedy: Mirror alpine:3.10, and start the operator with --pytorch-init-container-image.
-    source: Training Operator v1.8.0, pkg/config/config.go
+    source: Kubernetes 1.34, kubelet, about Training Operator v1.8.0's default image
   registry-not-trusted:
     signs:
       - [server gave HTTP response to HTTPS client]
       - [certificate signed by unknown authority, "^(?!.*webhook)"]
     cause: The server speaks plain HTTP, or its certificate comes from an authority that this machine does not know.
     remedy: Install the authority's certificate on every node, or list the registry as insecure there.
-    source: Go, net/http and crypto/x509
+    source: Docker Engine, dockerd
   image-missing:
     signs:
       - [pull access denied for]
@@ -26,7 +26,7 @@ failures:
       - [Failed to pull image]
     cause: The image is not in the registry under this name, or the registry is out of reach or wants a login.
     remedy: Check the name and tag, that the mirror holds it, and the registry's credentials.
-    source: Docker Engine, distribution/errors.go; Kubernetes, the kubelet's image manager
+    source: Docker Engine, dockerd; Kubernetes 1.34, kubelet
   image-not-pulled:
     level: symptom
     signs:
@@ -35,21 +35,21 @@ failures:
       - [ErrImagePull]
     cause: This node could not get the image. If only a swarm's workers say so, the registry's login was not passed on to them.
     remedy: Pull the image by hand on that node to see why. On a swarm, deploy with --with-registry-auth.
-    source: Docker Engine, daemon/images; Kubernetes, pkg/kubelet/images/types.go
+    source: Docker Engine, dockerd; Kubernetes 1.34, kubelet
   wrong-architecture:
     signs:
       - [no matching manifest for]
       - [exec format error]
     cause: The image was built for another kind of processor.
     remedy: Build or mirror it for the nodes' platform, as with --platform linux/amd64.
-    source: Docker Engine, distribution/pull_v2.go; Go, syscall.ENOEXEC
+    source: Docker Engine, dockerd
   docker-lacks-gpu-support:
     signs:
       - [could not select device driver]
       - [unknown or invalid runtime name, nvidia]
     cause: Docker has no NVIDIA runtime on this host.
     remedy: Install nvidia-container-toolkit, not the older nvidia-docker2, and restart Docker while the host is idle.
-    source: Docker Engine, daemon/errors.go and daemon/runtime_unix.go
+    source: Docker Engine, dockerd
   swarm-cannot-place:
     signs:
       - [no suitable node (]
@@ -61,13 +61,13 @@ failures:
       - [overlaps with other one on this address space]
     cause: Another Docker network has this subnet already.
     remedy: Choose another subnet, or remove the old network.
-    source: Docker Engine, libnetwork/ipamapi
+    source: Docker Engine, dockerd
   webhook-not-ready:
     signs:
       - [failed calling webhook]
     cause: An operator's webhook did not answer. It needs some seconds more after its Deployment is ready.
     remedy: Try again. If it lasts, read the operator's log, and check that the API server can reach its pod.
-    source: Kubernetes, apiserver/pkg/admission/plugin/webhook
+    source: Kubernetes 1.34, kube-apiserver
   gang-cannot-start:
     signs:
       - [pod group is not ready]
@@ -79,29 +79,29 @@ failures:
       - [nodes are available, "Insufficient "]
     cause: No node has as much free as the pod requests. Where only limits are set, they count as requests.
     remedy: Lower the job's resources or set smaller requests. For GPUs, check that the device plugin runs.
-    source: Kubernetes, the scheduler's NodeResourcesFit plugin
+    source: Kubernetes 1.34, kube-scheduler
   pod-not-allowed:
     signs:
       - [nodes are available, "^(?!.*Insufficient ).*(untolerated taint|didn't match Pod's node affinity)"]
     cause: Every node is ruled out by a taint or by the pod's node selector.
     remedy: Add the toleration, or correct the selector.
-    source: Kubernetes, the scheduler's TaintToleration and NodeAffinity plugins
+    source: Kubernetes 1.34, kube-scheduler
   claim-not-bound:
     signs:
       - [unbound immediate PersistentVolumeClaims]
     cause: The pod's claim has no volume. The cluster has no default storage class, or none with that access mode.
     remedy: Name a storage class that offers ReadWriteMany, or use a static NFS or SMB volume.
-    source: Kubernetes, the scheduler's VolumeBinding plugin
+    source: Kubernetes 1.34, kube-scheduler
   pod-evicted:
     signs:
       - [The node was low on resource]
     cause: The kubelet evicted the pod, because its node ran short of memory or disk.
     remedy: Request what the job really uses, and write large files to a volume.
-    source: Kubernetes, pkg/kubelet/eviction/helpers.go
+    source: Kubernetes 1.34, kubelet
   object-pasted-from-cluster:
     signs:
       - [resourceVersion should not be set on objects to be created]
       - ["Precondition failed: UID in precondition"]
     cause: The manifest came from `kubectl get -o yaml`, and still has the fields that the cluster added.
     remedy: Remove uid, resourceVersion, finalizers, managedFields and status.
-    source: Kubernetes, apiserver/pkg/storage
+    source: Kubernetes 1.34, kube-apiserver

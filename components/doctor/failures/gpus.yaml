@@ -7,7 +7,7 @@ failures:
       - [Cuda failure, out of memory]
     cause: A GPU ran out of memory.
     remedy: Lower the batch size for each rank. Check in nvidia-smi that no other program uses the GPU, and that each rank has set its own device.
-    source: PyTorch, c10/cuda/CUDACachingAllocator.cpp; NCCL, src/include/checks.h
+    source: PyTorch 2.16, libc10_cuda.so; NCCL, src/include/cudawrap.h
   ranks-share-a-gpu:
     signs:
       - [Duplicate GPU detected]
@@ -20,7 +20,7 @@ failures:
       - [invalid device ordinal]
     cause: A rank asked for a GPU number that its node does not have.
     remedy: Choose the device by LOCAL_RANK, not by RANK, and set procsPerNode to auto or to the number of GPUs.
-    source: The CUDA runtime, cudaErrorInvalidDevice
+    source: The CUDA 13 runtime
   no-gpu-visible:
     signs:
       - [Found no NVIDIA driver on your system, Error]
@@ -28,14 +28,14 @@ failures:
       - [ProcessGroupNCCL is only supported with GPUs]
     cause: The process sees no GPU.
     remedy: Set resources.gpu, check CUDA_VISIBLE_DEVICES, and check that nvidia-smi works on the host.
-    source: PyTorch, c10/cuda/CUDAFunctions.cpp and c10d/ProcessGroupNCCL.cpp
+    source: PyTorch 2.16, libc10_cuda.so
   driver-too-old:
     signs:
       - [The NVIDIA driver on your system is too old]
       - [CUDA driver version is insufficient for CUDA runtime version]
     cause: This torch was built for a newer CUDA than the host's driver supports.
     remedy: Use a torch or an image for the CUDA version that nvidia-smi shows, or have the driver upgraded.
-    source: PyTorch, c10/cuda/CUDAFunctions.cpp; the CUDA runtime, cudaErrorInsufficientDriver
+    source: PyTorch 2.16, libc10_cuda.so; the CUDA 13 runtime
   torch-without-cuda:
     signs:
       - [Torch not compiled with CUDA enabled]
@@ -48,7 +48,7 @@ failures:
       - [no kernel image is available for execution on the device]
     cause: This torch, or an extension, has no code for this generation of GPU.
     remedy: Use a build whose torch.cuda.get_arch_list() includes the GPU's compute capability.
-    source: The CUDA runtime, cudaErrorNoKernelImageForDevice
+    source: The CUDA 13 runtime
   container-lost-its-gpus:
     signs:
       - ["Failed to initialize NVML: Unknown Error"]
@@ -60,33 +60,33 @@ failures:
       - [Driver/library version mismatch]
     cause: The NVIDIA driver was upgraded, and the old kernel module is still loaded.
     remedy: Restart the host, and keep automatic upgrades away from the driver.
-    source: NVML, NVML_ERROR_LIB_RM_VERSION_MISMATCH
+    source: nvidia-smi
   cuda-does-not-start:
     signs:
       - [CUDA unknown error]
       - [system not yet initialized]
     cause: CUDA cannot start, even if nvidia-smi works. The module nvidia_uvm is missing or stuck, or on an NVSwitch machine the fabric manager is down.
     remedy: Reload nvidia_uvm, start nvidia-fabricmanager in the driver's version, or restart the host.
-    source: PyTorch, c10/cuda/CUDAFunctions.cpp; the CUDA runtime, cudaErrorSystemNotReady
+    source: PyTorch 2.16, libc10_cuda.so; the CUDA 13 runtime
   gpu-hardware-fault:
     signs:
       - [uncorrectable ECC error encountered]
       - [GPU has fallen off the bus]
     cause: A GPU has a hardware fault.
     remedy: Find it by the Xid lines in `dmesg`, leave that host out, and resume from a checkpoint.
-    source: The CUDA runtime, cudaErrorECCUncorrectable; NVIDIA's kernel driver, Xid 79
+    source: The CUDA 13 runtime; NVIDIA's kernel driver
   peer-access:
     signs:
       - [peer access is not supported between these two devices]
     cause: Two GPUs in one host cannot exchange data directly.
     remedy: Check the host's ACS and IOMMU settings. NCCL_P2P_DISABLE=1 avoids it, at a cost in speed.
-    source: The CUDA runtime, cudaErrorPeerAccessUnsupported
+    source: The CUDA 13 runtime
   device-side-assert:
     signs:
       - [device-side assert triggered]
     cause: A GPU kernel met an index out of range, most often a label or token beyond the size of a layer.
     remedy: Run one batch on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to see the real line.
-    source: The CUDA runtime, cudaErrorAssert
+    source: The CUDA 13 runtime
   cuda-after-fork:
     signs:
       - [Cannot re-initialize CUDA in forked subprocess]
@@ -98,7 +98,7 @@ failures:
       - [Expected all tensors to be on the same device]
     cause: One operation got tensors from different devices.
     remedy: Move the model and each batch to the rank's own device, and load checkpoints with map_location.
-    source: PyTorch, ATen/TensorIterator.cpp
+    source: PyTorch 2.16, libtorch_cpu.so
   nccl-versions-differ:
     signs:
       - [Mismatched NCCL version detected]

@@ -12,7 +12,7 @@ failures:
       - [Horovod has been shut down]
     cause: This rank only noticed that another had gone.
     remedy: The cause is in the log of the rank that failed first. If no log has one, a host was cut off or restarted.
-    source: Gloo, transport/tcp/pair.cc; PyTorch, c10d/NCCLUtils.cpp; Horovod, common/common.h
+    source: PyTorch 2.16, libtorch_cpu.so (Gloo) and libtorch_cuda.so; Horovod, common/common.h
   collective-timed-out:
     level: symptom
     signs:
@@ -21,7 +21,7 @@ failures:
       - [failed to pass monitoredBarrier]
     cause: A rank waited for the others in vain. One of them died, took another branch of the code, or was slow; or large packets are lost.
     remedy: Look at the rank that reports no timeout. Check that all ranks make the same collective calls and have as many batches, and check the path's MTU.
-    source: PyTorch, c10d/ProcessGroupNCCL.cpp and ProcessGroupGloo.cpp; Gloo, transport/tcp/unbound_buffer.cc
+    source: PyTorch 2.16, libtorch_cpu.so (Gloo) and libtorch_cuda.so
   killed:
     level: symptom
     signs:
@@ -36,7 +36,7 @@ failures:
       - [non-zero exit (137)]
     cause: A process got SIGKILL. Unless somebody sent it, the machine or container ran out of memory.
     remedy: Look for the out-of-memory killer in `dmesg`. Give the job more memory, or use fewer ranks and data loader workers per node.
-    source: PyTorch, elastic/multiprocessing/api.py and csrc/DataLoader.cpp; DeepSpeed, launcher/launch.py
+    source: PyTorch 2.16, torchrun and libtorch_python.so; DeepSpeed; Docker
   crashed:
     level: symptom
     signs:
@@ -45,7 +45,7 @@ failures:
       - ["Fatal Python error: Segmentation fault"]
     cause: A rank crashed in native code, most often in an extension that was built for another torch or CUDA.
     remedy: Set PYTHONFAULTHANDLER=1 to see where, and rebuild or reinstall that extension.
-    source: PyTorch, elastic/multiprocessing/api.py; CPython, Modules/faulthandler.c
+    source: PyTorch 2.16, torchrun; CPython, faulthandler
   terminal-closed:
     signs:
       - [SignalException, 'got signal: 1\b']
@@ -60,26 +60,26 @@ failures:
       - [Received data size doesn't match expected size]
     cause: The ranks made different collective calls, or passed tensors of different sizes.
     remedy: Make every rank take the same path. TORCH_DISTRIBUTED_DEBUG=DETAIL names the calls.
-    source: PyTorch, c10d/ProcessGroupWrapper.cpp; Gloo, transport/tcp/pair.cc
+    source: PyTorch 2.16, libtorch_cpu.so
   models-differ:
     signs:
       - [DDP expects same model across all ranks]
       - [appears not to match sizes of the same param in process 0]
     cause: The ranks built different models.
     remedy: Check that all nodes have the same code and settings, and that no layer's size depends on a rank's own data.
-    source: PyTorch, c10d/reducer.cpp
+    source: PyTorch 2.16, libtorch_cpu.so
   unused-parameters:
     signs:
       - [Expected to have finished reduction in the prior iteration]
     cause: Some parameters got no gradient in a step, and DistributedDataParallel waited for them.
     remedy: Freeze or remove them, or pass find_unused_parameters=True.
-    source: PyTorch, c10d/reducer.cpp
+    source: PyTorch 2.16, libtorch_cpu.so
   parameter-ready-twice:
     signs:
       - [Expected to mark a variable ready only once]
     cause: A parameter got its gradient twice in one step, usually through reentrant activation checkpointing.
     remedy: Pass use_reentrant=False to checkpoint(), or static_graph=True to DistributedDataParallel.
-    source: PyTorch, c10d/reducer.cpp
+    source: PyTorch 2.16, libtorch_cpu.so
   not-started-by-a-launcher:
     signs:
       - ["expected, but not set", environment variable]
@@ -101,7 +101,7 @@ failures:
       - ["arguments are required:", '--local[-_]rank']
     cause: The script and the launcher disagree about the argument --local-rank.
     remedy: "Read the variable LOCAL_RANK instead. A script that needs the argument takes `launcher: torch-launch`, and must accept it with a hyphen."
-    source: CPython, Lib/argparse.py; PyTorch, distributed/launch.py
+    source: CPython, argparse; PyTorch, distributed/launch.py
   horovod-tasks-cannot-connect:
     signs:
       - [Timed out waiting for tasks to start]
@@ -113,7 +113,7 @@ failures:
       - ["launcher '", "launcher '\\w+' not installed"]
     cause: DeepSpeed starts its other nodes with a program, normally pdsh, that this image lacks.
     remedy: Install pdsh and an SSH server in the image.
-    source: DeepSpeed, launcher/runner.py
+    source: DeepSpeed's launcher
   too-few-mpi-slots:
     signs:
       - [There are not enough slots available]
@@ -126,4 +126,4 @@ failures:
       - [Permission denied (publickey]
     cause: One machine could not log in to another over SSH without a prompt.
     remedy: Put the host's key in known_hosts and the client's in authorized_keys. Mount keys at run time; never build them into an image.
-    source: OpenSSH, sshconnect.c and sshconnect2.c
+    source: OpenSSH, ssh

@@ -6,7 +6,7 @@ failures:
       - ["connect [127.", Connection refused]
     cause: A rank told its peers to reach it at a loopback address, because its host's name resolves to one.
     remedy: Set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME on each host to the interface that reaches node 0. trainup does this unless env sets them.
-    source: Gloo, transport/tcp/pair.cc, as wrapped by PyTorch's ProcessGroupGloo.cpp
+    source: PyTorch 2.16, libtorch_cpu.so (Gloo)
   address-inside-docker-bridge:
     signs:
       - [connectFullMesh failed, 'remote=\[172\.17\.']
@@ -14,21 +14,21 @@ failures:
       - [Connect to 172.17., failed|returned]
     cause: A rank gave its peers an address on Docker's default bridge, which exists only inside its own host.
     remedy: Use the host's network or an overlay, and name that interface. Mapping ports is not enough, since ranks connect on random ones.
-    source: Gloo, transport/tcp/pair.cc; NCCL 2.21, src/misc/socket.cc
+    source: PyTorch 2.16, libtorch_cpu.so (Gloo); NCCL 2.21, src/misc/socket.cc
   wrong-service-on-port:
     signs:
       - ["Ping failed, invalid value returned from server"]
       - [Stop_waiting response is expected]
     cause: Another program answers on the rendezvous port. If the log says 759714643, it is an SSH server.
     remedy: Give MASTER_PORT a port that is free on node 0 and not forwarded anywhere.
-    source: PyTorch, c10d/TCPStore.cpp
+    source: PyTorch 2.16, libtorch_cpu.so
   port-in-use:
     signs:
       - [The server socket has failed to listen on any local network address, 'Error|EADDRINUSE|errno: (98|48)']
       - ["RuntimeError: Address already in use"]
     cause: The rendezvous port is taken, most often by another run or by ranks left over from one.
     remedy: Give each run its own port. `ss -ltnp` on node 0 shows who holds it.
-    source: PyTorch, c10d/socket.cpp
+    source: PyTorch 2.16, libtorch_cpu.so
   no-such-interface:
     signs:
       - ["Unable to find address for:"]
@@ -36,7 +36,7 @@ failures:
       - ["NET/Socket : no interface found"]
     cause: GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME names an interface that this host lacks, or one with no address.
     remedy: Names differ between hosts. Remove the variable so that trainup finds the interface, or check it with `ip -br addr`.
-    source: Gloo, transport/tcp/device.cc; NCCL, src/bootstrap.cc and src/transport/net_socket.cc
+    source: PyTorch 2.16, libtorch_cpu.so (Gloo); NCCL, src/bootstrap.cc and src/transport/net_socket.cc
   name-does-not-resolve:
     level: symptom
     # The IPv6 half of this warning is common in healthy runs, and so is a name that resolves a little late.
@@ -46,7 +46,7 @@ failures:
       - [The IPv6 network addresses of, 'gai error: (-2|-3|8) ']
     cause: The nodes were given a host name that they cannot resolve. The c10d rendezvous hands out names even when its endpoint is an address.
     remedy: Pass --local-addr with each node's address, use static rendezvous, or add the names to DNS or /etc/hosts.
-    source: PyTorch, c10d/socket.cpp
+    source: PyTorch 2.16, libtorch_cpu.so
   rendezvous-unreachable:
     level: symptom
     signs:
@@ -55,7 +55,7 @@ failures:
       - [The connection to the C10d store has failed]
     cause: This node could not reach the rendezvous port on node 0.
     remedy: Check that node 0 started and is still up, that MASTER_ADDR is its address, and that no firewall is in between.
-    source: PyTorch, c10d/socket.cpp and elastic/rendezvous/c10d_rendezvous_backend.py
+    source: PyTorch 2.16, libtorch_cpu.so and elastic/rendezvous/c10d_rendezvous_backend.py
   nodes-missing:
     level: symptom
     signs:
@@ -64,7 +64,7 @@ failures:
       - [Timed out initializing process group in store based barrier]
     cause: Fewer ranks arrived than were expected. One never started, died early, or restarted on its own.
     remedy: Read the missing node's log. Give all nodes the same --nnodes and each its own --node-rank, and restart them only as a group.
-    source: PyTorch, c10d/TCPStore.cpp and elastic/rendezvous/api.py
+    source: PyTorch 2.16, libtorch_cpu.so and elastic/rendezvous/api.py
   firewall-between-ranks:
     level: symptom
     signs:
@@ -74,14 +74,14 @@ failures:
       - ["Error: Socket Timeout"]
     cause: The ranks met, but could not connect to each other. Usually a firewall passes only SSH and the rendezvous port.
     remedy: Allow all TCP ports between the nodes, in both directions, and check that each rank uses the interface that the others can reach.
-    source: PyTorch, c10d/Utils.hpp and ProcessGroupGloo.cpp; NCCL 2.21, src/misc/socket.cc
+    source: PyTorch 2.16, libtorch_cpu.so; NCCL 2.21, src/misc/socket.cc
   packets-too-large:
     signs:
       - [Frag needed and DF set]
       - ["local error: ", "(?i)message too long, mtu"]
     cause: Large packets do not fit the path. Small messages pass, so a run starts and then stalls.
     remedy: Lower the MTU of the interface or overlay network to what the path carries. On virtual machines, also try turning checksum offload off.
-    source: iputils, ping/ping.c
+    source: ping
   nodes-train-alone:
     signs:
       - [expected each of the ranks 0 to]

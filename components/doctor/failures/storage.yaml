@@ -10,7 +10,7 @@ failures:
       - ["is killed by signal: Bus error"]
     cause: /dev/shm is full. A container gets only 64 MB of it by default.
     remedy: Raise resources.shm, or for `docker run` pass --shm-size.
-    source: NCCL, src/os/linux.cc; PyTorch, csrc/DataLoader.cpp and ATen/MapAllocator.cpp
+    source: NCCL, src/os/linux.cc; PyTorch 2.16, libtorch_cpu.so and libtorch_python.so
   out-of-memory:
     signs:
       - ["DefaultCPUAllocator: ", can't allocate memory|not enough memory]
@@ -18,7 +18,7 @@ failures:
       - ["ut of memory: Killed process"]
     cause: The machine or container ran out of main memory.
     remedy: Raise resources.memory, or use fewer ranks and data loader workers per node.
-    source: PyTorch, c10/core/impl/alloc_cpu.cpp; Kubernetes, a container's termination reason; Linux, mm/oom_kill.c
+    source: PyTorch 2.16, libc10.so; Docker and Kubernetes; Linux
   disk-full:
     signs:
       - [No space left on device, "^(?!.*(/dev/shm|</torch_))"]
@@ -28,7 +28,7 @@ failures:
       - [inline_container.cc, unexpected pos]
     cause: A disk or quota is full.
     remedy: Free space there, and keep fewer checkpoints. `df -h` and `df -i` show which one.
-    source: The C library, ENOSPC and EDQUOT; PyTorch, caffe2/serialize/inline_container.cc
+    source: glibc; PyTorch 2.16, libtorch_cpu.so
   too-many-open-files:
     signs:
       - [Too many open files]
@@ -41,7 +41,7 @@ failures:
       - [failed finding central directory]
     cause: A checkpoint is incomplete. Its writer was killed, several ranks wrote it, or it was read while being replaced.
     remedy: Resume from an earlier one. Write from one rank, and give each checkpoint a new name, since renaming over a file is not atomic on a share.
-    source: PyTorch, caffe2/serialize/inline_container.cc
+    source: PyTorch 2.16, libtorch_cpu.so
   checkpoint-does-not-fit:
     signs:
       - [Error(s) in loading state_dict]
@@ -61,17 +61,17 @@ failures:
       - [NT_STATUS_LOGON_FAILURE]
     cause: The SMB server refused the login. Often quotes in a credentials file have become part of the password.
     remedy: Check the user, the password and the server's `hosts allow`.
-    source: cifs-utils, mount.cifs.c; Samba, the NTSTATUS codes
+    source: mount.cifs; Samba, libsamba-errors
   share-unreachable:
     signs:
       - [mount error(, 'mount error\((11[0-35]|101)\)']
       - [Stale file handle]
     cause: The share's server does not answer, or was restarted or exported anew.
     remedy: Check the server and its port (445 for SMB, 2049 for NFS), then mount the share again.
-    source: cifs-utils, mount.cifs.c; the C library, ESTALE
+    source: mount.cifs; glibc
   samba-setting-unknown:
     signs:
       - ["Unknown parameter encountered: "]
     cause: smb.conf has a key that Samba ignores. testparm reports it, but still exits with 0.
     remedy: Correct the key's spelling.
-    source: Samba, lib/param/loadparm.c
+    source: Samba, testparm
