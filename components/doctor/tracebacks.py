@@ -13,6 +13,7 @@ PATIENCE_LINES = 2000
 MESSAGE_LINES = 6
 _CHAINING = ("During handling of the above exception", "The above exception was the direct cause")
 _SURVIVED = ("Exception ignored", "--- Logging error ---")
+_LAUNCHERS = re.compile(r"\bRank (\d+) on (node \d+) .*:$")
 _OTHERS = re.compile(r"\[(rank|default)\d+\]:")
 
 
@@ -48,14 +49,14 @@ class Collector:
             return None
         line = without_time(written)
         if START in line:
-            return self._start(number, line, survived=any(mark in before for mark in _SURVIVED))
+            return self._start(number, line, before)
         self._open = {prefix: each for prefix, each in self._open.items() if number - each.heard_at < PATIENCE_LINES}
         fitting = [prefix for prefix in self._open if line.startswith(prefix) or line.rstrip() == prefix.rstrip()]
         if not fitting or _OTHERS.match(text := line[len(prefix := max(fitting, key=len)) :].rstrip()):
             return None
         return self._continue(self._open[prefix], number, text)
 
-    def _start(self, number: int, line: str, *, survived: bool) -> Traceback:
+    def _start(self, number: int, line: str, before: str) -> Traceback:
         prefix = line.partition(START)[0]
         is_workers = prefix.endswith("Original ")
         prefix = prefix.removesuffix("Original ")
@@ -64,8 +65,11 @@ class Collector:
             current.lines += [*current.message, START]
             current.exception, current.message, current.is_chained = "", [], False
         else:
-            current = self._open[prefix] = Traceback(number, prefix, writer_of(line))
-            if not survived:
+            # The launcher repeats the first failure in every node's log, after a line that says whose it is.
+            named = _LAUNCHERS.search(before)
+            writer = Writer(int(named[1]), named[2]) if named else writer_of(line)
+            current = self._open[prefix] = Traceback(number, prefix, writer)
+            if not any(mark in before for mark in _SURVIVED):
                 self.found.append(current)
         current.heard_at = number
         return current

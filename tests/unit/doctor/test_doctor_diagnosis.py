@@ -90,6 +90,11 @@ def test_a_cause_in_any_log_comes_before_the_timeouts_in_the_others():
     assert (result["id"], result["rank"], result["file"], result["line"]) == ("gpu-out-of-memory", 7, "log2", 2)
 
 
+def test_a_failure_that_the_launcher_repeats_keeps_its_rank():
+    result = data(["[trainup] The run failed. Rank 3 on node 1 (gpu2) raised an exception:", *traceback("", OOM)])
+    assert (result["rank"], result["host"]) == (3, "node 1")
+
+
 def test_echoes_alone_name_no_cause():
     assert data(traceback("[rank1]: ", ECHO))["verdict"] == "unknown"
 
