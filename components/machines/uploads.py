@@ -1,13 +1,13 @@
 """Sends files to a host, and only those that it lacks."""
 
 import json
-import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from ..cache import cache_folder
 from ..node.provision import files, system
 from ..node.provision.system import Json
 from .errors import HostError
@@ -38,7 +38,7 @@ class Upload:
 
 def scan(name: str, source: Path) -> Upload:
     """Digests are remembered with each file's size and times, so a data set is read only once."""
-    memory = _cache_folder() / f"{system.fingerprint(str(source.absolute()))[:32]}.json"
+    memory = cache_folder() / "digests" / f"{system.fingerprint(str(source.absolute()))[:32]}.json"
     known: dict[str, list[object]] = {}
     with suppress(OSError, ValueError, KeyError):
         known = json.loads(memory.read_text())["format-1"]
@@ -62,10 +62,6 @@ def scan(name: str, source: Path) -> Upload:
             memory.parent.mkdir(parents=True, exist_ok=True)
             system.write_text(memory, json.dumps({"format-1": noted}), 0o600)
     return Upload(name, found)
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "trainup", "digests")
 
 
 def _walk(source: Path) -> list[Path]:

@@ -33,7 +33,7 @@ async def deploy(prepared: Prepared, previous: Resources, *, report_only: bool =
         pulumi.log.info(notice)
     for warning in target.warnings():
         pulumi.log.warn(str(warning))
-    if not prepared.runs and not settings.jobs:
+    if not settings.jobs:
         pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
 
     watch = Watch(target.observer, statuses)

@@ -14,16 +14,13 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+from ..cache import cache_folder
 from ..spec.problems import Refusal, refusal
 
 OLDEST = (3, 125)
 DOWNLOADED = "3.272.0"
 RELEASES = "https://github.com/pulumi/pulumi/releases/download"
 WRAPPER_MARK = "# Runs Pulumi with trainup's defaults."
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "trainup")
 
 
 def find_or_fetch() -> Path:

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from ..node.launch.environment import RESERVED
 from ..spec.base import reveal
 from ..spec.job import Job
-from ..spec.problems import Problem, Refusal, nearest, refusal
+from ..spec.problems import FROM_PROJECT, Problem, Refusal, nearest, refusal
 from . import snapshot
 from .code_files import CodeError
 from .run import Run
@@ -18,7 +18,6 @@ from .snapshot import Snapshot
 
 MAX_REQUIREMENTS_BYTES = 1 << 20
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{(volumes?\.)([^}]*)(\}?)")
-_FROM_PROJECT = "Paths start from the folder that holds Pulumi.yaml."
 
 
 class RunBuilder:
@@ -81,13 +80,13 @@ class RunBuilder:
                 return content.decode(encoding, errors="replace").replace("\r\n", "\n")
             self.problems.append(Problem(at, f"{written} is larger than 1 MiB.", "Name a pip requirements file."))
         except OSError as error:
-            self.problems.append(Problem(at, f"{written} cannot be read: {error.strerror}.", _FROM_PROJECT))
+            self.problems.append(Problem(at, f"{written} cannot be read: {error.strerror}.", FROM_PROJECT))
         return None
 
     def _code(self, at: str, job: Job) -> tuple[Snapshot | None, str | None]:
         folder = self._path(job.code) if job.code else None
         if folder and not folder.is_dir():
-            raise refusal(f"{at}.code", f"{job.code} is not a folder.", _FROM_PROJECT)
+            raise refusal(f"{at}.code", f"{job.code} is not a folder.", FROM_PROJECT)
         if job.script is None:
             folder = folder or (self._project if job.module and self._has_module(job.module) else None)
             return (self._snapshot(at, folder) if folder else None), None
@@ -110,7 +109,7 @@ class RunBuilder:
         for candidate in (script, *([folder / written] if folder else [])):
             if os.path.isfile(candidate):
                 return Path(os.path.abspath(candidate))
-        remedy = _FROM_PROJECT
+        remedy = FROM_PROJECT
         if os.path.isdir(script):
             remedy = "Name the file to run, or use module."
         elif re.search(r"\.py\s", written):

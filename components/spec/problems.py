@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 MAX_SHOWN = 50
+FROM_PROJECT = "Paths start from the folder that holds Pulumi.yaml."
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ...spec.kubernetes import Volume
-from ...spec.problems import Problem
+from ...spec.problems import FROM_PROJECT, Problem
 from .errors import KubernetesError
 from .helper import ROOT, Helper
 from .site import Site
@@ -30,8 +30,7 @@ def sources(site: Site, volume: Volume) -> dict[str, Path]:
 def mistakes(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
     for place, source in sources(site, volume).items():
         if not os.path.exists(source):
-            remedy = "Paths start from the folder that holds Pulumi.yaml."
-            yield Problem(f"volumes.{name}.files.{place}", f"there is no {source}.", remedy)
+            yield Problem(f"volumes.{name}.files.{place}", f"there is no {source}.", FROM_PROJECT)
 
 
 def fingerprint(site: Site, volume_name: str, volume: Volume) -> str:
@@ -111,4 +110,4 @@ def _walk(path: str, source: Path, above: tuple[Path, ...] = ()) -> Iterator[Pat
 
 def _unreadable(path: str, error: OSError) -> KubernetesError:
     message = f"{error.filename} cannot be read: {error.strerror}."
-    return KubernetesError(path, message, "Paths start from the folder that holds Pulumi.yaml.")
+    return KubernetesError(path, message, FROM_PROJECT)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from ...spec.problems import FROM_PROJECT
+
 MAX_FILES = 2_000_000
 FORMAT = 1
 
@@ -55,7 +57,7 @@ class VolumeFolder:
             raise CopyError(f"a file stands where {error.filename} needs a folder.", "Move it away.") from None
         except OSError as error:
             message = f"{error.filename} cannot be read: {error.strerror}."
-            raise CopyError(message, "Paths start from the folder that holds Pulumi.yaml.") from None
+            raise CopyError(message, FROM_PROJECT) from None
         return copies
 
     def fill(self) -> None:

@@ -16,7 +16,7 @@ from ...node.launch.records import numbers_in
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
-from ...spec.problems import Problem, Refusal
+from ...spec.problems import FROM_PROJECT, Problem, Refusal
 from ..base import Observer, Resources, Stack, Target
 from ..support import Limit
 from . import render
@@ -85,8 +85,7 @@ class LocalTarget(Target):
         for name, volume in self.stack.settings.volumes.items():
             for place, source in volume.files.items():
                 if not os.path.exists(self.stack.path(source)):
-                    remedy = "Paths start from the folder that holds Pulumi.yaml."
-                    yield Problem(f"volumes.{name}.files.{place}", f"{source} does not exist.", remedy)
+                    yield Problem(f"volumes.{name}.files.{place}", f"{source} does not exist.", FROM_PROJECT)
 
     def render(self, runs: Mapping[str, Run]) -> str:
         paths = self.volume_paths()

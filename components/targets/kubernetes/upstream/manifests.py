@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from .... import cache
 from ..errors import KubernetesError
 from ..objects import Object, containers
 from . import download
@@ -44,7 +45,7 @@ class ManifestStore:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trainup/manifests"
+    return cache.cache_folder() / "manifests"
 
 
 def _write(path: Path, content: bytes) -> None:
