@@ -55,6 +55,8 @@ def main(requirements: str) -> None:
         torch = [line for line in Path("requirements.txt").read_text().splitlines() if line.startswith("torch==")]
         run(*install, "--default-index", index, *torch, remedy="Check TORCH_INDEX_URL.")
     run(*install, "--compile-bytecode", "-r", requirements, "-e", ".", remedy=network)
+    # Where Python may not write bytecode, every command would compile trainup again.
+    run(BIN / "python", "-m", "compileall", "-q", "-x", "starter", "components", remedy="Correct that file.")
     run(BIN / "python", "-P", "-m", "trainup.project.toolchain", remedy="Then run make again.")
 
 

@@ -1,5 +1,7 @@
 """Dealings with the Pulumi engine that its SDK does not cover."""
 
+from __future__ import annotations
+
 import atexit
 import json
 import os
@@ -7,14 +9,15 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import pulumi
 
-from ..project.files import pulumi_home
+from ..project import REAL_PULUMI
 from ..spec.problems import Refusal, refusal
-from ..targets.base import Resources
+
+if TYPE_CHECKING:
+    from ..targets.base import Resources
 
 # Pulumi's code for a program that has shown its error itself.
 _ALREADY_REPORTED = 32
@@ -43,22 +46,28 @@ class PreviousState:
     def __init__(self) -> None:
         # A file back end from before project-scoped stacks knows only the short name.
         names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
-        self._reading = ThreadPoolExecutor(1).submit(resources_of, *names)
+        # The wrapper has set up our environment for this very stack, and need not start again.
+        program = os.environ.get(REAL_PULUMI, "pulumi")
+        self._reading = ThreadPoolExecutor(1).submit(resources_of, *names, program=program)
 
     def resources(self) -> Resources:
         return self._reading.result()
 
 
-def resources_of(*names: str) -> Resources:
+def resources_of(*names: str, program: str = "pulumi") -> Resources:
     """Of the first stack that can be read."""
     for name in names:
-        if not (done := pulumi_command("stack", "export", "--stack", name)).returncode:
+        if not (done := pulumi_command("stack", "export", "--stack", name, program=program)).returncode:
             resources: Resources = (json.loads(done.stdout)["deployment"] or {}).get("resources") or []
             return resources
     raise refusal("", f"The stack's state cannot be read: {done.stderr.strip()}", "Check `pulumi stack export`.")
 
 
 def require_plugin(name: str) -> None:
+    from importlib import metadata
+
+    from ..project.files import pulumi_home
+
     version = metadata.version(f"pulumi-{name}")
     if shutil.which(f"pulumi-resource-{name}") or (pulumi_home() / "plugins" / f"resource-{name}-v{version}").is_dir():
         return
@@ -71,11 +80,11 @@ def require_plugin(name: str) -> None:
         )
 
 
-def pulumi_command(*arguments: str) -> subprocess.CompletedProcess[str]:
+def pulumi_command(*arguments: str, program: str = "pulumi") -> subprocess.CompletedProcess[str]:
     environment = {name: value for name, value in os.environ.items() if name != "PULUMI_CONFIG"}
     try:
         return subprocess.run(
-            ["pulumi", "--non-interactive", *arguments],
+            [program, "--non-interactive", *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

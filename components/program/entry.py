@@ -18,18 +18,17 @@ from . import engine
 from .deployment import deploy
 
 
-async def run() -> None:
+async def run(previous: engine.PreviousState) -> None:
     try:
-        await _run()
+        await _run(previous)
     except Refusal as refused:
         engine.refuse(refused)
 
 
-async def _run() -> None:
+async def _run(previous: engine.PreviousState) -> None:
     project, stack = Project.around(Path(os.getcwd())), pulumi.get_stack()
     if project is None:
         raise refusal("", "There is no Pulumi.yaml in or above the program's folder.", "Run `trainup init .` there.")
-    previous = engine.PreviousState()
     config: dict[str, str] = engine_config.get_config_env()
     secret_keys = {key for key in config if engine_config.is_config_secret(key)}
     settings = StackConfig(project, stack).from_pulumi(config, secret_keys)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..spec.problems import Refusal
-from . import passphrase
+from . import REAL_PULUMI, passphrase
 from .files import Project, child, pulumi_home
 
 STATE_FOLDER = ".trainup"
@@ -108,6 +108,7 @@ def _words(arguments: Sequence[str]) -> list[str]:
 
 def main(pulumi: str, arguments: list[str]) -> None:
     environment = dict(os.environ)
+    environment[REAL_PULUMI] = pulumi
     environment.setdefault("PULUMI_SKIP_UPDATE_CHECK", "true")
     # Last, since a conda environment brings a python3 of its own.
     environment["PATH"] = os.pathsep.join([str(Path(sys.prefix, "bin")), *os.get_exec_path(), os.path.dirname(pulumi)])
