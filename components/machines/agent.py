@@ -10,9 +10,20 @@ _SOURCE = Path(__file__).parent.parent / "node"
 _PACKAGE = "trainup_node"
 _MAIN = f"""\
 import sys
+import zipimport
 
 if sys.version_info < (3, 8):
     sys.exit("it is Python %d.%d" % sys.version_info[:2])
+
+
+class Importer(zipimport.zipimporter):
+    # Python's own compiles a module once more, just to tell its file's name.
+    def get_filename(self, name):
+        ending = "/__init__.py" if self.is_package(name) else ".py"
+        return self.archive + "/" + self.prefix + name.rpartition(".")[2] + ending
+
+
+sys.path_hooks.insert(0, Importer)
 from {_PACKAGE}.provision.verbs import main
 
 main()

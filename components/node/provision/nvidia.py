@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import http.client
 import os
 import tempfile
-import urllib.request
 from pathlib import Path
 
 from . import packages, system
@@ -26,6 +24,9 @@ def toolkit_missing() -> bool:
 
 def install_toolkit(request: Json) -> None:
     """From NVIDIA's repository, which is trusted for this one installation only."""
+    import http.client  # Slow to import, and every look at a host loads this module.
+    import urllib.request
+
     packages.require_supported("The NVIDIA container toolkit")
     repository = request["nvidiaRepository"].rstrip("/")
     with tempfile.TemporaryDirectory(prefix="trainup-nvidia-") as scratch:
