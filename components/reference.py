@@ -12,6 +12,7 @@ from .doctor import wording
 from .spec.job import Job
 from .spec.parsing import parse
 from .spec.promotion import Promotion
+from .spec.registries import Registry
 from .spec.settings import KINDS
 from .targets import target_of
 from .targets.base import Stack
@@ -62,7 +63,7 @@ class _Schema(GenerateJsonSchema):
 def stack_schema() -> str:
     kinds = [import_module(f".spec.{kind}", __package__) for kind in KINDS]
     targets, volumes = [kind.Target for kind in kinds], list(dict.fromkeys(kind.Volume for kind in kinds))
-    models = [(model, "validation") for model in (Job, Promotion, *targets, *volumes)]
+    models = [(model, "validation") for model in (Job, Promotion, Registry, *targets, *volumes)]
     references, definitions = models_json_schema(models, schema_generator=_Schema)  # type: ignore[arg-type]
 
     def one_of(*models: Any) -> list[JsonSchemaValue]:
@@ -77,6 +78,8 @@ def stack_schema() -> str:
         "target": {"anyOf": one_of(*targets)},
         "volumes": map_of(*one_of(*volumes)),
         "mirrors": map_of({"type": "string"}),
+        "fillMirrors": {"enum": [True, False, "true", "false"]},
+        "registries": {"type": ["array", "null"], "items": one_of(Registry)[0]},
         "promoteFrom": {"anyOf": [{"type": "string"}, *one_of(Promotion)]},
     }
     config = {

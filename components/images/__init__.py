@@ -1,1 +1,1 @@
-"""Image references, and their rewriting to private mirrors."""
+"""Images: their references, their mirrors, and the registries that hold them."""

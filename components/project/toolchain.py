@@ -1,19 +1,15 @@
 """Finds or fetches the Pulumi CLI, and gives a virtualenv the `pulumi` command that runs it."""
 
-import hashlib
 import os
 import platform
 import re
 import shlex
-import shutil
 import subprocess
 import sys
-import tarfile
-import tempfile
-import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+from .. import programs
 from ..cache import cache_folder
 from ..spec.problems import Refusal, refusal
 
@@ -28,10 +24,9 @@ def find_or_fetch() -> Path:
     for folder in (*map(Path, os.get_exec_path()), Path.home() / ".pulumi" / "bin", conda, download):
         if _is_usable(candidate := Path(folder, "pulumi")):
             return candidate.absolute()
-    for manager in filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))):
+    for command in programs.conda_commands(conda.parent, "pulumi-core", "pulumi-sdk-python"):
         print(f"Installing the Pulumi CLI from conda-forge into {conda.parent}", flush=True)
-        create = [manager, "create", "--yes", "--quiet", "--prefix", str(conda.parent)]
-        subprocess.run([*create, "--override-channels", "-c", "conda-forge", "pulumi-core", "pulumi-sdk-python"])
+        subprocess.run(command)
         if _is_usable(conda / "pulumi"):
             return conda / "pulumi"
     _download(os.environ.get("TRAINUP_PULUMI_RELEASES") or RELEASES, download)
@@ -67,33 +62,10 @@ def _download(releases: str, folder: Path) -> None:
     release = f"{releases.rstrip('/')}/v{DOWNLOADED}"
     remedy = "Put Pulumi 3.125 or newer on PATH, install micromamba, or name a mirror in TRAINUP_PULUMI_RELEASES."
     print(f"Downloading {name} into {folder}", flush=True)
-    folder.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, open(Path(scratch, name), "w+b") as file:
-            with urllib.request.urlopen(f"{release}/pulumi-{DOWNLOADED}-checksums.txt", timeout=60) as answer:
-                checksums = [line.split() for line in answer.read().decode(errors="replace").splitlines()]
-            with urllib.request.urlopen(f"{release}/{name}", timeout=60) as answer:
-                shutil.copyfileobj(answer, file)
-            file.seek(0)
-            if [hashlib.file_digest(file, "sha256").hexdigest(), name] not in checksums:
-                raise refusal("", f"{name} does not match its published checksum.", remedy)
-            file.seek(0)
-            with tarfile.open(fileobj=file) as archive:
-                _unpack_programs(archive, Path(scratch, "pulumi"))
-            shutil.rmtree(folder, ignore_errors=True)
-            Path(scratch, "pulumi").rename(folder)
+        programs.download(release, name, f"pulumi-{DOWNLOADED}-checksums.txt", folder, remedy)
     except OSError as error:
         raise refusal("", f"The Pulumi CLI could not be downloaded: {error}.", remedy) from None
-
-
-def _unpack_programs(archive: tarfile.TarFile, folder: Path) -> None:
-    folder.mkdir()
-    for member in archive:
-        if member.isfile() and (content := archive.extractfile(member)):
-            program = folder / Path(member.name).name
-            with program.open("wb") as file:
-                shutil.copyfileobj(content, file)
-            program.chmod(0o755)
 
 
 if __name__ == "__main__":

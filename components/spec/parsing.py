@@ -13,9 +13,10 @@ from .explain import Location, dotted, explain, shown
 from .job import ENTRY_POINTS, Job
 from .problems import Problem, nearest
 from .promotion import Promotion
+from .registries import RegistrySettings
 from .settings import KINDS, Settings
 
-KEYS = ("jobs", "mirrors", "overrides", "promoteFrom", "target", "volumes")
+KEYS = ("fillMirrors", "jobs", "mirrors", "overrides", "promoteFrom", "registries", "target", "volumes")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -50,6 +51,9 @@ def parse(config: Mapping[str, Any]) -> Parsed:
                 parsed_volumes[name] = volume
     mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")}, lambda _: ())
     settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {}, parser.promotion())
+    written = {key: config[key] for key in ("registries", "fillMirrors") if config.get(key) not in (None, "")}
+    if written and (access := parser.model(RegistrySettings, written, lambda _: ())):
+        settings = replace(settings, registries=access.registries, fill_mirrors=access.fill_mirrors)
     return Parsed(settings, tuple(dict.fromkeys(parser.problems)), tuple(volumes))
 
 

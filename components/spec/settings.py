@@ -6,6 +6,7 @@ from typing import Any
 
 from .job import Job
 from .promotion import Promotion
+from .registries import Registry
 
 # Each kind has the module spec/KIND.py, with Target and Volume, and the package targets/KIND.
 KINDS = ("local", "hosts", "swarm", "kubernetes")
@@ -21,6 +22,8 @@ class Settings:
     """The kind's own Volume models."""
     mirrors: Mapping[str, str] = field(default_factory=dict)
     promote_from: Promotion | None = None
+    registries: tuple[Registry, ...] = ()
+    fill_mirrors: bool = False
 
     @property
     def kind(self) -> str:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 if TYPE_CHECKING:
     import pulumi
 
+    from ..images.needs import Need
     from ..runs.lifecycle import Plan, Step
     from ..runs.run import Run
     from ..runs.status import RunStatus
@@ -98,6 +99,13 @@ class Target(ABC):
     @abstractmethod
     def render(self, runs: Mapping[str, Run]) -> str:
         """What an `up` would create on an empty target, in the target's own form, with no secret."""
+
+    def images(self, runs: Mapping[str, Run], *, surveyed: bool = False) -> Sequence[Need]:
+        """Every image that the stack needs on an empty target, hidden ones included, without reaching the target.
+
+        After `survey`, `surveyed` goes by what is there: the images of others' controllers are left out.
+        """
+        return ()
 
     def survey(self, previous: Resources) -> dict[str, RunStatus]:
         """Look at the target once. A run that `previous` has on an unreachable machine is `unknown`."""

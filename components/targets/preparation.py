@@ -35,6 +35,10 @@ def prepare(
         from ..images import mirrors  # Slow to import, and few stacks have mirrors.
 
         problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.mistakes(settings.mirrors)]
+    if settings.registries or settings.fill_mirrors:
+        from ..images import access
+
+        problems += access.mistakes(settings, folder)
     if target:
         problems += [*support.refusals(settings, target.limits), *target.mistakes(runs)]
     if problems or not target:

@@ -46,3 +46,7 @@ def _used(settings: Settings) -> Iterator[tuple[str, str, Any]]:
                     yield f"{group}.{each}", f"{group}.{name}.{each}", item
     if settings.mirrors:
         yield "mirrors", "mirrors", settings.mirrors
+    if settings.fill_mirrors:
+        yield "fillMirrors", "fillMirrors", True
+    if settings.registries:
+        yield "registries", "registries", None

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import platform
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -100,11 +101,42 @@ class Registry:
             **settings,
         }
         (folder / "config.yml").write_text(json.dumps(config))
-        sandbox.spawn(folder.name, ["docker-registry", "serve", folder / "config.yml"])
-        listening = ["ss", "-Hltn", f"src {host} and sport = {port}"]
-        wait_for(lambda: sandbox.run(listening), "the registry")
+        self._sandbox, self._folder = sandbox, folder
+        self._listening = ["ss", "-Hltnp", f"src {host} and sport = {port}"]
+        self.start()
 
-    def add(self, name: str, layers: list[Layer], **config) -> str:
+    def start(self) -> None:
+        self._sandbox.spawn(self._folder.name, ["docker-registry", "serve", self._folder / "config.yml"])
+        wait_for(lambda: self._sandbox.run(self._listening), "the registry")
+
+    def stop(self) -> None:
+        """Its images stay, and `start` serves them again."""
+        [pid] = re.findall(r"pid=(\d+)", self._sandbox.run(self._listening))
+        self._sandbox.run(["sh", "-c", 'kill "$0"', pid])
+        wait_for(lambda: not self._sandbox.run(self._listening), "the registry to end")
+
+    def tags(self) -> dict[str, str]:
+        """The digest of each path:tag, read from the storage."""
+        top = self._storage / "repositories"
+        links = top.glob("**/_manifests/tags/*/current/link")
+        return {f"{link.parents[4].relative_to(top)}:{link.parents[1].name}": link.read_text() for link in links}
+
+    def requests(self, method: str) -> int:
+        """How many of that HTTP method it has answered."""
+        return (self._sandbox.folder / "log" / f"{self._folder.name}.log").read_text().count(f'] "{method} /v2/')
+
+    def add_for_platforms(self, name: str, layers: list[Layer], **config) -> str:
+        """Serve an index of the image for amd64 and arm64, and return the index's digest."""
+        path, tag = name.rsplit(":", 1)
+        entries = [
+            self._entry("distribution.manifest.v2+json", self.add(f"{name}-{cpu}", layers, cpu, **config))
+            | {"platform": {"architecture": cpu, "os": "linux"}}
+            for cpu in ("amd64", "arm64")
+        ]
+        kind = f"{_MEDIA}.distribution.manifest.list.v2+json"
+        return self._tag(path, tag, {"schemaVersion": 2, "mediaType": kind, "manifests": entries})
+
+    def add(self, name: str, layers: list[Layer], cpu: str | None = None, **config) -> str:
         """Serve an image as `name` (path:tag) and return its digest.
 
         `config` is the image's own: Env, Cmd, Entrypoint, User and so on.
@@ -112,7 +144,7 @@ class Registry:
         path, tag = name.rsplit(":", 1)
         repository = self._storage / "repositories" / path
         description = {
-            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+            "architecture": cpu or {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
             "os": "linux",
             "config": config,
             "rootfs": {"type": "layers", "diff_ids": [each.diff_id for each in layers]},
@@ -128,7 +160,10 @@ class Registry:
         }
         for entry in [manifest["config"], *manifest["layers"]]:
             _link(repository / "_layers" / entry["digest"].replace(":", "/"), entry["digest"])
-        digest = self._store(manifest)
+        return self._tag(path, tag, manifest)
+
+    def _tag(self, path, tag, manifest):
+        repository, digest = self._storage / "repositories" / path, self._store(manifest)
         _link(repository / "_manifests/revisions" / digest.replace(":", "/"), digest)
         _link(repository / "_manifests/tags" / tag / "current", digest)
         return digest
@@ -153,6 +188,29 @@ class Registry:
     def _entry(self, kind, digest):
         size = self._blob(digest).stat().st_size
         return {"mediaType": f"{_MEDIA}.{kind}", "digest": digest, "size": size}
+
+
+class PrivateRegistry(Registry):
+    """Serves TLS from an authority of its own, whose certificate is the file `ca`, and asks for a login."""
+
+    username = "mirror"
+    password = "Planted: 7 'of' $diamonds"
+
+    def __init__(self, sandbox: Sandbox, address: str):
+        packages.apt("apache2-utils", "openssl")
+        host, port = address.split(":")
+        (folder := sandbox.folder / f"registry-{port}-keys").mkdir()
+        self.ca = folder / "ca.crt"
+        request = ["openssl", "req", "-x509", "-days", "7", "-nodes", "-newkey", "ec"]
+        request += ["-pkeyopt", "ec_paramgen_curve:prime256v1"]
+        packages.run([*request, "-subj", "/CN=lab authority", "-keyout", "ca.key", "-out", self.ca], cwd=folder)
+        signed = ["-CA", self.ca, "-CAkey", "ca.key", "-subj", f"/CN={host}", "-keyout", "tls.key", "-out", "tls.crt"]
+        extensions = ["-addext", f"subjectAltName=IP:{host}", "-addext", "basicConstraints=critical,CA:FALSE"]
+        packages.run([*request, *signed, *extensions], cwd=folder)
+        packages.run(["htpasswd", "-ciB", "-C", "4", folder / "htpasswd", self.username], input=self.password)
+        tls = {"certificate": str(folder / "tls.crt"), "key": str(folder / "tls.key")}
+        login = {"htpasswd": {"realm": "lab", "path": str(folder / "htpasswd")}}
+        super().__init__(sandbox, address, http={"addr": address, "tls": tls}, auth=login)
 
 
 def _link(folder, digest):

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import packages
 from .sandbox import SYSTEM_PATH, Sandbox, require_root
 
 # Each package has `start(scenario)`, a context manager that gives a Lab.
@@ -30,7 +31,7 @@ class Lab:
         """Our own environment, with what a command in the lab needs on top."""
         config = self.sandbox.folder / "lab-config.json"
         config.write_text(json.dumps(self.config, indent=2))
-        path = [Path(sys.executable).parent, *self.path, os.environ.get("PATH"), SYSTEM_PATH]
+        path = [Path(sys.executable).parent, *self.path, os.environ.get("PATH"), SYSTEM_PATH, packages.tools()]
         return {
             **os.environ,
             "PATH": os.pathsep.join(str(folder) for folder in path if folder),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ...images import needs
 from ...images.references import InvalidImageError, parse
 from ...machines import errors, parts, setup
 from ...machines import history as machine_history
@@ -19,7 +20,7 @@ from ...spec.machines import Docker
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
 from ..base import Resources, Stack, Target
 from ..support import Limit
-from . import history, placement, records, render, shell, staging
+from . import history, orders, placement, records, render, shell, staging
 from .observe import HostsObserver
 
 if TYPE_CHECKING:
@@ -191,7 +192,11 @@ class HostsTarget(Target):
 class ProcessTarget(HostsTarget):
     _NO_CONTAINER = Limit("jobs run as plain processes unless runtime is docker")
     limits: ClassVar[Mapping[str, Limit]] = _LIMITS | dict.fromkeys(
-        ("jobs.image", "jobs.resources.cpu", "jobs.resources.memory", "jobs.resources.shm", "mirrors"), _NO_CONTAINER
+        (
+            *("jobs.image", "jobs.resources.cpu", "jobs.resources.memory", "jobs.resources.shm"),
+            *("mirrors", "fillMirrors", "registries"),
+        ),
+        _NO_CONTAINER,
     )
 
     def _runtime(self, host: Remote) -> parts.Part:
@@ -217,6 +222,10 @@ class DockerTarget(HostsTarget):
 
     def _runtime(self, host: Remote) -> parts.Part:
         return parts.docker(self._settings.docker, self._settings.packages)
+
+    def images(self, runs: Mapping[str, Run], *, surveyed: bool = False) -> list[needs.Need]:
+        uses = ((orders.source_image(run), f"jobs.{name}.image", name) for name, run in runs.items())
+        return needs.listed(uses, self.stack.settings.mirrors)
 
     def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
         yield from super().mistakes(runs)

@@ -16,6 +16,10 @@ from ...spec.settings import Settings
 DEFAULT_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
 
 
+def source_image(run: Run) -> str:
+    return references.pinned(run.job.image or DEFAULT_IMAGE, run.image_digest)
+
+
 def image(run: Run, settings: Settings) -> str | None:
     """The name that it is pulled by; None for a job that runs as processes."""
     if settings.target.runtime == "process":

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -32,6 +32,13 @@ class Site:
     @classmethod
     def of(cls, stack: Stack) -> "Site":
         return cls(Owner(stack.project, stack.name), stack.settings.target, stack.settings.mirrors, stack.folder)
+
+    def without_mirrors(self, *, offline: bool) -> "Site":
+        """On which every image has its published name. It shares what has been read of the cluster."""
+        site = replace(self, mirrors={}, offline=offline)
+        if not offline:
+            vars(site).update(cluster=self.cluster, survey=self.survey)
+        return site
 
     def mistakes(self) -> Iterator[Problem]:
         runtimes = self.target.trainer.runtimes if self.target.trainer else {}

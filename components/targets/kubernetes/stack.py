@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ...images.needs import Need
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
@@ -14,7 +15,7 @@ from ..base import Resources, Stack, Target
 from ..support import Limit
 from . import uploads
 from .observe.observer import ClusterObserver
-from .plan import harm, jobs, platform, runtimes, volumes
+from .plan import harm, images, jobs, platform, runtimes, volumes
 from .plan.blueprint import Blueprint
 from .site import Site
 
@@ -64,6 +65,9 @@ class KubernetesTarget(Target):
 
     def render(self, runs: Mapping[str, Run]) -> str:
         return Blueprint(replace(self.site, offline=True), self._blueprint.volumes).as_yaml(runs)
+
+    def images(self, runs: Mapping[str, Run], *, surveyed: bool = False) -> list[Need]:
+        return images.needed(self._blueprint, runs, offline=not surveyed)
 
     def survey(self, previous: Resources) -> dict[str, RunStatus]:
         import pulumi

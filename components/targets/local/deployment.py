@@ -41,6 +41,8 @@ class LocalTarget(Target):
         "jobs.image": _OWN_PYTHON,
         "jobs.requirements": _OWN_PYTHON,
         "mirrors": _OWN_PYTHON,
+        "fillMirrors": _OWN_PYTHON,
+        "registries": _OWN_PYTHON,
         "jobs.resources.cpu": _UNCONFINED,
         "jobs.resources.memory": _UNCONFINED,
         "jobs.resources.shm": _UNCONFINED,

@@ -34,15 +34,19 @@ class Blueprint:
         writable = (name for name, each in self.volumes.items() if each.access_mode != "ReadOnlyMany")
         return self.mounts.get(self.site.target.output_volume or next(writable, ""))
 
-    @cached_property
+    @property
     def installations(self) -> list[Installation]:
+        return list(self.by_product.values())
+
+    @cached_property
+    def by_product(self) -> dict[str, Installation]:
         site, target = self.site, self.site.target
-        found = [
-            platform.volcano(site, target.volcano) if target.volcano else None,
-            platform.trainer(site, target.wanted_trainer) if target.wanted_trainer else None,
-            platform.operator(site, target.operator) if target.operator else None,
-        ]
-        return [each for each in found if each]
+        found = {
+            "volcano": platform.volcano(site, target.volcano) if target.volcano else None,
+            "trainer": platform.trainer(site, target.wanted_trainer) if target.wanted_trainer else None,
+            "operator": platform.operator(site, target.operator) if target.operator else None,
+        }
+        return {product: each for product, each in found.items() if each}
 
     @cached_property
     def runtimes(self) -> dict[str, Object]:

@@ -1,0 +1,46 @@
+"""Finds crane, or installs it into trainup's cache."""
+
+import fcntl
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+from .. import programs
+from ..cache import cache_folder
+from ..spec.problems import refusal
+
+DOWNLOADED = "v0.21.6"
+RELEASES = "https://github.com/google/go-containerregistry/releases/download"
+REMEDY = "Put crane on PATH, install micromamba, or name a mirror of its releases in TRAINUP_CRANE_RELEASES."
+
+
+def find() -> Path | None:
+    folders = [*os.get_exec_path(), cache_folder() / "crane-conda" / "bin", cache_folder() / "crane"]
+    found = shutil.which("crane", path=os.pathsep.join(map(str, folders)))
+    return Path(found).absolute() if found else None
+
+
+def find_or_fetch() -> Path:
+    if found := find():
+        return found
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with open(cache_folder() / "crane.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return find() or _fetch()
+    except OSError as error:
+        message = f"crane, which talks to registries, is not installed, and could not be downloaded: {error}."
+        raise refusal("", message, REMEDY) from None
+
+
+def _fetch() -> Path:
+    conda, folder = cache_folder() / "crane-conda", cache_folder() / "crane"
+    for command in programs.conda_commands(conda, "crane"):
+        if programs.runs(*command) and programs.runs(conda / "bin" / "crane", "version"):
+            return conda / "bin" / "crane"
+    name = f"go-containerregistry_{sys.platform.title()}_{platform.machine().replace('aarch64', 'arm64')}.tar.gz"
+    release = f"{(os.environ.get('TRAINUP_CRANE_RELEASES') or RELEASES).rstrip('/')}/{DOWNLOADED}"
+    programs.download(release, name, "checksums.txt", folder, REMEDY, timeout=20)
+    return folder / "crane"
