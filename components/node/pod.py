@@ -9,7 +9,7 @@ import tarfile
 import time
 from pathlib import Path
 
-from .launch import foreground, report
+from .launch import door, foreground, plan, report
 from .launch.errors import LaunchError
 from .launch.records import Json
 from .pod_paths import DELIVERY, SCRATCH, SECRETS, TOKEN_FILE
@@ -18,12 +18,17 @@ from .pod_report import GIVE_UP, publish
 # A peer may be waiting for a machine, or pulling a very large image.
 JOIN_SECONDS = 6 * 3600
 STOPPED = 143
+# Trainer's MPI plugin sets these for its own hostfile. Open MPI would refuse the hosts that the launcher names.
+_TRAINERS_HOSTS = ("default_hostfile", "keep_fqdn_hostnames", "set_default_slots")
 
 
 def main() -> int:
     order = json.loads(Path(DELIVERY, "order.json").read_text())
     request, logs = order["request"], Path(order["home"], "logs")
-    rank = int(os.environ["PET_NODE_RANK"])
+    rank = int(os.environ["PET_NODE_RANK"]) + int(os.environ.get("TRAINUP_POD_FIRST_RANK") or 0)
+    if "TRAINUP_POD_FIRST_RANK" in os.environ:
+        for name in _TRAINERS_HOSTS:
+            os.environ.pop(f"OMPI_MCA_orte_{name}", None)
     # JobSet restarts a TrainJob's pods together. In a PyTorchJob, the launchers restart the workers.
     under_jobset = "TRAINUP_POD_ATTEMPT" in os.environ
     attempt = 1 + int(os.environ.get("TRAINUP_POD_ATTEMPT") or 0)
@@ -36,9 +41,10 @@ def main() -> int:
         if deadline and len(starts) > 1:
             request["timeout"] = max(deadline - time.time(), 0.1)
         folder = _unpack(order["code"], logs)
-        code = foreground.run(
-            _completed(request, rank, attempt, under_jobset), folder, on_term="stop" if under_jobset else "leave"
-        )
+        request_here = _completed(request, rank, attempt, under_jobset)
+        # Every pod has the same image, and no restart would add to it.
+        door.check(plan.from_request(request_here), f"Node {rank}")
+        code = foreground.run(request_here, folder, on_term="stop" if under_jobset else "leave")
         ended = report.of_folder(folder)
         is_hopeless = deadline is not None and time.time() >= deadline
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:

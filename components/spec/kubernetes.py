@@ -10,6 +10,7 @@ from .job import Filled
 from .kubernetes_job import JobSettings, ObjectName, ObjectNames, Patch, Requests
 
 DEFAULT_RUNTIME = "torch-distributed"
+DEFAULT_MPI_RUNTIME = "deepspeed-distributed"
 
 Namespace = Annotated[
     Text,

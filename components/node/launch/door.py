@@ -10,11 +10,28 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import environment, launchers, network
+from . import environment, launchers, network, ssh
 from .errors import LaunchError
+from .plan import Plan
 from .records import Json
 from .setting import Setting
-from .ssh import Ssh
+
+
+def check(plan: Plan, node: str) -> None:
+    """Refuse a node that lacks a program which its door needs, naming all that it lacks."""
+    if not plan.has_door:
+        return
+    search_path = environment.of_job(plan, "")["PATH"]
+    lacking = {} if plan.hold else launchers.lacking(plan, search_path)
+    if plan.nodes > 1:
+        lacking.update(ssh.lacking(search_path))
+    if lacking:
+        reason = "a held job" if plan.hold else f"launcher: {plan.launcher}"
+        packages = " and ".join(dict.fromkeys(lacking.values()))
+        raise LaunchError(
+            f"{node} lacks {', '.join(lacking)}, which {reason} needs.",
+            f"Add {packages} to its image, or to the host if it has none.",
+        )
 
 
 class Visitor:
@@ -66,10 +83,9 @@ class Door:
             raise LaunchError(f"{node} cannot make {self.folder}: {error.strerror}.") from None
         self.listener.listen(1024)
         self.listener.setblocking(False)
+        check(setting.plan, node)
         search_path = environment.of_job(setting.plan, "")["PATH"]
-        if not setting.plan.hold:
-            launchers.check(setting.plan, search_path, node)
-        self.ssh = Ssh(self.folder, search_path, node) if setting.plan.nodes > 1 else None
+        self.ssh = ssh.Ssh(self.folder, search_path, node) if setting.plan.nodes > 1 else None
         self._port = network.free_port()
 
     def command(self, kind: str) -> list[str]:

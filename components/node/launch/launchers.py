@@ -6,7 +6,6 @@ import ipaddress
 import os
 import shutil
 
-from .errors import LaunchError
 from .plan import Plan
 from .records import Json
 
@@ -18,18 +17,20 @@ _PACKAGES = {
 }
 
 
-def check(plan: Plan, search_path: str, node: str) -> None:
-    needed = {
-        "deepspeed": ["deepspeed", *["pdsh"] * (plan.nodes > 1)],
-        "mpirun": ["mpirun"],
-        "horovod": ["horovodrun"],
-    }.get(plan.launcher, [])
-    missing = [name for name in needed if not shutil.which(name, path=search_path)]
-    if missing:
-        raise LaunchError(
-            f"{node} lacks {' and '.join(missing)}, which launcher: {plan.launcher} needs.",
-            f"Add {' and '.join(_PACKAGES[name] for name in missing)} to its image, or to the host if it has none.",
-        )
+def starter(plan: Plan, search_path: str) -> str:
+    """The launcher that starts the ranks. Kubeflow's DeepSpeed image has Open MPI in place of pdsh."""
+    needs_pdsh = plan.launcher == "deepspeed" and plan.nodes > 1
+    if needs_pdsh and not shutil.which("pdsh", path=search_path) and shutil.which("mpirun", path=search_path):
+        return "mpirun"
+    return plan.launcher
+
+
+def lacking(plan: Plan, search_path: str) -> dict[str, str]:
+    """Each missing program, with what provides it."""
+    needed = ["horovodrun" if plan.launcher == "horovod" else plan.launcher]
+    if plan.nodes > 1 and starter(plan, search_path) == "deepspeed":
+        needed.append("pdsh")
+    return {name: _PACKAGES[name] for name in needed if not shutil.which(name, path=search_path)}
 
 
 def hostfile(peers: list[Json]) -> str:

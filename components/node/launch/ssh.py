@@ -12,6 +12,7 @@ from pathlib import Path
 from .errors import LaunchError
 from .records import Json
 
+_PROGRAMS = ("sshd", "ssh", "ssh-keygen")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/openssh/sftp-server", "/usr/lib/ssh/sftp-server")
 
@@ -20,24 +21,33 @@ def _quoted(text: str) -> str:
     return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
 
 
+def _find(search_path: str) -> dict[str, str]:
+    found = {name: shutil.which(name, path=f"{search_path}:{_SYSTEM_PATH}") for name in _PROGRAMS}
+    return {name: os.path.abspath(path) for name, path in found.items() if path}
+
+
+def lacking(search_path: str) -> dict[str, str]:
+    """Each missing program, with what provides it."""
+    found = _find(search_path)
+    return {name: "the packages openssh-server and openssh-client" for name in _PROGRAMS if name not in found}
+
+
 class Ssh:
     def __init__(self, folder: Path, search_path: str, node: str) -> None:
-        self._folder = folder
-        names = ("sshd", "ssh", "ssh-keygen")
-        found = {name: shutil.which(name, path=f"{search_path}:{_SYSTEM_PATH}") for name in names}
-        self._programs = {name: os.path.abspath(path) for name, path in found.items() if path}
-        if len(self._programs) < len(names):
+        self._folder, self._programs = folder, _find(search_path)
+        try:
+            self.account = pwd.getpwuid(os.getuid())
+        except KeyError:
             raise LaunchError(
-                f"{node} lacks {', '.join(name for name in names if not found[name])}, which this job's nodes need.",
-                "Add the packages openssh-server and openssh-client to its image, or to the host if it has none.",
-            )
+                f"{node} runs as user {os.getuid()}, who has no account there, and SSH needs one.",
+                f"Add `RUN useradd --create-home --uid {os.getuid()} trainer` to its Dockerfile.",
+            ) from None
         key = folder / "key"
         make = [self._programs["ssh-keygen"], "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(key)]
         made = subprocess.run(make, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
         if made.returncode:
             raise LaunchError(f"ssh-keygen fails on {node}: {made.stderr.strip()}")
         self.public_key = key.with_suffix(".pub").read_text().strip()
-        self.account = pwd.getpwuid(os.getuid())
         self._listening = folder / "sshd.pid"
 
     @property

@@ -79,7 +79,9 @@ class Launched(Visited):
         super().__init__(setting, rank, attempt, log, door, setting.shares.procs)
         self._seats: dict[Visitor, int] = {}
         if rank == 0:
-            launcher, hostfile = self._plan.launcher, str(self._hostfile)
+            launcher, hostfile = launchers.starter(self._plan, self._env["PATH"]), str(self._hostfile)
+            if launcher != self._plan.launcher:
+                log.say(f"There is no pdsh here, so {launcher} starts DeepSpeed's ranks.")
             words = launchers.command(launcher, attempt.peers, hostfile, attempt.port, attempt.interface)
             self._start_helper(words[0], [*words, *door.command("rank")])
 

@@ -10,6 +10,8 @@ OWNER_NAME = "trainup/stack"
 JOB = "trainup/job"
 RUN = "trainup/run"
 PART = "trainup/part"
+FIRST_RANK = "trainup/first-rank"
+"""On the pods of an MPI runtime, whose nodes come from two Jobs: what to add to a pod's index."""
 
 PULL_SECRET = "trainup-pull"
 

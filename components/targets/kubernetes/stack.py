@@ -24,18 +24,12 @@ if TYPE_CHECKING:
 
     from .resources.cluster import Dependencies, KubernetesCluster
 
-_TORCHRUN = "Use launcher: torchrun. A DeepSpeed script runs under it unchanged."
-
 
 class KubernetesTarget(Target):
     plugins = ("kubernetes",)
     limits: ClassVar[Mapping[str, Limit]] = {
         "jobs.requirements": Limit("packages come from the image"),
         "jobs.hold": Limit("pods end with their job here", "Remove it, or use command: sleep infinity."),
-        **{
-            f"jobs.launcher={name}": Limit("pods have no SSH between them", _TORCHRUN)
-            for name in ("deepspeed", "mpirun", "horovod")
-        },
     }
 
     observer: ClusterObserver

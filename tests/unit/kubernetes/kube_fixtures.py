@@ -35,6 +35,22 @@ def runtime(name, image, policy):
     return named("ClusterTrainingRuntime", name, "trainer.kubeflow.org/v1alpha1", spec=spec)
 
 
+def mpi_runtime(name, image):
+    """The launcher waits for the nodes' sshd, as in Trainer 2.3."""
+    made = runtime(name, image, "mpi")
+    made["spec"]["mlPolicy"]["mpi"]["runLauncherAsNode"] = True
+    jobset = made["spec"]["template"]["spec"]
+    (launcher,) = jobset["replicatedJobs"]
+    launcher.update(name="launcher", dependsOn=[{"name": "node", "status": "Ready"}])
+    (container,) = launcher["template"]["spec"]["template"]["spec"]["containers"]
+    container["securityContext"] = {"runAsUser": 1000}
+    sshd = {"command": ["sshd"], "args": ["-f", "/home/mpiuser/.sshd_config"], "readinessProbe": {"tcpSocket": {}}}
+    pod = {"containers": [{**container, **sshd}]}
+    jobset["replicatedJobs"].insert(0, {"name": "node", "template": {"spec": {"template": {"spec": pod}}}})
+    jobset["successPolicy"] = {"operator": "All", "targetReplicatedJobs": ["launcher"]}
+    return made
+
+
 MANIFESTS = {
     "trainer-manager-v2.1.0.yaml": [
         named("Namespace", "kubeflow"),
@@ -45,7 +61,7 @@ MANIFESTS = {
     ],
     "trainer-runtimes-v2.1.0.yaml": [
         runtime("torch-distributed", "pytorch/pytorch:2.7.1", "torch"),
-        runtime("deepspeed-distributed", "ghcr.io/kubeflow/trainer/torchtune-trainer:v2.1.0", "mpi"),
+        mpi_runtime("deepspeed-distributed", "ghcr.io/kubeflow/trainer/torchtune-trainer:v2.1.0"),
     ],
     "training-operator-v1.8.0.yaml": [deployment("operator", "kubeflow/training-operator:v1-9e52eb7")],
 }

@@ -149,6 +149,35 @@ def test_placement_is_no_part_of_a_runs_id_but_a_patch_is(prepared):
     assert run_id() != run_id(podPatch={"hostIPC": True})
 
 
+def mpi_jobs(render, runtime=None, **job):
+    target = {"trainer": {"runtimes": {"deepspeed-distributed": runtime or {}}}}
+    spec = only(render({"launcher": "mpirun", "nodes": 3, **job}, target), "TrainingRuntime")["spec"]
+    assert spec["mlPolicy"] == {"numNodes": 1, "mpi": {"runLauncherAsNode": True}}
+    assert "successPolicy" not in spec["template"]["spec"]
+    return {each["name"]: each for each in spec["template"]["spec"]["replicatedJobs"]}
+
+
+def test_the_pods_of_an_mpi_runtime_start_together_and_differ_only_in_their_first_rank(render):
+    found = mpi_jobs(render, image="example.com/mpi:1", resources={"gpu": 2}, restarts=2)
+    launcher, others = (json.dumps(found[name]["template"]["spec"], sort_keys=True) for name in ("launcher", "node"))
+    assert launcher.replace('"0"', '"1"') == others != launcher
+    assert "example.com/mpi:1" in others and "trainup.pyz" in others and "-launcher-0-0." in others
+    assert not [word for word in ("dependsOn", "sshd", "Probe", "runAsUser") if word in json.dumps(found)]
+    assert list(mpi_jobs(render, nodes=1)) == ["launcher"]
+
+
+def test_an_mpi_runtime_keeps_a_user_that_is_not_upstreams_and_its_launcher_becomes_a_full_node(render):
+    own = {"name": "node", "securityContext": {"runAsUser": 1000, "runAsNonRoot": True}}
+    pod = {"containers": [own], "nodeSelector": {"pool": "gpu"}}
+    jobset = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": {"spec": pod}}}}]}
+    spec = {"mlPolicy": {"numNodes": 4, "mpi": {"runLauncherAsNode": False}}, "template": {"spec": jobset}}
+    found = mpi_jobs(render, {"patch": {"spec": spec}})["launcher"]["template"]["spec"]["template"]["spec"]
+    assert (found["nodeSelector"], found["containers"][0]["securityContext"]) == (
+        {"pool": "gpu"},
+        own["securityContext"],
+    )
+
+
 def test_any_job_name_gives_a_distinct_name_that_jobset_accepts(render):
     names = {only(render(name=name), "TrainJob")["metadata"]["name"] for name in ("A.b", "a_b", "a-b", "7" * 63)}
     assert len(names) == 4 and all(dns_label(name, 33) == name for name in names)
@@ -165,7 +194,11 @@ def test_any_job_name_gives_a_distinct_name_that_jobset_accepts(render):
         ({"job": {"kubernetes": {"podPatch": {"a": SecretStr("x")}}}}, "stored in the clear"),
         ({"job": {"kubernetes": {"podPatch": {"containers": "node"}}}}, "does not have the shape"),
         ({"job": {"image": "Not An Image"}}, "is not an image name"),
-        ({"job": {"launcher": "horovod"}}, "no SSH"),
+        ({"job": {"launcher": "horovod"}, "target": {"operator": {}}}, "Add trainer to trainup:target, or use"),
+        (
+            {"job": {"launcher": "mpirun"}, "target": {"trainer": {"stockRuntimes": "torch-distributed"}}},
+            "lacks its runtime, deepspeed-distributed",
+        ),
         ({"target": {"outputVolume": "dta"}, "volumes": {"data": {}}}, "Did you mean data?"),
         ({"target": {"trainer": {"stockRuntimes": "torch"}}}, "has no runtime 'torch'"),
         ({"target": {"trainer": {"runtimes": {"a": {"basedOn": "b"}, "b": {"basedOn": "a"}}}}}, "is based on"),

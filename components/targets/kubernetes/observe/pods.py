@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 
+from ..names import FIRST_RANK
 from ..objects import Object, annotation, dig, label
 
 MAIN_CONTAINERS = ("node", "pytorch")
@@ -41,8 +42,9 @@ def node_rank(pod: Object) -> int | None:
     """None for a pod that is no node, such as an initializer."""
     if role := label(pod, "training.kubeflow.org/replica-type"):
         return int(label(pod, "training.kubeflow.org/replica-index") or 0) + (role != "master")
-    if label(pod, "jobset.sigs.k8s.io/replicatedjob-name") == "node":
-        return int(annotation(pod, "batch.kubernetes.io/job-completion-index") or 0)
+    first = annotation(pod, FIRST_RANK)
+    if first or label(pod, "jobset.sigs.k8s.io/replicatedjob-name") == "node":
+        return int(first or 0) + int(annotation(pod, "batch.kubernetes.io/job-completion-index") or 0)
     return None
 
 

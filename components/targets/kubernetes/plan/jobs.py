@@ -4,17 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ....images.references import InvalidImageError, parse, pinned
+from ....node.launch.plan import TORCH_LAUNCHERS
 from ....node.pod_paths import SCRATCH
 from ....runs.run import Run
 from ....runs.status import RunStatus
-from ....spec.kubernetes import DEFAULT_RUNTIME, Limits
+from ....spec.kubernetes import DEFAULT_MPI_RUNTIME, DEFAULT_RUNTIME, Limits
 from ....spec.kubernetes_job import JobSettings
 from ....spec.problems import Problem, nearest
 from .. import helper, names
 from ..errors import KubernetesError, shaped
 from ..objects import Object, containers, dig, digest, key, merge
 from ..observe.records import Record
-from ..render import amounts, delivery, pods, pytorchjob, runtimes, torchtune, trainjob
+from ..render import amounts, delivery, mpi, pods, pytorchjob, runtimes, torchtune, trainjob
 from ..render.volumes import Mount
 from ..site import Site
 from . import runtimes as plan_runtimes
@@ -76,6 +77,11 @@ def mistakes(site: Site, run: Run) -> Iterator[Problem]:
         for name in {"runtime", "initializer"} & run.job.kubernetes.model_fields_set:
             message = "it is a setting of Trainer, and this job runs as a PyTorchJob."
             yield Problem(f"{path}.kubernetes.{name}", message, "Remove it, or add trainer to trainup:target.")
+        if run.job.launcher not in TORCH_LAUNCHERS:
+            message = f"{run.job.launcher}, but that takes Trainer's MPI runtime, and this job runs as a PyTorchJob."
+            way = "Set kubernetes.controller: trainer" if site.target.trainer else "Add trainer to trainup:target"
+            remedy = f"{way}, or use launcher: torchrun, under which a DeepSpeed script runs unchanged."
+            yield Problem(f"{path}.launcher", message, remedy)
 
 
 def submission(around: Surroundings, run: Run, execution: int, earlier: RunStatus | None = None) -> Submission:
@@ -92,6 +98,8 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
     output = (job.resume and earlier and _output_of(earlier, around)) or f"{home}/output"
     settings = settings_of(site, run)
     selected = _runtime(around, run, settings) if uses_trainer(site, run) else None
+    if selected and mpi.is_mpi(selected):
+        selected = mpi.as_group(selected, name, job.nodes)
     is_torchtune = selected is not None and runtimes.is_torchtune(selected)
     code = run.snapshot.archive if run.snapshot and not is_torchtune else b""
     on_volume = len(code) > delivery.MAX_CODE_BYTES
@@ -208,21 +216,24 @@ def _procs(run: Run, nodes: pods.Nodes, runtime: Object | None) -> int:
 
 
 def _runtime(around: Surroundings, run: Run, settings: JobSettings) -> Object:
-    path, name = f"jobs.{run.name}.kubernetes", settings.runtime or DEFAULT_RUNTIME
+    default = DEFAULT_RUNTIME if run.job.launcher in TORCH_LAUNCHERS else DEFAULT_MPI_RUNTIME
+    path, name = f"jobs.{run.name}.kubernetes", settings.runtime or default
     declared = around.runtimes or {}
     known = declared if name in declared else {**plan_runtimes.found(around.site), **declared}
     if name not in known and around.site.offline:
         # The cluster's own runtime cannot be read, so the stock one stands for it.
         shipped = plan_runtimes.stock(around.site, getattr(around.site.target.trainer, "version", "v2.1.0"))
         if getattr(around.site.target.trainer, "install", None) is False:
-            known = {name: shipped.get(name, shipped[DEFAULT_RUNTIME])}
+            known = {name: shipped.get(name, shipped[default])}
+    if name not in known and name == DEFAULT_MPI_RUNTIME and not settings.runtime:
+        message = f"{run.job.launcher}, but the cluster lacks its runtime, {name}."
+        remedy = "Add that to target.trainer.stockRuntimes, or name another in the job's kubernetes.runtime."
+        raise KubernetesError(f"jobs.{run.name}.launcher", message, remedy)
     if name not in known:
         raise KubernetesError(f"{path}.runtime", f"there is no runtime {name}.", nearest(name, known, "runtimes"))
     runtime = known[name]
-    if dig(runtime, "spec", "mlPolicy", "torch") is None or runtimes.trainer_job(runtime) is None:
-        message = f"{name} is no torch runtime, and trainup starts its jobs with torchrun."
-        remedy = f"Use {DEFAULT_RUNTIME}, and set the job's image."
-        raise KubernetesError(f"{path}.runtime", message, remedy)
+    if unfit := _unfit(runtime, run.job.launcher):
+        raise KubernetesError(f"{path}.runtime", f"{name} {unfit}.", f"Use {default}, and set the job's image.")
     for step in settings.initializer.model_fields_set - set(runtimes.initializers(runtime)):
         message = f"the runtime {name} has no {step} initializer."
         raise KubernetesError(f"{path}.initializer.{step}", message, "Remove it, or choose another runtime.")
@@ -230,6 +241,15 @@ def _runtime(around: Surroundings, run: Run, settings: JobSettings) -> Object:
         message = f"a queue is Volcano's, and the runtime {name} is not gang-scheduled."
         raise KubernetesError(f"{path}.queue", message, f"Add gang to target.trainer.runtimes.{name}.")
     return runtime
+
+
+def _unfit(runtime: Object, launcher: str) -> str | None:
+    is_torch = dig(runtime, "spec", "mlPolicy", "torch") is not None and runtimes.trainer_job(runtime) is not None
+    if launcher in TORCH_LAUNCHERS:
+        return None if is_torch else f"is no torch runtime, and the job's launcher is {launcher}"
+    if mpi.is_mpi(runtime):
+        return None if mpi.has_both_jobs(runtime) else "lacks the replicated job launcher or node"
+    return None if is_torch and not runtimes.is_torchtune(runtime) else f"cannot run launcher: {launcher}"
 
 
 def _torchtune_volume(around: Surroundings, run: Run, name: str) -> Mount:

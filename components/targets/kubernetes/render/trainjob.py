@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from ....node.pod_report import GIVE_UP
 from ....spec.kubernetes_job import Initializer
-from ..objects import Object, key, merge, without_empty
+from ..names import FIRST_RANK
+from ..objects import Object, annotation, key, merge, without_empty
 from . import pods, runtimes
 from .images import ImageAccess
 from .pods import Nodes
@@ -36,13 +37,20 @@ def own_runtime(selected: Object, nodes: Nodes, restarts: int, access: ImageAcce
     policy = runtime["spec"]["template"]["spec"]["failurePolicy"]
     final = {"name": "giveUp", "action": "FailJobSet", "onJobFailureReasons": ["PodFailurePolicy"]}
     policy["rules"] = [final, *policy.get("rules", [])]
-    spec = (runtimes.trainer_job(runtime) or {})["template"]["spec"]
+    trainer = runtimes.trainer_job(runtime)
+    for each in runtimes.replicated_jobs(runtime):
+        if each is trainer or annotation(each["template"]["spec"]["template"], FIRST_RANK):
+            _run_launcher(each["template"]["spec"], nodes)
+    return access.applied_to(runtime)
+
+
+def _run_launcher(spec: Object, nodes: Nodes) -> None:
+    """`spec` is a Job's."""
     attempt = {"name": "TRAINUP_POD_ATTEMPT", "valueFrom": {"fieldRef": {"fieldPath": _ATTEMPT_FIELD}}}
     launching = pods.with_launcher(spec["template"]["spec"], runtimes.NODE, nodes, [attempt])
     spec["template"]["spec"] = pods.spec(launching, runtimes.NODE, nodes)
     codes = {"containerName": runtimes.NODE, "operator": "In", "values": [GIVE_UP]}
     spec.setdefault("podFailurePolicy", {"rules": []})["rules"].insert(0, {"action": "FailJob", "onExitCodes": codes})
-    return access.applied_to(runtime)
 
 
 def job(runtime: Object, nodes: Nodes, procs: int, secret_names: Sequence[str], more: Object | None = None) -> Object:
