@@ -34,6 +34,7 @@ def look(message: Json) -> Json:
     swarm = about["Swarm"]
     managers = {each["NodeID"]: each["Addr"] for each in swarm.get("RemoteManagers") or []}
     found.update(state=swarm["LocalNodeState"], version=about["ServerVersion"], id=swarm["NodeID"], managers=managers)
+    found.update(address=swarm.get("NodeAddr") or "", dataPort=(swarm.get("Cluster") or {}).get("DataPathPort"))
     if swarm["ControlAvailable"]:
         listed = client.attempt("node", "ls", "--quiet", timeout=60)
         found.update({"nodes": listed.output.split()} if listed.ok else {"trouble": listed.last_words})
