@@ -107,10 +107,12 @@ def shell(
 @app.command()
 def render(stack: StackName = None) -> None:
     """Check the settings and print what `pulumi up` would create, without reaching the target."""
+    from ..targets import built_images
     from . import stacks
 
     prepared = stacks.prepared(stack)
-    sys.stdout.buffer.write(prepared.target.render(prepared.runs).encode(errors="surrogateescape"))
+    text = prepared.target.render(prepared.runs) + built_images.rendered(prepared.runs, prepared.target)
+    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
 
 
 @app.command()

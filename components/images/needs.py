@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from .mirrors import rewrite
 from .references import Reference, parse
+
+if TYPE_CHECKING:
+    from .builds import Build
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,11 @@ def listed(uses: Iterable[tuple[str, str, str | None]], mirrors: Mapping[str, st
         Need(source, in_full(rewrite(source, mirrors)), path, tuple(filter(None, jobs)))
         for source, (path, jobs) in found.items()
     ]
+
+
+def bases(builds: Iterable["Build | None"]) -> list[tuple[str, str, None]]:
+    """Their uses, for `listed`. Only a build needs them, and the built image is in no list: `up` makes it."""
+    return [(base, f"images.{build.name}", None) for build in builds if build for base in build.bases]
 
 
 def in_full(image: str) -> str:

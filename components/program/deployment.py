@@ -35,6 +35,10 @@ async def deploy(prepared: Prepared, previous: Resources, *, report_only: bool =
         pulumi.log.warn(str(warning))
     if not settings.jobs:
         pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
+    if settings.images and "images" not in target.limits:
+        from . import built_images  # Slow to import.
+
+        plan = await built_images.supplied(plan, target)
 
     watch = Watch(target.observer, statuses)
     refuse_any(await watch.stop_all(plan.stopping))

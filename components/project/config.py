@@ -111,6 +111,7 @@ def _marked(value: Any, node: yaml.Node | None, path: tuple[str, ...]) -> Any:
     if node.style:
         return Quoted(value) if value == node.value and _DATE.match(value) else value
     verbatim = len(path) > 2 and path[0] in _JOB_MAPS and path[2] in _VERBATIM
+    verbatim = verbatim or (len(path) > 2 and path[0] == "images" and path[2] in ("args", "revision"))
     if isinstance(value, str):
         rewritten = _DATE.fullmatch(node.value) is not None
     else:

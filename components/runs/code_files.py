@@ -64,6 +64,10 @@ def _walk(folder: str, prefix: str, rules: _Rules, skipped: set[str]) -> Iterato
             yield CodeFile(prefix + entry.name, entry.path, about.st_size, bool(about.st_mode & stat.S_IXUSR))
 
 
+def is_never_code(path: Path) -> bool:
+    return bool(_NEVER.fullmatch(path.name)) or _is_environment(str(path))
+
+
 def _is_environment(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
 

@@ -25,7 +25,7 @@ class Release:
     """The digest of its code and entry point; None for a script on a volume."""
     entry: Mapping[str, Any]
     image: str | None
-    """As written."""
+    """As written, or a built image's name and the hash of its inputs."""
     files: Mapping[str, str]
     state: str = "queued"
     release: str | None = None
@@ -35,7 +35,7 @@ class Release:
     @classmethod
     def of(cls, run: Run) -> "Release":
         entry = {"script": run.script, "module": run.job.module, "command": list(run.job.command) or None}
-        return cls(run.id, run.release(), entry, run.job.image, _listing(run.snapshot) if run.snapshot else {})
+        return cls(run.id, run.release(), entry, run.image_identity, _listing(run.snapshot) if run.snapshot else {})
 
     def as_reported(self, summary: Mapping[str, Any]) -> "Release":
         """With the state in an entry of the output `runs`."""

@@ -5,13 +5,16 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
 from ..spec.job import Job
 from ..spec.kubernetes_job import PLACEMENT
 from .snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from ..images.builds import Build
 
 # These say when and where a run happens. `code` and `requirements` count by content, not by path.
 _NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
@@ -37,12 +40,20 @@ class Run:
     """The volumes that its settings name."""
     image_digest: str | None = None
     """Set by promotion: the run must use its image at this digest, wherever the tag points."""
+    build: "Build | None" = None
+    """Where `image` named an entry of `trainup:images`. The job's `image` is then that build's reference."""
+
+    @property
+    def image_identity(self) -> str | None:
+        """As written or, for a built image, by its inputs: the same in every stack."""
+        return self.build.identity if self.build else self.job.image
 
     @cached_property
     def id(self) -> str:
         """Defaults are left out, so that a setting added in a later release changes no id."""
         settings = self.job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_IN_ID)
         settings["kubernetes"] = self.job.kubernetes.model_dump(by_alias=True, exclude_defaults=True, exclude=PLACEMENT)
+        settings |= {"image": self.image_identity} if self.build else {}
         env = {name: None if isinstance(value, SecretStr) else value for name, value in self.job.env.items()}
         return _digest(
             {key: value for key, value in settings.items() if value != {}},

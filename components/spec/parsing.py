@@ -10,13 +10,15 @@ from pydantic import BaseModel, ValidationError
 
 from .base import Model, Name, Text
 from .explain import Location, dotted, explain, shown
+from .images import NAME as IMAGE_NAME
+from .images import Image
 from .job import ENTRY_POINTS, Job
 from .problems import Problem, nearest
 from .promotion import Promotion
 from .registries import RegistrySettings
 from .settings import KINDS, Settings
 
-KEYS = ("fillMirrors", "jobs", "mirrors", "overrides", "promoteFrom", "registries", "target", "volumes")
+KEYS = ("fillMirrors", "images", "jobs", "mirrors", "overrides", "promoteFrom", "registries", "target", "volumes")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -51,6 +53,7 @@ def parse(config: Mapping[str, Any]) -> Parsed:
                 parsed_volumes[name] = volume
     mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")}, lambda _: ())
     settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {}, parser.promotion())
+    settings = replace(settings, images=parser.images())
     written = {key: config[key] for key in ("registries", "fillMirrors") if config.get(key) not in (None, "")}
     if written and (access := parser.model(RegistrySettings, written, lambda _: ())):
         settings = replace(settings, registries=access.registries, fill_mirrors=access.fill_mirrors)
@@ -107,6 +110,16 @@ class _Parser:
                 Problem(f"promoteFrom.gates.{job}", "there is no such job.", nearest(job, jobs, "jobs"))
             )
         return promotion
+
+    def images(self) -> dict[str, Image]:
+        images = {}
+        for name, data in self.named("images").items():
+            if not IMAGE_NAME.fullmatch(name):
+                remedy = "Use lower-case letters and digits, with a dot, - or _ between them."
+                self.problems.append(Problem(f"images.{name}", "Docker takes no such name for an image.", remedy))
+            elif image := self.model(Image, data, _under("images", name)):
+                images[name] = image
+        return images
 
     def named(self, key: str) -> dict[str, Any]:
         entries, by_folded = {}, dict[str, str]()

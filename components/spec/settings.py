@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .images import Image
 from .job import Job
 from .promotion import Promotion
 from .registries import Registry
@@ -24,6 +25,7 @@ class Settings:
     promote_from: Promotion | None = None
     registries: tuple[Registry, ...] = ()
     fill_mirrors: bool = False
+    images: Mapping[str, Image] = field(default_factory=dict)
 
     @property
     def kind(self) -> str:

@@ -79,6 +79,8 @@ class Target(ABC):
     """The settings that this kind cannot honour: see support.py."""
     plugins: ClassVar[Sequence[str]] = ()
     """The Pulumi providers that it needs, such as `kubernetes`."""
+    loads_images: ClassVar[bool] = False
+    """Whether it can take a built image with no registry."""
 
     def __init__(self, stack: Stack, observer: Observer) -> None:
         self.stack = stack
@@ -117,6 +119,10 @@ class Target(ABC):
 
     def warnings(self) -> Iterable[Problem]:
         """What the steps above noticed that does not stop an `up`."""
+        return ()
+
+    def loaded_images(self, run: Run) -> Iterable[str | None]:
+        """For each machine that the run may get, the content digest of the copy of `run.build` that it has."""
         return ()
 
     @abstractmethod

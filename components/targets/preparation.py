@@ -35,6 +35,11 @@ def prepare(
         from ..images import mirrors  # Slow to import, and few stacks have mirrors.
 
         problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.mistakes(settings.mirrors)]
+    if settings.images:
+        from . import built_images
+
+        runs, found = built_images.attach(runs, settings, folder, target)
+        problems += found
     if settings.registries or settings.fill_mirrors:
         from ..images import access
 

@@ -44,6 +44,8 @@ def _used(settings: Settings) -> Iterator[tuple[str, str, Any]]:
                 inner = {f"{key}.{sub}": item for sub, item in value.items()} if isinstance(value, dict) else {}
                 for each, item in {key: value, **inner}.items():
                     yield f"{group}.{each}", f"{group}.{name}.{each}", item
+    if settings.images:
+        yield "images", "images", None
     if settings.mirrors:
         yield "mirrors", "mirrors", settings.mirrors
     if settings.fill_mirrors:

@@ -36,7 +36,14 @@ def _as_the_user() -> list[str]:
 
 def prepare(message: Json) -> Json:
     client = images.Client(message)
-    image = images.pull(client, message["image"], message["secrets"]["logins"])
+    name = message["image"]
+    image = (
+        images.loaded(client, name)
+        if message.get("loaded")
+        else images.pull(client, name, message["secrets"]["logins"])
+    )
+    if image is None:
+        raise HostError(f"{name} was removed just after it was loaded.", "Try again.")
     for python in ("python3", "python"):
         options = ["--rm", "--network=none", "--env=NVIDIA_VISIBLE_DEVICES=void", f"--entrypoint={python}"]
         tried = client.attempt("run", *options, *_as_the_user(), image["id"], "-c", _FINDS_PYTHON)

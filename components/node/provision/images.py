@@ -1,13 +1,19 @@
-"""Docker's client as the login user can call it, and the images that it pulls."""
+"""Docker's client as the login user can call it, and the images that it pulls or loads."""
 
 from __future__ import annotations
 
 import base64
+import hashlib
+import itertools
 import json
 import os
 import re
+import subprocess
+import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from typing import Iterable, Iterator
 
 from . import docker, privilege, system
 from .system import HostError, Json, Result
@@ -26,6 +32,21 @@ class Client:
     def attempt(self, *words: str, stdin: str = "", timeout: float = 300) -> Result:
         return system.attempt([*self._words, *docker.CLIENT, *words], self._first + stdin, timeout=timeout)
 
+    def feed(self, *words: str, chunks: Iterable[bytes]) -> Result:
+        """All chunks are read even if Docker stops early, so that the other end hears why."""
+        argv, variables = [*self._words, *docker.CLIENT, *words], {**os.environ, "PATH": system.search_path()}
+        with tempfile.TemporaryFile() as output:
+            process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables)
+            assert process.stdin
+            try:
+                for chunk in itertools.chain([self._first.encode()], chunks):
+                    with suppress(BrokenPipeError):
+                        process.stdin.write(chunk)
+            finally:
+                process.communicate()
+            output.seek(0)
+            return Result(process.returncode, "", output.read().decode(errors="replace"))
+
 
 def pull(client: Client, image: str, logins: Json) -> Json:
     """Return the image's id and digest. A copy that is there already will do if the registry fails."""
@@ -41,6 +62,41 @@ def pull(client: Client, image: str, logins: Json) -> Json:
     known = [name.partition("@")[2] for name in about["RepoDigests"] or []]
     stale = None if pulled.ok else pulled.errors.strip()
     return {"id": about["Id"], "digest": [*announced, *known, about["Id"]][0], "stale": stale}
+
+
+def content_digest(layers: Iterable[str]) -> str:
+    """For an image that is in no registry. Its id will not do: Docker's two kinds of image store compute it apart."""
+    return "sha256:" + hashlib.sha256(" ".join(layers).encode()).hexdigest()
+
+
+def loaded(client: Client, image: str) -> Json | None:
+    """As `pull` answers."""
+    found = client.attempt("image", "inspect", image)
+    if not found.ok:
+        return None
+    [about] = json.loads(found.output)
+    return {"id": about["Id"], "digest": content_digest(about["RootFS"]["Layers"]), "stale": None}
+
+
+def find(message: Json) -> Json:
+    image = loaded(Client(message), message["image"]) if os.path.exists(docker.SOCKET) else None
+    return {"content": image and image["digest"]}
+
+
+def load(message: Json) -> Json:
+    """What `docker save` wrote follows on standard input, in chunks. A line before each gives its size."""
+    result = Client(message).feed("load", "--quiet", chunks=_chunks())
+    if not result.ok:
+        raise HostError(f"Docker cannot load the image: {result.last_words}", "See whether its disk is full.")
+    return {}
+
+
+def _chunks() -> Iterator[bytes]:
+    for line in iter(sys.stdin.buffer.readline, b""):
+        if not int(line):
+            return
+        yield sys.stdin.buffer.read(int(line))
+    raise HostError("The connection ended in the middle of an image.", "Try again.")
 
 
 def client_settings(logins: Json) -> Json:

@@ -17,7 +17,7 @@ from typing import Callable
 
 from ..launch import gpus, network
 from ..launch import verbs as launcher
-from . import containers, environments, files, nvidia, protocol, system, visits
+from . import containers, environments, files, images, nvidia, protocol, system, visits
 from .system import Json
 
 
@@ -159,6 +159,8 @@ VERBS: dict[str, Callable[[Json], Json]] = {
     "run-logs": logs,
     "stop-run": stop,
     "free-gpus": free_gpus,
+    "find-image": images.find,
+    "load-image": images.load,
     "prepare-run": prepare,
     "reserve-run": reserve,
     "stage-run": stage,

@@ -20,7 +20,7 @@ from ...spec.machines import Docker
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
 from ..base import Resources, Stack, Target
 from ..support import Limit
-from . import history, orders, placement, records, render, shell, staging
+from . import built_images, history, orders, placement, records, render, shell, staging
 from .observe import HostsObserver
 
 if TYPE_CHECKING:
@@ -130,6 +130,8 @@ class HostsTarget(Target):
         self._launches.append(launch)
 
         def stage() -> None:
+            if self.loads_images and built_images.is_loaded(step.run, self.stack.settings):
+                built_images.load(step.run, hosts, pulumi.log.info)
             self._stage(launch, warnings.append)
 
         def report(refused: Refusal | None) -> Refusal | pulumi.Output[Refusal | None]:
@@ -194,7 +196,7 @@ class ProcessTarget(HostsTarget):
     limits: ClassVar[Mapping[str, Limit]] = _LIMITS | dict.fromkeys(
         (
             *("jobs.image", "jobs.resources.cpu", "jobs.resources.memory", "jobs.resources.shm"),
-            *("mirrors", "fillMirrors", "registries"),
+            *("images", "mirrors", "fillMirrors", "registries"),
         ),
         _NO_CONTAINER,
     )
@@ -216,6 +218,7 @@ class ProcessTarget(HostsTarget):
 
 
 class DockerTarget(HostsTarget):
+    loads_images = True
     limits: ClassVar[Mapping[str, Limit]] = _LIMITS | {
         "jobs.requirements": Limit("a container has the packages of its image")
     }
@@ -224,8 +227,12 @@ class DockerTarget(HostsTarget):
         return parts.docker(self._settings.docker, self._settings.packages)
 
     def images(self, runs: Mapping[str, Run], *, surveyed: bool = False) -> list[needs.Need]:
-        uses = ((orders.source_image(run), f"jobs.{name}.image", name) for name, run in runs.items())
-        return needs.listed(uses, self.stack.settings.mirrors)
+        uses = ((orders.source_image(run), f"jobs.{name}.image", name) for name, run in runs.items() if not run.build)
+        return needs.listed([*uses, *needs.bases(run.build for run in runs.values())], self.stack.settings.mirrors)
+
+    def loaded_images(self, run: Run) -> list[str | None]:
+        hosts = self._fleet.hosts
+        return built_images.contents(run, [host for name, host in hosts.items() if name in (run.job.hosts or hosts)])
 
     def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
         yield from super().mistakes(runs)

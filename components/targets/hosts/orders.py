@@ -12,6 +12,7 @@ from ...runs.run import Run
 from ...spec.base import reveal
 from ...spec.machines import Host
 from ...spec.settings import Settings
+from . import built_images
 
 DEFAULT_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
 
@@ -24,6 +25,8 @@ def image(run: Run, settings: Settings) -> str | None:
     """The name that it is pulled by; None for a job that runs as processes."""
     if settings.target.runtime == "process":
         return None
+    if run.build and built_images.is_loaded(run, settings):
+        return run.build.local_name
     return references.pinned(mirrors.rewrite(run.job.image or DEFAULT_IMAGE, settings.mirrors), run.image_digest)
 
 
@@ -32,7 +35,7 @@ def preparation(run: Run, settings: Settings, host: Host) -> Json:
     if name := image(run, settings):
         logins = settings.target.docker.logins.items()
         plain = {at: {"username": reveal(login.username), "password": reveal(login.password)} for at, login in logins}
-        return {"image": name, "secrets": {"logins": plain}}
+        return {"image": name, "loaded": built_images.is_loaded(run, settings), "secrets": {"logins": plain}}
     if host.python:
         return {"python": host.python, "needsTorch": not run.command}
     main, extra = settings.target.packages.pip_index, settings.target.packages.pip_extra_indexes

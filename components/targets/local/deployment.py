@@ -40,6 +40,7 @@ class LocalTarget(Target):
     limits: ClassVar[Mapping[str, Limit]] = {
         "jobs.image": _OWN_PYTHON,
         "jobs.requirements": _OWN_PYTHON,
+        "images": _OWN_PYTHON,
         "mirrors": _OWN_PYTHON,
         "fillMirrors": _OWN_PYTHON,
         "registries": _OWN_PYTHON,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ....images import needs
-from ....images.references import InvalidImageError
+from ....images.references import InvalidImageError, parse
 from ....runs.run import Run
 from ..errors import KubernetesError
 from ..objects import Object, containers, dig
@@ -24,7 +24,9 @@ def _uses(blueprint: Blueprint, runs: Mapping[str, Run]) -> Iterator[tuple[str, 
     for name, run in runs.items():
         submission = jobs.submission(blueprint.surroundings, run, 1)
         for image in _named_by([submission.record.workload, *submission.support]):
-            yield image, f"jobs.{name}.image", name
+            if not (run.build and parse(image).name == parse(run.build.reference).name):
+                yield image, f"jobs.{name}.image", name
+    yield from needs.bases(run.build for run in runs.values())
     yield blueprint.site.target.helper_image, "target.helperImage", None
     for product, installation in blueprint.by_product.items():
         hidden = OPERATOR_HIDDEN_IMAGES.values() if product == "operator" else ()

@@ -1,0 +1,89 @@
+"""The Docker engine that builds: the one that this machine's `docker` command talks to."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..node.provision.files import CHUNK
+from ..node.provision.images import content_digest
+from ..spec.problems import Problem, Refusal, refusal
+
+_GET_ONE = "Install and start Docker on this machine, or set DOCKER_HOST to one that has it, as in ssh://ubuntu@gpu1."
+
+
+class EngineError(Refusal):
+    pass
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: str
+    content: str
+    """Names the same files on every engine, which an image's id does not."""
+    digests: tuple[str, ...]
+    """NAME@DIGEST, for each registry that it has been in."""
+
+    def has_digest(self, digest: str) -> bool:
+        return digest in (self.content, *(each.partition("@")[2] for each in self.digests))
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Its methods raise Refusal."""
+
+    host: str
+
+    @classmethod
+    def find(cls) -> "Engine":
+        """Pulumi's provider knows nothing of Docker's contexts, so the client is asked for the address."""
+        if not shutil.which("docker"):
+            raise refusal("", "there is no `docker` command.", _GET_ONE)
+        engine = cls(os.environ.get("DOCKER_HOST", ""))
+        try:
+            engine = engine if engine.host else cls(engine.run("context", "inspect", "-f{{.Endpoints.docker.Host}}"))
+            engine.run("version", "--format={{.Server.Version}}")
+        except EngineError as error:
+            raise refusal("", f"Docker does not answer: {error.problems[0].message}", _GET_ONE) from None
+        return engine
+
+    def stored(self, name: str) -> Stored | None:
+        try:
+            [about] = json.loads(self.run("image", "inspect", name))
+        except EngineError as error:
+            if re.search("no such image|image not known", str(error), re.IGNORECASE):
+                return None
+            raise
+        return Stored(about["Id"], content_digest(about["RootFS"]["Layers"]), tuple(about["RepoDigests"] or ()))
+
+    def save(self, name: str) -> Iterator[bytes]:
+        with tempfile.TemporaryFile() as errors:
+            command, variables = ["docker", "save", name], self._variables(None)
+            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=variables) as process:
+                while process.stdout and (chunk := process.stdout.read(CHUNK)):
+                    yield chunk
+            if process.returncode:
+                errors.seek(0)
+                raise refusal("", f"Docker cannot write {name} out: {errors.read().decode(errors='replace').strip()}")
+
+    def run(self, *words: str | Path, environment: Mapping[str, str] | None = None) -> str:
+        done = subprocess.run(
+            ["docker", *words],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=self._variables(environment),
+        )
+        if done.returncode:
+            raise EngineError([Problem("", done.stderr.strip() or f"`docker {words[0]}` failed.")])
+        return done.stdout.strip()
+
+    def _variables(self, environment: Mapping[str, str] | None) -> dict[str, str]:
+        variables = {key: value for key, value in (environment or os.environ).items() if not key.startswith("PULUMI_")}
+        return variables | ({"DOCKER_HOST": self.host} if self.host else {})

@@ -1,0 +1,86 @@
+"""`trainup:images`: images that the stack builds, from a Dockerfile or from a recipe."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from .base import Model, Text, listed, matching
+from .job import EnvName, Filled
+from .machines import AptSource, Url
+
+NAME = re.compile(r"[a-z0-9]+(?:(?:[._]|-+)[a-z0-9]+)*")
+DEFAULT_PLATFORM = "linux/amd64"
+_RECIPE = ("base", "apt", "pip", "ssh", "mirrors")
+_OWN_FILE = ("dockerfile", "context", "args", "target")
+
+
+def _spaced(value: Any) -> Any:
+    return re.findall(r"[^\s,]+", value) if isinstance(value, str) else listed(value)
+
+
+def _requirements(value: Any) -> Any:
+    """One string is split at lines, and at those spaces that stand between two requirements."""
+    if not isinstance(value, str):
+        return listed(value)
+    lines = filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in value.splitlines()))
+    between = r"(?<=[\w*\]]),?\s+(?=[A-Za-z-])"
+    return [each for line in lines for each in ([line] if ";" in line else re.split(between, line))]
+
+
+def _no_login(value: str) -> str:
+    if re.search(r"https?://[^/\s]*@", value):
+        raise ValueError("holds a login, which the image's history would keep. Only a recipe's mirrors can have one.")
+    return value
+
+
+AptPackage = Annotated[
+    Text,
+    matching(
+        r"[a-z0-9][a-z0-9+.-]*(:[a-z0-9]+)?([=/][\w.+:~*-]+)?",
+        "is not a package's name. Write each like git, or like git=1:2.43.0-1.",
+    ),
+]
+Requirement = Annotated[
+    Text,
+    matching(
+        r"[A-Za-z0-9][^\r\n]*",
+        "is not a requirement. Write each like deepspeed==0.17.1; indexes go under mirrors, options in a Dockerfile.",
+    ),
+    AfterValidator(_no_login),
+]
+Platform = Annotated[Text, matching(r"linux/[a-z0-9]+(/v\d)?", "is not a platform. Use linux/amd64 or linux/arm64.")]
+
+
+class PackageMirrors(Model):
+    apt: Annotated[tuple[AptSource, ...], BeforeValidator(listed)] = ()
+    pip_index: Url | None = None
+    pip_extra_indexes: Annotated[tuple[Url, ...], BeforeValidator(listed)] = ()
+    ca: Filled | None = None
+    """The path of the certificate that signed theirs."""
+
+
+class Image(Model):
+    base: Filled | None = None
+    apt: Annotated[tuple[AptPackage, ...], BeforeValidator(_spaced, json_schema_input_type=str | list[str])] = ()
+    pip: Annotated[tuple[Requirement, ...], BeforeValidator(_requirements, json_schema_input_type=str | list[str])] = ()
+    ssh: bool = False
+    mirrors: PackageMirrors = Field(default_factory=PackageMirrors)
+
+    dockerfile: Filled | None = None
+    context: Filled | None = None
+    args: dict[EnvName, Annotated[Text, AfterValidator(_no_login)]] = Field(default_factory=dict)
+    target: Filled | None = None
+
+    platform: Platform = DEFAULT_PLATFORM
+    registry: Filled | None = None
+    revision: Text = "1"
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> "Image":
+        recipe, own = ([key for key in keys if key in self.model_fields_set] for keys in (_RECIPE, _OWN_FILE))
+        if recipe and own:
+            raise ValueError(f"has {recipe[0]}, as a recipe does, and {own[0]}, as a Dockerfile does. Keep one kind.")
+        if not (self.base or self.dockerfile or self.context):
+            raise ValueError("has nothing to build from. Add base for a recipe, or dockerfile.")
+        return self
