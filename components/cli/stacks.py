@@ -60,7 +60,7 @@ class Observed:
 def observed(name: str | None) -> Observed:
     """A mistake in a job does not matter here: people look at a run while they edit the next."""
     project, name = chosen(name)
-    parsed = parse(_config(project, name, decrypted=("target",)))
+    parsed = parse(config_of(project, name, decrypted=("target",)))
     if parsed.settings.target is None:
         raise Refusal(parsed.problems)
     stack = Stack(project.name, short(name), project.folder, parsed.settings)
@@ -71,7 +71,7 @@ def prepared(name: str | None) -> Prepared:
     from ..targets.preparation import prepare
 
     project, name = chosen(name)
-    return prepare(project.name, short(name), project.folder, _config(project, name, decrypted=()))
+    return prepare(project.name, short(name), project.folder, config_of(project, name, decrypted=()))
 
 
 def settings_as_written(project: Project, stack: str) -> Settings:
@@ -108,7 +108,7 @@ def chosen(name: str | None) -> tuple[Project, str]:
     return project, name
 
 
-def _config(project: Project, stack: str, decrypted: Collection[str]) -> Mapping[str, Any]:
+def config_of(project: Project, stack: str, decrypted: Collection[str]) -> Mapping[str, Any]:
     config = StackConfig(project, stack)
     if not config.needs_pulumi(decrypted):
         return config.from_files()

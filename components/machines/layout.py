@@ -27,7 +27,7 @@ class Layout:
         return [self.parts[host.name], *uploads]
 
 
-def _home(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
+def home_of(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
     """The same host as before, if there is any sign of which that was; else the first."""
     if volume.kind == "samba" and volume.server:
         return next(host for host in hosts if host.name == volume.server)
@@ -50,7 +50,7 @@ def plan(
     packages: Packages,
     uploads: Sequence[Upload] = (),
 ) -> Layout:
-    home = _home(name, volume, hosts)
+    home = home_of(name, volume, hosts)
     if volume.kind == "samba":
         clients = [host for host in hosts if host is not home]
         by_host = {host.name: parts.mount(name, volume, home, packages) for host in clients}

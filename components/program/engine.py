@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import json
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -66,10 +65,10 @@ def resources_of(*names: str, program: str = "pulumi") -> Resources:
 def require_plugin(name: str) -> None:
     from importlib import metadata
 
-    from ..project.files import pulumi_home
+    from ..project.files import has_plugin
 
     version = metadata.version(f"pulumi-{name}")
-    if shutil.which(f"pulumi-resource-{name}") or (pulumi_home() / "plugins" / f"resource-{name}-v{version}").is_dir():
+    if has_plugin(name, version):
         return
     pulumi.log.info(f"Downloading Pulumi's {name} plugin {version}", ephemeral=True)
     if (done := pulumi_command("plugin", "install", "resource", name, version)).returncode:
