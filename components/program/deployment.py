@@ -1,6 +1,6 @@
 """One `up` or `preview`: look, refuse or go ahead, and register everything."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pulumi
@@ -17,7 +17,14 @@ from .state import TARGET_TYPE, histories_in
 from .watch import Watch
 
 
-async def deploy(prepared: Prepared, previous: Resources, *, report_only: bool = False) -> pulumi.Output[Any]:
+async def deploy(
+    prepared: Prepared,
+    previous: Resources,
+    *,
+    report_only: bool = False,
+    opts: pulumi.ResourceOptions | None = None,
+    job_for: Callable[[str, TrainingJobArgs], TrainingJob] = TrainingJob,
+) -> pulumi.Output[Any]:
     """Returns the output `runs`. Raises Refusal, and only before anything is registered."""
     target, settings = prepared.target, prepared.target.stack.settings
     refuse_any(_change_of_kind(settings.kind, previous))
@@ -44,12 +51,12 @@ async def deploy(prepared: Prepared, previous: Resources, *, report_only: bool =
     refuse_any(await watch.stop_all(plan.stopping))
 
     # Named after the kind, which is how the next `up` knows it.
-    platform = pulumi.ComponentResource(TARGET_TYPE, settings.kind)
+    platform = pulumi.ComponentResource(TARGET_TYPE, settings.kind, None, opts)
     target.declare(plan, pulumi.ResourceOptions(parent=platform))
     jobs: dict[str, TrainingJob] = {}
     for name, step in plan.steps.items():
         after = [jobs[earlier] for earlier in step.run.job.after]
-        jobs[name] = TrainingJob(name, TrainingJobArgs(target, step, watch, after, waits=not report_only))
+        jobs[name] = job_for(name, TrainingJobArgs(target, step, watch, after, waits=not report_only))
     histories = {name: history for name, history in histories_in(previous).items() if name in settings.jobs}
     # In an output and not awaited here, so that a resource that fails ends the program at once.
     return pulumi.Output.from_input(_conclude(jobs, plan, watch, platform, histories))

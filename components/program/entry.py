@@ -1,8 +1,9 @@
 """From the engine's configuration to a deployed stack."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import pulumi
 from pulumi.runtime import config as engine_config
@@ -13,7 +14,7 @@ from ..project.files import Project
 from ..project.wrapper import REPORT_ONLY, memory_of
 from ..spec.parsing import KEYS
 from ..spec.problems import Problem, Refusal, refusal
-from ..targets.preparation import prepare
+from ..targets.preparation import Prepared, prepare
 from . import engine
 from .deployment import deploy
 
@@ -26,6 +27,12 @@ async def run(previous: engine.PreviousState) -> None:
 
 
 async def _run(previous: engine.PreviousState) -> None:
+    prepared = prepare_stack()
+    pulumi.export("runs", await deploy(prepared, previous.resources(), report_only=REPORT_ONLY in os.environ))
+
+
+def prepare_stack(amend: Callable[[dict[str, Any]], Mapping[str, Any]] = dict) -> Prepared:
+    """`amend` is given the stack's `trainup:` keys, and returns those that count."""
     project, stack = Project.around(Path(os.getcwd())), pulumi.get_stack()
     if project is None:
         raise refusal("", "There is no Pulumi.yaml in or above the program's folder.", "Run `trainup init .` there.")
@@ -33,8 +40,7 @@ async def _run(previous: engine.PreviousState) -> None:
     secret_keys = {key for key in config if engine_config.is_config_secret(key)}
     settings = StackConfig(project, stack).from_pulumi(config, secret_keys)
     problems = [*_misplaced(config), *_unprotected(project, stack, secret_keys)]
-    prepared = prepare(pulumi.get_project(), stack, project.folder, settings, problems)
-    pulumi.export("runs", await deploy(prepared, previous.resources(), report_only=REPORT_ONLY in os.environ))
+    return prepare(pulumi.get_project(), stack, project.folder, amend(settings), problems)
 
 
 def _misplaced(config: Mapping[str, str]) -> Iterator[Problem]:
