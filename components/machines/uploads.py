@@ -46,7 +46,7 @@ def scan(name: str, source: Path) -> Upload:
     if name == "." and source.is_file():
         name = source.name
     try:
-        for path in _walk(source):
+        for path in walk(source):
             about = path.stat()
             stamp = [about.st_size, about.st_mtime_ns, about.st_ctime_ns]
             relative = path.relative_to(source).as_posix()
@@ -64,7 +64,7 @@ def scan(name: str, source: Path) -> Upload:
     return Upload(name, found)
 
 
-def _walk(source: Path) -> list[Path]:
+def walk(source: Path) -> list[Path]:
     """Links are followed, as data sets often consist of them."""
     found: list[Path] = []
     waiting: list[tuple[Path, tuple[int, ...]]] = [(source, ())]
@@ -110,11 +110,11 @@ def send(remote: Remote, root: str, upload: Upload) -> None:
     with remote.apart() as call:
         lacking = {name: upload.files[name] for name in _missing(call, root, upload)["names"]}
         listing = [[name, file.digest, file.size, file.executable] for name, file in lacking.items()]
-        data = (chunk for file in lacking.values() for chunk in _chunks(file))
+        data = (chunk for file in lacking.values() for chunk in chunks(file))
         call("receive-files", data, files=listing, **place)
 
 
-def _chunks(file: LocalFile) -> Iterator[bytes]:
+def chunks(file: LocalFile) -> Iterator[bytes]:
     left = file.size
     with open(file.path, "rb") as stream:
         while left:

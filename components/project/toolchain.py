@@ -33,6 +33,15 @@ def find_or_fetch() -> Path:
     return download / "pulumi"
 
 
+def of_wrapper() -> Path | None:
+    """The Pulumi CLI that this virtualenv's `pulumi` runs."""
+    with suppress(OSError, ValueError, IndexError):
+        mark, command = Path(sys.prefix, "bin", "pulumi").read_text().splitlines()[1:3]
+        if mark == WRAPPER_MARK and _is_usable(pulumi := Path(shlex.split(command)[-2])):
+            return pulumi
+    return None
+
+
 def write_wrapper(venv: Path, pulumi: Path) -> None:
     command = shlex.join([str(venv.absolute() / "bin" / "python"), "-P", "-m", "trainup.project.wrapper", str(pulumi)])
     write_script(venv / "bin" / "pulumi", f'{WRAPPER_MARK}\nexec {command} "$@"')

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ..supplies import Needs
+
 if TYPE_CHECKING:
     import pulumi
 
@@ -108,6 +110,10 @@ class Target(ABC):
         After `survey`, `surveyed` goes by what is there: the images of others' controllers are left out.
         """
         return ()
+
+    def needs(self, runs: Mapping[str, Run]) -> Needs:
+        """What else a bundle must hold for an empty target, besides plugins and images."""
+        return Needs()
 
     def survey(self, previous: Resources) -> dict[str, RunStatus]:
         """Look at the target once. A run that `previous` has on an unreachable machine is `unknown`."""

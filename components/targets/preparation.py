@@ -1,6 +1,6 @@
 """From a stack's keys to its target and runs, with every check that needs no connection."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from ..runs.building import RunBuilder
 from ..runs.run import Run
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal
+from ..supplies import LEFT_OUT
 from . import support, target_of
 from .base import Stack, Target
 
@@ -25,7 +26,7 @@ def prepare(
 ) -> Prepared:
     """Raises one Refusal with all mistakes, those in `known` included."""
     parsed = parse(config)
-    settings, problems = parsed.settings, [*known, *parsed.problems]
+    settings, problems = parsed.settings, [*known, *_left_out(config), *parsed.problems]
     target = target_of(Stack(project, stack, folder, settings)) if settings.target else None
     volumes = {name: f"/{name}" for name in parsed.volume_names} | dict(target.volume_paths() if target else {})
     builder = RunBuilder(folder, volumes, list(target.not_code()) if target else [])
@@ -49,3 +50,18 @@ def prepare(
     if problems or not target:
         raise Refusal(problems)
     return Prepared(target, runs)
+
+
+def _left_out(value: Any, path: str = "") -> Iterator[Problem]:
+    """The secrets that a bundle did not carry, and that nobody has set again."""
+    if isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from _left_out(each, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _left_out(each, f"{path}[{index}]")
+    elif value == LEFT_OUT:
+        remedy = f"Run `pulumi config set --secret --path 'trainup:{path}'`."
+        if path.startswith("jobs."):
+            remedy = "Take it out of trainup:jobs, and set it as a secret under trainup:overrides."
+        yield Problem(path, "this secret was left out of the bundle.", remedy)

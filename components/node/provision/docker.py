@@ -79,6 +79,10 @@ class _Change:
             ledger.edit(PATH, text)
 
 
+def to_install(request: Json) -> list[str]:
+    return ([] if _installed() else ["docker.io"]) + ([nvidia.TOOLKIT] if nvidia.toolkit_missing() else [])
+
+
 def differences(request: Json) -> list[str]:
     if not _installed():
         return ["Docker Engine is not installed"]

@@ -15,6 +15,7 @@ from .system import HostError, Json
 _TORCH = re.compile(r"^\s*torch\s*($|[\[<>=!~@;#])", re.MULTILINE | re.IGNORECASE)
 _FINDS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
 _LONGEST_INSTALL = 3 * 3600
+_PYTHON = "env/bin/python"
 
 
 def with_torch(requirements: str | None) -> str:
@@ -34,45 +35,64 @@ def named(python: str, needs_torch: bool) -> str:
     return found
 
 
+def cache_of(message: Json) -> Path:
+    return Path(os.path.expanduser(message["workDir"]), "environments")
+
+
 def virtualenv(cache: Path, requirements: str | None, indexes: Json) -> str:
     """Jobs with the same requirements share one, and none is ever changed once it is made."""
     text = with_torch(requirements)
     sources = [_without_login(url) for url in (indexes["main"] or "", *indexes["extra"])]
-    # Hosts may share a home, where no lock keeps them apart.
-    interpreter = [os.path.realpath(sys.executable), sys.version_info[:2], os.uname().nodename]
-    folder = cache / system.fingerprint([text, sources, interpreter])[:16]
-    python, done = folder / "env/bin/python", folder / "requirements.txt"
-    system.make_folders(folder, 0o700)
-    with system.locked(folder):
-        if not (done.exists() and python.exists()):
-            shutil.rmtree(folder / "env", ignore_errors=True)
-            system.run([sys.executable, "-m", "venv", str(folder / "env")], timeout=600)
-            system.write_text(folder / "wanted.txt", text)
-            _install(python, folder / "wanted.txt", indexes)
-            os.replace(folder / "wanted.txt", done)
-    return str(python)
+    remedy = "Check the job's requirements. If PyPI is out of reach, set packages.pipIndex."
+    return _made(_folder(cache, text, sources), text, [], index_variables(indexes), remedy)
+
+
+def of_wheels(cache: Path, listing: list[tuple[str, str, int]], wheels: Path | None) -> str | None:
+    """One with just the listed wheels. None if it is yet to be made, and the folder `wheels` is not given."""
+    folder = _folder(cache, listing, [])
+    if wheels is None:
+        return str(folder / _PYTHON) if _is_made(folder) else None
+    text = "".join(f"{(wheels / name).as_uri()}\n" for name, _, _ in listing)
+    remedy = "The wheels came from the bundle, and are for the python3 that the distribution ships."
+    return _made(folder, text, ["--no-index", "--no-deps"], {}, remedy)
+
+
+def index_variables(indexes: Json) -> dict[str, str]:
+    """By the environment, since an index's address may hold a password."""
+    urls = map(urllib.parse.urlsplit, filter(None, [indexes["main"], *indexes["extra"]]))
+    variables = {
+        "PIP_INDEX_URL": indexes["main"],
+        "PIP_EXTRA_INDEX_URL": " ".join(indexes["extra"]),
+        "PIP_TRUSTED_HOST": " ".join(str(url.hostname) for url in urls if url.scheme == "http"),
+    }
+    return {name: value for name, value in variables.items() if value}
 
 
 def _without_login(url: str) -> str:
     return re.sub("//[^/]*@", "//", url)
 
 
-def _install(python: Path, requirements: Path, indexes: Json) -> None:
-    # By the environment, since an index's address may hold a password.
-    env = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}
+def _folder(cache: Path, wanted: object, sources: list[str]) -> Path:
+    # Hosts may share a home, where no lock keeps them apart.
+    interpreter = [os.path.realpath(sys.executable), sys.version_info[:2], os.uname().nodename]
+    return cache / system.fingerprint([wanted, sources, interpreter])[:16]
+
+
+def _is_made(folder: Path) -> bool:
+    return (folder / "requirements.txt").exists() and (folder / _PYTHON).exists()
+
+
+def _made(folder: Path, text: str, options: list[str], variables: dict[str, str], remedy: str) -> str:
+    python, wanted = str(folder / _PYTHON), folder / "wanted.txt"
     # /tmp is often a small memory disk, and torch's wheels are gigabytes.
-    env["TMPDIR"] = str(requirements.parent)
-    if indexes["main"]:
-        env["PIP_INDEX_URL"] = indexes["main"]
-    if indexes["extra"]:
-        env["PIP_EXTRA_INDEX_URL"] = " ".join(indexes["extra"])
-    urls = map(urllib.parse.urlsplit, filter(None, [indexes["main"], *indexes["extra"]]))
-    plain = [str(url.hostname) for url in urls if url.scheme == "http"]
-    if plain:
-        env["PIP_TRUSTED_HOST"] = " ".join(plain)
-    system.run(
-        [str(python), "-m", "pip", "install", "--no-cache-dir", "-q", "-r", str(requirements)],
-        env=env,
-        timeout=_LONGEST_INSTALL,
-        remedy="Check the job's requirements. If PyPI is out of reach, set packages.pipIndex.",
-    )
+    env = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "TMPDIR": str(folder), **variables}
+    system.make_folders(folder, 0o700)
+    with system.locked(folder):
+        if not _is_made(folder):
+            shutil.rmtree(folder / "env", ignore_errors=True)
+            system.run([sys.executable, "-m", "venv", str(folder / "env")], timeout=600)
+            system.write_text(wanted, text)
+            install = [python, "-m", "pip", "install", "--no-cache-dir", "-q", *options, "-r", str(wanted)]
+            system.run(install, env=env, timeout=_LONGEST_INSTALL, remedy=remedy)
+            os.replace(wanted, folder / "requirements.txt")
+    return python

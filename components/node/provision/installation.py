@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
-from . import files, parts, runs, system
+from . import files, packages, parts, runs, system
 from .system import Json
 
 PROGRAM = "agent.pyz"
@@ -43,6 +44,7 @@ def uninstall(message: Json) -> Json:
     place = folder(message)
     runs.close_all(message)
     parts.remove_all(message)
+    shutil.rmtree(place / packages.SUPPLIED, ignore_errors=True)
     for name in (PROGRAM, _RECORD):
         system.delete(place / name)
     above = [each for each in reversed(place.parents) if work_dir(message) in (each, *each.parents)]

@@ -71,6 +71,17 @@ def _credentials_intact(request: Json) -> bool:
     return stat.S_IMODE(file.stat().st_mode) == 0o600
 
 
+def packages_for(protocol: str) -> list[str]:
+    """Whatever the host's kernel has."""
+    return [name for method, (_, names) in _NEEDS.items() if (method == "nfs") == (protocol == "nfs") for name in names]
+
+
+def to_install(request: Json) -> list[str]:
+    method = _method(request)
+    program, names = _NEEDS[method]
+    return names if not system.which(program) or (method == "rclone" and not system.which("fusermount")) else []
+
+
 def differences(request: Json) -> list[str]:
     method = _method(request)
     found = fstab.differences(request["mount"], request["owner"], fstab_line(request, method))
@@ -98,8 +109,8 @@ def check(request: Json) -> None:
 def apply(request: Json) -> Json:
     check(request)
     method = _method(request)
-    program, names = _NEEDS[method]
-    if not system.which(program) or (method == "rclone" and not system.which("fusermount")):
+    names = to_install(request)
+    if names:
         packages.install(request, names)
     if method == "rclone":
         _prepare_rclone()

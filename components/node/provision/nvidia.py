@@ -10,6 +10,7 @@ from . import packages, system
 from .system import HostError, Json
 
 RUNTIME = {"runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}
+TOOLKIT = "nvidia-container-toolkit"
 
 
 def gpus() -> list[str]:
@@ -22,29 +23,37 @@ def toolkit_missing() -> bool:
     return not system.which("nvidia-container-runtime-hook") and bool(gpus())
 
 
+def signing_key(repository: str) -> bytes:
+    import urllib.request  # Slow to import, and every look at a host loads this module.
+
+    with urllib.request.urlopen(f"{repository.rstrip('/')}/gpgkey", timeout=30) as response:
+        return bytes(response.read(1 << 20))
+
+
 def install_toolkit(request: Json) -> None:
     """From NVIDIA's repository, which is trusted for this one installation only."""
-    import http.client  # Slow to import, and every look at a host loads this module.
-    import urllib.request
+    import http.client
 
     packages.require_supported("The NVIDIA container toolkit")
+    if packages.are_supplied(request):
+        packages.install(request, [TOOLKIT])
+        return
     repository = request["nvidiaRepository"].rstrip("/")
     with tempfile.TemporaryDirectory(prefix="trainup-nvidia-") as scratch:
         os.chmod(scratch, 0o755)
         key = Path(scratch, "key.asc")
         try:
-            with urllib.request.urlopen(f"{repository}/gpgkey", timeout=30) as response:
-                system.write_bytes(key, response.read(1 << 20))
+            system.write_bytes(key, signing_key(repository))
         except (OSError, http.client.HTTPException) as error:
             _install_from_own_sources(request, f"{repository} does not answer ({error})")
             return
         source = f"deb [signed-by={key}] {repository}/stable/deb/$(ARCH) /"
-        packages.install(request, ["nvidia-container-toolkit"], extra_sources=[source])
+        packages.install(request, [TOOLKIT], extra_sources=[source])
 
 
 def _install_from_own_sources(request: Json, why: str) -> None:
     try:
-        packages.install(request, ["nvidia-container-toolkit"])
+        packages.install(request, [TOOLKIT])
     except HostError as error:
         raise HostError(
             f"{why}, and {error.message}",

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 import tempfile
+import urllib.parse
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator, Sequence
@@ -13,6 +16,10 @@ from .system import HostError, Json
 
 _ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 _REMEDY = "If the host cannot reach its package sources, name a mirror under packages.apt."
+_SUPPLIED_REMEDY = "They came from the bundle. If the host's own packages are newer than those, make a new bundle."
+SUPPLIED = "supplies"
+COMPANIONS = {"docker.io": ("docker-cli", "apparmor")}
+"""What may be installed along with a package, where the distribution has it."""
 
 
 def supported() -> bool:
@@ -66,6 +73,28 @@ def _apt(mirrors: Sequence[str], extra_sources: Sequence[str]) -> Iterator[list[
         yield options + [word for place in places for word in ("-o", place)]
 
 
+def supplied_folder(stack_folder: str, name: str) -> Path:
+    """Where a bundle's files for one part, or one virtualenv, wait to be installed."""
+    return Path(stack_folder, SUPPLIED, name)
+
+
+def remove_supplied(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    system.remove_empty([folder.parent])
+
+
+def are_supplied(request: Json) -> bool:
+    return "supplies" in request and Path(request["supplies"], "Packages").exists()
+
+
+def _supplied_source(folder: Path) -> str:
+    """The bundle's list names all its packages, and only some were sent. Their checksums were verified on arrival."""
+    paragraphs = (system.read_text(folder / "Packages") or "").split("\n\n")
+    here = [each for each in paragraphs if (folder / re.findall("(?m)^Filename: (.*)", each)[0]).exists()]
+    system.write_text(folder / "Packages", "\n\n".join(here) + "\n")
+    return f"deb [trusted=yes] file:{urllib.parse.quote(str(folder))} ./"
+
+
 def install(
     request: Json,
     names: Sequence[str],
@@ -73,7 +102,12 @@ def install(
     extra_sources: Sequence[str] = (),
 ) -> None:
     require_supported(" and ".join(names))
-    with _apt(request["secrets"].get("apt") or request["apt"], extra_sources) as options:
+    supplied = are_supplied(request)
+    mirrors = [_supplied_source(Path(request["supplies"]))] if supplied else request["secrets"].get("apt")
+    with _apt(mirrors or request["apt"], extra_sources) as options:
+        if supplied:
+            # apt's own user may not enter the login's home.
+            options += ["-o", "APT::Sandbox::User=root"]
         # One dead source fails the update, though the others may hold all that we need.
         update = system.attempt(["apt-get", *options, "update"], env=_ENVIRONMENT, timeout=600)
         install = ["apt-get", *options, "--no-install-recommends", "--no-remove", "install"]
@@ -82,4 +116,6 @@ def install(
     if not result.ok:
         complaints = "\n".join(update.errors.splitlines()[:6])
         details = f"{complaints}\n{result.last_words}".strip()
-        raise HostError(f"apt could not install {' '.join(names)}:\n{details}", _REMEDY)
+        raise HostError(
+            f"apt could not install {' '.join(names)}:\n{details}", _SUPPLIED_REMEDY if supplied else _REMEDY
+        )

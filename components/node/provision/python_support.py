@@ -21,6 +21,10 @@ def _must_linger(request: Json) -> bool:
     return logind and not os.path.exists(f"/var/lib/systemd/linger/{request['login']}")
 
 
+def to_install(request: Json) -> list[str]:
+    return ["python3-venv"] if _lacks_venv(request) else []
+
+
 def differences(request: Json) -> list[str]:
     found = ["python3-venv is not installed"] if _lacks_venv(request) else []
     return found + (["the user's lingering is turned off"] if _must_linger(request) else [])

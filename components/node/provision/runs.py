@@ -75,7 +75,7 @@ def prepare(message: Json) -> Json:
         return containers.prepare(message)
     if "python" in message:
         return {"python": environments.named(message["python"], message["needsTorch"])}
-    cache = Path(os.path.expanduser(message["workDir"]), "environments")
+    cache = environments.cache_of(message)
     return {"python": environments.virtualenv(cache, message["requirements"], message["indexes"])}
 
 

@@ -71,6 +71,10 @@ def _bind_line(request: Json) -> str:
     return fstab.line(request["path"], request["mount"], "none", ["bind", "nofail"])
 
 
+def to_install(request: Json) -> list[str]:
+    return [] if system.which("smbd") else ["samba"]
+
+
 def differences(request: Json) -> list[str]:
     owner, found = request["owner"], []
     service = ledger.get("service smbd") or {}

@@ -11,7 +11,7 @@ import sys
 from typing import Any, Callable, Iterator
 
 from ..launch.errors import LaunchError
-from . import facts, files, installation, parts, protocol, runs, swarm_ports, swarm_services
+from . import facts, files, installation, parts, protocol, runs, supplies, swarm_ports, swarm_services
 from .system import FORMAT, HostError, Json
 
 _VERBS: dict[str, Callable[[Json], Json]] = {
@@ -26,6 +26,7 @@ _VERBS: dict[str, Callable[[Json], Json]] = {
     "missing-files": files.missing,
     "receive-files": files.receive,
     **runs.VERBS,
+    **supplies.VERBS,
     **swarm_ports.VERBS,
     **swarm_services.VERBS,
 }

@@ -18,9 +18,10 @@ from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.machines import Docker
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
+from ...supplies import Needs
 from ..base import Resources, Stack, Target
 from ..support import Limit
-from . import built_images, history, orders, placement, records, render, shell, staging
+from . import built_images, downloads, history, orders, placement, records, render, shell, staging
 from .observe import HostsObserver
 
 if TYPE_CHECKING:
@@ -75,6 +76,9 @@ class HostsTarget(Target):
 
     def render(self, runs: Mapping[str, Run]) -> str:
         return render.render(self._fleet, self.stack.settings, runs)
+
+    def needs(self, runs: Mapping[str, Run]) -> Needs:
+        return downloads.of(self.stack, runs)
 
     def survey(self, previous: Resources) -> dict[str, RunStatus]:
         try:

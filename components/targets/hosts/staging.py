@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...machines import errors
+from ...machines import errors, supplying
 from ...machines.errors import HostError
 from ...machines.reach import Remote, on_each
 from ...node.provision.system import Json
@@ -34,7 +34,14 @@ def stage(
 ) -> None:
     """Leave the code and the request in each host's inbox, under the ticket. `amend` gets the hosts' orders first."""
     run, leader = launch.step.run, launch.hosts[0]
-    ready = _on_all(launch, lambda host, call: call("prepare-run", **orders.preparation(run, settings, host.settings)))
+
+    def prepare(host: Remote, call: Callable[..., Json]) -> Json:
+        wanted = orders.preparation(run, settings, host.settings)
+        if "requirements" in wanted and (python := supplying.python_for(host, run.name, run.requirements, warn)):
+            return {"python": python}
+        return call("prepare-run", **wanted)
+
+    ready = _on_all(launch, prepare)
     images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
     digest = _common_digest(run.name, images, warn) if images else None
     try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from ... import supplies
 from ...images.references import InvalidImageError, parse
 from ...spec.base import reveal
 from ...spec.kubernetes import Target
@@ -66,7 +67,8 @@ class Site:
 
     @cached_property
     def manifests(self) -> ManifestStore:
-        return ManifestStore(self._path(self.target.manifests.folder), self.target.manifests.proxy)
+        bundle = supplies.loaded(self.root, self.owner.stack)
+        return ManifestStore(self._path(self.target.manifests.folder), self.target.manifests.proxy, bundle)
 
     @cached_property
     def access(self) -> images.ImageAccess:

@@ -17,6 +17,7 @@ from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import FROM_PROJECT, Problem, Refusal
+from ...supplies import Needs
 from ..base import Observer, Resources, Stack, Target
 from ..support import Limit
 from . import render
@@ -89,6 +90,9 @@ class LocalTarget(Target):
             for place, source in volume.files.items():
                 if not os.path.exists(self.stack.path(source)):
                     yield Problem(f"volumes.{name}.files.{place}", f"{source} does not exist.", FROM_PROJECT)
+
+    def needs(self, runs: Mapping[str, Run]) -> Needs:
+        return Needs(extras=["local"])
 
     def render(self, runs: Mapping[str, Run]) -> str:
         paths = self.volume_paths()

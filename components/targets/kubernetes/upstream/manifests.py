@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from .... import cache
+from ....supplies import Supplies
 from ..errors import KubernetesError
 from ..objects import Object, containers
 from . import download
@@ -22,12 +23,24 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 class ManifestStore:
     folder: Path | None = None
     proxy: str | None = None
+    bundle: Supplies | None = None
 
     def objects(self, manifest: Manifest) -> list[Object]:
+        file = self._file(manifest)
+        return _from_folder(file, manifest) if file else _parse(self._cached(manifest))
+
+    def content(self, manifest: Manifest) -> bytes:
+        if file := self._file(manifest):
+            _from_folder(file, manifest)
+            return file.read_bytes()
+        return self._cached(manifest)
+
+    def _file(self, manifest: Manifest) -> Path | None:
+        """The folder that the settings name may have stayed behind where the bundle was made."""
         folder = self.folder or os.environ.get(FOLDER_VARIABLE)
-        if folder:
-            return _from_folder(Path(folder).expanduser() / manifest.file_name, manifest)
-        return _parse(self._cached(manifest))
+        own = Path(folder).expanduser() / manifest.file_name if folder else None
+        bundled = self.bundle.manifest(manifest.file_name) if self.bundle else None
+        return own if own and own.exists() else bundled or own
 
     def _cached(self, manifest: Manifest) -> bytes:
         path = cache_folder() / manifest.file_name
