@@ -33,6 +33,8 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
             from ..doctor.wording import advice
 
             print(f"\n{job}: {why.rstrip()}\n{advice(why)}".rstrip())
+        for concern in status.concerns if status and status.open else ():
+            print(f"\n{job}: warning: {concern}")
 
 
 def show_stacks(by_stack: Mapping[str, Mapping[str, RunStatus | None]], *, as_json: bool) -> None:
@@ -71,6 +73,9 @@ def _fields(status: RunStatus) -> dict[str, Any]:
         "startedAt": _moment(status.started_at),
         "endedAt": _moment(status.ended_at),
         "cause": status.stuck or status.cause or None,
+        "warnings": list(status.warnings),
+        "stalled": status.stalled_since is not None,
+        "stalledSince": _moment(status.stalled_since),
     }
 
 
@@ -80,6 +85,8 @@ def _moment(seconds: float | None) -> str | None:
 
 def _cells(status: RunStatus) -> list[str | Text]:
     notes = [f"attempt {status.attempt}"] * (status.attempt > 1) + ["destroyed"] * (not status.open)
+    if status.stalled_since:
+        notes.append(f"stalled for {_span(time.time() - status.stalled_since)}")
     state = Text(", ".join([status.state, *notes]), _COLOURS.get(status.state, ""))
     run = f"{status.run_id} #{status.execution}"
     return [state, run, str(status.world_size or ""), _elapsed(status), _latest(status)]
@@ -88,7 +95,11 @@ def _cells(status: RunStatus) -> list[str | Text]:
 def _elapsed(status: RunStatus) -> str:
     if status.started_at is None or (status.ended and status.ended_at is None):
         return ""
-    minutes, seconds = divmod(max(0, round((status.ended_at or time.time()) - status.started_at)), 60)
+    return _span((status.ended_at or time.time()) - status.started_at)
+
+
+def _span(length: float) -> str:
+    minutes, seconds = divmod(max(0, round(length)), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 

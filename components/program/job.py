@@ -134,6 +134,8 @@ class TrainingJob(pulumi.ComponentResource):
         while True:
             status = self._watch.statuses[self._job]
             heard_at = heard_at if status.state == "unknown" else time.monotonic()
+            if self._step.starts or not status.ended:
+                self._progress.warn(status)
             if status.state == "succeeded" or (status.state == "running" and until == "started"):
                 self._progress.conclude(status)
                 return

@@ -15,11 +15,25 @@ class Progress:
         self._resource = resource
         self._began = self._said_at = time.monotonic()
         self._text = self._phase = ""
+        self._concerns: list[str] = []
 
     def say(self, text: str) -> None:
         if text != self._text and not pulumi.runtime.is_dry_run():
             self._text, self._said_at = text, time.monotonic()
             pulumi.log.info(text, self._resource, ephemeral=True)
+
+    def warn(self, status: RunStatus) -> None:
+        """Of each concern as it arises. One that a quick run has outlived is still worth knowing."""
+        silent = (
+            [f"it is out of sight: {status.cause.splitlines()[0]}"]
+            if status.state == "unknown" and status.cause
+            else []
+        )
+        concerns = [*(status.concerns or status.warnings), *silent]
+        for concern in concerns:
+            if concern not in self._concerns:
+                pulumi.log.warn(f"jobs.{status.job}: {concern}", self._resource)
+        self._concerns = concerns
 
     def show(self, status: RunStatus) -> None:
         """Ever less often, since without a terminal each line stays, and a run can take days."""

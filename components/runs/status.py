@@ -9,6 +9,8 @@ State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"
 MAX_METRICS_DEPTH = 16
 PATIENCE_SECONDS = 120
 """How long a wait outlasts a target that does not answer."""
+_STALL_REMEDY = "`py-spy dump` shows where a rank waits. If it is only quiet, raise stallAfter."
+_NODES_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class RunStatus:
     """Its last line of output, or what it is waiting for."""
     stuck: str = ""
     """Why a queued run will not start without help. This ends a wait as a failure does."""
+    warnings: tuple[str, ...] = ()
+    """What may harm it, each with its remedy: doubts of the checks before the run, or a node that has gone silent."""
+    stalled_since: float | None = None
+    """When it last printed anything, if that is longer ago than its stallAfter."""
     native: Any = field(default=None, compare=False, repr=False)
     """The target's own record."""
 
@@ -49,7 +55,9 @@ class RunStatus:
 
     @classmethod
     def from_report(cls, report: Mapping[str, Any]) -> "RunStatus":
-        """From the launcher's report."""
+        """From the launcher's report. That of an earlier release lacks the notices."""
+        cut_off, is_queued = _cut_off(report.get("cutOff", [])), report["state"] == "queued"
+        warnings = [*report.get("warnings", []), report.get("silence"), "" if is_queued else " ".join(cut_off.split())]
         return cls(
             job=report["job"],
             run_id=report["runId"],
@@ -67,8 +75,17 @@ class RunStatus:
             ended_at=report["endedAt"],
             cause=report["cause"] or "",
             progress=report["lastLine"] or "",
+            stuck=cut_off if is_queued else "",
+            warnings=tuple(filter(None, warnings)),
+            stalled_since=report.get("stalledSince"),
             native=report,
         )
+
+    @property
+    def concerns(self) -> list[str]:
+        """What to tell a user who looks at it now."""
+        stall = f"it has stalled: no node has printed anything for longer than its stallAfter. {_STALL_REMEDY}"
+        return [] if self.state in ("succeeded", "stopped") else [*self.warnings, *[stall] * bool(self.stalled_since)]
 
     def summary(self) -> dict[str, Any]:
         """The job's entry in the stack output `runs`."""
@@ -81,6 +98,17 @@ class RunStatus:
             "logs": self.logs,
             "metrics": _storable(self.metrics),
         }
+
+
+def _cut_off(complaints: list[str]) -> str:
+    if not complaints:
+        return ""
+    more = [f"Nor can {len(complaints) - _NODES_NAMED} more nodes."] * (len(complaints) > _NODES_NAMED)
+    if any("answers there" in each for each in complaints):
+        remedy = "Node 0 is up, but its port leads to another program. Remove the rule or proxy that forwards it."
+    else:
+        remedy = "Node 0 is up and listens, so a firewall or a route is in the way. Allow all TCP between the nodes."
+    return "\n".join([*complaints[:_NODES_NAMED], *more, f"  {remedy} They keep trying for some minutes."])
 
 
 def _storable(value: Any, depth: int = 0) -> Any:
