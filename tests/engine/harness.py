@@ -34,10 +34,20 @@ def descendants(pid):
     return found[1:]
 
 
-def kill_all(pids):
+def kill_all(pids, how=signal.SIGKILL):
     for pid in pids:
         with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, how)
+
+
+def kill_family(pid):
+    """The process and all that it has started. They are frozen first, so that none starts another in between."""
+    frozen, found = set(), {pid}
+    while found:
+        kill_all(found, signal.SIGSTOP)
+        frozen |= found
+        found = set(descendants(pid)) - frozen
+    kill_all(frozen)
 
 
 def clean_environment(home):
@@ -53,6 +63,8 @@ class Project:
         self.folder, self.name, self.through = Path(folder), name, through
         self.env = env or clean_environment(self.folder.with_name("pulumi-home"))
         self.background = []
+        self.transcript = ""
+        """All that the commands have printed."""
 
     def create(self, jobs=None, **settings):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -99,13 +111,23 @@ class Project:
         self.background.append(process)
         return process
 
-    def run(self, *argv, code=0, timeout=600, data=False):
+    def attempt(self, *argv, input="", timeout=600, errors=subprocess.STDOUT) -> subprocess.CompletedProcess:
+        """Run a command to its end, whatever its exit code."""
+        process = self.start(*argv, stdin=subprocess.PIPE, stderr=errors)
+        try:
+            output, complaints = process.communicate(input, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            kill_family(process.pid)
+            raise
+        self.transcript += output + (complaints or "")
+        return subprocess.CompletedProcess(argv, process.returncode, output, complaints or "")
+
+    def run(self, *argv, code=0, data=False, **options):
         """Return the output. `code` None accepts any failure; `data` parses standard output as JSON."""
-        process = self.start(*argv, stderr=subprocess.PIPE if data else subprocess.STDOUT)
-        output, errors = process.communicate(timeout=timeout)
-        as_expected = process.returncode != 0 if code is None else process.returncode == code
-        assert as_expected, f"{' '.join(argv)} exited with {process.returncode}:\n{output}{errors or ''}"
-        return json.loads(output) if data else output
+        done = self.attempt(*argv, errors=subprocess.PIPE if data else subprocess.STDOUT, **options)
+        as_expected = done.returncode != 0 if code is None else done.returncode == code
+        assert as_expected, f"{' '.join(argv)} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
+        return json.loads(done.stdout) if data else done.stdout
 
     def pulumi(self, *arguments, **options):
         return self.run("pulumi", "--non-interactive", *arguments, **options)
@@ -128,17 +150,35 @@ class Project:
     def destroy(self):
         return self.pulumi("destroy", "--yes", "--skip-preview")
 
+    def kill_up_when(self, condition):
+        """Start an `up`, and at that moment kill it and all that it started."""
+        process = self.start("pulumi", "--non-interactive", *UP)
+        until(lambda: process.poll() is not None or condition(), 400)
+        assert process.poll() is None, process.communicate()[0]
+        self.kill_up(process)
+
+    def kill_up(self, process):
+        kill_family(process.pid)
+        self.transcript += process.communicate()[0]
+        self.pulumi("cancel", "--yes")
+
+    def state_file(self):
+        return self.folder / ".trainup/.pulumi/stacks" / self.name / "dev.json"
+
+    def resources(self) -> list[dict]:
+        checkpoint = json.loads(self.state_file().read_text())
+        return (checkpoint["checkpoint"].get("latest") or {}).get("resources") or []
+
     def runs(self):
         return self.pulumi("stack", "output", "runs", "--json", data=True)
 
     def status(self, job):
-        process = self.start("trainup", "status", job, "--json", stderr=subprocess.PIPE)
-        output, errors = process.communicate(timeout=120)
-        assert process.returncode in (0, 1, 3), errors
-        return json.loads(output)[job]
+        done = self.attempt("trainup", "status", job, "--json", timeout=120, errors=subprocess.PIPE)
+        assert done.returncode in (0, 1, 3), done.stderr
+        return json.loads(done.stdout)[job]
 
     def close(self):
         for process in self.background:
             if process.poll() is None:
-                kill_all([process.pid, *descendants(process.pid)])
+                kill_family(process.pid)
                 process.wait()

@@ -1,0 +1,1 @@
+"""Promises that hold on every target, each with one test body for all of them."""

@@ -1,0 +1,122 @@
+"""Each kind of target in its smallest lab, and looks at it that owe nothing to trainup."""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.engine.harness import Project, kill_all
+from tests.engine.jobs import processes_of
+
+from .. import LabError, hosts, kube, swarm
+from ..hosts import checks
+from ..kube import users
+from ..sandbox import wait_for
+from ..scenarios import Lab
+from ..swarm.looks import docker, swarm_state
+
+KINDS = ("local", "cpu-hosts", "containers", "swarm", "operator", "trainer")
+FOR_EVER = 1_000_000
+WITNESS = Path(__file__).with_name("witness.py")
+
+
+@dataclass
+class Place:
+    project: Project
+    outputs: Path
+    """The folder that holds the outputs of all runs, as this machine sees it."""
+    inventory: Callable[[], set]
+    """All that is there, but for data."""
+    lab: Lab | None = None
+    job_settings: dict = field(default_factory=dict)
+    mark: str = field(default_factory=lambda: secrets.token_hex(8))
+    """Tells this place's jobs from all others on this machine."""
+
+    def witness(self, name, seconds, **settings) -> dict:
+        """A job of two nodes."""
+        self.project.write("code/witness.py", WITNESS.read_text())
+        command = {"command": ["python", "witness.py"], "code": "code", "args": f"{self.mark} {name} {seconds}"}
+        return {**command, "nodes": 2, **self.job_settings, **settings}
+
+    def starts(self) -> Counter:
+        """How often each node of each witness has begun, by "NAME.NODE"."""
+        return Counter(note.stem.removeprefix("start.") for note in self.outputs.rglob("start.*"))
+
+    def output_of(self, name) -> Path:
+        [note] = self.outputs.rglob(f"start.{name}.0.*")
+        return note.parent
+
+    def processes(self) -> dict[int, str]:
+        """The living witnesses' names. Every lab's processes, those in containers too, can be seen from here."""
+        found = {}
+        for file in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                words = file.read_bytes().decode(errors="replace").split("\0")
+                if words[1:3] == ["witness.py", self.mark]:
+                    found[int(file.parent.name)] = words[3]
+        return found
+
+    def wait_for_start(self, name):
+        wait_for(lambda: self.starts().keys() >= {f"{name}.0", f"{name}.1"}, f"both nodes of {name}", 180, 0.5)
+
+    def assert_inventory(self, expected):
+        """What was deleted may need a moment to go."""
+        with suppress(LabError):
+            wait_for(lambda: self.inventory() == expected, "the inventory", 120, 2)
+            return
+        found = self.inventory()
+        assert found == expected, f"left: {sorted(found - expected)}\ngone: {sorted(expected - found)}"
+
+
+@contextmanager
+def start(kind: str, folder: Path) -> Iterator[Place]:
+    opener = _local if kind == "local" else _cluster if kind in ("operator", "trainer") else _machines
+    with opener(kind, folder) as place:
+        try:
+            yield place
+        finally:
+            place.project.close()
+            kill_all(place.processes())
+
+
+@contextmanager
+def _local(_, folder):
+    project = Project(folder / "demo").create(volumes={"data": {}})
+    root = project.folder / ".trainup/demo/dev"
+
+    def inventory():
+        return {*processes_of(project), *map(str, root.glob("runs/*/*/code")), *map(str, root.glob("runs/*/*/scratch"))}
+
+    yield Place(project, root / "outputs", inventory)
+
+
+@contextmanager
+def _machines(kind, folder):
+    with (swarm if kind == "swarm" else hosts).start(kind, hosts.PLANS[:2]) as lab:
+        with users.project_in(lab, folder, passphrase="only for the lab") as project:
+            look = (lambda: checks.inventories(lab) | swarm_inventory(lab)) if kind == "swarm" else None
+            yield Place(project, lab.hosts["h1"].path("/data/outputs"), look or (lambda: checks.inventories(lab)), lab)
+
+
+def swarm_inventory(lab) -> set[str]:
+    """Of the hosts that are on, and have Docker from the start."""
+    found = set()
+    for name, host in lab.hosts.items():
+        if host.pid and not host.plan.bare:
+            found.add(f"{name} is {swarm_state(host)} in a swarm")
+            found |= {f"{name} has the network {each}" for each in docker(host, "network", "ls", "--format={{.Name}}")}
+    return found
+
+
+@contextmanager
+def _cluster(kind, folder):
+    with kube.start(kind) as lab, users.project_in(lab, folder, passphrase="only for the lab") as project:
+
+        def inventory():
+            found = users.inventory(lab.node)
+            claims = [(namespace, name) for what, namespace, name in found if what == "PersistentVolumeClaim"]
+            return found - users.data_of(*claims[0]) if claims else found
+
+        yield Place(project, users.on_volume(lab, "/data/outputs"), inventory, lab, {"image": lab.image})
