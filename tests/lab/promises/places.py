@@ -19,6 +19,7 @@ from ..swarm.looks import docker, swarm_state
 
 KINDS = ("local", "cpu-hosts", "containers", "swarm", "operator", "trainer")
 FOR_EVER = 1_000_000
+PASSPHRASE = "only for the lab"
 WITNESS = Path(__file__).with_name("witness.py")
 
 
@@ -40,6 +41,11 @@ class Place:
         command = {"command": ["python", "witness.py"], "code": "code", "args": f"{self.mark} {name} {seconds}"}
         return {**command, "nodes": 2, **self.job_settings, **settings}
 
+    def under_torchrun(self, name, seconds, **settings) -> dict:
+        job = self.witness(name, seconds, script="code/witness.py", **settings)
+        del job["command"]
+        return job
+
     def starts(self) -> Counter:
         """How often each node of each witness has begun, by "NAME.NODE"."""
         return Counter(note.stem.removeprefix("start.") for note in self.outputs.rglob("start.*"))
@@ -53,7 +59,7 @@ class Place:
         found = {}
         for file in Path("/proc").glob("[0-9]*/cmdline"):
             with suppress(OSError):
-                words = file.read_bytes().decode(errors="replace").split("\0")
+                words = file.read_bytes().decode(errors="replace").replace("\0-u\0", "\0").split("\0")
                 if words[1:3] == ["witness.py", self.mark]:
                     found[int(file.parent.name)] = words[3]
         return found
@@ -82,9 +88,9 @@ def start(kind: str, folder: Path) -> Iterator[Place]:
 
 
 @contextmanager
-def _local(_, folder):
-    project = Project(folder / "demo").create(volumes={"data": {}})
-    root = project.folder / ".trainup/demo/dev"
+def _local(kind, folder):
+    project = Project(folder / kind, name=kind).create(volumes={"data": {}})
+    root = project.folder / ".trainup" / kind / "dev"
 
     def inventory():
         return {*processes_of(project), *map(str, root.glob("runs/*/*/code")), *map(str, root.glob("runs/*/*/scratch"))}
@@ -95,9 +101,27 @@ def _local(_, folder):
 @contextmanager
 def _machines(kind, folder):
     with (swarm if kind == "swarm" else hosts).start(kind, hosts.PLANS[:2]) as lab:
-        with users.project_in(lab, folder, passphrase="only for the lab") as project:
-            look = (lambda: checks.inventories(lab) | swarm_inventory(lab)) if kind == "swarm" else None
-            yield Place(project, lab.hosts["h1"].path("/data/outputs"), look or (lambda: checks.inventories(lab)), lab)
+        fix_machine_ids(lab)
+        with on_hosts(lab, folder, kind) as place:
+            yield place
+
+
+@contextmanager
+def on_hosts(lab, folder, name, mount="/data") -> Iterator[Place]:
+    """A further project in a lab of hosts."""
+
+    def inventory():
+        is_swarm = lab.config["trainup:target"]["kind"] == "swarm"
+        return checks.inventories(lab) | (swarm_inventory(lab) if is_swarm else set())
+
+    with users.project_in(lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount}}) as project:
+        yield Place(project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab)
+
+
+def fix_machine_ids(lab):
+    """So that a stored stack knows its hosts again in another lab."""
+    for host in lab.hosts.values():
+        host.write("/etc/machine-id", f"{host.plan.number:032}\n")
 
 
 def swarm_inventory(lab) -> set[str]:
@@ -112,7 +136,7 @@ def swarm_inventory(lab) -> set[str]:
 
 @contextmanager
 def _cluster(kind, folder):
-    with kube.start(kind) as lab, users.project_in(lab, folder, passphrase="only for the lab") as project:
+    with kube.start(kind) as lab, users.project_in(lab, folder, kind, passphrase=PASSPHRASE) as project:
 
         def inventory():
             found = users.inventory(lab.node)

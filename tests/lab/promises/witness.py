@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 name, seconds = sys.argv[2], float(sys.argv[3])
-output, node = Path(os.environ["TRAINUP_OUTPUT"]), os.environ["PET_NODE_RANK"]
+output, node = Path(os.environ["TRAINUP_OUTPUT"]), os.environ.get("GROUP_RANK") or os.environ["PET_NODE_RANK"]
 
 
 def save(*_):
