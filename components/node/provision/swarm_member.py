@@ -46,9 +46,11 @@ def check(request: Json) -> None:
 def apply(request: Json) -> Json:
     check(request)
     note = take_note(request)
-    if note and not note["anew"] and state()["LocalNodeState"] != "inactive":
-        raise HostError("Now that Docker runs, it turns out to be in a swarm.", "Run `pulumi up` again.")
     made = None if request["noRoot"] else ledger.get(_KEY)
+    if note and made and _has_entered(note):
+        note = None
+    if note and not note["anew"] and state()["LocalNodeState"] != "inactive":
+        raise HostError("It turns out to be in a swarm, which it was not when `up` looked.", "Run `pulumi up` again.")
     if note and not made:
         made = {"owners": [], "hadGateway": _has_gateway()}
     if made:
@@ -56,6 +58,16 @@ def apply(request: Json) -> Json:
     if note:
         _enter(note)
     return {}
+
+
+def _has_entered(note: Json) -> bool:
+    """Since the note was written, by another stack's `up` or by one that was killed."""
+    own = state()
+    if note["anew"] or own["LocalNodeState"] != "active":
+        return False
+    if not note["manager"]:
+        return bool(own["ControlAvailable"])
+    return any(manager["Addr"] == note["endpoint"] for manager in own.get("RemoteManagers") or [])
 
 
 def _has_gateway() -> bool:
