@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shutil
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from . import processes, records
 from .errors import LaunchError
@@ -44,3 +46,13 @@ def close(execution: Execution) -> None:
                 os.chmod(path, 0o700)
         shutil.rmtree(folder, ignore_errors=True)
     execution.closed.touch()
+
+
+def clear_broken_starts(job: Path) -> None:
+    """A starter that was killed has left the code that it had unpacked, and no record by which to close it."""
+    with suppress(FileNotFoundError), (job / "start.lock").open("r+b") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        for execution in (Execution(job / str(number)) for number in records.numbers_in(job)):
+            if not execution.record.exists() and not execution.is_alive():
+                for folder in (execution.code, execution.scratch):
+                    shutil.rmtree(folder, ignore_errors=True)

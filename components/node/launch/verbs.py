@@ -63,6 +63,7 @@ def close(message: Json) -> Json:
     """Stop the run and remove its code. Its record, logs and outputs stay."""
     from . import ending
 
+    ending.clear_broken_starts(records.job_folder(message["root"], message["job"]))
     execution = _find(message)
     if execution:
         ending.close(execution)

@@ -68,6 +68,20 @@ def test_close_keeps_logs_and_outputs_and_the_same_run_can_start_again(machine):
     assert machine.start()["execution"] == 2
 
 
+def test_close_removes_the_code_of_a_start_that_broke_off(machine, monkeypatch):
+    def killed(*_):
+        raise SystemExit
+
+    monkeypatch.setattr("trainup.node.launch.starting._detach", killed)
+    with pytest.raises(SystemExit):
+        machine.start()
+    assert list(machine.root.rglob("main.py"))
+
+    verbs.close(machine.about(execution=1))
+
+    assert not list(machine.root.rglob("main.py"))
+
+
 def test_nothing_is_made_by_looking(machine):
     assert verbs.status(machine.about()) == {"jobs": {}}
     assert verbs.close(machine.about()) == {}
