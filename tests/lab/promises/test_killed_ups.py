@@ -51,7 +51,10 @@ class Rounds:
             self.project.kill_up(process)
             is_killed = process.returncode < 0
             say(f"killed a {sort} up at {moment:.1f} of {self.lengths[sort]:.1f} s: {self._situation()}")
+            began = time.monotonic()
             self.project.up()
+            # Or on a machine that has become slower, no later moment would reach the end of an `up`.
+            self.lengths[sort] = max(self.lengths[sort], time.monotonic() - began)
         else:
             assert process.returncode == 0, said
             is_killed, self.lengths[sort] = False, time.monotonic() - began
@@ -73,7 +76,8 @@ class Rounds:
 
     def _situation(self):
         state = json.loads(self.project.state_file().read_text())["checkpoint"].get("latest") or {}
-        pending = [f"{each['type']} {each['resource']['urn'].split('::')[-1]}" for each in state.get(_PENDING, [])]
+        operations = state.get("pending_operations", [])
+        pending = [f"{each['type']} {each['resource']['urn'].split('::')[-1]}" for each in operations]
         begun = sorted(name for name in self.place.starts() if name.split(".")[0] in (self.short, self.long))
         return f"{len(state.get('resources', []))} resources, pending {pending[:4]}, begun {begun}"
 
@@ -92,9 +96,6 @@ class Rounds:
         wait_for(lambda: not self.place.processes(), "the run to end")
         self.place.assert_inventory(self.before)
         assert (self.place.starts(), self.project.resources()) == (self.expected_starts, [])
-
-
-_PENDING = "pending_operations"
 
 
 @pytest.mark.parametrize("kind", places.KINDS)
