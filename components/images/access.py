@@ -15,6 +15,7 @@ from ..spec.base import reveal
 from ..spec.problems import FROM_PROJECT, Problem
 from ..spec.settings import Settings
 from .references import DOCKER_HUB, canonical_registry
+from .scratch import scratch_folder
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs:/etc/pki/tls/certs"
@@ -69,11 +70,11 @@ class Access:
         """For a program that talks to these registries. The files that it names are gone afterwards."""
         hosts = set(registries)
         variables = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
-        in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-        with tempfile.TemporaryDirectory(prefix="trainup-registry-", dir=in_memory) as scratch:
+        in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()
+        with scratch_folder(Path(in_memory)) as scratch:
             if hosts & self.logins.keys():
                 Path(scratch, "config.json").write_text(json.dumps(self.docker_config(hosts)))
-                variables["DOCKER_CONFIG"] = scratch
+                variables["DOCKER_CONFIG"] = str(scratch)
             if files := [file for host in sorted(hosts) for file in self._certificates(host)]:
                 (trusted := Path(scratch, "trusted")).mkdir()
                 for number, file in enumerate(files):

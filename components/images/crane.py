@@ -14,6 +14,7 @@ from ..spec.problems import Problem, Refusal, refusal
 from . import crane_program
 from .access import Access
 from .references import parse
+from .scratch import scratch_folder
 
 LOOK_SECONDS = 20.0
 Fault = Literal["missing", "denied", "untrusted", "unreachable", "other"]
@@ -69,8 +70,7 @@ class Crane:
             self.run(["copy", _plain(source), _plain(destination)], [source, destination], progress=progress)
             return
         # --insecure holds for a whole command, and would expose the login for the registry that has TLS.
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="image-", dir=cache_folder()) as layout:
+        with scratch_folder(cache_folder()) as layout:
             self.run(["pull", "--format=oci", _plain(source), layout], [source], progress=progress)
             self.run(["push", layout, _plain(destination)], [destination], progress=progress)
 

@@ -5,6 +5,10 @@ import os
 import platform
 import shutil
 import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 
 from .. import programs
@@ -14,6 +18,8 @@ from ..spec.problems import refusal
 DOWNLOADED = "v0.21.6"
 RELEASES = "https://github.com/google/go-containerregistry/releases/download"
 REMEDY = "Put crane on PATH, install micromamba, or name a mirror of its releases in TRAINUP_CRANE_RELEASES."
+_ABSENT = "crane, which talks to registries, is not installed."
+_RETRY_SECONDS = 7 * 86400
 
 
 def find() -> Path | None:
@@ -22,17 +28,23 @@ def find() -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def find_or_fetch() -> Path:
+def find_or_fetch(say: Callable[[str], None] = lambda _: None, *, insist: bool = True) -> Path:
+    """Without `insist`, a failure stands for a week: in a closed network each attempt takes minutes."""
     if found := find():
         return found
+    failed = cache_folder() / "crane.failed"
     try:
+        if not insist and failed.exists() and time.time() - failed.stat().st_mtime < _RETRY_SECONDS:
+            raise refusal("", _ABSENT, REMEDY)
         cache_folder().mkdir(parents=True, exist_ok=True)
+        say(f"Installing crane into {cache_folder()}")
         with open(cache_folder() / "crane.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return find() or _fetch()
-    except OSError as error:
-        message = f"crane, which talks to registries, is not installed, and could not be downloaded: {error}."
-        raise refusal("", message, REMEDY) from None
+    except (OSError, HTTPException) as error:
+        with suppress(OSError):
+            failed.touch()
+        raise refusal("", f"{_ABSENT} It could not be downloaded: {error}.", REMEDY) from None
 
 
 def _fetch() -> Path:

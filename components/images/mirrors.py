@@ -15,7 +15,7 @@ def rewrite(image: str, mirrors: Mapping[str, str]) -> str:
     if not mirrors:
         return image
     found = parse(image)
-    if any(_within(found.name, _canonical(mirror)) for mirror in mirrors.values()):
+    if is_in_a_mirror(image, mirrors):
         return image
     by_source = {_canonical(source): mirror.rstrip("/") for source, mirror in mirrors.items()}
     if matches := [source for source in by_source if _within(found.name, source)]:
@@ -24,6 +24,11 @@ def rewrite(image: str, mirrors: Mapping[str, str]) -> str:
     if EVERY_REGISTRY in by_source:
         return f"{by_source[EVERY_REGISTRY]}/{found.path}{found.version}"
     return image
+
+
+def is_in_a_mirror(image: str, mirrors: Mapping[str, str]) -> bool:
+    name = parse(image).name
+    return any(_within(name, _canonical(mirror)) for mirror in mirrors.values())
 
 
 def mistakes(mirrors: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:

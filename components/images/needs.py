@@ -22,6 +22,11 @@ class Need:
     jobs: tuple[str, ...] = ()
     """Those whose own pods or containers use it."""
 
+    @property
+    def is_the_platforms(self) -> bool:
+        """Of a controller, a runtime or the helper, and of no job."""
+        return self.path.startswith("target.")
+
 
 def listed(uses: Iterable[tuple[str, str, str | None]], mirrors: Mapping[str, str]) -> list[Need]:
     """Each image once, from (image as written, path, job or None) for each use."""

@@ -121,6 +121,11 @@ class Registry:
         links = top.glob("**/_manifests/tags/*/current/link")
         return {f"{link.parents[4].relative_to(top)}:{link.parents[1].name}": link.read_text() for link in links}
 
+    def manifests(self, path: str) -> set[str]:
+        """The digests of all that a repository holds, tagged or not."""
+        revisions = self._storage / "repositories" / path / "_manifests/revisions"
+        return {link.read_text() for link in revisions.glob("*/*/link")}
+
     def requests(self, method: str) -> int:
         """How many of that HTTP method it has answered."""
         return (self._sandbox.folder / "log" / f"{self._folder.name}.log").read_text().count(f'] "{method} /v2/')
@@ -197,20 +202,40 @@ class PrivateRegistry(Registry):
     password = "Planted: 7 'of' $diamonds"
 
     def __init__(self, sandbox: Sandbox, address: str):
-        packages.apt("apache2-utils", "openssl")
+        packages.apt("apache2-utils")
         host, port = address.split(":")
-        (folder := sandbox.folder / f"registry-{port}-keys").mkdir()
-        self.ca = folder / "ca.crt"
-        request = ["openssl", "req", "-x509", "-days", "7", "-nodes", "-newkey", "ec"]
-        request += ["-pkeyopt", "ec_paramgen_curve:prime256v1"]
-        packages.run([*request, "-subj", "/CN=lab authority", "-keyout", "ca.key", "-out", self.ca], cwd=folder)
-        signed = ["-CA", self.ca, "-CAkey", "ca.key", "-subj", f"/CN={host}", "-keyout", "tls.key", "-out", "tls.crt"]
-        extensions = ["-addext", f"subjectAltName=IP:{host}", "-addext", "basicConstraints=critical,CA:FALSE"]
-        packages.run([*request, *signed, *extensions], cwd=folder)
+        folder = sandbox.folder / f"registry-{port}-keys"
+        self.ca, tls = _certificates(folder, f"IP:{host}")
         packages.run(["htpasswd", "-ciB", "-C", "4", folder / "htpasswd", self.username], input=self.password)
-        tls = {"certificate": str(folder / "tls.crt"), "key": str(folder / "tls.key")}
         login = {"htpasswd": {"realm": "lab", "path": str(folder / "htpasswd")}}
         super().__init__(sandbox, address, http={"addr": address, "tls": tls}, auth=login)
+
+
+class Internet(Registry):
+    """Answers to the public registries' names on the sandbox's loopback. A program trusts it by `env`."""
+
+    NAMES = "index.docker.io", "ghcr.io", "registry.k8s.io"
+
+    def __init__(self, sandbox: Sandbox):
+        folder, address = sandbox.folder / "internet", "127.0.0.1:443"
+        ca, tls = _certificates(folder, ",".join(f"DNS:{name}" for name in self.NAMES))
+        self.env = {"SSL_CERT_FILE": str(ca)}
+        (folder / "hosts").write_text(f"{sandbox.run(['cat', '/etc/hosts'])}\n127.0.0.1 {' '.join(self.NAMES)}\n")
+        sandbox.run(["mount", "--bind", folder / "hosts", "/etc/hosts"])
+        super().__init__(sandbox, address, http={"addr": address, "tls": tls})
+
+
+def _certificates(folder: Path, names: str) -> tuple[Path, dict]:
+    """A new authority's certificate, and a registry's `tls` settings with one that it has signed."""
+    packages.apt("openssl")
+    folder.mkdir()
+    request = ["openssl", "req", "-x509", "-days", "7", "-nodes", "-newkey", "ec"]
+    request += ["-pkeyopt", "ec_paramgen_curve:prime256v1"]
+    packages.run([*request, "-subj", f"/CN={folder.name}", "-keyout", "ca.key", "-out", "ca.crt"], cwd=folder)
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-subj", "/CN=registry", "-keyout", "tls.key", "-out", "tls.crt"]
+    extensions = ["-addext", f"subjectAltName={names}", "-addext", "basicConstraints=critical,CA:FALSE"]
+    packages.run([*request, *signed, *extensions], cwd=folder)
+    return folder / "ca.crt", {"certificate": str(folder / "tls.crt"), "key": str(folder / "tls.key")}
 
 
 def _link(folder, digest):

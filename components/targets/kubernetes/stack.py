@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ...images.needs import Need
+from ...images.needs import Need, in_full
+from ...images.references import canonical_registry
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
@@ -17,6 +18,7 @@ from . import uploads
 from .observe.observer import ClusterObserver
 from .plan import harm, images, jobs, platform, runtimes, volumes
 from .plan.blueprint import Blueprint
+from .plan.pulls import PodPulls, is_pinned_in
 from .site import Site
 
 if TYPE_CHECKING:
@@ -74,9 +76,14 @@ class KubernetesTarget(Target):
     def _given_up_if_mended(self, status: RunStatus) -> RunStatus:
         """A run that cannot start has nothing to lose, so it holds no change back."""
         run = self._runs.get(status.job)
-        if status.stuck and (run is None or jobs.recipe(self.site, run) != status.native.recipe):
+        if status.stuck and (run is None or self._has_changed(run, status)):
             return replace(status, state="stopped", open=False, stuck="")
         return status
+
+    def _has_changed(self, run: Run, status: RunStatus) -> bool:
+        unseen = [canonical_registry(each.server) for each in self.stack.settings.registries if not each.look_up]
+        is_unpinned = "@" not in (run.job.image or "") and is_pinned_in(status.native.workload, unseen)
+        return is_unpinned or jobs.recipe(self.site, run) != status.native.recipe
 
     def check(self, plan: Plan, previous: Resources) -> list[Problem]:
         site, blueprint = self.site, self._blueprint
@@ -101,6 +108,9 @@ class KubernetesTarget(Target):
         harm.refuse_unfit(self.site, step.run, submission)
         self._submissions[step.run.name] = submission
 
+    def pulls(self, runs: Mapping[str, Run]) -> PodPulls:
+        return PodPulls(self.site, self._submissions)
+
     def warnings(self) -> Iterable[Problem]:
         return self._warnings
 
@@ -119,6 +129,9 @@ class KubernetesTarget(Target):
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         from .resources import job
 
+        if (run := step.run).build and run.image_digest:
+            # It was built after the submission was planned.
+            self.pulls({}).pin(run.name, {in_full(self.site.access.image(run.build.reference)): run.image_digest})
         return job.start(self._cluster, self._submissions[step.run.name], self._needs, opts)
 
     def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:

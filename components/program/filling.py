@@ -1,0 +1,70 @@
+"""Fills the mirrors before anything is registered. No resource stands for a copy, so `destroy` deletes none."""
+
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pulumi
+
+from ..images import filling
+from ..images.filling import Copy
+from ..images.lookups import Lookups
+from ..images.needs import Need
+from ..spec.problems import Problem, Refusal, refuse_any
+
+_AT_ONCE = 3
+_REPORT_SECONDS = 10
+
+
+def plan(needs: Sequence[Need], starting: Collection[str], lookups: Lookups, *, first_up: bool) -> list[Copy]:
+    """From here on, `lookups` answers as the mirrors will once they are filled."""
+    refuse_any(filling.collisions(needs))
+    found = filling.plan(needs, starting, lookups)
+
+    def is_in_the_way(need: Need) -> bool:
+        """An `up` that starts nothing may be there to stop a run, and goes on."""
+        return first_up or bool(starting) if need.is_the_platforms else any(job in starting for job in need.jobs)
+
+    refuse_any(problem for need, problem in found.obstacles if is_in_the_way(need))
+    for problem in dict.fromkeys(problem for _, problem in found.obstacles):
+        pulumi.log.warn(str(problem))
+    for need in found.not_compared:
+        pulumi.log.info(f"{need.source} cannot be looked up, so the mirror's copy is used as it is.")
+    lookups.answers.update({copy.need.pulled: copy.digest for copy in found.copies})
+    return found.copies
+
+
+def fill(copies: Sequence[Copy], lookups: Lookups) -> None:
+    if pulumi.runtime.is_dry_run():
+        for copy in copies:
+            pulumi.log.info(f"Would copy {_described(copy)}")
+        return
+    layers: dict[Copy, int] = {}
+
+    def carry_out(copy: Copy) -> None:
+        def count(line: str) -> None:
+            layers[copy] += line.startswith(("pushed blob", "existing blob", "mounted blob"))
+
+        layers[copy] = 0
+        filling.carry_out(copy, lookups.crane, count)
+
+    began, problems = time.monotonic(), list[Problem]()
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        going = {pool.submit(carry_out, copy): copy for copy in copies}
+        while going:
+            now = [f"{copy.need.source} ({layers[copy]} parts sent)" for copy in going.values() if copy in layers]
+            done = f"{len(copies) - len(going)} of {len(copies)} images done after {time.monotonic() - began:.0f} s"
+            pulumi.log.info(f"Filling the mirror, {done}: {', '.join(now)}".removesuffix(": "), ephemeral=True)
+            for ended in wait(going, _REPORT_SECONDS, "FIRST_COMPLETED").done:
+                copy = going.pop(ended)
+                try:
+                    ended.result()
+                    pulumi.log.info(f"Copied {_described(copy)}")
+                except Refusal as refused:
+                    problems += refused.problems
+    refuse_any(problems)
+
+
+def _described(copy: Copy) -> str:
+    text = f"{copy.need.source} to {copy.need.pulled} ({copy.digest[:19]})."
+    return f"{text} The tag has moved; the earlier image stays as {copy.earlier_tag}." if copy.replaces else text

@@ -1,0 +1,71 @@
+"""Writes digests into the objects of new runs, so that every pod and every restart runs the same bytes."""
+
+import copy
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from ....images.needs import in_full
+from ....images.pinning import Pulls
+from ....images.references import parse
+from ....spec.problems import Problem
+from ..objects import Object, containers, dig
+from ..site import Site
+from .jobs import Submission
+
+
+class PodPulls(Pulls):
+    def __init__(self, site: Site, submissions: dict[str, Submission]) -> None:
+        self._site, self._submissions = site, submissions
+
+    def of(self, job: str) -> list[str]:
+        submission = self._submissions[job]
+        users = _users([submission.record.workload, *submission.support])
+        return list(dict.fromkeys(in_full(each["image"]) for each in users))
+
+    def may_hold(self, image: str) -> bool:
+        cached = self._cached()
+        return cached is None or any(image in names for names in cached)
+
+    def pin(self, job: str, digests: Mapping[str, str]) -> list[Problem]:
+        submission, warnings = self._submissions[job], []
+        workload, *support = objects = copy.deepcopy([submission.record.workload, *submission.support])
+        # A template that several roles share is seen once for each.
+        users = [(each, in_full(each["image"])) for each in _users(objects)]
+        for image, digest in digests.items():
+            own = {id(each): each for each, name in users if name == image}.values()
+            if parse(image).digest:
+                continue
+            if self._was_loaded(image) or any(each.get("imagePullPolicy") == "Never" for each in own):
+                message = f"{image} is not pinned, since the nodes use copies that came from no registry."
+                warnings.append(Problem(f"jobs.{job}.image", message, "See that all nodes have the same one."))
+                continue
+            for each in own:
+                each["image"] += f"@{digest}"
+        self._submissions[job] = replace(
+            submission, record=replace(submission.record, workload=workload), support=support
+        )
+        return warnings
+
+    def _was_loaded(self, image: str) -> bool:
+        """A node knows an image that it has pulled by the registry's digest too."""
+        by_digest = f"{parse(image).name}@"
+        held = [names for names in self._cached() or () if image in names]
+        return any(not any(name.startswith(by_digest) for name in names) for names in held)
+
+    def _cached(self) -> list[list[str]] | None:
+        """The names of each image that a node reports; None for a user who may not list nodes."""
+        nodes = self._site.survey.all("Node") if self._site.survey else None
+        if nodes is None:
+            return None
+        return [each.get("names") or [] for node in nodes for each in dig(node, "status", "images") or []]
+
+
+def is_pinned_in(workload: Object, registries: Collection[str]) -> bool:
+    images = (parse(each["image"]) for each in _users([workload]))
+    return any(image.digest and image.registry in registries for image in images)
+
+
+def _users(objects: list[Object]) -> Iterator[Object]:
+    """Containers, and a TrainJob's `trainer`, which names the image once more."""
+    trainers = [dig(each, "spec", "trainer") for each in objects]
+    return (each for each in (*trainers, *containers(objects)) if each and each.get("image"))
