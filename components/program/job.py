@@ -17,6 +17,8 @@ from ..targets.base import Target
 from .progress import Progress
 from .watch import Watch
 
+JOB_TYPE = "trainup:index:TrainingJob"
+
 
 @dataclass(frozen=True)
 class TrainingJobArgs:
@@ -29,7 +31,10 @@ class TrainingJobArgs:
 
 class TrainingJob(pulumi.ComponentResource):
     def __init__(self, name: str, args: TrainingJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__("trainup:index:TrainingJob", name, None, opts)
+        super().__init__(JOB_TYPE, name, None, opts)
+        self._begin(name, args)
+
+    def _begin(self, name: str, args: TrainingJobArgs) -> None:
         self._job, self._args, self._step, self._watch = name, args, args.step, args.watch
         self._progress = Progress(self)
         self._failure_reported = False
@@ -104,7 +109,7 @@ class TrainingJob(pulumi.ComponentResource):
 
     async def _start(self) -> bool:
         try:
-            started = self._args.target.start(self._step, pulumi.ResourceOptions(parent=self))
+            started = self._args.target.start(self._step, self._inside())
         except Refusal as refused:
             self._keep()
             self._watch.fail(refused, self)
@@ -122,10 +127,13 @@ class TrainingJob(pulumi.ComponentResource):
             return False
         return True
 
+    def _inside(self) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self)
+
     def _keep(self) -> None:
         if self._step.latest and self._step.latest.open:
             try:
-                self._args.target.keep(self._step, pulumi.ResourceOptions(parent=self))
+                self._args.target.keep(self._step, self._inside())
             except Refusal as refused:
                 self._watch.fail(refused, self)
 
