@@ -128,6 +128,18 @@ def promote(
 
 
 @app.command()
+def doctor(
+    stack: StackName = None,
+    measure: Annotated[bool, typer.Option("--bandwidth/--no-bandwidth", help="Measure it between the hosts.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Check this machine and the target, and change nothing. Exits with 1 if there is a problem."""
+    from . import doctor
+
+    raise typer.Exit(doctor.show(stack, as_json=as_json, measure=measure))
+
+
+@app.command()
 def diagnose(
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="By default standard input.")] = None,
     as_json: AsJson = False,

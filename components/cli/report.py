@@ -27,7 +27,7 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
     table = Table("JOB", *_COLUMNS, box=None, pad_edge=False)
     for job, status in statuses.items():
         table.add_row(job, *(_cells(status) if status else ["not started"]))
-    _print(table)
+    print_table(table)
     for job, status in statuses.items():
         if status and status.state in ("failed", "unknown", "queued") and (why := status.stuck or status.cause):
             from ..doctor.wording import advice
@@ -48,10 +48,10 @@ def show_stacks(by_stack: Mapping[str, Mapping[str, RunStatus | None]], *, as_js
                 table.add_row(job, stack, status.release or "", *_cells(status))
             elif job in statuses:
                 table.add_row(job, stack, "", "not started")
-    _print(table)
+    print_table(table)
 
 
-def _print(table: Table) -> None:
+def print_table(table: Table) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 10_000

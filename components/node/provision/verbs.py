@@ -8,11 +8,18 @@ from __future__ import annotations
 
 import json
 import sys
+from importlib import import_module
 from typing import Any, Callable, Iterator
 
 from ..launch.errors import LaunchError
 from . import facts, files, installation, parts, protocol, runs, supplies, swarm_ports, swarm_services
 from .system import FORMAT, HostError, Json
+
+
+def _loaded_late(module: str, function: str) -> Callable[[Json], Json]:
+    """For the verbs of `trainup doctor`: every `up` would pay for compiling them."""
+    return lambda message: getattr(import_module(f".{module}", __package__), function)(message)
+
 
 _VERBS: dict[str, Callable[[Json], Json]] = {
     "look": facts.look,
@@ -25,6 +32,11 @@ _VERBS: dict[str, Callable[[Json], Json]] = {
     "perform": parts.perform,
     "missing-files": files.missing,
     "receive-files": files.receive,
+    "examine": _loaded_late("examination", "examine"),
+    "clock": _loaded_late("examination", "clock"),
+    "listen": _loaded_late("links", "listen"),
+    "stop-listening": _loaded_late("links", "stop_listening"),
+    "dial": _loaded_late("links", "dial"),
     **runs.VERBS,
     **supplies.VERBS,
     **swarm_ports.VERBS,

@@ -1,0 +1,1 @@
+"""`trainup doctor`: a look at this machine and at the target, which changes neither."""

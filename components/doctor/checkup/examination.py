@@ -1,0 +1,42 @@
+"""One whole checkup of a stack."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ...runs.run import Run
+from ...spec.parsing import parse
+from ...spec.problems import Problem, Refusal
+from ...targets import target_of
+from ...targets.base import Stack
+from ...targets.preparation import prepare
+from . import tools
+from .findings import STACK, Place, Report
+
+SETTINGS = "settings"
+# Each has `examine(target, runs, measure=)`. `runs` is None where the settings have mistakes.
+_EXAMINERS = {"local": "local", "hosts": "hosts", "swarm": "hosts", "kubernetes": "kubernetes"}
+
+
+def examine(project: str, stack: str, folder: Path, config: Mapping[str, Any], *, measure: bool) -> Report:
+    """Raises Refusal only if the settings do not say what the target is."""
+    place = Place(STACK)
+    runs: Mapping[str, Run] | None
+    try:
+        prepared = prepare(project, stack, folder, config)
+        target, runs, findings = prepared.target, prepared.runs, [place.ok(SETTINGS, "settings")]
+    except Refusal as refused:
+        settings = parse(config).settings
+        if settings.target is None:
+            raise
+        target, runs = target_of(Stack(project, stack, folder, settings)), None
+        findings = [place.problem(SETTINGS, str(Problem(p.path, p.message)), p.remedy) for p in refused.problems]
+        findings.append(place.skipped("setup", "Jobs, volumes and images are checked once the settings are sound."))
+    examiner = import_module(f".{_EXAMINERS[target.stack.settings.kind]}", __package__)
+    with ThreadPoolExecutor(1) as pool:
+        here = pool.submit(list, tools.examine(target, runs or {}))
+        report: Report = examiner.examine(target, runs, measure=measure)
+        report.findings = list(dict.fromkeys([*here.result(), *findings, *report.findings]))
+    return report

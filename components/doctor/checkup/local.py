@@ -1,0 +1,46 @@
+"""The checks of the `local` target."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from ...node.launch import gpus, network
+from ...node.launch.errors import LaunchError
+from ...node.provision import examination
+from ...runs.run import Run
+from ...targets.base import Target
+from ...targets.local.observe import root_of
+from ...targets.local.render import python_of
+from . import machine, rehearsal
+from .findings import HERE, STACK, Finding, Place, Report
+
+
+def examine(target: Target, runs: Mapping[str, Run] | None, *, measure: bool) -> Report:
+    findings = list(_machine(target, runs or {}))
+    if runs is not None:
+        findings += [*rehearsal.findings(target, runs), *_shortages(runs)]
+    return Report(findings)
+
+
+def _machine(target: Target, runs: Mapping[str, Run]) -> Iterator[Finding]:
+    place, seen = Place(HERE), examination.gpus()
+    yield from machine.gpus(place, seen)
+    if python := python_of(target.stack):
+        has_gpus = bool(seen["names"])
+        yield from machine.torch(place, python, examination.torch_of(python), runs, has_gpus=has_gpus)
+    yield machine.disk(place, examination.room(root_of(target.stack)), "target.workDir")
+    if os.path.isdir("/dev/shm"):
+        yield machine.shm(place, examination.room("/dev/shm")["free"])
+    try:
+        network.free_port()
+        yield place.ok("ports", "ports")
+    except LaunchError as error:
+        yield place.problem("ports", error.message, error.remedy)
+
+
+def _shortages(runs: Mapping[str, Run]) -> Iterator[Finding]:
+    wanted = {name: run.job.nodes * run.job.resources.gpu for name, run in runs.items() if run.job.resources.gpu}
+    present = len(gpus.discover()) if wanted else 0
+    for name, count in wanted.items():
+        if count > present:
+            message = f"jobs.{name}.resources.gpu: its nodes need {count} in all, but this machine has {present}."
+            yield Place(STACK).problem("capacity", message, "Lower it or nodes under trainup:overrides.")

@@ -1,0 +1,24 @@
+"""Asks a target what `pulumi up` would refuse or warn of, by the very checks that `up` makes."""
+
+from collections.abc import Mapping
+
+from ...runs import lifecycle
+from ...runs.run import Run
+from ...runs.status import RunStatus
+from ...spec.problems import Problem, Refusal
+from ...targets.base import Target
+from .findings import Finding, from_problems
+
+
+def refusals(target: Target, runs: Mapping[str, Run], statuses: Mapping[str, RunStatus]) -> list[Problem]:
+    """Raises Refusal where the target cannot go on looking. Pulumi's state is not read."""
+    plan = lifecycle.plan(target.stack.settings.jobs, runs, statuses)
+    return [*plan.problems, *target.check(plan, ())]
+
+
+def findings(target: Target, runs: Mapping[str, Run]) -> list[Finding]:
+    try:
+        problems = refusals(target, runs, target.observer.statuses())
+    except Refusal as refused:
+        problems = list(refused.problems)
+    return [*from_problems(problems, "problem"), *from_problems(target.warnings(), "warning")]

@@ -1,0 +1,77 @@
+"""The programs that a stack needs on this machine."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from ...project import toolchain
+from ...project.files import has_plugin
+from ...runs.run import Run
+from ...targets.base import Target
+from .findings import HERE, Finding, Place
+
+_PLACE = Place(HERE)
+
+
+def examine(target: Target, runs: Mapping[str, Run]) -> Iterator[Finding]:
+    yield _pulumi(target.stack.folder)
+    if "command" in target.plugins:
+        yield _program("ssh", ["-V"], "Install OpenSSH's client (openssh-client).")
+    if "kubernetes" in target.plugins:
+        yield _program("kubectl", ["version", "--client"], "Install it: https://kubernetes.io/docs/tasks/tools/")
+    builds = "images" not in target.limits and any(run.build for run in runs.values())
+    if builds:
+        yield _docker()
+    for name in (*target.plugins, *["docker"] * builds):
+        version = metadata.version(f"pulumi-{name}")
+        if has_plugin(name, version):
+            yield _PLACE.ok("tools", f"the {name} plugin")
+        else:
+            remedy = f"If GitHub is out of reach, run `pulumi plugin install resource {name} {version} --file FILE`."
+            yield _PLACE.warning("tools", f"Pulumi's {name} plugin is missing, and `up` will download it.", remedy)
+
+
+def _pulumi(project: Path) -> Finding:
+    folders = [project / ".venv" / "bin", Path(sys.executable).parent, *os.get_exec_path()]
+    remedy = "Run `python -m trainup.project.toolchain` in the project's virtualenv."
+    found = _program("pulumi", ["version"], remedy, os.pathsep.join(map(str, folders)))
+    if found.state == "ok" and tuple(map(int, re.findall(r"\d+", found.message))) < toolchain.OLDEST:
+        oldest = ".".join(map(str, toolchain.OLDEST))
+        return _PLACE.problem("tools", f"{found.message} is older than {oldest}.", remedy)
+    return found
+
+
+def _docker() -> Finding:
+    """Only a warning, since an image that has been built needs none."""
+    remedy = "Start Docker, or set DOCKER_HOST. trainup:images are built on this machine."
+    found = _program("docker", ["version", "--format={{.Server.Version}}"], remedy)
+    return found if found.state == "ok" else replace(found, state="warning")
+
+
+def _program(name: str, words: Sequence[str], remedy: str, path: str | None = None) -> Finding:
+    if not (program := shutil.which(name, path=path)):
+        return _PLACE.problem("tools", f"{name} is not on PATH.", remedy)
+    quiet = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
+    try:
+        # Outside the project, where the virtualenv's `pulumi` would make a folder for the state.
+        done = subprocess.run(
+            [os.path.abspath(program), *words],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd="/",
+            env=quiet,
+            timeout=60,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return _PLACE.problem("tools", f"{program} does not run: {error}", remedy)
+    said = (done.stdout + done.stderr).decode(errors="replace").strip()
+    version = re.search(r"\d+(\.\d+)+", said)
+    if done.returncode or not version:
+        return _PLACE.problem("tools", f"{program} does not run: {said}", remedy)
+    return _PLACE.ok("tools", f"{name} {version[0]}")

@@ -1,0 +1,192 @@
+"""Tries and times the network between hosts, for `trainup doctor`.
+
+Listeners are threads of the program that serves the SSH connection, so they end with it at the latest. Each is bound to
+one address. A caller shows a ticket, which is made from a token that came over SSH, and is good once.
+"""
+
+from __future__ import annotations
+
+import errno
+import hmac
+import os
+import socket
+import struct
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Callable
+
+from .system import Json
+
+_NONCE, _TICKET = 16, 48
+_WELCOME = b"\x06"
+_TALLY = struct.Struct("!Qd")
+_LARGE = 1 << 18
+_PATIENCE = 3.0
+_GLANCE = 0.1
+_MOST_CALLERS = 64
+_KINDS = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGRAM}
+
+
+def ticket(token: str, nonce: bytes | None = None) -> bytes:
+    nonce = os.urandom(_NONCE) if nonce is None else nonce
+    return nonce + hmac.new(token.encode(), nonce, "sha256").digest()
+
+
+def _socket(address: str, protocol: str) -> socket.socket:
+    return socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, _KINDS[protocol])
+
+
+def _receive(connection: socket.socket, size: int) -> bytes:
+    deadline, data = time.monotonic() + _PATIENCE, b""
+    while len(data) < size:
+        connection.settimeout(max(0.001, deadline - time.monotonic()))
+        more = connection.recv(size - len(data))
+        if not more:
+            raise ConnectionResetError(errno.ECONNRESET, "the other end hung up")
+        data += more
+    connection.settimeout(_PATIENCE)
+    return data
+
+
+class Listeners:
+    def __init__(self, token: str, seconds: float) -> None:
+        self._token, self._deadline = token, time.monotonic() + seconds
+        self._used: set[bytes] = set()
+        self._turn = threading.Lock()
+        self._seats = threading.Semaphore(_MOST_CALLERS)
+        self._threads: list[threading.Thread] = []
+
+    def open(self, address: str, protocol: str, port: int) -> int:
+        """Port 0 is any port."""
+        server = _socket(address, protocol)
+        try:
+            if protocol == "tcp":
+                server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            server.bind((address, port))
+            if protocol == "tcp":
+                server.listen(_MOST_CALLERS)
+        except OSError:
+            server.close()
+            raise
+        port = int(server.getsockname()[1])
+        server.settimeout(_GLANCE)
+        step = self._accept if protocol == "tcp" else self._echo
+        self._threads.append(threading.Thread(target=self._serve, args=(server, step), daemon=True))
+        self._threads[-1].start()
+        return port
+
+    def close(self) -> None:
+        self._deadline = 0
+        for thread in self._threads:
+            thread.join()
+
+    def _serve(self, server: socket.socket, step: Callable[[socket.socket], None]) -> None:
+        with server:
+            while time.monotonic() < self._deadline:
+                with suppress(OSError):
+                    step(server)
+
+    def _admits(self, shown: bytes) -> bool:
+        with self._turn:
+            if shown in self._used or not hmac.compare_digest(shown, ticket(self._token, shown[:_NONCE])):
+                return False
+            self._used.add(shown)
+            return True
+
+    def _echo(self, server: socket.socket) -> None:
+        shown, caller = server.recvfrom(_TICKET)
+        if self._admits(shown):
+            server.sendto(_WELCOME, caller)
+
+    def _accept(self, server: socket.socket) -> None:
+        connection, _ = server.accept()
+        if self._seats.acquire(blocking=False):
+            threading.Thread(target=self._count, args=(connection,), daemon=True).start()
+        else:
+            connection.close()
+
+    def _count(self, connection: socket.socket) -> None:
+        """Tell the caller how many bytes came, and in what time."""
+        with connection, suppress(OSError):
+            if self._admits(_receive(connection, _TICKET)):
+                connection.sendall(_WELCOME)
+                began, total, buffer = time.monotonic(), 0, bytearray(_LARGE)
+                for size in iter(lambda: connection.recv_into(buffer), 0):
+                    total += size
+                    if time.monotonic() > self._deadline:
+                        break
+                connection.sendall(_TALLY.pack(total, time.monotonic() - began))
+        self._seats.release()
+
+
+_listening: list[Listeners] = []
+
+
+def listen(message: Json) -> Json:
+    """For each wanted port, such as `tcp/0`, the one that was opened. One that cannot be had is left out."""
+    listeners, opened = Listeners(message["secrets"]["token"], message["seconds"]), {}
+    _listening.append(listeners)
+    for wanted in message["ports"]:
+        protocol, _, port = wanted.partition("/")
+        with suppress(OSError):
+            opened[wanted] = listeners.open(message["address"], protocol, int(port))
+    return {"ports": opened}
+
+
+def stop_listening(message: Json) -> Json:
+    while _listening:
+        _listening.pop().close()
+    return {}
+
+
+def _reason(error: OSError) -> str:
+    return "no answer" if isinstance(error, socket.timeout) else (error.strerror or str(error)).lower()
+
+
+def _send_datagrams(call: Json, token: str) -> Json:
+    reason = ""
+    with _socket(call["address"], "udp") as connection:
+        connection.settimeout(_PATIENCE / 3)
+        for _ in range(3):
+            try:
+                connection.connect((call["address"], call["port"]))
+                connection.send(ticket(token))
+                connection.recv(1)
+                return {}
+            except OSError as error:
+                reason = _reason(error)
+    return {"failed": "connect", "reason": reason}
+
+
+def _stream(call: Json, token: str | None, seconds: float) -> Json:
+    """With no token, the port is another program's, and is told nothing."""
+    stage = "connect"
+    try:
+        with socket.create_connection((call["address"], call["port"]), _PATIENCE) as connection:
+            if token is None:
+                return {}
+            stage = "small"
+            connection.sendall(ticket(token))
+            _receive(connection, len(_WELCOME))
+            stage, block, until = "large", bytes(_LARGE), time.monotonic() + seconds
+            connection.sendall(block)
+            while time.monotonic() < until:
+                connection.sendall(block)
+            connection.shutdown(socket.SHUT_WR)
+            total, took = _TALLY.unpack(_receive(connection, _TALLY.size))
+            return {"bitsPerSecond": round(8 * total / max(took, 1e-6))}
+    except OSError as error:
+        return {"failed": stage, "reason": _reason(error)}
+
+
+def dial(message: Json) -> Json:
+    """Make all calls at once. Each sends for `seconds`, and at least one large message."""
+
+    def make(call: Json) -> Json:
+        token = call.get("secrets", {}).get("token")
+        return _send_datagrams(call, token) if call["protocol"] == "udp" else _stream(call, token, message["seconds"])
+
+    with ThreadPoolExecutor(_MOST_CALLERS) as pool:
+        return {"results": list(pool.map(make, message["calls"]))}
