@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up install docs lint types-of-library types-of-payloads test test-lab test-extended
+.PHONY: up install docs lint types-of-library types-of-payloads test test-lab test-extended bench
 
 up: .venv/.requirements
 	$(BIN)/pulumi stack select dev --create --secrets-provider passphrase
@@ -19,10 +19,10 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 types-of-library:
-	$(BIN)/mypy components scripts
+	$(BIN)/mypy components scripts benchmarks/*.py
 
 types-of-payloads:
-	$(BIN)/mypy --cache-dir .mypy_cache/payloads payloads
+	$(BIN)/mypy --cache-dir .mypy_cache/payloads payloads benchmarks/peers
 
 test: lint
 	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow and not extended"
@@ -33,6 +33,9 @@ test-lab: install
 
 test-extended: install
 	$(BIN)/pytest -v -m extended tests
+
+bench: install
+	$(BIN)/python -m benchmarks
 
 .venv/.requirements-dev: requirements.txt
 

@@ -1,0 +1,52 @@
+"""python -m benchmarks [--rounds N] [GROUP...]"""
+
+import argparse
+import importlib
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.lab import LabUnavailable
+
+from .measuring import Bench
+from .table import Row, markdown
+
+GROUPS = ("local", "training", "scale", "hosts", "cluster")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each way is timed (default: 5)")
+    options = parser.parse_args()
+    if unknown := [group for group in options.groups if group not in GROUPS]:
+        parser.error(f"there is no group {unknown[0]}; choose from {', '.join(GROUPS)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+
+    # As on most machines; else every command would compile what it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    load = os.getloadavg()[0]
+    rows: list[Row] = []
+    methods, left_out = [], []
+    for name in options.groups or GROUPS:
+        group = importlib.import_module(f".{name}", __package__)
+        with tempfile.TemporaryDirectory(prefix="trainup-bench-") as folder:
+            try:
+                rows += group.measure(Bench(Path(folder), options.rounds))
+                methods.append(f"- **{name}**: {' '.join(str(group.__doc__).split())}")
+            except LabUnavailable as reason:
+                left_out.append(f"- **{name}** was left out: {reason}.")
+    print(markdown(rows))
+    print(
+        f"Medians of {options.rounds} rounds, with their range. The ways of a row take turns, in an order that "
+        f"rotates, after one run that is not counted. {platform.system()}, {os.cpu_count()} cores, "
+        f"load {load:.1f} at the start.\n"
+    )
+    print("\n".join([*methods, *left_out]))
+    return 1 if left_out else 0
+
+
+sys.exit(main())

@@ -1,0 +1,94 @@
+"""The lab's hosts run jobs as processes and share a Samba volume. All of them share this machine's cores, and
+pulumi-command is the lab's stand-in. By hand, the code is on the hosts already. `peers/playbook.yaml` checks what an idle
+`up` checks, with pipelining, shared connections and one fork for each host. Connections are counted by each host's
+firewall, and the busiest host stands in the table."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tests.engine.harness import Project
+from tests.lab import hosts, packages
+from tests.lab.hosts.host import Plan
+from tests.lab.kube.users import project_in
+from tests.lab.sandbox import require_root
+
+from . import by_hand
+from .measuring import Bench, Figure, idle_up, seconds, side_by_side, up_to_the_end
+from .table import Row, at_most, at_most_more
+
+FEW, MANY = 3, 8
+_NEW_LOGINS = ["INPUT", "-p", "tcp", "--dport", "22", "--syn"]
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    require_root()
+    plans = [Plan(f"h{number}", number, ("eth0", "eth1")) for number in range(1, MANY + 1)]
+    with hosts.start("cpu-hosts", plans) as lab:
+        for host in lab.hosts.values():
+            host.run(["iptables", "--insert", *_NEW_LOGINS])
+        with _project(bench, lab, FEW) as project:
+            few = _connections(lab, project)
+            yield _all_reduce(bench, lab, project)
+        with _project(bench, lab, MANY) as project:
+            many = _connections(lab, project)
+            yield _nothing_to_do(bench, lab, project)
+    yield at_most(1, f"SSH connections to one host in a first `up`, {MANY} hosts", many, f"{FEW} hosts", few)
+
+
+@contextmanager
+def _project(bench: Bench, lab: Any, count: int) -> Iterator[Project]:
+    target = lab.config["trainup:target"]
+    target = {**target, "hosts": dict(list(target["hosts"].items())[:count])}
+    jobs = {"sum": {**by_hand.ALLREDUCE, "nodes": count}}
+    with project_in(lab, bench.folder, f"hosts{count}", jobs, "for the benchmark", target=target) as project:
+        project.add_payloads()
+        yield project
+        project.destroy()
+
+
+def _connections(lab: Any, project: Project) -> Figure:
+    for host in lab.hosts.values():
+        host.run(["iptables", "--zero", "INPUT"])
+    project.up()
+    listings = [host.run(["iptables", "--list", "INPUT", "1", "-vxn"]) for host in lab.hosts.values()]
+    busiest = max(int(listing.split()[0]) for listing in listings)
+    assert busiest
+    return Figure([busiest], "")
+
+
+def _all_reduce(bench: Bench, lab: Any, project: Project) -> Row:
+    chosen, ssh_config = list(lab.hosts.values())[:FEW], lab.env["LAB_SSH_CONFIG"]
+    copy = 'tar -c payloads | ssh -F "$0" "$1" tar -x'
+    side_by_side(project, [["sh", "-c", copy, ssh_config, host.name] for host in chosen])
+    environment = ["env", f"PATH={packages.torch_env()}/bin:/usr/bin:/bin", "GLOO_SOCKET_IFNAME=eth0"]
+
+    def over_ssh() -> float:
+        nodes = by_hand.torchruns(FEW, [str(by_hand.ALLREDUCE["script"])], chosen[0].address)
+        commands = [
+            ["ssh", "-F", ssh_config, host.name, shlex.join([*environment, *words])]
+            for host, words in zip(chosen, nodes, strict=True)
+        ]
+        return seconds(lambda: by_hand.assert_all_reduced(side_by_side(project, commands), FEW))
+
+    ours, typed = bench.compare(up_to_the_end(project, "sum"), over_ssh)
+    return at_most_more(5, f"`up` to a finished all-reduce, {FEW} prepared hosts", ours, "ssh with torchrun", typed)
+
+
+def _nothing_to_do(bench: Bench, lab: Any, project: Project) -> Row:
+    variables = {
+        "stack": f"{project.name}/dev",
+        "job_python": str(packages.torch_env() / "bin/python"),
+        "ansible_python_interpreter": "/usr/bin/python3",
+        "ansible_pipelining": True,
+        "ansible_ssh_common_args": shlex.join(["-F", lab.env["LAB_SSH_CONFIG"]]),
+    }
+    playbook = [
+        *("env", f"ANSIBLE_HOME={bench.folder / 'ansible'}", "LC_ALL=C.UTF-8", by_hand.peer("ansible-playbook")),
+        *(f"--inventory={','.join(lab.hosts)}", f"--forks={MANY}", f"--extra-vars={json.dumps(variables)}"),
+        str(by_hand.PEERS / "playbook.yaml"),
+    ]
+    ours, theirs = bench.compare(idle_up(project), lambda: seconds(lambda: project.run(*playbook)))
+    return at_most(0.33, f"`up` with nothing to do, {MANY} hosts", ours, "an Ansible playbook", theirs)

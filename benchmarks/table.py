@@ -1,0 +1,44 @@
+"""What was measured, beside what, and whether that reaches the goal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .measuring import Figure
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    ours: Figure
+    beside: str = ""
+    theirs: Figure | None = None
+    goal: str = ""
+    reached: bool | None = None
+
+    @property
+    def cells(self) -> list[str]:
+        beside = f"{self.beside}: {self.theirs}" if self.theirs else ""
+        ratio = f"{self.ours.median / self.theirs.median:.2f}" if self.theirs else ""
+        verdict = "" if self.reached is None else f"{self.goal}: {'reached' if self.reached else '**missed**'}"
+        return [self.measure, str(self.ours), beside, ratio, verdict]
+
+
+def at_most(limit: float, measure: str, ours: Figure, beside: str, theirs: Figure) -> Row:
+    return Row(measure, ours, beside, theirs, f"at most {limit:g}", ours.median <= limit * theirs.median)
+
+
+def at_least(limit: float, measure: str, ours: Figure, beside: str, theirs: Figure) -> Row:
+    return Row(measure, ours, beside, theirs, f"at least {limit:g}", ours.median >= limit * theirs.median)
+
+
+def at_most_more(limit: float, measure: str, ours: Figure, beside: str, theirs: Figure) -> Row:
+    return Row(measure, ours, beside, theirs, f"at most {limit:g} s more", ours.median <= theirs.median + limit)
+
+
+def under(limit: float, measure: str, ours: Figure) -> Row:
+    return Row(measure, ours, goal=f"under {limit:,g} {ours.unit}", reached=ours.median < limit)
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    lines = [["Measure", "trainup", "Beside", "Ratio", "Goal"], ["---"] * 5, *(row.cells for row in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
