@@ -1,5 +1,5 @@
 """The lab's one-node cluster has Trainer installed and the image pulled. By hand, a TrainJob on the stock
-`torch-distributed` runtime takes the code from a ConfigMap that is there already; the one before it is deleted untimed."""
+`torch-distributed` runtime takes the code from a ConfigMap that is there already. Deleting it is not timed."""
 
 import json
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
 """The lab's hosts run jobs as processes and share a Samba volume. All of them share this machine's cores, and
-pulumi-command is the lab's stand-in. By hand, the code is on the hosts already. `peers/playbook.yaml` checks what an idle
-`up` checks, with pipelining, shared connections and one fork for each host. Connections are counted by each host's
+pulumi-command is the lab's stand-in. By hand, the code is on the hosts already. `peers/playbook.yaml` checks what an
+idle `up` checks, with pipelining, shared connections and one fork for each host. Connections are counted by each host's
 firewall, and the busiest host stands in the table."""
 
 import json

@@ -9,4 +9,6 @@ __all__ = ["Target", "Volume"]
 
 class Target(Cluster):
     kind: Literal["hosts"] = "hosts"
+    """Machines that are reached over SSH."""
     runtime: Literal["process", "docker"] = "process"
+    """A node runs as [processes](cpu-hosts.md) or in a [container](containers.md)."""

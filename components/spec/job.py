@@ -64,38 +64,66 @@ class Resources(Model):
     """What each node gets."""
 
     cpu: Annotated[float, Field(gt=0), BeforeValidator(millicores, json_schema_input_type=float | str)] | None = None
+    """Cores, as `2` or `500m`."""
     memory: Size | None = None
+    """The limit on memory."""
     gpu: Count | None = None
+    """How many [GPUs](launcher.md#gpus)."""
     shm: Size | None = None
+    """The size of `/dev/shm`."""
 
 
 class Job(Model):
     script: Filled | None = None
+    """Any torchrun script. `${volumes.NAME}/x.py` runs one that is on a volume, and ships nothing."""
     module: ModuleName | None = None
+    """As `python -m`. If it is in the project's folder, that folder is shipped."""
     command: Words = ()
+    """Runs as given, once per node, with the `PET_*` variables set."""
     code: Filled | None = None
+    """The folder that is shipped, and the job's working folder; by default the script's."""
     args: Words = ()
+    """One string, split as a shell would, or a list."""
     env: dict[EnvName, Credential] = Field(default_factory=dict)
+    """The job's variables."""
     nodes: Annotated[Count, Field(ge=1, le=MAX_NODES)] = 1
+    """Up to 1,024."""
     procs_per_node: Annotated[
         int | Literal["auto"], PlainValidator(_procs, json_schema_input_type=int | Literal["auto"])
     ] = "auto"
+    """`auto` is one for each GPU, else 1."""
     resources: Resources = Field(default_factory=Resources)
+    """What each node gets."""
     image: Filled | None = None
+    """Where the job runs in a container: a reference, or a name under `trainup:images`."""
     requirements: Filled | None = None
+    """A pip requirements file of up to 1 MiB, where the job runs as a process on hosts."""
     launcher: Literal["torchrun", "torch-launch", "deepspeed", "mpirun", "horovod"] = "torchrun"
+    """`torch-launch` also passes `--local-rank`. The last three have [a page of their own](launchers.md)."""
     restarts: Count = 0
+    """How often the whole group starts again after a failure."""
     timeout: Annotated[Duration, AfterValidator(_positive)] | None = None
+    """A run that takes longer is stopped, and has failed."""
     stop_grace: Duration = 30.0
+    """From SIGTERM to SIGKILL."""
     wait: Literal["started", "finished"] = "started"
+    """`up` returns when every node has started, or when the run has ended."""
     after: Names = ()
+    """Jobs that must have succeeded first."""
     run: Annotated[Text, BeforeValidator(_token)] = "1"
+    """Change it to run the same job again."""
     hosts: Names = ()
+    """The machines that it may run on."""
     hold: bool = False
+    """[Keeps the nodes open](launchers.md#holding-nodes-open) for `trainup shell`."""
     resume: bool = False
+    """Goes on in the job's latest output folder."""
     interrupt: bool = False
+    """Lets `up` stop the running job when it is edited or disabled."""
     enabled: bool = True
+    """`false` leaves the job out."""
     kubernetes: JobSettings = Field(default_factory=JobSettings)
+    """[That target's](kubernetes.md#jobs) own settings."""
 
     @model_validator(mode="after")
     def _has_one_entry_point(self) -> "Job":

@@ -38,41 +38,65 @@ ObjectNames = Annotated[tuple[ObjectName, ...], BeforeValidator(listed, json_sch
 
 class Requests(Model):
     cpu: Cpus | None = None
+    """Cores."""
     memory: Size | None = None
+    """Memory."""
 
 
 class Toleration(Model):
     key: Text | None = None
+    """The taint's key."""
     operator: Literal["Equal", "Exists"] | None = None
+    """How its value is compared."""
     value: Text | None = None
+    """The taint's value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """By default any."""
     toleration_seconds: Count | None = None
+    """How long the pod stays after a `NoExecute` taint."""
 
 
 class Initializer(Model):
     storage_uri: Text | None = None
+    """What it fetches, such as `hf://tatsu-lab/alpaca`."""
     env: dict[str, Text] = Field(default_factory=dict)
+    """Its variables."""
     secret: ObjectName | None = None
+    """A Secret with its credentials."""
 
 
 class Initializers(Model):
     dataset: Initializer | None = None
+    """Fetches the data."""
     model: Initializer | None = None
+    """Fetches the model."""
 
 
 class JobSettings(Model):
     controller: Literal["trainer", "operator"] | None = None
+    """Where the target has both; by default `trainer`."""
     runtime: ObjectName | None = None
+    """One of [Trainer's runtimes](trainer.md#runtimes)."""
     queue: ObjectName | None = None
+    """Volcano's queue."""
     requests: Requests = Field(default_factory=Requests)
+    """Where they are to be below the limits in `resources`."""
     gpu_resource: Text = "nvidia.com/gpu"
+    """The name under which machines offer GPUs."""
     node_selector: dict[str, Text] = Field(default_factory=dict)
+    """As in a pod."""
     tolerations: tuple[Toleration, ...] = ()
+    """As in a pod."""
     service_account: ObjectName | None = None
+    """As in a pod."""
     env_from_secrets: ObjectNames = ()
+    """Secrets whose keys become variables. Unlike secrets in `env`, they are not masked in logs."""
     initializer: Initializers = Field(default_factory=Initializers)
+    """For a [torchtune](trainer.md#torchtune) runtime."""
     pod_patch: Patch = Field(default_factory=dict)
+    """Merged over the pod's `spec`."""
     patch: Patch = Field(default_factory=dict)
+    """Merged over the whole TrainJob or PyTorchJob."""
 
 
 PLACEMENT = {"controller", "queue", "requests", "node_selector", "tolerations", "service_account"}

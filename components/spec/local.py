@@ -11,6 +11,7 @@ __all__ = ["Target", "Volume"]
 
 class Target(Model):
     kind: Literal["local"] = "local"
+    """This machine."""
     work_dir: Filled = ".trainup"
     """Holds the runs, outputs and volumes, in a folder for each project and stack."""
     python: Filled | None = None

@@ -102,34 +102,50 @@ class Login(Model):
     """What is left out comes from ssh_config, and then from ssh's own defaults."""
 
     user: UserName | None = None
+    """The account to log in to. What is left out of a login comes from ssh_config, then from ssh's defaults."""
     port: Annotated[Count, Field(ge=1, le=65535)] | None = None
+    """That of sshd."""
     key: Credential | None = None
-    """The path of a private key, or the key itself as a secret."""
+    """The path of a private key, or the key itself as a secret; by default the agent's and ssh's own."""
     key_passphrase: Password | None = None
+    """Opens that key."""
     password: Password | None = None
+    """For a login with no key."""
 
 
 class Bastion(Login):
     address: Address
+    """Its IP address or name."""
     host_key: HostKey | None = None
+    """Its public key; by default from known_hosts."""
 
 
 class HostDefaults(Login):
     bastion: Bastion | None = None
+    """One jump host; by default ssh_config's `ProxyJump`."""
     known_hosts: Text | None = None
+    """A file to read in place of ssh's own."""
     ssh_config: Text | None = None
+    """A file to read in place of `~/.ssh/config`."""
     sudo: bool = True
+    """Whether trainup may use sudo to set the host up."""
     sudo_password: Password | None = None
     """By default, the login's password."""
     python: Python | None = None
+    """For `runtime: process`, a Python that has torch; by default a virtualenv is made."""
     work_dir: WorkDir = "~/.trainup"
+    """Holds records, logs and virtualenvs."""
 
 
 class Host(HostDefaults):
     address: Address
+    """An IP address, a name, or an alias of ssh_config."""
     training_address: IpAddress | None = None
+    """The IP address for training, shares and the swarm; by default the one at which the login arrived."""
     host_key: HostKey | None = None
+    """The line in the host's `/etc/ssh/ssh_host_ed25519_key.pub`; by default from known_hosts."""
     abandon: bool = False
+    """Lets go of [a lost host](hosts.md#a-lost-host)."""
 
     def over(self, defaults: HostDefaults) -> "Host":
         inherited = defaults.model_fields_set - self.model_fields_set
@@ -138,34 +154,51 @@ class Host(HostDefaults):
 
 class Packages(Model):
     apt: Annotated[tuple[AptSource, ...], BeforeValidator(listed)] = ()
+    """A mirror's URL or a line of `sources.list`."""
     pip_index: Url | None = None
+    """In place of PyPI."""
     pip_extra_indexes: Annotated[tuple[Url, ...], BeforeValidator(listed)] = ()
+    """Beside that index."""
     nvidia: Annotated[Text, _IS_A_URL] = "https://nvidia.github.io/libnvidia-container"
+    """NVIDIA's repository of the container toolkit, or a mirror of it."""
 
 
 class RegistryLogin(Model):
     username: Credential
+    """The registry's account."""
     password: Password
+    """Its password or token."""
 
 
 class BindMount(Model):
     path: Folder
+    """On the host."""
     mount: Folder | None = None
+    """In the container; by default the same."""
     read_only: bool = False
+    """Keeps jobs from writing there."""
 
 
 class Docker(Model):
     address_pool: Pool | None = None
+    """A network for Docker's bridges, such as `10.200.0.0/16`, where 172.17.0.0/16 collides with yours."""
     insecure_registries: Annotated[tuple[Registry, ...], BeforeValidator(listed)] = ()
+    """Registries that speak plain HTTP, or whose certificate the hosts do not trust."""
     logins: dict[Registry, RegistryLogin] = Field(default_factory=dict)
+    """By the registry that is pulled from, so a mirror's name. Used for the pull, and not stored on the host."""
     mounts: tuple[BindMount, ...] = ()
+    """Folders of each host to show in the containers."""
 
 
 class Cluster(Model):
     hosts: Annotated[dict[Name, Host], AfterValidator(some_hosts)]
+    """Up to 256."""
     defaults: HostDefaults = Field(default_factory=HostDefaults)
+    """Goes under every host's own settings."""
     packages: Packages = Field(default_factory=Packages)
+    """Mirrors for trainup's own installations. A host's sources stay as they are."""
     docker: Docker = Field(default_factory=Docker)
+    """For containers."""
     outputs: Name | None = None
     """The volume that holds the jobs' outputs; by default the first that is not read-only."""
 
@@ -181,16 +214,27 @@ _VOLUME_KEYS = {
 
 class Volume(volume.Volume):
     kind: Literal["samba", "smb", "nfs", "shared"] = "samba"
+    """Served by one of the hosts, an SMB share or NFS export that exists, or a path that all have mounted."""
     mount: DataFolder
+    """The same folder on every host and in every container."""
     server: Address | None = None
+    """For `samba`, one of the hosts, by default the first. For `smb` and `nfs`, an address."""
     path: Folder | None = None
+    """The folder on the server. For `samba` it is `mount` by default."""
     share: ShareName | None = None
+    """The share's name. For `samba` it is `STACK-VOLUME` by default."""
     username: UserName | None = None
+    """For `smb`. With no login, the hosts are guests."""
     domain: UserName | None = None
+    """For `smb`."""
     password: Password | None = None
+    """For `smb` and `samba`, where it is generated by default."""
     options: Annotated[tuple[MountOption, ...], BeforeValidator(listed)] = ()
+    """Further options of the mount."""
     allow: Annotated[tuple[Network, ...], BeforeValidator(listed)] = ()
+    """For `samba`, addresses or networks to admit besides the hosts."""
     guest: bool = False
+    """For `samba`, drops the login and the encryption."""
 
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> "Volume":

@@ -9,7 +9,9 @@ from .base import Model, Name, Text, matching
 
 class Gate(Model):
     min: float | None = None
+    """The least that passes."""
     max: float | None = None
+    """The most that passes."""
 
     @model_validator(mode="after")
     def _can_be_missed_and_met(self) -> "Gate":
@@ -31,7 +33,8 @@ StackName = Annotated[
 
 class Promotion(Model):
     stack: StackName
+    """Where a job must have succeeded first. With no gates, its name may stand for the whole key."""
     gates: dict[Name, dict[str, Annotated[Gate, BeforeValidator(_at_least, json_schema_input_type=Gate | float)]]] = (
         Field(default_factory=dict)
     )
-    """By job, then by metric."""
+    """By job, then by a number's name in `metrics.json`, with dots for nested ones. A bare number is a `min`."""

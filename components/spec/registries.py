@@ -18,8 +18,11 @@ Server = Annotated[
 
 class Registry(Model):
     server: Server
+    """Its host, with the port."""
     username: Credential | None = None
+    """The account."""
     password: Credential | None = None
+    """Its password or token."""
     ca: Filled | None = None
     """A PEM file with the certificate of the authority that signed the registry's."""
     insecure: bool = False

@@ -35,22 +35,29 @@ ResourceName = Annotated[Text, matching(r"[A-Za-z][A-Za-z0-9_-]*", "is not a res
 
 class Host(machines.Host):
     labels: dict[LabelName, Text] = Field(default_factory=dict)
+    """The node's labels in the swarm."""
 
 
 class Network(Model):
     """Each run has an overlay network of its own."""
 
     subnet: Annotated[Text, AfterValidator(_subnet)] | None = None
-    """The range that they are cut from; by default the swarm's own."""
+    """The range that they are cut from, by default the swarm's own. A /27 holds 13 nodes."""
     mtu: Annotated[Count, Field(ge=1280, le=9216)] | None = None
+    """That of the network between the hosts, by default 1500. Containers get 50 less."""
     encrypted: bool = False
+    """IPsec between the hosts, which is much slower."""
 
 
 class Target(machines.Cluster):
     kind: Literal["swarm"] = "swarm"
+    """SSH hosts, joined in a Docker swarm."""
     hosts: Annotated[dict[Name, Host], AfterValidator(machines.some_hosts)]  # type: ignore[assignment]
+    """Up to 256."""
     managers: Annotated[Count, AfterValidator(_odd)] = 1
+    """1 or 3. Hosts that manage keep doing so; others are taken in the order of their names."""
     network: Network = Field(default_factory=Network)
+    """Each run has an overlay network of its own."""
     gpu_resource: ResourceName = "GPU"
     """The name under which hosts advertise their GPUs."""
 
