@@ -8,6 +8,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import CoreSchema
 
+from ..spec.images import Image
 from ..spec.job import Job
 from ..spec.promotion import Promotion
 from ..spec.registries import Registry
@@ -39,7 +40,7 @@ class _Schema(GenerateJsonSchema):
 def text() -> str:
     kinds = [import_module(f"..spec.{kind}", __package__) for kind in KINDS]
     targets, volumes = [kind.Target for kind in kinds], list(dict.fromkeys(kind.Volume for kind in kinds))
-    models = [(model, "validation") for model in (Job, Promotion, Registry, *targets, *volumes)]
+    models = [(model, "validation") for model in (Image, Job, Promotion, Registry, *targets, *volumes)]
     references, definitions = models_json_schema(models, schema_generator=_Schema)  # type: ignore[arg-type]
 
     def one_of(*models: Any) -> list[JsonSchemaValue]:
@@ -53,6 +54,7 @@ def text() -> str:
         "overrides": map_of(*one_of(Job)),
         "target": {"anyOf": one_of(*targets)},
         "volumes": map_of(*one_of(*volumes)),
+        "images": map_of(*one_of(Image)),
         "mirrors": map_of({"type": "string"}),
         "fillMirrors": {"enum": [True, False, "true", "false"]},
         "registries": {"type": ["array", "null"], "items": one_of(Registry)[0]},

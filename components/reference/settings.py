@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, SecretStr
 
 from ..spec.base import Duration, Size
+from ..spec.images import Image
 from ..spec.job import Job
 from ..spec.promotion import Promotion
 from ..spec.registries import Registry
@@ -37,6 +38,7 @@ def sections() -> list[tuple[str, str, type[BaseModel]]]:
         ("Volumes", "`trainup:volumes.NAME`, on every target", Volume),
         ("Volumes: hosts and swarm", "`trainup:volumes.NAME`", kinds["hosts"].Volume),
         ("Volumes: kubernetes", "`trainup:volumes.NAME`", kinds["kubernetes"].Volume),
+        ("Images", "`trainup:images.NAME`", Image),
         ("Registries", "`trainup:registries[]`", Registry),
         ("Promotion", "`trainup:promoteFrom`", Promotion),
     ]
