@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from .launch import door, foreground, plan, report
+from .launch.checks import findings
 from .launch.errors import LaunchError
 from .launch.records import Json
 from .pod_paths import DELIVERY, SCRATCH, SECRETS, TOKEN_FILE
@@ -40,13 +41,17 @@ def main() -> int:
         deadline = None if request["timeout"] is None else starts[0] + request["timeout"]
         if deadline and len(starts) > 1:
             request["timeout"] = max(deadline - time.time(), 0.1)
+        request["sharedOutput"] = not order["home"].startswith(SCRATCH)
+        if attempt > 1 or len(starts) > 1:
+            request.setdefault("checks", "warn")
         folder = _unpack(order["code"], logs)
         request_here = _completed(request, rank, attempt, under_jobset)
         # Every pod has the same image, and no restart would add to it.
         door.check(plan.from_request(request_here), f"Node {rank}")
         code = foreground.run(request_here, folder, on_term="stop" if under_jobset else "leave")
         ended = report.of_folder(folder)
-        is_hopeless = deadline is not None and time.time() >= deadline
+        is_unfit = (ended["cause"] or "").startswith(findings.FAILED)
+        is_hopeless = is_unfit or (deadline is not None and time.time() >= deadline)
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
         code, ended, is_hopeless = 1, {"cause": _explained(error, rank), "attempt": 1, "metrics": None}, True
         print(ended["cause"], flush=True)

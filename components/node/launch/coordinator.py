@@ -1,7 +1,8 @@
 """Node 0's second job: deciding for the whole group.
 
 Nodes keep sending their status and get the current order back. The orders, in their usual sequence:
-gather (wait for all), run, stop (SIGTERM and grace), drain (kill what is left), then gather again or end.
+gather (wait for all, and check them), run, stop (SIGTERM and grace), drain (kill what is left), then gather again
+or end.
 """
 
 from __future__ import annotations
@@ -9,9 +10,11 @@ from __future__ import annotations
 import errno
 import ipaddress
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 
-from . import causes, network
+from . import causes, network, vigil
+from .checks.rounds import Rounds
 from .errors import LaunchError
 from .plan import Plan
 from .records import Json
@@ -22,6 +25,8 @@ _SETTLES_IN = 0.1
 _ECHOES_SETTLE_IN = 2.0
 _INTRODUCES_ITSELF_WITHIN = 10
 _SPARE_CONNECTIONS = 64
+# Any path carries packets of this size, so the launchers can still talk about one that loses larger ones.
+_SMALL_SEGMENT = 536
 
 
 @dataclass
@@ -30,6 +35,13 @@ class _Member:
     status: Json
     takes_part: bool = False  # in the current attempt
     failures_seen: int = 0
+
+
+def _holder(address: str, port: int) -> str:
+    with suppress(OSError), socket.create_connection((address, port), timeout=1) as connection:
+        if (greeting := connection.recv(64)).startswith(b"SSH-"):
+            return f": {network.who_answers(greeting)}"
+    return ""
 
 
 def _listen(plan: Plan) -> socket.socket:
@@ -44,7 +56,8 @@ def _listen(plan: Plan) -> socket.socket:
         listener = socket.create_server((address, plan.port), family=family, backlog=1024)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise LaunchError(f"Port {plan.port} is taken on {plan.host}.", "Start the run again.") from None
+            problem = f"Port {plan.port} is taken on {plan.host}{_holder(address, plan.port)}."
+            raise LaunchError(problem, "Start the run again. `ss -ltnp` there shows who holds it.") from None
         if is_name:
             raise  # the name may still point to the pod that this one replaces
         raise LaunchError(
@@ -52,6 +65,8 @@ def _listen(plan: Plan) -> socket.socket:
             "Give the address of the interface by which the other nodes reach it.",
         ) from None
     listener.setblocking(False)
+    with suppress(OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SMALL_SEGMENT)
     return listener
 
 
@@ -65,6 +80,9 @@ class Coordinator:
         self._failures: list[Json] = []
         self._failed_at: float | None = None
         self._since = now
+        self._checks: Rounds | None = None
+        self._warnings: list[str] = []
+        self._stalls = vigil.Stalls(plan, now)
         self._order: Json = {"serial": 0, "phase": "gather", "attempt": 0, "port": 0, "verdict": None, "cause": ""}
 
     @property
@@ -74,6 +92,12 @@ class Coordinator:
     @property
     def has_met_everyone(self) -> bool:
         return len(self._ever_joined) == self._plan.nodes
+
+    def awaited(self, now: float) -> list[int]:
+        """The nodes that are slow to come."""
+        if self._order["phase"] != "gather" or now - self._since < vigil.WORRIES_AFTER:
+            return []
+        return [rank for rank in range(self._plan.nodes) if rank not in self._members]
 
     def descriptors(self) -> list[int]:
         links = [*self._newcomers, *(member.link for member in self._members.values())]
@@ -88,12 +112,30 @@ class Coordinator:
                 self._lose(rank, "its launcher died or closed the connection")
             elif now - member.link.heard > self._plan.silence:
                 self._lose(rank, f"it has been silent for {self._plan.silence:g} s")
+        if self._checks:
+            self._checks.step(now)
+            self._warnings = self._checks.warnings if self._checks.are_judged else self._warnings
         decide = {"gather": self._gather, "run": self._run, "stop": self._stop, "drain": self._drain}
         if self._order["phase"] in decide:
             decide[self._order["phase"]](now)
-        for member in self._members.values():
-            is_late = self._order["phase"] in ("run", "stop", "drain") and not member.takes_part
-            member.link.tell({**self._order, "phase": "gather"} if is_late else self._order, now)
+        order = {**self._order, **self._notices(now)}
+        for rank, member in self._members.items():
+            is_late = order["phase"] in ("run", "stop", "drain") and not member.takes_part
+            check = self._checks.order(rank) if self._checks else None
+            member.link.tell({**order, "phase": "gather" if is_late else order["phase"], "check": check}, now)
+
+    def _silent(self, now: float) -> list[str]:
+        return [each.status["name"] for each in self._members.values() if now - each.link.heard > vigil.WORRIES_AFTER]
+
+    def _notices(self, now: float) -> Json:
+        quiet_for = self._stalls.quiet_for(now) if self._order["phase"] == "run" else None
+        silence = vigil.silence(self._silent(now), self._plan)
+        return {"warnings": self._warnings, "quietFor": quiet_for, "silence": silence}
+
+    def _drop_checks(self) -> None:
+        if self._checks:
+            self._checks.close()
+        self._checks = None
 
     def _admit(self, now: float) -> None:
         while True:
@@ -120,6 +162,9 @@ class Coordinator:
 
     def _take(self, member: _Member, status: Json, now: float) -> None:
         member.status = status
+        self._stalls.take(status["rank"], status["printed"], now)
+        if self._checks:
+            self._checks.take(status["rank"], status["check"])
         self._order["verdict"] = self._order["verdict"] or status["verdict"]
         if member.takes_part and status["attempt"] == self._order["attempt"]:
             self._failures += [{**each, "at": now - each["age"]} for each in status["failures"][member.failures_seen :]]
@@ -128,6 +173,7 @@ class Coordinator:
     def _lose(self, rank: int, why: str) -> None:
         member = self._members.pop(rank)
         member.link.close()
+        self._drop_checks()
         if member.takes_part:
             text = f"Lost {member.status['name']}: {why}."
             self._failures.append({"weight": causes.ORIGINAL, "at": member.link.heard + 1, "text": text})
@@ -135,6 +181,8 @@ class Coordinator:
     def _enter(self, phase: str, now: float, **details: object) -> None:
         self._order.update(details, phase=phase, serial=self._order["serial"] + 1)
         self._since = now
+        if phase != "run":
+            self._drop_checks()
 
     def _fail(self, cause: str, now: float) -> None:
         self._enter("end", now, verdict={"state": "failed", "cause": cause})
@@ -153,18 +201,26 @@ class Coordinator:
         elif used > self._plan.restarts:
             self._fail("Node 0 was lost, and no restart is left.", now)
         elif len(ready) == self._plan.nodes:
-            self._failures, self._failed_at = [], None
-            for member in self._members.values():
-                member.takes_part, member.failures_seen = True, 0
-            port = network.free_port(avoid=(self._order["port"], self._plan.port))
-            cards = [ready[rank]["card"] for rank in sorted(ready)]
-            size, peers = sum(card["procs"] for card in cards), cards if self._plan.has_door else []
-            self._enter("run", now, attempt=used + 1, port=port, worldSize=size, peers=peers, started=False)
+            self._check_and_begin(used + 1, now)
         elif now - self._since > patience:
             missing = ", ".join(str(rank) for rank in range(self._plan.nodes) if rank not in ready)
             where = f"{self._plan.leader} port {self._plan.port}"
             text = f"These nodes did not reach {where} within {patience:g} s: {missing}. {self._plan.advice}"
             self._fail(f"{self._order['cause']}\n{text}".strip(), now)
+
+    def _check_and_begin(self, attempt: int, now: float) -> None:
+        if not self._checks:
+            port = network.free_port(avoid=(self._order["port"], self._plan.port))
+            self._checks = Rounds(self._plan, (self._listener.getsockname()[0], port), attempt == 1, now)
+        if self._checks.refusal:
+            self._fail(self._checks.refusal, now)
+        elif self._checks.are_judged:
+            self._failures, self._failed_at, self._stalls = [], None, vigil.Stalls(self._plan, now)
+            for member in self._members.values():
+                member.takes_part, member.failures_seen = True, 0
+            cards = [self._members[rank].status["card"] for rank in sorted(self._members)]
+            size, peers = sum(card["procs"] for card in cards), cards if self._plan.has_door else []
+            self._enter("run", now, attempt=attempt, port=self._checks.port, worldSize=size, peers=peers, started=False)
 
     def _run(self, now: float) -> None:
         leaving = [member.status["name"] for member in self._members.values() if member.status["leaves"]]
@@ -180,6 +236,9 @@ class Coordinator:
                 self._enter("drain", now)
         elif self._all_are("finished"):
             self._enter("drain", now, verdict={"state": "succeeded", "cause": ""})
+        elif self._plan.restarts_on_stall and (quiet := self._stalls.quiet_for(now)) and not self._silent(now):
+            text = f"The run stalled: no node printed anything for {quiet:g} s."
+            self._failures.append({"weight": causes.ORIGINAL, "at": now, "text": text})
         elif self._all_are("running", "finished"):
             self._order["started"] = True
 

@@ -31,6 +31,30 @@ def free_port(avoid: tuple[int, ...] = ()) -> int:
     raise LaunchError(f"No port from {ports[0]} to {ports[-1]} is free.", "End what holds them.")
 
 
+def reserved_port() -> int:
+    """A free port that stays so for a minute, for a listener that sets SO_REUSEADDR, as the launcher's does.
+
+    A closed connection keeps it in TIME_WAIT. On Linux that stops free_port in any process, and not such a listener.
+    """
+    for _ in range(8):
+        port = free_port()
+        if sys.platform != "linux":
+            break
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.listen()
+            with socket.create_connection(("127.0.0.1", port), timeout=1):
+                listener.accept()[0].close()
+            break
+    return port
+
+
+def who_answers(greeting: bytes) -> str:
+    text = greeting[:40].decode(errors="replace").strip()
+    return f"{'an SSH server' if text.startswith('SSH-') else 'something else'} answers there: {text!r}"
+
+
 def is_literal(address: str) -> bool:
     with suppress(ValueError):
         ipaddress.ip_address(address)

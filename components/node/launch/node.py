@@ -8,13 +8,15 @@ import socket
 import time
 from contextlib import suppress
 
-from . import environment, network, records, torchrun, visited, workers
+from . import environment, network, records, torchrun, vigil, visited, workers
+from .checks.inspection import Inspection
 from .clock import AwakeClock
 from .coordinator import Coordinator
 from .door import Door
 from .errors import LaunchError
 from .masking import Masker
 from .metrics import Metrics
+from .notices import Notices
 from .output import Log
 from .records import Json
 from .setting import Setting
@@ -43,6 +45,8 @@ class Node:
         self._metrics = Metrics(self._plan.output, masker, earlier) if is_first else None
         self._state: Json = {"state": "queued", "attempt": 0, "startedAt": None, **self._saved}
         self._clock = AwakeClock()
+        self._notices = Notices(self._log, self._state)
+        self._inspection: Inspection | None = None
         self._coordinator: Coordinator | None = None
         self._link: Link | None = None
         self._order: Json = {}
@@ -56,6 +60,7 @@ class Node:
         self._kill_at: float | None = None
         self._alone_since = self._next_dial = self._next_look = 0.0
         self._dial_problem = "no answer"
+        self._is_turned_away = False  # unlike a node 0 that takes the call and is slow to speak
         self._addresses = ("", "")  # ours and node 0's
 
     def _open_door(self) -> Door | None:
@@ -76,6 +81,7 @@ class Node:
             self._step(self._clock.now())
             self._wait()
         self._kill()
+        self._inspect(None, 0)
         return self._finish(self._outcome)
 
     def _wait(self) -> None:
@@ -85,6 +91,8 @@ class Node:
                     selector.register(descriptor, selectors.EVENT_READ)
             if self._link:
                 selector.register(self._link.socket, selectors.EVENT_READ)
+            if self._inspection:
+                selector.register(self._inspection.bell, selectors.EVENT_READ)
             selector.select(0 if self._outcome else _TICK)
 
     def _step(self, now: float) -> None:
@@ -97,6 +105,8 @@ class Node:
             self._listen(self._link, now)
         elif not self._workers:
             self._seek_leader(now)
+        self._inspect(self._order.get("check") if self._link else None, now)
+        self._take_notice(now)
         if self._workers:
             self._workers.poll(now)
             self._failures = self._workers.failures
@@ -105,6 +115,28 @@ class Node:
         if self._link:
             self._link.tell(self._status(), now)
         self._save()
+
+    def _inspect(self, order: Json | None, now: float) -> None:
+        if self._inspection and self._inspection.round != (order or {}).get("round"):
+            self._inspection.close()
+            self._inspection = None
+        if order and not self._inspection and not order["isJudged"]:
+            self._inspection = Inspection(self._setting, self._rank, self._addresses[0], order["round"], now)
+        if order and self._inspection:
+            self._inspection.follow(order, now)
+
+    def _take_notice(self, now: float) -> None:
+        plan, order = self._plan, self._order if self._link else {}
+        is_silent = self._link and order and now - self._link.heard > vigil.WORRIES_AFTER
+        self._notices.silence(
+            vigil.silence([f"node 0 ({plan.leader})"], plan) if is_silent else order.get("silence", "")
+        )
+        self._notices.stall(order.get("quietFor"), order.get("phase") == "run")
+        self._notices.awaited(self._coordinator.awaited(now) if self._coordinator else [], plan.advice)
+        is_cut_off = not order and self._is_turned_away and now - self._alone_since > vigil.WORRIES_AFTER
+        goal = f"node 0 at {plan.leader} port {plan.port}"
+        text = f"{self._setting.name_of(self._rank)} cannot reach {goal}: {self._dial_problem}."
+        self._notices.unreached(text if is_cut_off and plan.checks != "off" else "")
 
     def _look_around(self) -> None:
         try:
@@ -140,6 +172,8 @@ class Node:
             "failures": self._failures[:_MOST_FAILURES],
             "verdict": self._wish,
             "leaves": self._leaves,
+            "check": self._inspection.status() if self._inspection else None,
+            "printed": int(self._log.job_spoke_at * 4),  # coarse, since each change is a message
         }
 
     def _seek_leader(self, now: float) -> None:
@@ -170,7 +204,7 @@ class Node:
         except LaunchError as error:
             self._outcome = _failed(str(error))
         except OSError as error:
-            self._dial_problem = error.strerror or str(error)
+            self._dial_problem, self._is_turned_away = error.strerror or str(error), True
 
     def _spreads_refusal(self, now: float) -> bool:
         """Whether to stay a little, so that the other machines do not wait for this one in vain."""
@@ -184,6 +218,7 @@ class Node:
         if self._outcome or not (link.problem or is_silent):
             return
         self._dial_problem = link.problem or f"it has been silent for {now - link.heard:.0f} s"
+        self._is_turned_away = bool(link.problem)
         link.close()
         self._link = None
         if not self._order:
@@ -200,7 +235,9 @@ class Node:
 
     def _obey(self, order: Json) -> None:
         previous, self._order = self._order, order
+        self._notices.warn(order["warnings"])
         if order["phase"] == "run" and order["attempt"] > self._state["attempt"]:
+            self._inspect(order["check"], self._clock.now())  # its listener closes before any rank starts
             self._begin(order)
         elif order["phase"] == "drain":
             self._kill()

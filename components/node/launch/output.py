@@ -23,6 +23,7 @@ class Log:
 
     def __init__(self, path: Path, masker: Masker, echo: bool) -> None:
         self.masker = masker
+        self.job_spoke_at = 0.0
         self._targets = [os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)]
         self._targets += [sys.stdout.fileno()] if echo else []
         self._is_midline = False
@@ -68,7 +69,7 @@ class Stream:
                 data = os.read(self.reader, 1 << 16)
             except BlockingIOError:
                 break
-            self.spoke_at = time.monotonic()
+            self.spoke_at = self._log.job_spoke_at = time.monotonic()
             pending = self._unfinished + data
             whole = max(pending.rfind(b"\n"), pending.rfind(b"\r")) + 1
             if whole or not self._unfinished:

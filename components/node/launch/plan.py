@@ -49,6 +49,10 @@ class Plan:
     join_timeout: float
     rejoin_timeout: float
     silence: float
+    checks: str  # refuse, warn or off
+    shares_output: bool  # all nodes are meant to see the same output folder
+    stall_after: float | None
+    restarts_on_stall: bool
     advice: str  # for when nodes do not meet
     hold: bool
     in_container: bool
@@ -72,7 +76,7 @@ def with_connection(request: Json) -> Json:
     nodes = request.get("nodes") or 1
     if len(request.get("ranks") or range(nodes)) < nodes:
         return request
-    port, token = request.get("port") or network.free_port(), request.get("token") or os.urandom(32).hex()
+    port, token = request.get("port") or network.reserved_port(), request.get("token") or os.urandom(32).hex()
     return {**request, "port": port, "token": token}
 
 
@@ -109,6 +113,10 @@ def from_request(request: Json) -> Plan:
         join_timeout=given.get("joinTimeout", 600),
         rejoin_timeout=given.get("joinTimeout", 120),
         silence=given.get("silence", 30),
+        checks=given.get("checks", "refuse"),
+        shares_output=given.get("sharedOutput", False) and nodes > 1,
+        stall_after=given.get("stallAfter"),
+        restarts_on_stall=given.get("onStall") == "restart",
         advice=given.get("advice", "See whether all nodes run, and whether a firewall is in the way."),
         hold=given.get("hold", False),
         in_container=given.get("inContainer", False),

@@ -37,6 +37,7 @@ def of(execution: Execution) -> Json:
 
 def _node(execution: Execution, record: Json, rank: int, is_alive: bool) -> Json:
     node = {"state": "queued", **records.read(execution.node(rank))}
+    node["unreached"] = {str(rank): node["unreached"]} if node.get("unreached") else {}
     if is_alive or node["state"] in ENDED:
         return node
     signs_of_life = [path.stat().st_mtime for path in (execution.record, execution.log(rank)) if path.exists()]
@@ -62,6 +63,22 @@ def _merge(parts: list[Json]) -> Json:
         "startedAt": min((part["startedAt"] for part in parts if part.get("startedAt")), default=None),
         "endedAt": max(part.get("endedAt") or 0 for part in parts) if state in ENDED else None,
         "metrics": next((part["metrics"] for part in parts if part.get("metrics") is not None), None),
+        **_notices(parts, state),
+    }
+
+
+def _notices(parts: list[Json], state: str) -> Json:
+    """A node that waits for node 0 is in trouble only if node 0 is up, and has been waiting for that node too."""
+    going = [] if state in ENDED else [part for part in parts if part["state"] not in ENDED]
+    awaited = [rank for part in going for rank in part.get("awaited", [])]
+    unreached = {rank: text for part in going for rank, text in part.get("unreached", {}).items()}
+    return {
+        "warnings": list(dict.fromkeys(each for part in parts for each in part.get("warnings", []))),
+        "silence": next((part["silence"] for part in going if part.get("silence")), ""),
+        "stalledSince": next((part["stalledSince"] for part in going if part.get("stalledSince")), None),
+        "awaited": awaited,
+        "unreached": unreached,
+        "cutOff": [unreached[str(rank)] for rank in awaited if str(rank) in unreached],
     }
 
 

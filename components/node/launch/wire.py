@@ -7,6 +7,7 @@ import json
 import os
 import socket
 
+from . import network
 from .records import Json
 
 _GREETING = b"trainup-launcher 1 "
@@ -80,7 +81,7 @@ class Link:
             if line.startswith(_GREETING) and not line.startswith(_GREETING + self._side):
                 self._theirs = line
             else:
-                self.problem = f"something else answers there: {line[:40].decode(errors='replace').strip()!r}"
+                self.problem = network.who_answers(line)
             return []
         signature, _, body = line.partition(b" ")
         if not hmac.compare_digest(signature, self._signature(self._theirs, self._ours, self._received, body)):

@@ -178,6 +178,8 @@ class Command(Workers):
         worker = self._workers[0]
         worker.name = f"The command on {self._node}"
         env = {**self._job_env, **self._node_env, **self._torchrun_defaults(), **self._restart_env}
+        if self._plan.restarts_on_stall:
+            env.setdefault("PYTHONUNBUFFERED", "1")  # or output that waits in a buffer would look like a stall
         words = [*(self._plan.command or []), *self._plan.args]
         child = self._spawn(words, worker.stream.writer, env, self._plan.workdir)
         worker.pid = child.pid if child else 0

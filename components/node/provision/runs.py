@@ -85,7 +85,7 @@ def reserve(message: Json) -> Json:
     if wanted:
         names = itertools.chain([wanted], (f"{wanted}-{count}" for count in itertools.count(2)))
         output = next(name for name in names if not os.path.exists(name))
-    return {"port": network.free_port(), "output": output}
+    return {"port": network.reserved_port(), "output": output}
 
 
 def stage(message: Json) -> Json:

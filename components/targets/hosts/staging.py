@@ -61,6 +61,7 @@ def stage(
         "release": run.release(digest),
         "execution": launch.step.execution,
         "output": _resumed_output(launch, settings, warn) or reserved["output"],
+        "sharedOutput": launch.outputs is not None,
         "leader": leader.address,
         "port": reserved["port"],
         "token": secrets.token_hex(32),

@@ -22,4 +22,4 @@ def machine(machines):
 @pytest.fixture
 def group():
     """What two machines' requests have in common."""
-    return {"nodes": 2, "port": network.free_port(), "token": "a token of this test"}
+    return {"nodes": 2, "port": network.reserved_port(), "token": "a token of this test"}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from ....node.launch import notices
 from ....runs.status import RunStatus
 from ...base import LogBatch, Observer
 from .. import helper
@@ -130,7 +131,14 @@ def _status(cluster: Cluster, seen: status.Sighting, take_notes: bool) -> RunSta
         return record.status("unknown", cause=cause, attempt=seen.attempt)
     progress = status.progress(replace(seen, record=record))
     said = logs.last_line(cluster, seen.nodes) if seen.started_at else ""
-    return record.status(progress.state, progress=said or progress.detail, stuck=progress.stuck, attempt=seen.attempt)
+    return record.status(
+        progress.state,
+        progress=said or progress.detail,
+        stuck=progress.stuck,
+        attempt=seen.attempt,
+        warnings=tuple(filter(None, [progress.warning, status.warning_in(said, seen)])),
+        stalled_since=notices.stalled_since(said),
+    )
 
 
 def _ending(cluster: Cluster, seen: status.Sighting, *, may_start_pod: bool) -> Ending | None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ....node.launch import notices
+from ....node.launch.logs import OURS
 from ....runs.status import State
 from ..objects import Object, dig, key
 from . import pods
@@ -11,6 +13,8 @@ from .records import Ending, Record
 
 # How long a healthy controller may take to make a run's pods.
 _CONTROLLER_SECONDS = 10
+# How long a healthy pod may wait for its volumes and its machine.
+_SCHEDULING_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Progress:
     detail: str
     # Why it will not start unaided, and what to do.
     stuck: str = ""
+    # The same, for as long as waiting may still help.
+    warning: str = ""
 
 
 @dataclass(frozen=True)
@@ -111,12 +117,25 @@ def progress(seen: Sighting) -> Progress:
         return Progress("running", counted)
     obstacle, since = _obstacle(seen)
     detail = f"{counted}; {obstacle.text}" if obstacle else counted
+    is_slow = obstacle is not None and seen.now - since > _SCHEDULING_SECONDS
+    warning = f"{obstacle.text} {obstacle.remedy}".rstrip() if obstacle and is_slow else ""
     # What has trained is not to be replaced lightly, even while a restart waits for room.
     if record.started_at or seen.attempt > 1:
-        return Progress("running", detail)
+        return Progress("running", detail, warning=warning)
     if obstacle and (obstacle.final or seen.now - since > record.pending_timeout):
         return Progress("queued", detail, f"{obstacle.text}\n  {obstacle.remedy}".rstrip())
-    return Progress("queued", detail)
+    return Progress("queued", detail, warning=warning)
+
+
+def warning_in(last_line: str, seen: Sighting) -> str:
+    """The launcher's records are out of reach here, but node 0 also says in its log what worries it."""
+    if last_line.startswith(OURS + notices.WARNING):
+        return last_line.removeprefix(OURS + notices.WARNING)
+    have_had_time = seen.started_at is not None and seen.now - seen.started_at > _CONTROLLER_SECONDS
+    if have_had_time and last_line.startswith(OURS + notices.AWAITED):
+        nodes = last_line.removeprefix(OURS).partition(". ")[0]
+        return f"{nodes}, though their pods run. Check NetworkPolicies, the cluster's DNS and its firewalls."
+    return ""
 
 
 def _death(pod: Object) -> str | None:

@@ -1,0 +1,1 @@
+"""What is checked between the nodes' meeting and the start of their ranks."""

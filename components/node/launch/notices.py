@@ -1,0 +1,62 @@
+"""What a node records and logs about a run that has not failed, but may be in trouble."""
+
+from __future__ import annotations
+
+import calendar
+import time
+from typing import TYPE_CHECKING
+
+from .logs import OURS
+from .records import Json
+
+if TYPE_CHECKING:
+    from .output import Log
+
+WARNING = "Warning: "
+AWAITED = "These nodes have not reached node 0 yet: "
+_STALLED = "Stalled: no node has printed anything since "
+_MOMENT = "%Y-%m-%d %H:%M:%S UTC."
+
+
+class Notices:
+    """Each change is one line of the log. Where records are out of reach, its last line tells how things stand."""
+
+    def __init__(self, log: Log, state: Json) -> None:
+        self._log, self._state = log, state
+
+    def warn(self, warnings: list[str]) -> None:
+        masked = [self._log.masker.mask_text(each) for each in warnings]
+        for warning in masked:
+            if warning not in self._state.get("warnings", []):
+                self._log.say(WARNING + warning)
+        self._state["warnings"] = masked
+
+    def stall(self, quiet_for: float | None, is_running: bool) -> None:
+        if quiet_for and not self._state.get("stalledSince"):
+            self._state["stalledSince"] = since = time.time() - quiet_for
+            self._log.say(_STALLED + time.strftime(_MOMENT, time.gmtime(since)))
+        elif not quiet_for and self._state.pop("stalledSince", None) and is_running:
+            self._log.say("The stall is over.")
+
+    def silence(self, text: str) -> None:
+        if text != self._state.get("silence", ""):
+            self._state["silence"] = text
+            self._log.say(WARNING + text if text else "The silence is over.")
+
+    def awaited(self, ranks: list[int], advice: str) -> None:
+        if ranks != self._state.get("awaited", []):
+            self._state["awaited"] = ranks
+            if ranks:
+                self._log.say(f"{AWAITED}{', '.join(map(str, ranks[:32]))}. {advice}")
+
+    def unreached(self, text: str) -> None:
+        if text and not self._state.get("unreached"):
+            self._log.say(f"Waiting: {text}")  # node 0 may only be late
+        self._state["unreached"] = text
+
+
+def stalled_since(line: str) -> float | None:
+    try:
+        return float(calendar.timegm(time.strptime(line, OURS + _STALLED + _MOMENT)))
+    except ValueError:
+        return None

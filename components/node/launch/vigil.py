@@ -1,0 +1,37 @@
+"""Node 0's watch for a group that has gone quiet."""
+
+from __future__ import annotations
+
+from .checks.findings import listing
+from .plan import Plan
+
+# Long before a silent node is given up, and with no harm done if it was only busy.
+WORRIES_AFTER = 6
+
+
+def silence(names: list[str], plan: Plan) -> str:
+    if not names:
+        return ""
+    return (
+        f"Nothing has been heard from {listing(names)} for over {WORRIES_AFTER} s: cut off, down or overloaded. "
+        f"The attempt fails after {plan.silence:g} s of silence. Check the machine and its network."
+    )
+
+
+class Stalls:
+    """A run has stalled only if no node prints: most scripts print from one rank."""
+
+    def __init__(self, plan: Plan, now: float) -> None:
+        self._limit = None if plan.hold else plan.stall_after
+        self._printed: dict[int, object] = {}
+        self._last_output = now
+
+    def take(self, rank: int, printed: object, now: float) -> None:
+        """`printed` changes whenever that node has had output."""
+        if self._printed.get(rank, printed) != printed:
+            self._last_output = now
+        self._printed[rank] = printed
+
+    def quiet_for(self, now: float) -> float | None:
+        """None unless that is too long."""
+        return self._limit if self._limit and now - self._last_output > self._limit else None

@@ -1,0 +1,140 @@
+"""The checks before a run, and the watch for stalls. The lab injects the faults that need a network of their own."""
+
+import socket
+import sys
+import threading
+
+import pytest
+from launch_machines import until
+
+from trainup.node.launch import network, notices, report
+from trainup.node.launch.checks import interface, pairs, probe
+from trainup.runs.status import RunStatus
+
+KEY = b"a key of this test"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="is about Linux's sockets")
+
+
+@pytest.fixture
+def listener(monkeypatch):
+    monkeypatch.setattr(probe, "_LONGEST_PAUSE", 0)
+    opened = probe.Listener(KEY, "127.0.0.1")
+    yield opened
+    opened.close()
+
+
+def test_a_listener_answers_only_those_who_have_the_key(listener):
+    with socket.create_connection(("127.0.0.1", listener.port)) as caller, pytest.raises(ConnectionResetError):
+        caller.sendall(b"GET / HTTP/1.0\r\n" * 8)
+        caller.recv(1)
+    assert probe.reach(b"another run's key", "127.0.0.1", listener.port, 3)["kind"] == "unsure"
+    assert probe.reach(KEY, "127.0.0.1", listener.port, 4) is None
+    assert listener.knocked == []
+
+
+def test_another_program_on_the_port_is_named(listener):
+    def greet(server):
+        for _ in probe.PATIENCE:
+            with server.accept()[0] as caller:
+                caller.sendall(b"SSH-2.0-OpenSSH_9.2p1 Debian-2+deb12u7\r\n")
+                caller.recv(100)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=greet, args=[server], daemon=True).start()
+        trouble = probe.reach(KEY, *server.getsockname(), 1)
+
+    assert trouble["kind"] == "stranger" and "an SSH server answers there" in trouble["detail"]
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 16, 17, 1024])
+def test_past_16_nodes_each_probes_a_fixed_number_of_peers(nodes):
+    peers = pairs.choose(nodes, "seed")
+
+    assert {len(each) for each in peers} == {nodes - 1 if nodes <= 16 else 8}
+    assert all(rank != peer and rank in peers[peer] for rank in range(nodes) for peer in peers[rank])
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "chosen"),
+    [
+        (interface.GLOO, "eth", []),
+        (interface.GLOO, "ib0,eth1", ["eth1", "ib0"]),
+        (interface.NCCL, "eth", ["eth1", "eth10"]),
+        (interface.NCCL, "=eth1,ib0", ["eth1", "ib0"]),
+        (interface.NCCL, "^eth,lo", ["ib0"]),
+        (interface.NCCL, "^=eth1", ["lo", "eth10", "ib0"]),
+    ],
+)
+def test_interfaces_are_chosen_as_each_library_does(variable, value, chosen):
+    assert [name for name in ("lo", "eth1", "eth10", "ib0") if interface.selects(variable, value, name)] == chosen
+
+
+@on_linux
+def test_a_reserved_port_is_taken_for_all_but_the_launcher():
+    port = network.reserved_port()
+
+    with socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind(("", port))
+    socket.create_server(("127.0.0.1", port)).close()
+
+
+def both(machines, group, source="", each=({}, {}), **request):
+    for rank, machine in enumerate(machines):
+        machine.start(source, ranks=[rank], **group, **request, **each[rank])
+    return report.combine([machine.ended() for machine in machines])
+
+
+def test_what_is_doubtful_is_a_warning_and_the_checks_leave_nothing_behind(machines, group, tmp_path):
+    for version in ("2.7.0", "2.7.1+cu128"):
+        (tmp_path / version / "torch").mkdir(parents=True)
+        (tmp_path / version / "torch/__init__.py").write_text("raise SystemExit('it was imported')")
+        (tmp_path / version / "torch/version.py").write_text(f"__version__ = {version!r}\n")
+    first = {"env": {"PYTHONPATH": str(tmp_path / "2.7.0")}, "gpus": 1, "gpuChoices": ["GPU-1"]}
+    second = {"env": {"PYTHONPATH": str(tmp_path / "2.7.1+cu128"), interface.GLOO: "eth99"}}
+    source = """
+        import socket
+        assert not os.listdir(out)
+        rank or socket.socket().bind(("", int(os.environ["PET_MASTER_PORT"])))
+    """
+    output = tmp_path / "volume/1"
+
+    ended = both(machines, group, source, (first, second), output=str(output), sharedOutput=True)
+
+    said = " ".join(ended["warnings"])
+    assert ended["state"] == "succeeded", ended["cause"]
+    assert "torch: 2.7.0 on alpha; 2.7.1+cu128 on beta" in said and "GPUs: 1 on alpha; 0 on beta" in said
+    assert "On beta, GLOO_SOCKET_IFNAME=eth99 names no interface" in said and "not shared" not in said
+    assert list(output.parent.iterdir()) == [output]
+
+
+@pytest.mark.parametrize("checks", ["refuse", "warn", "off"])
+def test_what_cannot_work_is_refused_without_a_restart_unless_the_checks_are_lenient(machines, group, checks):
+    request = {"python": "/bin/false", "env": {interface.GLOO: "eth99"}, "restarts": 1}
+
+    ended = both(machines, group, torchrun=True, checks=checks, **request)
+
+    finding = "On alpha, GLOO_SOCKET_IFNAME=eth99 names no interface"
+    assert (ended["state"], ended["attempt"]) == ("failed", 0 if checks == "refuse" else 2)
+    assert (finding in ended["cause"], finding in str(ended["warnings"])) == (checks == "refuse", checks == "warn")
+
+
+def test_a_stall_is_flagged_until_any_node_prints(machine):
+    source = 'wait_for("go")\nwhile rank: print("step"); time.sleep(0.05)\ntime.sleep(600)'
+    output = machine.start(source, nodes=2, stallAfter=0.5)["output"]
+
+    since = until(lambda: RunStatus.from_report(machine.report()).stalled_since)
+    assert notices.stalled_since(until(lambda: "Stalled" in machine.log() and machine.log()).splitlines()[-1]) == int(
+        since
+    )
+    open(f"{output}/go", "w").close()
+    until(lambda: not machine.report()["stalledSince"])
+    assert (machine.report()["state"], machine.report()["attempt"]) == ("running", 1)
+
+
+def test_a_stall_can_cost_a_restart(machine):
+    machine.start("block()", stallAfter=0.3, onStall="restart", restarts=1)
+
+    ended = machine.ended()
+
+    assert (ended["attempt"], ended["cause"]) == (2, "The run stalled: no node printed anything for 0.3 s.")
+    assert ended["stalledSince"] is None
