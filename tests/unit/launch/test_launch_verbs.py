@@ -166,8 +166,8 @@ def test_a_run_started_from_a_zip_outlives_the_zip_and_the_starters_process_grou
     packed = tmp_path / "node.zip"
     with zipfile.ZipFile(packed, "w") as bundle:
         bundle.writestr("trainup_node/__init__.py", "")
-        for source in Path(launch.__file__).parent.glob("*.py"):
-            bundle.write(source, f"trainup_node/launch/{source.name}")
+        for source in Path(launch.__file__).parent.rglob("*.py"):
+            bundle.write(source, f"trainup_node/launch/{source.relative_to(launch.__path__[0])}")
     request = machine.about(runId="first", command=["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', "go"])
     starter = (
         f"import os, sys; sys.path.insert(0, {str(packed)!r}); from trainup_node.launch import verbs; "
