@@ -16,8 +16,8 @@ from .snapshot import Snapshot
 if TYPE_CHECKING:
     from ..images.builds import Build
 
-# These say when and where a run happens. `code` and `requirements` count by content, not by path.
-_NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
+# These say whether, when and where a run happens. `code` and `requirements` count by content, not by path.
+_NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "checks", "code", "requirements", "script", "env"}
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,9 @@ class Run:
             "restarts": self.job.restarts,
             "timeout": self.job.timeout,
             "stopGrace": self.job.stop_grace,
+            **({} if self.job.checks else {"checks": "off"}),
+            "stallAfter": self.job.stall_after,
+            "onStall": self.job.on_stall,
             "resume": self.job.resume,
         }
 

@@ -106,6 +106,12 @@ class Job(Model):
     """A run that takes longer is stopped, and has failed."""
     stop_grace: Duration = 30.0
     """From SIGTERM to SIGKILL."""
+    checks: bool = True
+    """`false` starts the run without [the checks](checks.md)."""
+    stall_after: Duration = 900.0
+    """A run that prints nothing for this long has [stalled](checks.md#stalls). 0 means never."""
+    on_stall: Literal["flag", "restart"] = "flag"
+    """`flag` only shows a stall in `status`; `restart` also spends one of `restarts` on it."""
     wait: Literal["started", "finished"] = "started"
     """`up` returns when every node has started, or when the run has ended."""
     after: Names = ()
@@ -132,4 +138,12 @@ class Job(Model):
             raise ValueError(f"has {' and '.join(given)}. Keep one of them.")
         if not given and not self.hold:
             raise ValueError("has nothing to run. Add script, module or command.")
+        return self
+
+    @model_validator(mode="after")
+    def _can_restart_on_a_stall(self) -> "Job":
+        if self.on_stall == "restart" and (self.hold or not self.stall_after):
+            raise ValueError("has onStall: restart, but never stalls with hold or stallAfter: 0. Remove one of them.")
+        if self.on_stall == "restart" and not self.restarts:
+            raise ValueError("has onStall: restart, but no restarts. Set restarts to 1 or more.")
         return self

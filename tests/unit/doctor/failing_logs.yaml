@@ -167,3 +167,20 @@ pod-evicted:
   - "Message: The node was low on resource: ephemeral-storage."
 object-pasted-from-cluster:
   - 'Error from server (InternalError): error when creating "runtime.yaml": resourceVersion should not be set on objects to be created'
+nodes-cannot-connect:
+  - "[trainup] box1 cannot connect to box2 at 192.0.2.12 port 41873: no answer. A firewall or a route is in the way."
+one-way-loss:
+  - "[trainup] Packets from box3 to box2 (192.0.2.12) are lost, while the other way works."
+mtu-black-hole:
+  - "[trainup] Small messages get from box1 to box2 (192.0.2.12), but large ones are lost."
+port-leads-to-sshd:
+  - "[trainup] The run failed. Port 23456 is taken on box1: an SSH server answers there: 'SSH-2.0-OpenSSH_9.2p1'."
+forced-interface-is-wrong:
+  - "[trainup] On box2, NCCL_SOCKET_IFNAME=eth0 names no interface. It has lo, ens3."
+  - "[trainup] GLOO_SOCKET_IFNAME=docker0 makes box2 listen at 172.17.0.1, which box1 cannot reach."
+output-disk-full:
+  - "[trainup] On box1, the disk of the output folder /data/outputs/demo/prod/train/4 is full."
+stalled:
+  - "[trainup] Attempt 1 failed. The run stalled: no node printed anything for 900 s."
+node-lost:
+  - "[trainup] The run failed. Lost node 2 (box3): it has been silent for 30 s."

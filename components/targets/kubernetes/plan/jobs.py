@@ -257,7 +257,8 @@ def _torchtune_volume(around: Surroundings, run: Run, name: str) -> Mount:
     if run.command[:2] != torchtune.COMMAND:
         remedy = "Write `command: tune run`, and put the recipe's overrides in args."
         raise KubernetesError(path, f"the runtime {name} runs torchtune's own recipe.", remedy)
-    unused = {"code": run.snapshot, "timeout": run.job.timeout}
+    stalls = {"stallAfter": "stall_after" in run.job.model_fields_set, "onStall": run.job.on_stall == "restart"}
+    unused = {"code": run.snapshot, "timeout": run.job.timeout, **stalls}
     if given := [setting for setting, value in unused.items() if value]:
         message = f"the runtime {name} runs torchtune with no launcher, and so cannot honour it."
         raise KubernetesError(f"{path}.{given[0]}", message, "Remove it.")
