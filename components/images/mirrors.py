@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from .references import InvalidImageError, canonical_registry, parse
+from .references import DOCKER_HUB, InvalidImageError, canonical_registry, parse
 
 EVERY_REGISTRY = "*"
 
@@ -20,7 +20,11 @@ def rewrite(image: str, mirrors: Mapping[str, str]) -> str:
     by_source = {_canonical(source): mirror.rstrip("/") for source, mirror in mirrors.items()}
     if matches := [source for source in by_source if _within(found.name, source)]:
         source = max(matches, key=len)
-        return by_source[source] + found.name.removeprefix(source) + found.version
+        mirror, rest = by_source[source], found.name.removeprefix(source)
+        if not rest and "/" not in mirror:
+            # A registry's host alone would be read as an image on Docker Hub.
+            rest = "/" + found.path.rpartition("/")[2]
+        return mirror + rest + found.version
     if EVERY_REGISTRY in by_source:
         return f"{by_source[EVERY_REGISTRY]}/{found.path}{found.version}"
     return image
@@ -28,7 +32,10 @@ def rewrite(image: str, mirrors: Mapping[str, str]) -> str:
 
 def is_in_a_mirror(image: str, mirrors: Mapping[str, str]) -> bool:
     name = parse(image).name
-    return any(_within(name, _canonical(mirror)) for mirror in mirrors.values())
+    places = [_canonical(mirror) for mirror in mirrors.values()]
+    # As an image's whole name, docker.io/x is short for docker.io/library/x.
+    short = name.replace(f"{DOCKER_HUB}/library/", f"{DOCKER_HUB}/", 1) if name.count("/") == 2 else name
+    return any(_within(name, place) or (short == place and place.startswith(f"{DOCKER_HUB}/")) for place in places)
 
 
 def mistakes(mirrors: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:

@@ -39,7 +39,7 @@ def canonical_registry(host: str) -> str:
 def parse(text: str) -> Reference:
     """Read a reference, filling in what Docker Hub's short names leave out."""
     host, slash, rest = text.partition("/")
-    written = f"{DOCKER_HUB}/{rest}" if slash and host.lower() in _DOCKER_HUB_ALIASES else text
+    written = f"{DOCKER_HUB}/{rest}" if slash and canonical_registry(host) == DOCKER_HUB else text
     try:
         if text != text.strip():
             raise reference.ReferenceInvalidFormat("it begins or ends with white space")
