@@ -11,6 +11,15 @@ config:
     # network: {subnet: 10.201.0.0/16, mtu: 1400, encrypted: true}
   trainup:mirrors:
     docker.io: registry.example.com:2443
+  trainup:images:              # built by this machine's Docker; see docs/images.md
+    deepspeed:
+      base: pytorch/pytorch:2.7.1-cuda12.8-cudnn9-devel
+      pip: [deepspeed]
+      ssh: true                # sshd and pdsh, with no keys
+      mirrors:
+        pipIndex: https://pypi.example.com/simple
+        # apt: https://apt.example.com/ubuntu
+      registry: registry.example.com:2443/team   # without it, the hosts get the image over SSH
   trainup:volumes:
     data: {mount: /data}
   trainup:jobs:
@@ -21,16 +30,15 @@ config:
       nodes: 3
       resources: {gpu: 2, shm: 16Gi}
       restarts: 3
-    # These two need an image with DeepSpeed, pdsh and sshd: see docs/launchers.md.
     zero:
       script: payloads/deepspeed_fit.py
       launcher: deepspeed
-      image: registry.example.com:2443/team/deepspeed:1
+      image: deepspeed
       nodes: 3
       resources: {gpu: 1}
       wait: finished
     desk:                      # trainup shell desk
       hold: true
-      image: registry.example.com:2443/team/deepspeed:1
+      image: deepspeed
       nodes: 3
       resources: {gpu: 1}

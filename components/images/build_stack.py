@@ -22,6 +22,8 @@ from .builds import Build
 from .context import ContextError
 
 _LAST_LINES = 20
+# One outside the context would be put into it under a random name, and so spoil Docker's cache.
+_DOCKERFILE = "context/.trainup.Dockerfile"
 _INHERITED = ("PULUMI_HOME", "PULUMI_IGNORE_AMBIENT_PLUGINS")
 
 
@@ -44,11 +46,11 @@ def run(
             "name": name,
             "push": name != build.local_name,
             "context": str(folder / "context"),
-            "dockerfile": str(folder / "Dockerfile"),
+            "dockerfile": str(folder / _DOCKERFILE),
             **build.image.model_dump(include={"args", "target", "platform"}),
         }
         files = {
-            "Dockerfile": dockerfile,
+            _DOCKERFILE: dockerfile,
             "request.json": json.dumps(request),
             "Pulumi.yaml": "name: trainup-build\nruntime: python\n",
             "__main__.py": "from trainup.images.build_program import main\n\nmain()\n",

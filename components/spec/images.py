@@ -54,27 +54,42 @@ Platform = Annotated[Text, matching(r"linux/[a-z0-9]+(/v\d)?", "is not a platfor
 
 class PackageMirrors(Model):
     apt: Annotated[tuple[AptSource, ...], BeforeValidator(listed)] = ()
+    """Replace the base's sources. Each is a mirror's URL or a line of `sources.list`, and may be a secret."""
     pip_index: Url | None = None
+    """Replaces PyPI, and may be a secret. By default that of `target.packages`."""
     pip_extra_indexes: Annotated[tuple[Url, ...], BeforeValidator(listed)] = ()
+    """Further indexes. By default those of `target.packages`."""
     ca: Filled | None = None
     """The path of the certificate that signed theirs."""
 
 
 class Image(Model):
     base: Filled | None = None
+    """A recipe starts from this image. The result's default user is root."""
     apt: Annotated[tuple[AptPackage, ...], BeforeValidator(_spaced, json_schema_input_type=str | list[str])] = ()
+    """A recipe's Debian packages, installed first."""
     pip: Annotated[tuple[Requirement, ...], BeforeValidator(_requirements, json_schema_input_type=str | list[str])] = ()
+    """A recipe's requirements, for the first `python3` on the base's `PATH`."""
     ssh: bool = False
+    """Adds OpenSSH and pdsh to a recipe, and no key."""
     mirrors: PackageMirrors = Field(default_factory=PackageMirrors)
+    """Where a recipe's packages come from. No layer keeps these."""
 
     dockerfile: Filled | None = None
+    """In place of a recipe. By default `Dockerfile` in the context."""
     context: Filled | None = None
+    """By default the Dockerfile's folder. At most 50,000 files and 2 GiB."""
     args: dict[EnvName, Annotated[Text, AfterValidator(_no_login)]] = Field(default_factory=dict)
+    """A Dockerfile's build arguments. None can be a secret."""
     target: Filled | None = None
+    """The Dockerfile's stage to stop at."""
 
     platform: Platform = DEFAULT_PLATFORM
+    """The target's, whatever this machine is."""
     registry: Filled | None = None
+    """Where it is pushed: a host, with or without a path. With none, [it goes over SSH](images.md#where-it-goes)."""
     revision: Text = "1"
+    """Change it to make a new image from the same inputs."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Image":

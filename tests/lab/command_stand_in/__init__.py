@@ -10,14 +10,14 @@ from ..cache import CHECKOUT
 PLUGIN = "pulumi-resource-command"
 
 
-def real_plugin_installed() -> bool:
+def real_plugin_installed(plugin: str = PLUGIN) -> bool:
     home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
-    on_path = [Path(folder, PLUGIN) for folder in os.get_exec_path()]
-    return any(path.exists() for path in [*home.glob(f"plugins/*/{PLUGIN}"), *on_path])
+    on_path = [Path(folder, plugin) for folder in os.get_exec_path()]
+    return any(path.exists() for path in [*home.glob(f"plugins/*/{plugin}"), *on_path])
 
 
-def install(folder: Path) -> None:
+def install(folder: Path, plugin: str = PLUGIN, package: str = __name__) -> None:
     """Put the stand-in into a folder that will be on PATH."""
-    start = shlex.join(["env", "-C", str(CHECKOUT), sys.executable, "-m", f"{__name__}.provider"])
-    (folder / PLUGIN).write_text(f'#!/bin/sh\nexec {start} "$@"\n')
-    (folder / PLUGIN).chmod(0o755)
+    start = shlex.join(["env", "-C", str(CHECKOUT), sys.executable, "-m", f"{package}.provider"])
+    (folder / plugin).write_text(f'#!/bin/sh\nexec {start} "$@"\n')
+    (folder / plugin).chmod(0o755)

@@ -51,7 +51,7 @@ def start(scenario: str, plans=PLANS):
     """Docker runs from the start in every scenario but cpu-hosts."""
     packages.apt(*DEBIAN)
     docker = scenario != "cpu-hosts"
-    seed = _docker_seed() if docker else None
+    seed = docker_seed() if docker else None
     with Sandbox("laptop") as laptop, ExitStack() as running:
         key = _set_up_laptop(laptop)
         images = Registry(laptop, REGISTRY)
@@ -124,7 +124,7 @@ def _settings(hosts, docker):
     return settings
 
 
-def _docker_seed():
+def docker_seed():
     """Docker's storage with torch's layers unpacked. Hosts link to it, which makes pulls short."""
     layers = [registry.busybox_layer(), registry.torch_layer()]
 

@@ -31,7 +31,7 @@ def build() -> Path:
     return cached("hosts/mirror", fill, f"1 {versions}")
 
 
-def _index(folder):
+def index(folder):
     entries = []
     for deb in sorted(folder.glob("*.deb")):
         deb = deb.rename(deb.with_name(deb.name.replace("%", "_")))
@@ -50,7 +50,7 @@ def _debian(folder):
     with locked("apt"):
         packages.apt_update()
         packages.apt_get("download", *REMOVABLE, *NEVER_INSTALLED, cwd=folder)
-    _index(folder)
+    index(folder)
 
 
 def _nvidia(folder):
@@ -69,7 +69,7 @@ def _nvidia(folder):
         shutil.copy(FILES / "nvidia-container-runtime-hook", root / "usr/bin")
         (root / "usr/bin/nvidia-container-runtime").symlink_to("../sbin/runc")
         packages.run(["dpkg-deb", "--build", root, repository])
-        _index(repository)
+        index(repository)
         gpg = ["gpg", "--homedir", scratch, "--batch", "--passphrase", ""]
         try:
             packages.run([*gpg, "--quick-generate-key", "lab@example.com", "ed25519", "-", "never"])

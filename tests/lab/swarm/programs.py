@@ -11,7 +11,7 @@ from .. import packages, registry
 from ..cache import cached
 
 DEEPSPEED = "deepspeed==0.19.8"
-_DEEPSPEED_NEEDS = "einops", "hjson", "msgpack", "packaging", "psutil", "py-cpuinfo", "pydantic", "tqdm"
+DEEPSPEED_NEEDS = "einops", "hjson", "msgpack", "packaging", "psutil", "py-cpuinfo", "pydantic", "tqdm"
 _SSH = "/usr/sbin/sshd", "/usr/bin/ssh", "/usr/bin/ssh-keygen", "/usr/bin/pdsh.bin", "/bin/bash"
 
 
@@ -84,7 +84,7 @@ def deepspeed_layer() -> registry.Layer:
     def write(tar):
         python, root = packages.torch_env() / "bin/python", tar.with_name("root")
         install = [sys.executable, "-m", "pip", "--python", python, "install", "--target", root / "opt/deepspeed"]
-        packages.run([*install, *_DEEPSPEED_NEEDS])
+        packages.run([*install, *DEEPSPEED_NEEDS])
         packages.run([*install, "--no-deps", "--upgrade", DEEPSPEED])
         packages.run(["tar", "-C", root, "-cf", tar, "."])
 
