@@ -8,7 +8,7 @@ import pulumi
 from ..runs import lifecycle, releases
 from ..spec.problems import Problem, refuse_any
 from ..targets import support
-from ..targets.base import Resources
+from ..targets.base import Resources, Target
 from ..targets.local.deployment import left_behind
 from ..targets.preparation import Prepared
 from . import engine, promotion
@@ -42,6 +42,8 @@ async def deploy(
         pulumi.log.warn(str(warning))
     if not settings.jobs:
         pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
+    if not report_only:
+        _provide_images(plan, target, previous)
     if settings.images and "images" not in target.limits:
         from . import built_images  # Slow to import.
 
@@ -79,6 +81,16 @@ async def _conclude(
                 histories[name] = releases.updated(histories.get(name, ()), step.run, status)
     platform.register_outputs({"releases": {name: releases.pack(history) for name, history in histories.items()}})
     return {name: job.summary() for name, job in jobs.items()}
+
+
+def _provide_images(plan: lifecycle.Plan, target: Target, previous: Resources) -> None:
+    first_up = not any(resource["type"] == TARGET_TYPE for resource in previous)
+    if not (first_up or target.stack.settings.fill_mirrors or any(step.starts for step in plan.steps.values())):
+        return
+    if pulls := target.pulls({name: step.run for name, step in plan.steps.items()}):
+        from . import images  # Slow to import.
+
+        images.provide(plan, target, pulls, first_up=first_up)
 
 
 def _change_of_kind(kind: str, previous: Resources) -> Iterator[Problem]:

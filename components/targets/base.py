@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pulumi
 
     from ..images.needs import Need
+    from ..images.pinning import Pulls
     from ..runs.lifecycle import Plan, Step
     from ..runs.run import Run
     from ..runs.status import RunStatus
@@ -126,6 +127,10 @@ class Target(ABC):
     def warnings(self) -> Iterable[Problem]:
         """What the steps above noticed that does not stop an `up`."""
         return ()
+
+    def pulls(self, runs: Mapping[str, Run]) -> Pulls | None:
+        """For the runs that `check` has passed. None where they pull no image."""
+        return None
 
     def loaded_images(self, run: Run) -> Iterable[str | None]:
         """For each machine that the run may get, the content digest of the copy of `run.build` that it has."""

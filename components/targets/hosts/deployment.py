@@ -23,6 +23,7 @@ from ..base import Resources, Stack, Target
 from ..support import Limit
 from . import built_images, downloads, history, orders, placement, records, render, shell, staging
 from .observe import HostsObserver
+from .pulls import HostPulls
 
 if TYPE_CHECKING:
     import pulumi
@@ -233,6 +234,9 @@ class DockerTarget(HostsTarget):
     def images(self, runs: Mapping[str, Run], *, surveyed: bool = False) -> list[needs.Need]:
         uses = ((orders.source_image(run), f"jobs.{name}.image", name) for name, run in runs.items() if not run.build)
         return needs.listed([*uses, *needs.bases(run.build for run in runs.values())], self.stack.settings.mirrors)
+
+    def pulls(self, runs: Mapping[str, Run]) -> HostPulls:
+        return HostPulls(self._fleet, self.stack.settings, runs)
 
     def loaded_images(self, run: Run) -> list[str | None]:
         hosts = self._fleet.hosts

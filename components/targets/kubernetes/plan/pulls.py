@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ....images.needs import in_full
 from ....images.pinning import Pulls
-from ....images.references import parse
+from ....images.references import parse, pinned
 from ....spec.problems import Problem
 from ..objects import Object, containers, dig
 from ..site import Site
@@ -23,8 +23,8 @@ class PodPulls(Pulls):
         return list(dict.fromkeys(in_full(each["image"]) for each in users))
 
     def may_hold(self, image: str) -> bool:
-        cached = self._cached()
-        return cached is None or any(image in names for names in cached)
+        cached, name = self._cached(), pinned(image, parse(image).digest)
+        return cached is None or any(name in names for names in cached)
 
     def pin(self, job: str, digests: Mapping[str, str]) -> list[Problem]:
         submission, warnings = self._submissions[job], []

@@ -1,0 +1,72 @@
+"""Which images a stack needs, and the digests in a new run's pods."""
+
+import pytest
+from kube_fixtures import named, surveyed, write_manifests
+
+from trainup.targets.kubernetes.objects import containers
+from trainup.targets.kubernetes.plan import jobs
+from trainup.targets.kubernetes.plan.blueprint import Blueprint
+from trainup.targets.kubernetes.plan.pulls import PodPulls, is_pinned_in
+from trainup.targets.preparation import prepare
+
+DIGEST = "sha256:" + "a" * 64
+IMAGE, SIDECAR = "example.com/team/torch:1", "example.com/library/redis:latest"
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    write_manifests(tmp_path)
+
+    def build(controller, **container):
+        own = {"name": "node" if controller == "trainer" else "pytorch", **container}
+        settings = {"controller": controller, "podPatch": {"containers": [own, {"name": "cache", "image": "redis"}]}}
+        config = {
+            "target": {"kind": "kubernetes", "manifests": {"folder": "."}, "trainer": {}, "operator": {}},
+            "jobs": {"a": {"command": "true", "nodes": 2, "image": "team/torch:1", "kubernetes": settings}},
+            "mirrors": {"*": "example.com"},
+        }
+        return prepare("demo", "dev", tmp_path, config)
+
+    return build
+
+
+def pulls_of(ready, *cached):
+    node = named("Node", "a", status={"images": [{"names": names} for names in cached]})
+    site = ready.target.site.without_mirrors(offline=True)
+    vars(site).update(mirrors=ready.target.site.mirrors)
+    submissions = {"a": jobs.submission(Blueprint(site, {}).surroundings, ready.runs["a"], 1)}
+    return PodPulls(surveyed(site, node), submissions), submissions
+
+
+def test_the_list_has_every_rendered_image_and_the_hidden_ones(prepared):
+    ready = prepared("trainer")
+    needs = {need.source: need for need in ready.target.images(ready.runs)}
+    assert set(needs) == {
+        *("docker.io/team/torch:1", "docker.io/library/redis:latest", "docker.io/library/busybox:1.37"),
+        *("docker.io/library/busybox:latest", "registry.k8s.io/jobset/jobset:v0.10.1"),
+        "ghcr.io/kubeflow/trainer/trainer-controller-manager:v2.1.0",
+        *("docker.io/pytorch/pytorch:2.7.1", "ghcr.io/kubeflow/trainer/torchtune-trainer:v2.1.0"),
+        *("docker.io/kubeflow/training-operator:v1-9e52eb7", "docker.io/library/alpine:3.10"),
+        "docker.io/kubeflow/kubectl-delivery:latest",
+    }
+    assert [need.pulled for need in needs.values() if need.jobs] == [IMAGE, SIDECAR]
+
+
+@pytest.mark.parametrize("controller", ["trainer", "operator"])
+def test_every_container_of_a_run_is_pinned_once(prepared, controller):
+    pulls, submissions = pulls_of(prepared(controller), [IMAGE, "example.com/team/torch@sha256:" + "b" * 64])
+    assert pulls.of("a") == [IMAGE, SIDECAR]
+    assert not is_pinned_in(submissions["a"].record.workload, ["example.com"])
+    assert pulls.pin("a", {IMAGE: DIGEST, SIDECAR: DIGEST}) == []
+    workload = submissions["a"].record.workload
+    found = {each["image"] for each in containers([workload, *submissions["a"].support])}
+    assert found == {f"{IMAGE}@{DIGEST}", f"example.com/library/redis@{DIGEST}"}
+    assert is_pinned_in(workload, ["example.com"])
+
+
+@pytest.mark.parametrize(("cached", "container"), [([[IMAGE]], {}), ([], {"imagePullPolicy": "Never"})])
+def test_an_image_that_was_loaded_by_hand_keeps_its_tag(prepared, cached, container):
+    pulls, _ = pulls_of(prepared("trainer", **container), *cached)
+    [warning] = pulls.pin("a", {IMAGE: DIGEST})
+    assert "not pinned" in warning.message and pulls.of("a")[0] == IMAGE
+    assert pulls.may_hold(IMAGE) is bool(cached)
