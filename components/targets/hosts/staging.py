@@ -2,8 +2,8 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ...machines import errors, supplying
 from ...machines.errors import HostError
@@ -42,6 +42,9 @@ def stage(
         return call("prepare-run", **wanted)
 
     ready = _on_all(launch, prepare)
+    if first := _first_of_a_moving_tag(ready):
+        run = replace(run, image_digest=first)
+        ready = _on_all(launch, prepare)
     images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
     digest = _common_digest(run.name, images, warn) if images else None
     try:
@@ -95,13 +98,25 @@ def _on_all(launch: Launch, work: Callable[[Remote, Callable[..., Json]], Json])
     return {host: answer for host, answer in answers.items() if not isinstance(answer, HostError)}
 
 
+def _first_of_a_moving_tag(ready: Mapping[str, Json]) -> str | None:
+    """The first host's digest, if all hosts have pulled and yet got different images."""
+    images = [answer["image"] for answer in ready.values() if "image" in answer]
+    if _differ(images) and not any(image["stale"] for image in images):
+        return str(images[0]["digest"])
+    return None
+
+
+def _differ(images: Collection[Json]) -> bool:
+    # Copies that came by `docker load` have one id and no digest; two kinds of image store, one digest and two ids.
+    return all(len({image[key] for image in images}) > 1 for key in ("digest", "id"))
+
+
 def _common_digest(job: str, images: Mapping[str, Json], warn: Callable[[Problem], None]) -> str:
     path = f"jobs.{job}.image"
     for host, image in images.items():
         if image["stale"]:
             warn(Problem(path, f"{host} uses the copy that it has, since the pull failed: {image['stale']}"))
-    # Copies that came by `docker load` have one id and no digest; two kinds of image store, one digest and two ids.
-    if all(len({image[key] for image in images.values()}) > 1 for key in ("digest", "id")):
+    if _differ(images.values()):
         found = ", ".join(f"{host} has {image['digest'][:19]}" for host, image in images.items())
         raise refusal(path, f"it is not the same on every host: {found}.", "Push it to a registry, and try again.")
     return str(next(iter(images.values()))["digest"])

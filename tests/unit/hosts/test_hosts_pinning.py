@@ -1,0 +1,44 @@
+"""A tag that moves between two hosts' pulls. No lab can time that, so the hosts here answer from a list."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import pytest
+
+from trainup.runs.lifecycle import decide
+from trainup.spec.problems import Refusal
+from trainup.targets.hosts import staging
+from trainup.targets.preparation import prepare
+
+FIRST, SECOND = (f"sha256:{letter * 64}" for letter in "ab")
+
+
+def host(name, digest_of_the_tag, stale=None):
+    def call(verb, data=(), **fields):
+        if verb == "prepare-run":
+            digest = fields["image"].partition("@")[2] or digest_of_the_tag
+            return {"python": "python", "image": {"id": f"id of {digest}", "digest": digest, "stale": stale}}
+        made.order = fields.get("order")
+        return {"port": 1, "output": None}
+
+    made = MagicMock(call=call, apart=lambda: nullcontext(call), facts=SimpleNamespace(gpus=()))
+    made.name = name
+    return made
+
+
+def stage(tmp_path, *hosts):
+    target = {"kind": "hosts", "runtime": "docker", "hosts": {each.name: {"address": each.name} for each in hosts}}
+    ready = prepare("demo", "dev", tmp_path, {"target": target, "jobs": {"a": {"command": "true", "nodes": 2}}})
+    launch = staging.Launch(decide(ready.runs["a"], None), hosts, "ticket", None)
+    staging.stage(launch, ready.target.stack.settings, [].append)
+
+
+def test_all_hosts_run_what_the_first_one_got(tmp_path):
+    stage(tmp_path, *(hosts := (host("h1", FIRST), host("h2", SECOND))))
+    assert [each.order["container"]["image"] for each in hosts] == [f"id of {FIRST}"] * 2
+
+
+def test_a_host_that_cannot_pull_and_has_another_copy_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="not the same on every host"):
+        stage(tmp_path, host("h1", FIRST), host("h2", SECOND, stale="no route"))
