@@ -38,8 +38,11 @@ class Supplies:
     folder: Path
     index: Mapping[str, Any]
 
+    def file(self, path: str) -> Path | None:
+        return self.folder / path if path in self.index["files"] else None
+
     def manifest(self, name: str) -> Path | None:
-        return self.folder / path if (path := f"manifests/{name}") in self.index["files"] else None
+        return self.file(f"manifests/{name}")
 
     @property
     def systems(self) -> list[str]:

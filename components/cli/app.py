@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ..spec.problems import Refusal
+from . import bundle
 from .exits import Exit
 
 app = typer.Typer(
@@ -18,6 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+app.add_typer(bundle.app, name="bundle")
 
 StackName = Annotated[str | None, typer.Option("--stack", "-s", help="The stack; by default the selected one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

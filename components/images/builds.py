@@ -31,6 +31,8 @@ class Build:
     context: Context | None = field(default=None, repr=False)
     """None for a recipe."""
     certificate: str | None = field(default=None, repr=False)
+    bundled: Path | None = None
+    """Its archive, if a loaded bundle has it."""
 
     @cached_property
     def tag(self) -> str:
@@ -62,7 +64,7 @@ class Build:
     @property
     def archive(self) -> Path:
         """If this holds the image as `docker save` writes it, nothing is built."""
-        return cache_folder() / "images" / f"{self.name}-{self.tag}.tar"
+        return self.bundled or cache_folder() / "images" / f"{self.name}-{self.tag}.tar"
 
     @cached_property
     def _mentions(self) -> list[dockerfiles.Mention]:

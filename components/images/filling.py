@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..spec.problems import Problem, refusal
+from .bundled import BundledImage
 from .crane import Crane, RegistryError
 from .lookups import Answer, Lookups
 from .needs import Need
@@ -18,6 +19,7 @@ class Copy:
     digest: str
     replaces: str | None = None
     """What the mirror's tag points to now, if the source's has moved on."""
+    bundled: BundledImage | None = None
 
     @property
     def earlier_tag(self) -> str:
@@ -59,10 +61,11 @@ def plan(needs: Sequence[Need], starting: Collection[str], lookups: Lookups) -> 
     for need in mirrored:
         here, there = held[need.pulled], published.get(need.source)
         if isinstance(here, RegistryError):
-            message = f"true, but this machine cannot use {parse(need.pulled).registry}: {here.said}"
-            filling.obstacles.append((need, Problem("fillMirrors", message, here.remedy)))
+            path, why = ("mirrors", "the bundle has images for it") if lookups.bundled else ("fillMirrors", "true")
+            message = f"{why}, but this machine cannot use {parse(need.pulled).registry}: {here.said}"
+            filling.obstacles.append((need, Problem(path, message, here.remedy)))
         elif isinstance(there, str):
-            filling.copies += [Copy(need, there, here)] if there != here else []
+            filling.copies += [Copy(need, there, here, lookups.bundled.get(need.source))] if there != here else []
         elif here is None:
             filling.obstacles.append((need, _not_to_be_had(need, there)))
         elif isinstance(there, RegistryError):
@@ -83,7 +86,10 @@ def carry_out(copy: Copy, crane: Crane, progress: Callable[[str], None]) -> None
     try:
         if copy.replaces:
             crane.run(["tag", pinned(need.pulled, copy.replaces), copy.earlier_tag], [need.pulled])
-        crane.copy(pinned(need.source, copy.digest), need.pulled, progress)
+        if copy.bundled:
+            copy.bundled.push(crane, need.pulled, progress)
+        else:
+            crane.copy(pinned(need.source, copy.digest), need.pulled, progress)
         arrived = crane.digest(need.pulled)
     except RegistryError as error:
         remedy = "The mirror's login must be allowed to push, and some registries need the project to exist."

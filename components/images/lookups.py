@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from .bundled import BundledImage
 from .crane import Crane, RegistryError
 from .references import parse
 
@@ -17,6 +18,8 @@ class Lookups:
     def __init__(self, crane: Crane) -> None:
         self.crane = crane
         self.answers: dict[str, Answer] = {}
+        self.bundled: dict[str, BundledImage] = {}
+        """The sources for which a loaded bundle stands in."""
         self._silent: dict[str, RegistryError] = {}
 
     def ask(self, images: Iterable[str]) -> dict[str, Answer]:

@@ -66,5 +66,5 @@ def fill(copies: Sequence[Copy], lookups: Lookups) -> None:
 
 
 def _described(copy: Copy) -> str:
-    text = f"{copy.need.source} to {copy.need.pulled} ({copy.digest[:19]})."
+    text = f"{copy.need.source}{' from the bundle' * bool(copy.bundled)} to {copy.need.pulled} ({copy.digest[:19]})."
     return f"{text} The tag has moved; the earlier image stays as {copy.earlier_tag}." if copy.replaces else text

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pulumi
 
+from .. import supplies
 from ..images import crane_program, pinning
 from ..images.access import Access
 from ..images.crane import Crane, RegistryError
+from ..images.delivery import Delivery
 from ..images.lookups import Answer, Lookups
 from ..images.mirrors import is_in_a_mirror
 from ..images.needs import Need
@@ -31,24 +33,32 @@ def provide(plan: Plan, target: Target, pulls: Pulls, *, first_up: bool) -> None
         return parse(image).registry not in access.unseen
 
     wanted = {name: list(filter(is_seen, pulls.of(name))) for name in starting if not runs[name].build}
-    needs = target.images(runs, surveyed=True) if settings.fill_mirrors or first_up else []
+    bundle = supplies.loaded(target.stack.folder, target.stack.name)
+    needs = target.images(runs, surveyed=True) if settings.fill_mirrors or first_up or bundle else []
+    delivery = Delivery(bundle, needs, access.unseen) if bundle else None
+    is_due = delivery and (first_up or starting or not delivery.is_done)
+    filled = needs if settings.fill_mirrors else list(delivery.images) if delivery and is_due else []
     platform = [need for need in needs if first_up and need.is_the_platforms and is_seen(need.pulled)]
-    if not (any(wanted.values()) or platform or (settings.fill_mirrors and needs)):
+    if not (any(wanted.values()) or platform or filled):
         return
     try:
-        lookups = Lookups(Crane(access, _crane(required=settings.fill_mirrors)))
+        lookups = Lookups(Crane(access, _crane(required=bool(filled))))
     except Refusal as refused:
-        if settings.fill_mirrors:
+        if filled:
             raise
         for job, images in wanted.items():
             _say_unresolved(job, images, refused.problems[0].message, refused.problems[0].remedy, pulls)
         return
 
-    copies = filling.plan(needs, starting, lookups, first_up=first_up) if settings.fill_mirrors else []
+    if delivery:
+        delivery.offer(lookups)
+    copies = filling.plan(filled, starting, lookups, first_up=first_up)
     answers = lookups.ask([*(image for each in wanted.values() for image in each), *(each.pulled for each in platform)])
     _report_platform(platform, answers)
     refuse_any(each for job in wanted for each in _pin(runs[job], wanted[job], answers, pulls, settings.mirrors))
     filling.fill(copies, lookups)
+    if delivery and not pulumi.runtime.is_dry_run():
+        delivery.note(lookups)
 
 
 def _crane(*, required: bool) -> Path:

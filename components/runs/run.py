@@ -15,6 +15,7 @@ from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from ..images.builds import Build
+    from ..images.bundled import BundledImage
 
 # These say whether, when and where a run happens. `code` and `requirements` count by content, not by path.
 _NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "checks", "code", "requirements", "script", "env"}
@@ -42,6 +43,8 @@ class Run:
     """Set by promotion: the run must use its image at this digest, wherever the tag points."""
     build: "Build | None" = None
     """Where `image` named an entry of `trainup:images`. The job's `image` is then that build's reference."""
+    bundled: "BundledImage | None" = None
+    """Where the hosts get its image from a loaded bundle, and from no registry."""
 
     @property
     def image_identity(self) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from .. import supplies
 from ..images import builds
 from ..images.builds import NO_REGISTRY, Build
 from ..runs.code_files import is_never_code
@@ -30,6 +31,8 @@ def attach(
         except Refusal as refused:
             problems += refused.problems
             continue
+        if bundle := target and supplies.loaded(project, target.stack.name):
+            build = replace(build, bundled=bundle.file(f"built/{build.archive.name}"))
         for run in users:
             found[run.name] = replace(run, build=build, job=run.job.model_copy(update={"image": build.reference}))
         if target and _needs_a_registry(target) and not build.in_registry(settings.mirrors):

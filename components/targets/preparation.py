@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import supplies
 from ..runs.building import RunBuilder
 from ..runs.run import Run
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal
-from ..supplies import LEFT_OUT
 from . import support, target_of
 from .base import Stack, Target
 
@@ -49,6 +49,10 @@ def prepare(
         problems += [*support.refusals(settings, target.limits), *target.mistakes(runs)]
     if problems or not target:
         raise Refusal(problems)
+    if target.loads_images and (bundle := supplies.loaded(folder, stack)):
+        from .hosts import bundled_images
+
+        runs = bundled_images.attach(runs, bundle, settings.mirrors)
     return Prepared(target, runs)
 
 
@@ -60,7 +64,7 @@ def _left_out(value: Any, path: str = "") -> Iterator[Problem]:
     elif isinstance(value, list):
         for index, each in enumerate(value):
             yield from _left_out(each, f"{path}[{index}]")
-    elif value == LEFT_OUT:
+    elif value == supplies.LEFT_OUT:
         remedy = f"Run `pulumi config set --secret --path 'trainup:{path}'`."
         if path.startswith("jobs."):
             remedy = "Take it out of trainup:jobs, and set it as a secret under trainup:overrides."

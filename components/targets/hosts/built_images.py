@@ -12,7 +12,7 @@ from ...spec.settings import Settings
 
 
 def is_loaded(run: Run, settings: Settings) -> bool:
-    return run.build is not None and run.build.in_registry(settings.mirrors) is None
+    return bool(run.bundled or (run.build and run.build.in_registry(settings.mirrors) is None))
 
 
 def contents(run: Run, hosts: Iterable[Remote]) -> list[str | None]:
@@ -25,7 +25,11 @@ def contents(run: Run, hosts: Iterable[Remote]) -> list[str | None]:
 
 def load(run: Run, hosts: Sequence[Remote], say: Callable[[str], None]) -> None:
     from ...images.building import stream  # Slow to import.
+    from . import bundled_images
 
+    if run.bundled:
+        bundled_images.load(run, hosts, say)
+        return
     build, content = run.build, run.image_digest
     assert build and content
     if lacking := [host for host, found in zip(hosts, contents(run, hosts), strict=True) if found != content]:

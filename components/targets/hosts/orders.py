@@ -25,6 +25,8 @@ def image(run: Run, settings: Settings) -> str | None:
     """The name that it is pulled by; None for a job that runs as processes."""
     if settings.target.runtime == "process":
         return None
+    if run.bundled:
+        return run.bundled.local_name
     if run.build and built_images.is_loaded(run, settings):
         return run.build.local_name
     return references.pinned(mirrors.rewrite(run.job.image or DEFAULT_IMAGE, settings.mirrors), run.image_digest)

@@ -20,7 +20,7 @@ class HostPulls(Pulls):
 
     def of(self, job: str) -> list[str]:
         image = orders.image(self._runs[job], self._settings)
-        return [in_full(image)] if image else []
+        return [in_full(image)] if image and not self._runs[job].bundled else []
 
     def may_hold(self, image: str) -> bool:
         """A host that cannot say might have it."""

@@ -12,9 +12,10 @@ from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
+from ...supplies import Needs
 from ..base import Resources, Stack, Target
 from ..support import Limit
-from . import uploads
+from . import downloads, uploads
 from .observe.observer import ClusterObserver
 from .plan import harm, images, jobs, platform, runtimes, volumes
 from .plan.blueprint import Blueprint
@@ -64,6 +65,9 @@ class KubernetesTarget(Target):
 
     def images(self, runs: Mapping[str, Run], *, surveyed: bool = False) -> list[Need]:
         return images.needed(self._blueprint, runs, offline=not surveyed)
+
+    def needs(self, runs: Mapping[str, Run]) -> Needs:
+        return downloads.of(self.site)
 
     def survey(self, previous: Resources) -> dict[str, RunStatus]:
         import pulumi

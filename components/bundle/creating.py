@@ -1,0 +1,113 @@
+"""Gathers all that a stack needs, and writes the bundle."""
+
+import os
+import tarfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+from ..node.provision import nvidia
+from ..project.files import Project
+from ..runs.run import Run
+from ..spec.base import reveal
+from ..spec.machines import Packages
+from ..spec.problems import refusal
+from ..supplies import INDEX, Needs, requirements_key
+from ..targets.base import Target
+from . import archive, debs, images, loader, programs, scratch, wheels
+from .contents import Contents
+from .platforms import HostSystem, Platform
+from .project import ProjectFiles
+
+NO_DISTRIBUTION = "none"
+
+
+@dataclass(frozen=True)
+class Options:
+    distributions: Sequence[str] = ()
+    python: str | None = None
+    """The far side's, such as 3.12; by default this one."""
+    upstream: bool = False
+    """Pass over the stack's mirrors."""
+    nvidia: bool = True
+
+
+def create(file: Path, project: Project, target: Target, runs: Mapping[str, Run], options: Options) -> archive.Archive:
+    """The file appears only when it is whole."""
+    output, stack = Path(os.path.abspath(file)), target.stack
+    with scratch.ending_cleanly(output.parent):
+        _refuse_to_overwrite(output)
+        needs = target.needs(runs)
+        systems, platform = _systems(options.distributions, needs), Platform.like_this_one(options.python)
+        with scratch.folder(output.with_name(f".{output.name}.partial")) as work:
+            contents = Contents(work)
+            ProjectFiles(contents, project, stack, output).add(runs)
+            _add_programs(contents, target, needs)
+            for name, content in needs.manifests.items():
+                contents.place(f"manifests/{name}").write_bytes(content)
+            for system in systems:
+                packages = Packages() if options.upstream else stack.settings.target.packages
+                _add_for_hosts(contents, system, needs, packages, with_nvidia=options.nvidia)
+            wheels.add_own(contents, platform, needs.extras)
+            images.add(contents, target, runs, upstream=options.upstream)
+            about = {
+                "trainup": metadata.version("trainup"),
+                "project": stack.project,
+                "stack": stack.name,
+                "created": datetime.now(UTC).isoformat(timespec="seconds"),
+                "platform": asdict(platform),
+                "folders": contents.folders,
+                "images": contents.images,
+                "hosts": contents.hosts,
+                "notes": list(dict.fromkeys(contents.notes)),
+            }
+            archive.write(work / "unfinished", about, contents.files, work)
+            (work / "unfinished").replace(output)
+        return archive.Archive(output)
+
+
+def _refuse_to_overwrite(output: Path) -> None:
+    if output.is_dir():
+        raise refusal("", f"{output} is a folder.", f"Name the file to write, such as {output / 'bundle.tar'}.")
+    if os.path.lexists(output):
+        with suppress(tarfile.TarError), tarfile.open(output, "r:") as old:
+            if (first := old.next()) and first.name == INDEX:
+                return
+        raise refusal("", f"{output} is there already, and is not a bundle.", "Name another file.")
+
+
+def _systems(distributions: Sequence[str], needs: Needs) -> list[HostSystem]:
+    named = [name.strip() for each in distributions for name in each.split(",") if name.strip()]
+    if (needs.packages or needs.requirements) and not named:
+        remedy = "Name theirs, as in --distribution ubuntu-24.04; or give none, if they have sources of their own."
+        raise refusal("--distribution", "this stack's hosts may have packages to install.", remedy)
+    systems = list({str(each): each for each in map(HostSystem.named, set(named) - {NO_DISTRIBUTION})}.values())
+    if systems and not (needs.packages or needs.requirements):
+        raise refusal("--distribution", "this stack installs nothing on hosts.", "Leave it out.")
+    return sorted(systems, key=str)
+
+
+def _add_programs(contents: Contents, target: Target, needs: Needs) -> None:
+    loader.write(contents.place(archive.LOADER))
+    programs.add_pulumi(contents)
+    for name in needs.programs:
+        programs.add_program(contents, programs.on_path(name))
+    for name in target.plugins:
+        programs.add_plugin(contents, name)
+
+
+def _add_for_hosts(contents: Contents, system: HostSystem, needs: Needs, sources: Packages, with_nvidia: bool) -> None:
+    names = [name for name in needs.packages if with_nvidia or name != nvidia.TOOLKIT]
+    mirrors = [reveal(mirror) for mirror in sources.apt]
+    indexes = {"main": reveal(sources.pip_index), "extra": [reveal(index) for index in sources.pip_extra_indexes]}
+    by_text = {text: job for job, text in needs.requirements.items()}
+    contents.hosts[str(system)] = {
+        "packages": debs.add(contents, system, names, mirrors, sources.nvidia) if names else {},
+        "wheels": {
+            requirements_key(text): wheels.add_for_job(contents, job, text, system.platform, indexes)
+            for text, job in by_text.items()
+        },
+    }

@@ -1,0 +1,152 @@
+"""The project's own files: its settings without their secrets, and what those name."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..images.builds import Build
+from ..machines import uploads
+from ..machines.errors import HostError
+from ..project.files import Project
+from ..runs.run import Run
+from ..spec.problems import refusal
+from ..targets.base import Stack
+from .contents import Contents
+from .redacting import looks_secret, redacted
+
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s+[\w+/:-]{9}|client-key-data: *\S")
+_SECRET_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?|\.netrc|\.pypirc|\.git-credentials")
+_LARGEST_KEY_FILE = 1 << 16
+# Settings that name a file.
+_PUBLIC_FILES = ("known_hosts", "ssh_config", "ca")
+_SECRET_FILES = ("key", "kubeconfig")
+
+
+class ProjectFiles:
+    def __init__(self, contents: Contents, project: Project, stack: Stack, output: Path) -> None:
+        self._contents, self._project, self._stack, self._output = contents, project, stack, output
+        named = [value for key, value in _texts(stack.settings) if key in _SECRET_FILES and "\n" not in value]
+        self._secret_files = {os.path.realpath(stack.path(value)) for value in named}
+
+    def add(self, runs: Mapping[str, Run]) -> None:
+        stack = self._stack
+        for file in sorted(stack.folder.glob("*.py")):
+            self.add_file(file)
+        for key, value in _texts(stack.settings):
+            if key in _PUBLIC_FILES and stack.path(value).is_file():
+                self.add_file(stack.path(value))
+        for run in runs.values():
+            self._add_job(run)
+        for build in {run.build.name: run.build for run in runs.values() if run.build}.values():
+            self._add_build(build)
+        for name, volume in stack.settings.volumes.items():
+            for place, source in volume.files.items():
+                self._add_data(f"volumes.{name}.files.{place}", stack.path(source))
+        for file in (self._project.file, self._project.stack_file(stack.name)):
+            if file.exists():
+                self._add_settings(file)
+        for path in sorted(filter(os.path.isfile, self._secret_files)):
+            self._note_secret(Path(path))
+
+    def add_file(self, path: Path, content: bytes | None = None, executable: bool = False) -> None:
+        """`content` is the file as it was when the run's id was worked out."""
+        if not (name := self._name_of(path)):
+            return
+        if content is None and path.stat().st_size > _LARGEST_KEY_FILE:
+            start = b""
+        else:
+            start = (path.read_bytes() if content is None else content)[:_LARGEST_KEY_FILE]
+        if (
+            os.path.realpath(path) in self._secret_files
+            or _SECRET_FILE.fullmatch(path.name)
+            or _PRIVATE_KEY.search(start)
+        ):
+            self._note_secret(path)
+        elif content is None:
+            self._contents.files.setdefault(name, path)
+        else:
+            self._contents.place(name).write_bytes(content)
+            self._contents.files[name].chmod(0o755 if executable else 0o644)
+
+    def _add_job(self, run: Run) -> None:
+        job, stack = run.job, self._stack
+        if job.requirements:
+            if any(map(looks_secret, (run.requirements or "").splitlines())):
+                remedy = "Take it out, and set the index as a secret under target.packages.pipExtraIndexes."
+                message = f"{job.requirements} holds a login, and a bundle takes no secret."
+                raise refusal(f"jobs.{run.name}.requirements", message, remedy)
+            self.add_file(stack.path(job.requirements))
+        if not run.snapshot:
+            return
+        script = stack.path(job.script.replace("$${", "${")) if job.script else None
+        folder = Path(os.path.abspath(stack.path(job.code) if job.code else script.parent if script else stack.folder))
+        if self._output.is_relative_to(folder):
+            message = f"{self._output.name} would lie in the code of {run.name}, and be shipped with it."
+            raise refusal("", message, f"Name a file outside {folder}.")
+        if self._name_of(folder):
+            for name, entry in run.snapshot.files.items():
+                self.add_file(folder / name, entry.content, entry.executable)
+
+    def _add_build(self, build: Build) -> None:
+        """The far side builds nothing, but works the image's name out from these files, so none may be missing."""
+        if not (context := build.context) or not self._name_of(context.folder):
+            return
+        written = build.image.dockerfile or "Dockerfile"
+        for file in (self._stack.path(written), context.folder / written, context.folder / ".dockerignore"):
+            for path in filter(Path.is_file, (file, Path(f"{file}.dockerignore"))):
+                self.add_file(path)
+        for entry, described in {".": "folder", **context.entries}.items():
+            path, name = context.folder / entry, self._name_of(context.folder / entry) or ""
+            if described == "folder":
+                self._contents.folders += [name] if name != "project/." else []
+                continue
+            if not (is_link := path.is_symlink()):
+                self.add_file(path)
+            if is_link or name not in self._contents.files:
+                message = f"{entry} {'is a link' if is_link else 'holds secrets'}, which a bundle cannot carry."
+                remedy = "Put the file itself there." if is_link else "List it in .dockerignore."
+                raise refusal(f"images.{build.name}.context", message, remedy)
+
+    def _add_data(self, at: str, source: Path) -> None:
+        try:
+            for path in uploads.walk(source) if self._name_of(source) else ():
+                self.add_file(path)
+        except HostError as error:
+            raise refusal(at, error.message, error.remedy) from None
+
+    def _add_settings(self, file: Path) -> None:
+        if name := self._name_of(file):
+            content = file.read_bytes()
+            text, left_out = redacted(
+                content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+            )
+            self._contents.place(name).write_bytes(text.encode())
+            self._contents.notes += [f"{file.name}: {path} is a secret, and must be set again." for path in left_out]
+
+    def _name_of(self, path: Path) -> str | None:
+        """Its path in the bundle. The far side's other folders are not ours to write to."""
+        whole, top = Path(os.path.abspath(path)), Path(os.path.abspath(self._stack.folder))
+        if whole.is_relative_to(top):
+            return f"project/{whole.relative_to(top).as_posix()}"
+        self._contents.notes.append(f"{whole} is outside the project, and not in the bundle. Copy it along.")
+        return None
+
+    def _note_secret(self, path: Path) -> None:
+        shown = path.relative_to(self._stack.folder) if path.is_relative_to(self._stack.folder) else path
+        self._contents.notes.append(f"{shown} holds secrets, and is not in the bundle. The far side needs its own.")
+
+
+def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in the settings, with the name of its field."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, BaseModel):
+        for name, each in value:
+            yield from _texts(each, name)
+    elif isinstance(value, Mapping | tuple | list):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(each, key)

@@ -1,0 +1,59 @@
+"""A folder for work that must show only when it is whole."""
+
+import errno
+import fcntl
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..spec.problems import refusal
+
+
+@contextmanager
+def folder(path: Path) -> Iterator[Path]:
+    """It is removed at the end, as are the folders above that it alone needed. What `kill -9` left is cleared first."""
+    made = [each for each in path.parents if not each.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    lock = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise refusal("", f"Another `trainup bundle` is at work in {path.parent}.", "Wait for it to end.") from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+    try:
+        shutil.rmtree(path / "work", ignore_errors=True)
+        (path / "work").mkdir()
+        yield path / "work"
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+        os.close(lock)
+        for each in made:
+            with suppress(OSError):
+                each.rmdir()
+
+
+@contextmanager
+def ending_cleanly(place: Path) -> Iterator[None]:
+    """Lets SIGTERM and a closed terminal clean up as Ctrl-C does, and words the failures of the disk at `place`."""
+    signals = (signal.SIGTERM, signal.SIGHUP)
+    heeded = [each for each in signals if signal.getsignal(each) == signal.SIG_DFL]
+    for each in heeded:
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise refusal("", f"The disk of {place} is full.", "Make room, or name a place on another disk.") from None
+        remedy = "FAT32 holds no file over 4 GiB: use exFAT or ext4." if error.errno == errno.EFBIG else "Check it."
+        raise refusal("", f"{error.filename or place}: {error.strerror or error}.", remedy) from None
+    finally:
+        for each in heeded:
+            signal.signal(each, signal.SIG_DFL)

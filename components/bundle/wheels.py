@@ -1,0 +1,125 @@
+"""Wheels: of trainup as it is installed here, and of what the jobs need on the hosts."""
+
+import base64
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ..node.provision.environments import index_variables
+from ..node.provision.system import Json
+from ..spec.problems import Refusal
+from . import progress
+from .contents import Contents, output_of
+from .platforms import Platform
+from .tools import OWN_WHEELS
+
+# pip chooses files by --python-version, but reads markers such as python_version >= "3.12" for the Python that runs it.
+_PIP_AS_IF = """\
+import platform, runpy, sys
+python, machine = sys.argv.pop(1) + ".0", sys.argv.pop(1)
+platform.python_version, platform.python_version_tuple = lambda: python, lambda: tuple(python.split("."))
+platform.machine = lambda: machine
+runpy.run_module("pip", run_name="__main__")
+"""
+
+
+def add_own(contents: Contents, platform: Platform, extras: Sequence[str]) -> None:
+    """The dependencies come at the versions that run here, so that both sides plan alike."""
+    _write_trainup(contents.place(f"{OWN_WHEELS}trainup-{metadata.version('trainup')}-py3-none-any.whl"))
+    remedy = "Check the network, and pip's settings. A torch for CPUs needs its index in PIP_EXTRA_INDEX_URL."
+    _add(contents, OWN_WHEELS, "trainup's dependencies", own_requirements(extras), platform, {}, remedy)
+
+
+def add_for_job(contents: Contents, job: str, requirements: str, platform: Platform, indexes: Json) -> list[str]:
+    remedy = f"Check jobs.{job}.requirements and packages.pipIndex. --upstream passes over the stack's indexes."
+    what = f"the wheels of {job} for Python {platform.python}"
+    return _add(contents, "wheels/hosts/", what, requirements, platform, index_variables(indexes), remedy)
+
+
+def own_requirements(extras: Sequence[str] = ()) -> str:
+    versions: dict[str, str] = {}
+    waiting = [("trainup", extra) for extra in ("", *extras)]
+    for name, extra in waiting:
+        for each in map(Requirement, metadata.requires(name) or ()):
+            if each.marker and not each.marker.evaluate({"extra": extra}):
+                continue
+            key = canonicalize_name(each.name)
+            try:
+                versions[key] = f"=={metadata.version(key)}"
+            except metadata.PackageNotFoundError:
+                versions[key] = str(each.specifier)
+                continue
+            waiting += [pair for wanted in ("", *each.extras) if (pair := (key, wanted)) not in waiting]
+    # An older pip does not start under a newer Python.
+    return "".join(f"{name}{version}\n" for name, version in sorted({**versions, "pip": ">=24"}.items()))
+
+
+def _write_trainup(path: Path) -> None:
+    """From the files that are running: an installed trainup has no sources to build from, and is on no index."""
+    library, installed = Path(__file__).parents[1], metadata.distribution("trainup")
+    about, files = f"trainup-{installed.version}.dist-info", {}
+    for folder, below, names in os.walk(library, followlinks=True):
+        below[:] = [name for name in below if name != "__pycache__" and not name.startswith(".")]
+        for file in (Path(folder, name) for name in names if name.endswith((".py", ".typed", ".txt", ".yaml"))):
+            files[f"trainup/{file.relative_to(library).as_posix()}"] = file.read_bytes()
+    files |= {
+        f"{about}/{name}": (installed.read_text(name) or "").encode() for name in ("METADATA", "entry_points.txt")
+    }
+    files[f"{about}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: trainup\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    record = [f"{name},sha256={_record_digest(content)},{len(content)}\n" for name, content in sorted(files.items())]
+    files[f"{about}/RECORD"] = "".join([*record, f"{about}/RECORD,,\n"]).encode()
+    with zipfile.ZipFile(path, "w") as wheel:
+        for name, content in sorted(files.items()):
+            wheel.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
+def _record_digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+
+
+def _add(
+    contents: Contents, top: str, what: str, requirements: str, platform: Platform, env: Mapping[str, str], remedy: str
+) -> list[str]:
+    """What has no wheel on the index is built here. pip then takes it only if it fits the far side's Python."""
+    work = Path(tempfile.mkdtemp(dir=contents.scratch))
+    wanted, fetched, built = work / "requirements.txt", work / "fetched", work / "built"
+    wanted.write_text(requirements)
+    built.mkdir()
+    env = {**os.environ, **env, "TMPDIR": str(work), "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1"}
+
+    def pip(*words: str | Path, start: Sequence[str] = ("-m", "pip")) -> None:
+        output_of([sys.executable, "-P", *start, "-q", *words], f"pip cannot fetch {what}", remedy, env=env, cwd=work)
+
+    def download() -> None:
+        fit = ["--only-binary=:all:", "--python-version", platform.python, *_platform_options(platform)]
+        as_if = ("-c", _PIP_AS_IF, platform.python, platform.machine)
+        pip("download", *fit, "--find-links", built, "--dest", fetched, "-r", wanted, start=as_if)
+
+    with progress.filling(f"Fetching {what}", work):
+        try:
+            download()
+        except Refusal:
+            pip("wheel", "--prefer-binary", "--wheel-dir", built, "-r", wanted)
+            download()
+        for source in [path for path in fetched.iterdir() if path.suffix != ".whl"]:
+            pip("wheel", "--no-deps", "--wheel-dir", fetched, source)
+    names = [top + wheel.rename(contents.place(top + wheel.name)).name for wheel in sorted(fetched.glob("*.whl"))]
+    shutil.rmtree(work)
+    return names
+
+
+def _platform_options(platform: Platform) -> list[str]:
+    """pip does not take one manylinux to include the older ones."""
+    if not platform.glibc:
+        return []
+    newer = [f"manylinux_2_{minor}" for minor in range(int(platform.glibc.partition(".")[2]), 4, -1)]
+    return [f"--platform={tag}_{platform.machine}" for tag in (*newer, "manylinux2014", "linux")]
