@@ -8,16 +8,17 @@ import pulumi
 from pulumi_command.remote import Command
 
 from ..node.provision.system import Json
-from ..spec.machines import Docker, Packages
+from ..spec.machines import Docker, Host, Packages
+from ..spec.problems import Problem
 from . import commands, history, parts, supplying
-from .errors import problem
+from .errors import HostError, problem
 from .parts import Part
 from .reach import Remote
 
 
 @dataclass(frozen=True)
 class MachineArgs:
-    host: Remote
+    host: Host | Remote
 
 
 class Machine(pulumi.ComponentResource):
@@ -25,11 +26,16 @@ class Machine(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: MachineArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("trainup:machines:Machine", name, None, opts)
-        self.host = args.host
+        stack = f"{pulumi.get_project()}/{pulumi.get_stack()}"
+        self.host = args.host if isinstance(args.host, Remote) else Remote(name, args.host, stack)
+        try:
+            token = self.host.facts.agent
+        except HostError as error:
+            raise pulumi.RunError(str(Problem(name, error.message, error.remedy))) from None
         self.agent = commands.command(
             history.AGENT,
             self.host,
-            {"token": self.host.facts.agent or _new_token()},
+            {"token": token or _new_token()},
             pulumi.ResourceOptions(parent=self),
             create="install",
             delete="uninstall",

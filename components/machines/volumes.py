@@ -9,7 +9,9 @@ import pulumi
 from pulumi_command.remote import Command
 
 from ..spec.machines import Packages, Volume
+from ..spec.problems import Problem, nearest
 from . import commands, layout, parts, uploads
+from .errors import HostError
 from .layout import Layout
 from .machine import Machine
 
@@ -30,6 +32,11 @@ class _SharedFolder(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: SharedFolderArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__(self._TYPE, name, None, opts)
+        if BY_KIND[args.volume.kind]._TYPE != self._TYPE:
+            message = f"its volume is of kind {args.volume.kind}."
+            raise pulumi.RunError(
+                str(Problem(name, message, f"Use {BY_KIND[args.volume.kind].__name__}, or set kind."))
+            )
         machines = {machine.host.name: machine for machine in args.machines}
         plan = args.layout or _plan(name, args)
         home = machines[plan.home.name]
@@ -46,8 +53,15 @@ class _SharedFolder(pulumi.ComponentResource):
 
 def _plan(name: str, args: SharedFolderArgs) -> Layout:
     hosts = [machine.host for machine in args.machines]
-    files = args.volume.files.items()
-    found = [uploads.scan(to, hosts[0].root / Path(source).expanduser()) for to, source in files]
+    names, server = [host.name for host in hosts], args.volume.server
+    if not hosts or (args.volume.kind == "samba" and server and server not in names):
+        message = f"{server or 'its server'} is not one of the machines."
+        raise pulumi.RunError(str(Problem(name, message, nearest(server or "", names, "machines"))))
+    try:
+        files = args.volume.files.items()
+        found = [uploads.scan(to, hosts[0].root / Path(source).expanduser()) for to, source in files]
+    except HostError as error:
+        raise pulumi.RunError(str(Problem(f"{name}.files", error.message, error.remedy))) from None
     return layout.plan(name, args.volume, hosts, args.packages, found)
 
 

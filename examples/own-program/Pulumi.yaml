@@ -1,0 +1,5 @@
+name: sweep
+description: trainup's components in a Pulumi program of your own
+runtime:
+  name: python
+  options: {virtualenv: ../../.venv}
