@@ -52,3 +52,29 @@ failures:
     cause: Pulumi fetches its plugins from GitHub, and this machine could not.
     remedy: Fetch the plugin elsewhere, and run `pulumi plugin install resource NAME VERSION --file FILE`.
     source: Pulumi 3.125, the CLI
+  cuda-compiler-differs:
+    signs:
+      - [does not match the version torch was compiled with, Exception|Error]
+    cause: DeepSpeed compiles its operations on first use, and the CUDA compiler here is not of torch's CUDA version.
+    remedy: Use an image or a CUDA toolkit that matches torch.version.cuda.
+    source: https://github.com/deepspeedai/DeepSpeed/issues/2902
+  compiler-tools-missing:
+    signs:
+      - ["CUDA_HOME does not exist, unable to compile", Exception|Error]
+      - [Ninja is required to load C++ extensions, "Error: "]
+      - ["fatal error: Python.h: No such file"]
+    cause: An extension is compiled on first use, and nvcc, ninja or Python's headers are missing.
+    remedy: Use a devel image in place of a runtime one, or install the CUDA toolkit, ninja and python3-dev.
+    source: DeepSpeed, op_builder/builder.py; PyTorch, utils/cpp_extension.py; https://github.com/deepspeedai/DeepSpeed/issues/3223
+  batch-size-does-not-divide:
+    signs:
+      - ["AssertionError: Check batch related parameters"]
+    cause: DeepSpeed's train_batch_size was written for another number of ranks.
+    remedy: Leave train_batch_size out of its settings, so that it follows from the micro batch, the accumulation steps and the world size.
+    source: https://github.com/deepspeedai/DeepSpeed/issues/6914
+  loss-scale-exhausted:
+    signs:
+      - [Current loss scale already at minimum]
+    cause: In fp16 the gradients overflowed at every scale, so the loss has diverged or is NaN.
+    remedy: Use bf16 if the GPUs have it. Else lower the learning rate, and look for bad samples.
+    source: https://github.com/deepspeedai/DeepSpeedExamples/issues/418

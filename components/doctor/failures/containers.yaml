@@ -19,6 +19,12 @@ failures:
     cause: The server speaks plain HTTP, or its certificate comes from an authority that this machine does not know.
     remedy: Install the authority's certificate on every node, or list the registry as insecure there.
     source: Docker Engine, dockerd
+  pull-limit-reached:
+    signs:
+      - ["toomanyrequests: "]
+    cause: The registry limits how often one address or account may pull, and all hosts behind one router count as one.
+    remedy: Log in to the registry, or pull through a mirror of your own under trainup:mirrors.
+    source: https://github.com/docker/hub-feedback/issues/2464
   image-missing:
     signs:
       - [pull access denied for]
@@ -104,4 +110,22 @@ failures:
       - ["Precondition failed: UID in precondition"]
     cause: The manifest came from `kubectl get -o yaml`, and still has the fields that the cluster added.
     remedy: Remove uid, resourceVersion, finalizers, managedFields and status.
+    source: Kubernetes 1.34, kube-apiserver
+  quota-exceeded:
+    signs:
+      - ["is forbidden: exceeded quota: "]
+    cause: The namespace's quota has no room for the job's pods, so they were never made.
+    remedy: See `kubectl describe quota`. Lower nodes or resources, wait for other jobs, or ask for a larger quota.
+    source: Kubernetes 1.34, kube-apiserver
+  pod-security:
+    signs:
+      - ["is forbidden: violates PodSecurity"]
+    cause: The namespace's security level forbids these pods, most often for running as root or for a hostPath.
+    remedy: Set the securityContext that the message asks for with kubernetes.podPatch, or use a namespace of a lower level.
+    source: Kubernetes 1.34, kube-apiserver
+  namespace-being-deleted:
+    signs:
+      - [because it is being terminated, unable to create new content]
+    cause: The namespace is being deleted, and its claims go with it.
+    remedy: Wait until it is gone, or use another. `kubectl describe namespace` says what holds it up.
     source: Kubernetes 1.34, kube-apiserver

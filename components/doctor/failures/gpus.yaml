@@ -33,9 +33,10 @@ failures:
     signs:
       - [The NVIDIA driver on your system is too old]
       - [CUDA driver version is insufficient for CUDA runtime version]
-    cause: This torch was built for a newer CUDA than the host's driver supports.
+      - ["requirement error: unsatisfied condition: cuda"]
+    cause: This torch or image was built for a newer CUDA than the host's driver supports.
     remedy: Use a torch or an image for the CUDA version that nvidia-smi shows, or have the driver upgraded.
-    source: PyTorch 2.16, libc10_cuda.so; the CUDA 13 runtime
+    source: PyTorch 2.16, libc10_cuda.so; the CUDA 13 runtime; https://github.com/NVIDIA/nvidia-docker/issues/1442
   torch-without-cuda:
     signs:
       - [Torch not compiled with CUDA enabled]

@@ -127,3 +127,25 @@ failures:
     cause: One machine could not log in to another over SSH without a prompt.
     remedy: Put the host's key in known_hosts and the client's in authorized_keys. Mount keys at run time; never build them into an image.
     source: OpenSSH, ssh
+  rendezvous-closed:
+    level: symptom
+    signs:
+      - [RendezvousClosedError, 'api\.RendezvousClosedError|"RendezvousClosedError']
+    cause: A node came to a rendezvous that had ended. It restarted by itself while the others gave up, or an earlier run had the same --rdzv-id.
+    remedy: Restart all nodes together, as trainup's restarts does, and give each run its own --rdzv-id.
+    source: https://github.com/pytorch/pytorch/issues/82160
+  horovod-no-common-interface:
+    signs:
+      - ["NoValidAddressesFound: "]
+    cause: Horovod found no interface on which its hosts reach each other. It wants one of the same name on all of them.
+    remedy: Name the interface with --network-interface, and let the hosts reach each other on every port.
+    source: https://github.com/horovod/horovod/issues/1969
+  horovod-ranks-stall:
+    level: symptom
+    # A rank that only validates for a minute gives the same warning.
+    needs_failure: true
+    signs:
+      - [by subset of ranks and are waiting for remainder of ranks]
+    cause: Some ranks wait in a collective that the others have not entered.
+    remedy: Look at the ranks that are missing. Give all ranks the same number of steps, and call no collective on rank 0 alone.
+    source: https://github.com/horovod/horovod/issues/1890

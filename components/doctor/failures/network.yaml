@@ -92,9 +92,16 @@ failures:
     level: symptom
     signs:
       - [Got completion from peer, NET/IB]
+      - [Got completion with error, NET/IB]
     cause: An InfiniBand or RoCE transfer failed. Status 12 means that the peer did not answer, because it died or the fabric loses packets.
     remedy: If the peer's log shows no failure, test the link with ib_write_bw and check NCCL_IB_HCA and NCCL_IB_GID_INDEX. NCCL_IB_DISABLE=1 avoids it, at a cost in speed.
-    source: NCCL, src/transport/net_ib/p2p.cc
+    source: NCCL, src/transport/net_ib/p2p.cc; https://github.com/NVIDIA/nccl/issues/426
+  rdma-cards-cannot-connect:
+    signs:
+      - [Call to ibv_modify_qp failed, '^(?!.*NCCL INFO)']
+    cause: Two hosts' InfiniBand or RoCE cards could not be connected. Often only cards of the same number are wired to each other, or the GID is another network's.
+    remedy: Try NCCL_CROSS_NIC=0, name the connected cards in NCCL_IB_HCA, and compare NCCL_IB_GID_INDEX with `show_gids`.
+    source: https://github.com/NVIDIA/nccl/issues/2013
   rdma-memory-lock:
     signs:
       - [Call to ibv_, '(reg_mr|create_cq|create_qp)\w* failed.*(Cannot allocate memory|$)']

@@ -28,6 +28,7 @@ packets-too-large:
 nodes-train-alone:
   - "error: expected each of the ranks 0 to 3 once, but found [0]."
 infiniband-link:
+  - "box3:52:77 [1] transport/net_ib.cc:839 NCCL WARN NET/IB : Got completion with error 12, opcode 0, len 0, vendor err 129"
   - "box4:9:40 [3] p2p.cc:688 NCCL WARN NET/IB: Got completion from peer 192.0.2.13<5511> with status=IBV_WC_RETRY_EXC_ERR(12)"
 rdma-memory-lock:
   - "box1:7:7 [0] ibvwrap.cc:42 NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory"
@@ -74,6 +75,7 @@ no-such-gpu:
 no-gpu-visible:
   - "RuntimeError: No CUDA GPUs are available"
 driver-too-old:
+  - "docker: Error response from daemon: nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8, please update your driver"
   - "RuntimeError: The NVIDIA driver on your system is too old (found version 11040)."
 torch-without-cuda:
   - "AssertionError: Torch not compiled with CUDA enabled"
@@ -184,3 +186,31 @@ stalled:
   - "[trainup] Attempt 1 failed. The run stalled: no node printed anything for 900 s."
 node-lost:
   - "[trainup] The run failed. Lost node 2 (box3): it has been silent for 30 s."
+rdma-cards-cannot-connect:
+  - "box2:90:131 [3] misc/ibvwrap.cc:187 NCCL WARN Call to ibv_modify_qp failed with error Connection timed out errno 110"
+pull-limit-reached:
+  - 'Failed to pull image "team/torch:2": toomanyrequests: You have reached your unauthenticated pull rate limit.'
+quota-exceeded:
+  - 'Error creating: pods "fit-node-0-1" is forbidden: exceeded quota: vision, requested: requests.cpu=8, used: requests.cpu=8, limited: requests.cpu=12'
+pod-security:
+  - 'Error creating: pods "fit-master-0" is forbidden: violates PodSecurity "restricted:latest": runAsNonRoot != true'
+namespace-being-deleted:
+  - 'configmaps "fit-1" is forbidden: unable to create new content in namespace vision because it is being terminated'
+rendezvous-closed:
+  - "torch.distributed.elastic.rendezvous.api.RendezvousClosedError"
+horovod-no-common-interface:
+  - "horovod.runner.common.util.network.NoValidAddressesFound: no address of box2 answers"
+horovod-ranks-stall:
+  - |
+    [1,0]<stderr>:[W stall_inspector.cc:105] One or more tensors were submitted to be reduced, gathered or broadcasted by subset of ranks and are waiting for remainder of ranks for more than 60 seconds.
+    [1,2]<stderr>:Horovod has been shut down.
+cuda-compiler-differs:
+  - "deepspeed.ops.op_builder.builder.CUDAMismatchException: >- DeepSpeed Op Builder: Installed CUDA version 11.4 does not match the version torch was compiled with 12.8"
+compiler-tools-missing:
+  - "deepspeed.ops.op_builder.builder.MissingCUDAException: CUDA_HOME does not exist, unable to compile CUDA op(s)"
+  - "RuntimeError: Ninja is required to load C++ extensions (pip install ninja to get it)"
+  - "python_headers.h:12:10: fatal error: Python.h: No such file or directory"
+batch-size-does-not-divide:
+  - "[rank1]: AssertionError: Check batch related parameters. train_batch_size is not equal to micro_batch_per_gpu * gradient_acc_step * world_size 96 != 4 * 2 * 16"
+loss-scale-exhausted:
+  - "[rank5]: Exception: Current loss scale already at minimum - cannot decrease scale anymore. Exiting run."
