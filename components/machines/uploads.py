@@ -5,11 +5,13 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from itertools import islice
+from pathlib import Path
 
 from ..cache import cache_folder
 from ..node.provision import files, system
 from ..node.provision.system import Json
+from ..runs import volume_files
 from .errors import HostError
 from .reach import Remote
 
@@ -46,7 +48,7 @@ def scan(name: str, source: Path) -> Upload:
     if name == "." and source.is_file():
         name = source.name
     try:
-        for path in walk(source):
+        for on_volume, path in _listed(name, source):
             about = path.stat()
             stamp = [about.st_size, about.st_mtime_ns, about.st_ctime_ns]
             relative = path.relative_to(source).as_posix()
@@ -54,7 +56,7 @@ def scan(name: str, source: Path) -> Upload:
             digest = str(before[0]) if before[1:] == stamp else files.digest_of(path)
             noted[relative] = [digest, *stamp]
             executable = bool(about.st_mode & stat.S_IXUSR)
-            found[str(PurePosixPath(name, relative))] = LocalFile(path, digest, about.st_size, executable)
+            found[on_volume] = LocalFile(path, digest, about.st_size, executable)
     except OSError as error:
         raise HostError(f"{error.filename} cannot be read: {error.strerror}.", "Correct the path.") from None
     if noted != known:
@@ -65,26 +67,15 @@ def scan(name: str, source: Path) -> Upload:
 
 
 def walk(source: Path) -> list[Path]:
-    """Links are followed, as data sets often consist of them."""
-    found: list[Path] = []
-    waiting: list[tuple[Path, tuple[int, ...]]] = [(source, ())]
-    while waiting:
-        path, above = waiting.pop()
-        about = path.stat()
-        if stat.S_ISREG(about.st_mode):
-            found.append(path)
-        elif not stat.S_ISDIR(about.st_mode):
-            raise HostError(f"{path} is neither a file nor a folder.", "Move it out of the way.")
-        elif about.st_ino in above:
-            raise HostError(f"{path} links to a folder that holds it.", "Remove the link.")
-        else:
-            waiting += [(child, (*above, about.st_ino)) for child in path.iterdir()]
-        if len(found) + len(waiting) > MAX_FILES:
-            raise HostError(
-                f"{source} holds more than {MAX_FILES:,} files.",
-                "Pack them into archives, or copy them onto the volume with rsync.",
-            )
-    return sorted(found)
+    return [path for _, path in _listed(".", source)]
+
+
+def _listed(place: str, source: Path) -> list[tuple[str, Path]]:
+    """Counted before any is read."""
+    found = list(islice(volume_files.named(place, source), MAX_FILES + 1))
+    if len(found) > MAX_FILES:
+        raise HostError(f"{source} holds more than {MAX_FILES:,} files.", volume_files.TOO_MANY)
+    return found
 
 
 def compare(remote: Remote, root: str, upload: Upload) -> list[str]:

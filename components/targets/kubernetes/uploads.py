@@ -5,9 +5,10 @@ import json
 import os
 import tarfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
+from ...runs import volume_files
 from ...spec.kubernetes import Volume
 from ...spec.problems import FROM_PROJECT, Problem
 from .errors import KubernetesError
@@ -84,26 +85,12 @@ def _readable_by_all(entry: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def _entries(path: str, files: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
-    count = 0
-    for destination, source in sorted(files.items()):
-        for file in _walk(path, source):
-            if (count := count + 1) > MAX_FILES:
-                message = f"more than {MAX_FILES:,} files."
-                raise KubernetesError(path, message, "Pack them into archives, or put them on the volume yourself.")
-            name = PurePosixPath(destination, file.relative_to(source).as_posix())
-            yield (str(name) if name.name else source.name), file
-
-
-def _walk(path: str, source: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Links are followed, since what they point to would not be on the volume."""
+    entries = (entry for place, source in sorted(files.items()) for entry in volume_files.named(place, source))
     try:
-        if not source.is_dir():
-            source.stat()
-            if source.is_file():
-                yield source
-        elif (real := source.resolve()) not in above:
-            for child in sorted(source.iterdir()):
-                yield from _walk(path, child, (*above, real))
+        for count, entry in enumerate(entries):
+            if count == MAX_FILES:
+                raise KubernetesError(path, f"more than {MAX_FILES:,} files.", volume_files.TOO_MANY)
+            yield entry
     except OSError as error:
         raise _unreadable(path, error) from None
 

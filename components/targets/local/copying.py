@@ -8,8 +8,9 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from ...runs import volume_files
 from ...spec.problems import FROM_PROJECT
 
 MAX_FILES = 2_000_000
@@ -48,7 +49,7 @@ class VolumeFolder:
         try:
             for name, source in self._wanted():
                 if len(sources) >= MAX_FILES:
-                    raise CopyError(f"it has more than {MAX_FILES:,} files.", "Pack them into archives.")
+                    raise CopyError(f"it has more than {MAX_FILES:,} files.", volume_files.TOO_MANY)
                 if sources.setdefault(name, source) != source:
                     raise CopyError(f"{sources[name]} and {source} would both be {name}.", "Give one another place.")
                 if copy := self._needed(name, source):
@@ -98,22 +99,12 @@ class VolumeFolder:
     def _wanted(self) -> Iterator[tuple[str, Path]]:
         ours = (self.path.parents[1].resolve(),)
         for place, top in sorted(self._files.items()):
-            top.stat()
-            for source in _walk(top, ours):
-                name = PurePosixPath(place, source.relative_to(top))
-                yield (str(name) if name.name else top.name), source
+            for name, source in volume_files.named(place, top, ours, broken_links=True):
+                if not os.access(source, os.R_OK):
+                    raise PermissionError(0, "Permission denied", str(source))
+                yield name, source
 
 
 def _stamp(path: Path) -> list[int]:
     about = path.stat()
     return [about.st_size, about.st_mtime_ns]
-
-
-def _walk(path: Path, skipped: tuple[Path, ...]) -> Iterator[Path]:
-    if path.is_file():
-        if not os.access(path, os.R_OK):
-            raise PermissionError(0, "Permission denied", str(path))
-        yield path
-    elif path.is_dir() and (real := path.resolve()) not in skipped:
-        for child in sorted(path.iterdir()):
-            yield from _walk(child, (*skipped, real))
