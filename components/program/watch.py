@@ -27,6 +27,7 @@ class Watch:
         self._next: asyncio.Future[None] | None = None
         self._one_at_a_time = asyncio.Lock()
         self._read_at: float | None = None
+        self._began = time.monotonic()
 
     def fail(self, why: Problem | Refusal, resource: pulumi.Resource | None = None) -> None:
         pulumi.log.error(str(why), resource)
@@ -63,7 +64,9 @@ class Watch:
 
     async def _read(self) -> None:
         async with self._one_at_a_time:
-            await asyncio.sleep((self._read_at or 0) + self._observer.poll_seconds - time.monotonic())
+            # Each look takes a little from the ranks, and after a while nobody minds a second.
+            pause = max(self._observer.poll_seconds, min(1, (time.monotonic() - self._began) / 30))
+            await asyncio.sleep((self._read_at or 0) + pause - time.monotonic())
             self._next = None
             try:
                 self.statuses |= await asyncio.get_running_loop().run_in_executor(_THREADS, self._observer.statuses)
