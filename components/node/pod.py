@@ -50,7 +50,8 @@ def main() -> int:
         door.check(plan.from_request(request_here), f"Node {rank}")
         code = foreground.run(request_here, folder, on_term="stop" if under_jobset else "leave")
         ended = report.of_folder(folder)
-        is_unfit = (ended["cause"] or "").startswith(findings.FAILED)
+        ended["cause"] = "\n".join([ended["cause"] or "", *(f"Warning: {each}" for each in ended["warnings"])])
+        is_unfit = ended["cause"].startswith(findings.FAILED)
         is_hopeless = is_unfit or (deadline is not None and time.time() >= deadline)
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
         code, ended, is_hopeless = 1, {"cause": _explained(error, rank), "attempt": 1, "metrics": None}, True

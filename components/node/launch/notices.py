@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import calendar
 import time
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from .logs import OURS
@@ -12,14 +14,16 @@ from .records import Json
 if TYPE_CHECKING:
     from .output import Log
 
-WARNING = "Warning: "
-AWAITED = "These nodes have not reached node 0 yet: "
+_WARNING = "Warning: "
+_SILENCE = "Silence: "
+_SILENCE_IS_OVER = "The silence is over."
+_AWAITED = "These nodes have not reached node 0 yet: "
 _STALLED = "Stalled: no node has printed anything since "
 _MOMENT = "%Y-%m-%d %H:%M:%S UTC."
 
 
 class Notices:
-    """Each change is one line of the log. Where records are out of reach, its last line tells how things stand."""
+    """Each change is also one line of the log, for where the records are out of reach."""
 
     def __init__(self, log: Log, state: Json) -> None:
         self._log, self._state = log, state
@@ -28,7 +32,7 @@ class Notices:
         masked = [self._log.masker.mask_text(each) for each in warnings]
         for warning in masked:
             if warning not in self._state.get("warnings", []):
-                self._log.say(WARNING + warning)
+                self._log.say(_WARNING + warning)
         self._state["warnings"] = masked
 
     def stall(self, quiet_for: float | None, is_running: bool) -> None:
@@ -41,13 +45,13 @@ class Notices:
     def silence(self, text: str) -> None:
         if text != self._state.get("silence", ""):
             self._state["silence"] = text
-            self._log.say(WARNING + text if text else "The silence is over.")
+            self._log.say(_SILENCE + text if text else _SILENCE_IS_OVER)
 
     def awaited(self, ranks: list[int], advice: str) -> None:
         if ranks != self._state.get("awaited", []):
             self._state["awaited"] = ranks
             if ranks:
-                self._log.say(f"{AWAITED}{', '.join(map(str, ranks[:32]))}. {advice}")
+                self._log.say(f"{_AWAITED}{', '.join(map(str, ranks[:32]))}. {advice}")
 
     def unreached(self, text: str) -> None:
         if text and not self._state.get("unreached"):
@@ -55,8 +59,27 @@ class Notices:
         self._state["unreached"] = text
 
 
-def stalled_since(line: str) -> float | None:
-    try:
-        return float(calendar.timegm(time.strptime(line, OURS + _STALLED + _MOMENT)))
-    except ValueError:
-        return None
+@dataclass
+class Logged:
+    """How things stand according to the end of node 0's log."""
+
+    warnings: list[str] = field(default_factory=list)
+    stalled_since: float | None = None
+    awaited: str = ""
+
+
+def read(lines: list[str]) -> Logged:
+    found, silence = Logged(), ""
+    for line in lines:
+        text = line[len(OURS) :] if line.startswith(OURS) else ""
+        found.awaited = text.partition(". ")[0] if text.startswith(_AWAITED) else ""
+        if text.startswith(_SILENCE) or text == _SILENCE_IS_OVER:
+            silence = text.partition(_SILENCE)[2]
+        elif text.startswith(_WARNING):
+            found.warnings.append(text[len(_WARNING) :])
+        else:
+            found.stalled_since = None
+            with suppress(ValueError):
+                found.stalled_since = calendar.timegm(time.strptime(text, _STALLED + _MOMENT))
+    found.warnings = list(dict.fromkeys(filter(None, [*found.warnings, silence])))
+    return found

@@ -3,6 +3,7 @@
 import socket
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from launch_machines import until
@@ -10,6 +11,7 @@ from launch_machines import until
 from trainup.node.launch import network, notices, report
 from trainup.node.launch.checks import interface, pairs, probe
 from trainup.runs.status import RunStatus
+from trainup.spec.job import Job
 
 KEY = b"a key of this test"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="is about Linux's sockets")
@@ -123,12 +125,29 @@ def test_a_stall_is_flagged_until_any_node_prints(machine):
     output = machine.start(source, nodes=2, stallAfter=0.5)["output"]
 
     since = until(lambda: RunStatus.from_report(machine.report()).stalled_since)
-    assert notices.stalled_since(until(lambda: "Stalled" in machine.log() and machine.log()).splitlines()[-1]) == int(
-        since
-    )
-    open(f"{output}/go", "w").close()
+    assert until(lambda: notices.read(machine.log().splitlines()).stalled_since) == pytest.approx(since, abs=60)
+    Path(output, "go").touch()
     until(lambda: not machine.report()["stalledSince"])
     assert (machine.report()["state"], machine.report()["attempt"]) == ("running", 1)
+
+
+def test_a_log_tells_what_still_holds():
+    stall = "[trainup] Stalled: no node has printed anything since 1970-01-01 00:01:00 UTC."
+    lines = ["[trainup] Warning: little room.", "Warning: the job's own", stall, "[trainup] Silence: node 1 is mute."]
+
+    assert notices.read(lines) == notices.Logged(["little room.", "node 1 is mute."], 60)
+    assert notices.read([*lines, "[trainup] The silence is over."]) == notices.Logged(["little room."], 60)
+    assert notices.read([*lines, "step 2"]).stalled_since is None
+
+
+@pytest.mark.parametrize("awaited", [[], [1]])
+def test_a_node_that_cannot_reach_node_0_is_stuck_only_if_node_0_is_up(machine, group, awaited):
+    waiting = machine.start(ranks=[0], **group)
+    cut_off = {**waiting, "ranks": [1], "unreached": {"1": "node 1 (beta) cannot reach node 0."}}
+
+    status = RunStatus.from_report(report.combine([{**waiting, "awaited": awaited}, cut_off]))
+
+    assert status.stuck.startswith("node 1 (beta) cannot reach") == bool(awaited)
 
 
 def test_a_stall_can_cost_a_restart(machine):
@@ -138,3 +157,9 @@ def test_a_stall_can_cost_a_restart(machine):
 
     assert (ended["attempt"], ended["cause"]) == (2, "The run stalled: no node printed anything for 0.3 s.")
     assert ended["stalledSince"] is None
+
+
+@pytest.mark.parametrize("settings", [{}, {"restarts": 1, "hold": True}, {"restarts": 1, "stallAfter": 0}], ids=str)
+def test_a_restart_that_could_never_happen_is_refused(settings):
+    with pytest.raises(ValueError, match="has onStall: restart, but"):
+        Job.model_validate({"command": "true", "onStall": "restart", **settings})

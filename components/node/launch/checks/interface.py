@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import os
 import socket
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Mapping
 
@@ -61,7 +62,10 @@ def choose(setting: Setting, rank: int, own: str) -> Choice:
 
 
 def _names(known: Mapping[str, str]) -> set[str]:
-    return {*known.values(), *(name for _, name in socket.if_nameindex())}
+    names = set(known.values())
+    with suppress(OSError):
+        names.update(name for _, name in socket.if_nameindex())
+    return names
 
 
 def _is_loopback(address: str) -> bool:

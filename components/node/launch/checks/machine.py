@@ -21,9 +21,10 @@ _LITTLE_SPACE = 1 << 30
 _MAKE_ROOM = "Free space there; `df -h` and `df -i` show what is used up."
 _READS_TORCH_VERSION = """\
 import importlib.util, os
-folder = importlib.util.find_spec("torch").submodule_search_locations[0]
-lines = [line for line in open(os.path.join(folder, "version.py")) if line.startswith("__version__")]
-print(lines[0].partition("=")[2].strip().strip("'\\""))
+torch = importlib.util.find_spec("torch")
+for line in open(os.path.join(torch.submodule_search_locations[0], "version.py")) if torch else ["__version__=none"]:
+    if line.startswith("__version__"):
+        print(line.partition("=")[2].strip().strip("'\\""))
 """
 
 
@@ -68,7 +69,7 @@ def disks(setting: Setting) -> Iterator[Json]:
 
 
 def torch_version(setting: Setting, rank: int) -> str | None:
-    """Read from torch's files, since importing it takes seconds."""
+    """Read from torch's files, since importing it takes seconds. None if that tells nothing."""
     plan = setting.plan
     with suppress(OSError, subprocess.SubprocessError):
         answer = subprocess.run(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import hmac
 import os
-import select
+import selectors
 import socket
 import struct
 import threading
@@ -64,14 +64,15 @@ class Listener:
         self._thread = in_background(self._serve)
 
     def _serve(self) -> None:
-        waiting = select.poll()
-        for each in (self._tcp, self._udp, self._bell):
-            waiting.register(each, select.POLLIN)
-        while waiting.poll() and not self._is_closing:
-            with suppress(OSError):
-                self._hear(self._udp.recv(256))
-            with suppress(OSError):
-                self._admit(self._tcp.accept()[0])
+        with selectors.DefaultSelector() as waiting:
+            for each in (self._tcp, self._udp, self._bell):
+                waiting.register(each, selectors.EVENT_READ)
+            while not self._is_closing:
+                waiting.select()
+                with suppress(OSError):
+                    self._hear(self._udp.recv(256))
+                with suppress(OSError):
+                    self._admit(self._tcp.accept()[0])
 
     def _hear(self, datagram: bytes) -> None:
         body, signature = datagram[: _KNOCK.size], datagram[_KNOCK.size :]
@@ -164,4 +165,5 @@ def reach(key: bytes, address: str, port: int, caller: int, size: int = LARGE) -
             udp.sendto(_KNOCK.pack(caller) + _sign(key, b"knock", _KNOCK.pack(caller)), (address, port))
         time.sleep(max(0, began + min(patience, _LONGEST_PAUSE) - time.monotonic()))
     kind, detail = troubles[-1]
-    return {"kind": kind if all(each[0] == kind for each in troubles) else "unsure", "detail": detail}
+    # The first try is short, so a busy peer may spoil it in another way.
+    return {"kind": kind if troubles[-2][0] == kind else "unsure", "detail": detail}

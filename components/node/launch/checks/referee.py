@@ -83,7 +83,8 @@ class Referee:
         ):
             hosts: dict[object, list[str]] = {}
             for facts in self._facts.values():
-                hosts.setdefault("none" if facts[fact] is None else facts[fact], []).append(facts["host"])
+                if facts[fact] is not None:
+                    hosts.setdefault(facts[fact], []).append(facts["host"])
             if len(hosts) > 1:
                 told = "; ".join(f"{value} on {listing(names)}" for value, names in list(hosts.items())[:8])
                 yield finding(fact, f"The nodes have different {what}: {told}.", remedy)

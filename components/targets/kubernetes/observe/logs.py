@@ -12,6 +12,7 @@ from ..helper import ROOT, Helper
 from ..objects import Object, key
 from . import pods
 
+_LAST_LINES = 50
 # The folder comes as an argument, so that its name stays text.
 _LIST = 'cd "$1" 2>/dev/null || exit 0; ls'
 _READ_REPORTS = 'cat "$1"/node-*.json 2>/dev/null || true'
@@ -47,10 +48,11 @@ def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int |
     return LogBatch(texts, {pod["metadata"]["uid"]: "9999-01-01T00:00:00Z" for pod in found})
 
 
-def last_line(cluster: Cluster, nodes: Sequence[Object]) -> str:
+def last_lines(cluster: Cluster, nodes: Sequence[Object]) -> list[str]:
+    """Of node 0, as a terminal would show them."""
     first = next((pod for pod in nodes if pods.node_rank(pod) == 0), None)
-    line = _read(cluster, first, "--tail=1").rstrip() if first else ""
-    return "" if line.startswith(LONG_REPORT) else line.rpartition("\r")[2][:500]
+    lines = _read(cluster, first, f"--tail={_LAST_LINES}").rstrip().split("\n") if first else []
+    return [line.rstrip().rpartition("\r")[2][:1000] for line in lines if not line.startswith(LONG_REPORT)]
 
 
 def reports(cluster: Cluster, found: Sequence[Object]) -> list[Object]:

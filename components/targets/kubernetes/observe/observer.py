@@ -130,14 +130,15 @@ def _status(cluster: Cluster, seen: status.Sighting, take_notes: bool) -> RunSta
     if cause := status.out_of_reach(seen):
         return record.status("unknown", cause=cause, attempt=seen.attempt)
     progress = status.progress(replace(seen, record=record))
-    said = logs.last_line(cluster, seen.nodes) if seen.started_at else ""
+    said = logs.last_lines(cluster, seen.nodes) if seen.started_at else []
+    logged = notices.read(said)
     return record.status(
         progress.state,
-        progress=said or progress.detail,
+        progress="".join(said[-1:]) or progress.detail,
         stuck=progress.stuck,
         attempt=seen.attempt,
-        warnings=tuple(filter(None, [progress.warning, status.warning_in(said, seen)])),
-        stalled_since=notices.stalled_since(said),
+        warnings=tuple(filter(None, [progress.warning, *logged.warnings, status.unmet(logged.awaited, seen)])),
+        stalled_since=logged.stalled_since,
     )
 
 

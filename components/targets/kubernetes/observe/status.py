@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ....node.launch import notices
-from ....node.launch.logs import OURS
 from ....runs.status import State
 from ..objects import Object, dig, key
 from . import pods
@@ -127,14 +125,10 @@ def progress(seen: Sighting) -> Progress:
     return Progress("queued", detail, warning=warning)
 
 
-def warning_in(last_line: str, seen: Sighting) -> str:
-    """The launcher's records are out of reach here, but node 0 also says in its log what worries it."""
-    if last_line.startswith(OURS + notices.WARNING):
-        return last_line.removeprefix(OURS + notices.WARNING)
-    have_had_time = seen.started_at is not None and seen.now - seen.started_at > _CONTROLLER_SECONDS
-    if have_had_time and last_line.startswith(OURS + notices.AWAITED):
-        nodes = last_line.removeprefix(OURS).partition(". ")[0]
-        return f"{nodes}, though their pods run. Check NetworkPolicies, the cluster's DNS and its firewalls."
+def unmet(awaited: str, seen: Sighting) -> str:
+    """Node 0 cannot know whether the nodes that it waits for are up, but the cluster does."""
+    if awaited and seen.started_at and seen.now - seen.started_at > _CONTROLLER_SECONDS:
+        return f"{awaited}, though their pods run. Check NetworkPolicies, the cluster's DNS and its firewalls."
     return ""
 
 
