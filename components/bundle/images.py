@@ -38,11 +38,13 @@ def add(contents: Contents, target: Target, runs: Mapping[str, Run], *, upstream
 
 def _add_built(contents: Contents, build: Build, mirrors: Mapping[str, str], crane: Crane, upstream: bool) -> None:
     """The one that is in its registry, if that is in reach: a new build would not be the one that was tested."""
-    file, name = contents.place(f"built/{build.archive.name}"), build.in_registry(mirrors)
+    file = contents.place(f"built/{build.archive.name}")
+    names = [None if upstream else build.in_registry(mirrors), build.in_registry({})]
     with progress.filling(f"Fetching or building {build.name}", file.parent):
-        if name and not upstream and _complaint(crane, name) is None:
-            crane.run(["pull", f"--platform={build.image.platform}", name, file], [name])
-            return
+        for name in dict.fromkeys(filter(None, names)):
+            if _complaint(crane, name) is None:
+                crane.run(["pull", f"--platform={build.image.platform}", name, file], [name])
+                return
         reachable = mirrors if not upstream and all(_is_mirrored(crane, each, mirrors) for each in build.bases) else {}
         content = building.Builder(build, reachable, crane.access, _require_plugin).for_hosts({None}).carry_out()
         with file.open("wb") as archive:

@@ -33,7 +33,7 @@ def shown(label: str, done: Callable[[], int], total: int | None = None) -> Iter
         print(line, end="" if terminal and not last else "\n", file=sys.stderr, flush=True)
 
     def repeat() -> None:
-        while not ended.wait(0.25 if terminal else 5):
+        while not ended.wait(0.25 if terminal else 10):
             show()
 
     ticker = threading.Thread(target=repeat, daemon=True)

@@ -1,5 +1,6 @@
 """The project's own files: its settings without their secrets, and what those name."""
 
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from ..machines.errors import HostError
 from ..project.files import Project
 from ..runs.run import Run
 from ..spec.problems import refusal
+from ..spec.settings import Settings
 from ..targets.base import Stack
 from .contents import Contents
 from .redacting import looks_secret, redacted
@@ -56,10 +58,8 @@ class ProjectFiles:
         """`content` is the file as it was when the run's id was worked out."""
         if not (name := self._name_of(path)):
             return
-        if content is None and path.stat().st_size > _LARGEST_KEY_FILE:
-            start = b""
-        else:
-            start = (path.read_bytes() if content is None else content)[:_LARGEST_KEY_FILE]
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
+            start = file.read(_LARGEST_KEY_FILE)
         if (
             os.path.realpath(path) in self._secret_files
             or _SECRET_FILE.fullmatch(path.name)
@@ -144,8 +144,8 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each text in the settings, with the name of its field."""
     if isinstance(value, str):
         yield key, value
-    elif isinstance(value, BaseModel):
-        for name, each in value:
+    elif isinstance(value, BaseModel | Settings):
+        for name, each in vars(value).items():
             yield from _texts(each, name)
     elif isinstance(value, Mapping | tuple | list):
         for each in value.values() if isinstance(value, Mapping) else value:

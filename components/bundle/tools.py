@@ -75,7 +75,7 @@ def _make(venv: Path, store: Path, wheels: Files, python: str) -> None:
     install = ["--isolated", "--disable-pip-version-check", "install", "--no-index", "--no-deps", "--no-cache-dir"]
     with progress.filling("Installing trainup", venv):
         _run(python, "-I", "-m", "venv", "--without-pip", venv)
-        _run(venv / "bin" / "python", "-I", pip / "pip", *install, "--ignore-installed", *paths)
+        _run(venv / "bin" / "python", "-I", pip / "pip", *install, "--ignore-installed", "--no-compile", *paths)
     (venv / _MARK).write_text(digest)
 
 

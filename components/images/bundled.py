@@ -75,7 +75,7 @@ class BundledImage:
         return found
 
     def _blob(self, descriptor: Mapping[str, Any]) -> Path:
-        algorithm, _, digest = descriptor["digest"].partition(":")
+        algorithm, _, digest = str(descriptor["digest"]).partition(":")
         path = self.layout / "blobs" / algorithm / digest
         if not (algorithm + digest).isalnum() or not path.is_file():
             raise refusal("", f"A part of {self.source} is gone from {self.layout}.", "Load the bundle again.")
