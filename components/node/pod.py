@@ -9,11 +9,11 @@ import tarfile
 import time
 from pathlib import Path
 
-from .launch import door, foreground, plan, report
+from .launch import door, environment, foreground, plan, report
 from .launch.checks import findings
 from .launch.errors import LaunchError
 from .launch.records import Json
-from .pod_paths import DELIVERY, SCRATCH, SECRETS, TOKEN_FILE
+from .pod_paths import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE
 from .pod_report import GIVE_UP, publish
 
 # A peer may be waiting for a machine, or pulling a very large image.
@@ -74,6 +74,9 @@ def _completed(request: Json, rank: int, attempt: int, under_jobset: bool) -> Js
     secrets = {path.name: os.fsdecode(path.read_bytes()) for path in Path(SECRETS).glob("[!.]*")}
     # A pod of an earlier attempt, still on its way out, is a stranger to this one.
     token = f"{secrets.pop(TOKEN_FILE)}.{attempt}"
+    # Horovod would put them in command lines, with all its other variables.
+    others = {path.name for path in Path(OTHER_SECRETS).glob("[!.]*")} - set(request["env"])
+    secrets = {**{name: value for name, value in environment.inherited().items() if name in others}, **secrets}
     return {
         **request,
         "ranks": [rank],

@@ -90,7 +90,7 @@ class JobSettings(Model):
     service_account: ObjectName | None = None
     """As in a pod."""
     env_from_secrets: ObjectNames = ()
-    """Secrets whose keys become variables. Unlike secrets in `env`, they are not masked in logs."""
+    """Secrets whose keys become variables. Under torchrun they are not masked in logs, unlike secrets in `env`."""
     initializer: Initializers = Field(default_factory=Initializers)
     """For a [torchtune](trainer.md#torchtune) runtime."""
     pod_patch: Patch = Field(default_factory=dict)

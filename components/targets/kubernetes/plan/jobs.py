@@ -123,6 +123,7 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
         mounts=around.mounts,
         settings=settings,
         delivery=delivery.names(name, len(parts)),
+        over_ssh=job.launcher not in TORCH_LAUNCHERS,
     )
     procs = _procs(run, nodes, selected)
     restarts = job.restarts

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ....node.pod_paths import DELIVERY, SCRATCH, SECRETS
+from ....node.pod_paths import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS
 from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
 from .. import quantities
@@ -34,6 +34,8 @@ class Nodes:
     settings: JobSettings
     # The ConfigMaps that carry the launcher and the code.
     delivery: tuple[str, ...] = ()
+    # Another launcher than torch's starts the ranks.
+    over_ssh: bool = False
 
     @property
     def metadata(self) -> Object:
@@ -66,10 +68,12 @@ def storage(nodes: Nodes) -> tuple[list[Object], list[Object]]:
 def with_launcher(base: Object, container_name: str, nodes: Nodes, env: list[Object]) -> Object:
     volumes, mounts = [], []
     sources = [{"configMap": {"name": name}} for name in nodes.delivery]
+    others = [{"secret": {"name": name}} for name in nodes.settings.env_from_secrets if nodes.over_ssh]
     for name, path, source in (
         ("trainup-delivery", DELIVERY, {"projected": {"sources": sources}}),
         ("trainup-secrets", SECRETS, {"secret": {"secretName": nodes.name}}),
         ("trainup-scratch", SCRATCH, {"emptyDir": {}}),
+        *([("trainup-other-secrets", OTHER_SECRETS, {"projected": {"sources": others}})] if others else []),
     ):
         volumes.append({"name": name, **source})
         mounts.append({"name": name, "mountPath": path})
