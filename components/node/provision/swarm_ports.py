@@ -78,7 +78,7 @@ def _exchange(message: Json, deadline: float) -> set[tuple[int, int]]:
                         _, _, place, number, has_ours = _PACKET.unpack(packet)
                         heard.add((place, number))
                         content.update([place] * has_ours)
-    return heard
+    return {(place, way) for place, way in heard if place in peers}
 
 
 def _connects(address: str, port: int, deadline: float) -> bool:
