@@ -45,6 +45,8 @@ def create(file: Path, project: Project, target: Target, runs: Mapping[str, Run]
         with scratch.folder(output.with_name(f".{output.name}.partial")) as work:
             contents = Contents(work)
             ProjectFiles(contents, project, stack, output).add(runs)
+            if stack.settings.promote_from:
+                contents.notes.append("promoteFrom names a stack that the far side lacks. Remove it, or run that too.")
             _add_programs(contents, target, needs)
             for name, content in needs.manifests.items():
                 contents.place(f"manifests/{name}").write_bytes(content)

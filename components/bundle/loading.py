@@ -87,6 +87,7 @@ def _linked(source: Path, link: Path) -> bool:
 
 def _place_project(files: Files, unpacked: Path, project: Path, before: Files) -> Iterator[str]:
     """A file that an earlier bundle brought, and that nobody has touched since, is replaced or removed."""
+    earlier = [_files_of(store) for store in (project / FOLDER).glob("[!.]*")]
     for name in sorted({*files, *before}):
         if not name.startswith(_PROJECT):
             continue
@@ -94,7 +95,7 @@ def _place_project(files: Files, unpacked: Path, project: Path, before: Files) -
         if name not in files:
             if _is(path, before[name]):
                 path.unlink()
-        elif not os.path.lexists(path) or _is(path, before.get(name)):
+        elif not os.path.lexists(path) or any(_is(path, each.get(name)) for each in earlier):
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(unpacked / name, path)
         elif _is(path, files[name]):

@@ -89,7 +89,7 @@ def are_supplied(request: Json) -> bool:
 
 def _supplied_source(folder: Path) -> str:
     """The bundle's list names all its packages, and only some were sent. Their checksums were verified on arrival."""
-    paragraphs = (system.read_text(folder / "Packages") or "").split("\n\n")
+    paragraphs = (system.read_text(folder / "Packages") or "").strip().split("\n\n")
     here = [each for each in paragraphs if (folder / re.findall("(?m)^Filename: (.*)", each)[0]).exists()]
     system.write_text(folder / "Packages", "\n\n".join(here) + "\n")
     return f"deb [trusted=yes] file:{urllib.parse.quote(str(folder))} ./"
