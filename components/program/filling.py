@@ -13,7 +13,7 @@ from ..images.needs import Need
 from ..spec.problems import Problem, Refusal, refuse_any
 
 _AT_ONCE = 3
-_REPORT_SECONDS = 10
+_SLOWEST_SECONDS = 60
 
 
 def plan(needs: Sequence[Need], starting: Collection[str], lookups: Lookups, *, first_up: bool) -> list[Copy]:
@@ -55,7 +55,9 @@ def fill(copies: Sequence[Copy], lookups: Lookups) -> None:
             now = [f"{copy.need.source} ({layers[copy]} parts sent)" for copy in going.values() if copy in layers]
             done = f"{len(copies) - len(going)} of {len(copies)} images done after {time.monotonic() - began:.0f} s"
             pulumi.log.info(f"Filling the mirror, {done}: {', '.join(now)}".removesuffix(": "), ephemeral=True)
-            for ended in wait(going, _REPORT_SECONDS, "FIRST_COMPLETED").done:
+            # Ever less often, since without a terminal each line stays.
+            pause = min(_SLOWEST_SECONDS, 5 + (time.monotonic() - began) / 4)
+            for ended in wait(going, pause, "FIRST_COMPLETED").done:
                 copy = going.pop(ended)
                 try:
                     ended.result()

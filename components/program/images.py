@@ -1,6 +1,7 @@
 """The images of one `up`: fills the mirrors on request, reports what is missing, and pins the new runs' tags."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pulumi
@@ -15,7 +16,7 @@ from ..images.mirrors import is_in_a_mirror
 from ..images.needs import Need
 from ..images.pinning import Pulls
 from ..images.references import parse
-from ..runs.lifecycle import Plan
+from ..runs.lifecycle import Action, Plan, Step
 from ..runs.run import Run
 from ..spec.problems import Problem, Refusal, refuse_any
 from ..targets.base import Target
@@ -26,7 +27,7 @@ def provide(plan: Plan, target: Target, pulls: Pulls, *, first_up: bool) -> None
     """After the target's checks. Raises Refusal before it copies anything, unless a copy fails."""
     settings = target.stack.settings
     access = Access.of(settings, target.stack.folder)
-    runs = {name: step.run for name, step in plan.steps.items()}
+    runs = {name: _as_promoted(step) if settings.promote_from else step.run for name, step in plan.steps.items()}
     starting = [name for name, step in plan.steps.items() if step.starts]
 
     def is_seen(image: str) -> bool:
@@ -59,6 +60,13 @@ def provide(plan: Plan, target: Target, pulls: Pulls, *, first_up: bool) -> None
     filling.fill(copies, lookups)
     if delivery and not pulumi.runtime.is_dry_run():
         delivery.note(lookups)
+
+
+def _as_promoted(step: Step) -> Run:
+    """A promoted run came by its digest, and has no need of what the tag stands for by now."""
+    if step.action is Action.KEEP and step.latest:
+        return replace(step.run, image_digest=step.latest.image_digest)
+    return step.run
 
 
 def _crane(*, required: bool) -> Path:

@@ -54,7 +54,7 @@ def closed_project(lab, folder, scenario):
         "jobDefaults": {"requests": {"cpu": "100m", "memory": "256Mi"}},
         "registries": [{"server": MIRROR, "username": lab.mirror.username}],
     }
-    settings["mirrors"] = dict.fromkeys(settings["mirrors"], f"{MIRROR}/{scenario}")
+    settings["mirrors"] = dict.fromkeys(settings["mirrors"], MIRROR)
     overrides = settings.pop("overrides")
     access = {"registries": [{"server": MIRROR, "ca": str(lab.mirror.ca)}], "fillMirrors": True}
     jobs = {"short": {"command": "python -c pass", "wait": "finished"}}
@@ -67,20 +67,16 @@ def closed_project(lab, folder, scenario):
         yield project
 
 
-def held(lab, scenario):
-    tags = lab.mirror.tags().items()
-    return {name.removeprefix(f"{scenario}/"): digest for name, digest in tags if name.startswith(f"{scenario}/")}
-
-
 def fill_and_train(lab, project, scenario):
-    needed, published = NEEDED[scenario] | IN_EVERY_STACK, lab.internet.tags()
-    assert project.pulumi("preview").count("Would copy") == len(needed)
-    assert held(lab, scenario) == {}
+    """The second scenario finds some of its images in the mirror."""
+    needed, published, held = NEEDED[scenario] | IN_EVERY_STACK, lab.internet.tags(), lab.mirror.tags()
+    assert project.pulumi("preview").partition("Diagnostics:")[2].count("Would copy") == len(needed - held.keys())
+    assert lab.mirror.tags() == held
     said = project.up()
     print(said)
-    assert held(lab, scenario) == {name: published[name] for name in needed}
+    assert lab.mirror.tags() == held | {name: published[name] for name in needed}
     whole = {published[TORCH + suffix] for suffix in ("", "-amd64", "-arm64")}
-    assert lab.mirror.manifests(f"{scenario}/pytorch/pytorch") == whole
+    assert lab.mirror.manifests("pytorch/pytorch") == whole
 
     lab.internet.stop()
     try:
@@ -122,11 +118,25 @@ def restart_after_the_tag_has_moved(lab, project, scenario):
         assert lab.node.kubectl(*inside) == "1\n"
 
 
+def run_where_only_the_cluster_trusts_the_mirror(project):
+    project.set(registries=None, fillMirrors=None)
+    idle = {"command": "python -c pass", "wait": "finished"}
+    project.set_jobs({"unpinned": idle | {"image": "pytorch/pytorch:misspelt"}})
+    assert "the run cannot start" in project.refused()
+    project.set_jobs({"unpinned": idle})
+    said = " ".join(project.up().split())
+    assert "is pulled by tag" in said and "x509" in said
+    assert project.runs()["unpinned"]["state"] == "succeeded"
+
+
 @pytest.mark.parametrize("scenario", ["operator", "trainer"])
 def test_up_fills_the_mirror_it_trains_without_the_internet_and_a_restart_keeps_its_image(lab, tmp_path, scenario):
     with closed_project(lab, tmp_path, scenario) as project:
         fill_and_train(lab, project, scenario)
         restart_after_the_tag_has_moved(lab, project, scenario)
+        if scenario == "trainer":
+            project.trainup("stop", "counter")
+            run_where_only_the_cluster_trusts_the_mirror(project)
         before = lab.mirror.tags()
         project.destroy()
         assert lab.mirror.tags() == before

@@ -71,9 +71,16 @@ def test_a_tag_that_moves_restarts_nothing_and_a_second_up_copies_nothing(story)
 
 
 @pytest.mark.extended
-def test_a_new_run_gets_the_moved_tag_and_the_earlier_image_stays(story):
+def test_a_new_run_gets_the_moved_tag_and_an_image_that_only_a_host_has_still_runs(story):
     story.project.jobs["next"] = edition_job(command=["sh", "-c", "echo edition $EDITION"], wait="finished")
-    story.project.up()
+    story.h1.run(["docker", "tag", f"{MIRROR}/{PATH}:1", f"{MIRROR}/only-here:1"])
+    story.project.jobs["own"] = {
+        "command": "true",
+        "image": f"{MIRROR}/only-here:1",
+        "hosts": ["h1"],
+        "wait": "finished",
+    }
+    assert "starts only on machines that have a copy" in " ".join(story.project.up().split())
     assert story.mirror.tags() == {f"{PATH}:1": story.second, f"{PATH}:1-was-{story.first[7:19]}": story.first}
     assert story.project.trainup("logs", "next").count("edition 2") >= 2
     assert "edition 2" not in story.project.trainup("logs", "long")
