@@ -1,17 +1,20 @@
 """The swarm as a component, and the command that owns a run's services."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import pulumi
 from pulumi_command.remote import Command
 
 from ...machines import commands
 from ...machines import parts as machine_parts
-from ...machines.machine import Machine
+from ...machines.machine import DockerEngine, DockerEngineArgs, Machine
 from ...machines.parts import Part
 from ...machines.reach import Remote
 from ...node.provision.system import Json
+from ...spec.parsing import parse
+from ...spec.problems import Refusal
 from ...spec.swarm import Target
 from . import membership, parts, services, stack_file
 from .membership import Membership
@@ -20,11 +23,24 @@ from .membership import Membership
 @dataclass(frozen=True)
 class SwarmClusterArgs:
     machines: Mapping[str, Machine]
-    engines: Mapping[str, Command]
-    """What makes Docker ready on each."""
-    settings: Target
+    engines: Mapping[str, Command] | None = None
+    """What makes Docker ready on each. By default the swarm sets Docker up itself, with the GPUs advertised."""
+    settings: Target | Mapping[str, Any] = field(default_factory=dict)
+    """Or the keys of a swarm's `trainup:target`, which need no `hosts`."""
     plan: Membership | None = None
     """By default it is decided from a look at the hosts."""
+
+
+def _settings(name: str, args: SwarmClusterArgs) -> Target:
+    if isinstance(args.settings, Target):
+        return args.settings
+    own = args.settings.get("hosts") or {}
+    hosts = {host: {"address": each.host.settings.address, **own.get(host, {})} for host, each in args.machines.items()}
+    parsed = parse({"target": {**args.settings, "kind": "swarm", "hosts": hosts}})
+    if parsed.problems:
+        raise pulumi.RunError(f"{name}: {Refusal(parsed.problems)}")
+    settings: Target = parsed.settings.target
+    return settings
 
 
 class SwarmCluster(pulumi.ComponentResource):
@@ -32,24 +48,32 @@ class SwarmCluster(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: SwarmClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("trainup:swarm:SwarmCluster", name, None, opts)
-        self._args = args
+        self._args, self._settings = args, _settings(name, args)
         self._hosts = {host: machine.host for host, machine in args.machines.items()}
-        self._plan = args.plan or membership.decide(
-            services.look(self._hosts.values()),
-            {host: remote.facts.parts for host, remote in self._hosts.items()},
-            args.settings.managers,
-        )
+        try:
+            looks = {} if args.plan and args.engines else services.look(self._hosts.values())
+            kept = {host: remote.facts.parts for host, remote in self._hosts.items()}
+            self._plan = args.plan or membership.decide(looks, kept, self._settings.managers)
+        except Refusal as refused:
+            raise pulumi.RunError(str(refused)) from None
+        self._engines = args.engines or {host: self._engine(host, look) for host, look in looks.items()}
         self._manager = self._hosts[self._plan.manager]
         first = self._member(self._manager, [])
         members = [first, *(self._member(host, [first]) for host in self._hosts.values() if host is not self._manager)]
-        roster = parts.roster(self._hosts, args.settings, self._plan)
+        roster = parts.roster(self._hosts, self._settings, self._plan)
         is_due = bool(self._plan.entering) or not machine_parts.verdict(self._manager, roster).token
         self.ready = self._keep(self._manager, roster, members, self._ids if is_due else None)
         self.register_outputs({})
 
+    def _engine(self, host: str, look: Json) -> Command:
+        machine, settings = self._args.machines[host], self._settings
+        daemon = parts.daemon(machine.host.facts.gpus, settings.gpu_resource, look["advertised"])
+        args = DockerEngineArgs(machine, settings.docker, settings.packages, daemon)
+        return DockerEngine(host, args, pulumi.ResourceOptions(parent=machine)).ready
+
     def _member(self, host: Remote, after: Sequence[Command]) -> Command:
-        engine, machine = self._args.engines[host.name], self._args.machines[host.name]
-        gpus = [machine.keep(part, self, after=[engine]) for part in parts.gpus(host, self._args.settings)]
+        engine, machine = self._engines[host.name], self._args.machines[host.name]
+        gpus = [machine.keep(part, self, after=[engine]) for part in parts.gpus(host, self._settings)]
         note = (lambda: self._invitation(host)) if host.name in self._plan.entering else None
         return self._keep(host, parts.member(host, self._plan), [engine, *gpus, *after], note)
 
