@@ -34,7 +34,7 @@ def examine(target: HostsTarget, runs: Mapping[str, Run] | None, *, measure: boo
     report = Report(list(_agent()), [*fleet.hosts, *fleet.abandoned])
     report.findings += [Place(name).skipped("ssh", "It is abandoned, and was not dialled.") for name in fleet.abandoned]
     needs = target.images(runs) if runs else ()
-    pulled = [need for need in needs if need.jobs]
+    pulled = [need for need in needs if runs and any(not runs[job].bundled for job in need.jobs)]
     answers = on_each(fleet.hosts.values(), lambda host: _visit(target, host, runs or {}, pulled))
     visits = {name: each for name, each in answers.items() if isinstance(each, _Visit)}
     for name, answer in answers.items():
@@ -58,7 +58,7 @@ def examine(target: HostsTarget, runs: Mapping[str, Run] | None, *, measure: boo
         report.findings += _rehearse(target, runs, list(visits))
     if needs:
         held = {name: visit.seen["docker"]["images"] for name, visit in visits.items()}
-        report.findings += images.examine(target.stack, needs, held)
+        report.findings += images.examine(target, needs, held)
     return report
 
 

@@ -1,62 +1,73 @@
 """Whether the images that a stack needs are in their registries, as this machine sees those."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
+from ... import supplies
+from ...images import crane_program, pinning
 from ...images.access import Access
+from ...images.bundled import BundledImage
 from ...images.crane import Crane, RegistryError
+from ...images.lookups import Lookups
 from ...images.needs import Need
 from ...images.references import parse
 from ...spec.problems import Refusal
-from ...targets.base import Stack
+from ...targets.base import Target
 from .findings import STACK, Finding, Place, some
 
-_PATIENCE = 8
 _PLACE = Place(STACK)
 
 
-def examine(stack: Stack, needs: Sequence[Need], held: Mapping[str, Collection[str]]) -> Iterator[Finding]:
+def examine(target: Target, needs: Sequence[Need], held: Mapping[str, Collection[str]]) -> Iterator[Finding]:
     """`held` has the images that each host or node has already."""
-    access = Access.of(stack.settings, stack.folder)
-    if unseen := [need for need in needs if parse(need.pulled).registry in access.unseen]:
+    stack = target.stack
+    access, bundle = Access.of(stack.settings, stack.folder), supplies.loaded(stack.folder, stack.name)
+    # `up` copies a bundle's image to its mirror or, where there is none, to the hosts.
+    reaches = [need for need in needs if need.pulled != need.source or target.loads_images]
+    if bundled := [need for need in reaches if BundledImage.find(bundle, need.source)]:
+        yield _PLACE.ok("images", f"{_count(len(bundled))} in the bundle")
+    if unseen := [need for need in needs if need not in bundled and parse(need.pulled).registry in access.unseen]:
         yield _PLACE.skipped("images", f"Not looked up, as lookUp is false: {some(need.pulled for need in unseen)}.")
-    if not (needs := [need for need in needs if need not in unseen]):
+    if not (needs := [need for need in needs if need not in (*bundled, *unseen)]):
         return
     try:
-        crane = Crane(access)
+        lookups = Lookups(Crane(access, crane_program.find_or_fetch(print, insist=False)))
     except Refusal as refused:
-        yield from (
-            _PLACE.warning("images", f"Not looked up: {each.message}", each.remedy) for each in refused.problems
-        )
+        for each in refused.problems:
+            yield _PLACE.warning("images", f"They were not looked up: {each.message}", each.remedy)
         return
+    answers = lookups.ask(need.pulled for need in needs)
+    missing = [need for need in needs if answers[need.pulled] is None]
+    to_copy = [need for need in missing if stack.settings.fill_mirrors and need.pulled != need.source]
+    lookups.ask(need.source for need in to_copy)
+    for need in needs:
+        if isinstance(answer := answers[need.pulled], RegistryError):
+            yield _hidden(need, answer)
+        elif need in to_copy and not isinstance(source := lookups.answers[need.source], str):
+            why = f"cannot be read: {source.said}" if source else "does not exist."
+            message = f"{need.path}: {need.pulled} is missing, and its source {need.source} {why}"
+            yield _PLACE.problem("images", message, (source and source.remedy) or "Check its name and tag.")
+        elif need in missing and need not in to_copy:
+            yield _missing(need, [name for name, images in held.items() if need.pulled in images])
+    if found := sum(isinstance(answer, str) for answer in answers.values()):
+        yield _PLACE.ok("images", f"{_count(found)} found")
+    if copies := sum(isinstance(lookups.answers[need.source], str) for need in to_copy):
+        yield _PLACE.ok("images", f"{_count(copies)} for `up` to copy to the mirror")
 
-    def judge(need: Need) -> Finding | None:
-        try:
-            return None if crane.exists(need.pulled, _PATIENCE) else _missing(stack, crane, need, held)
-        except RegistryError as error:
-            return _hidden(need, error)
 
-    with ThreadPoolExecutor(16) as pool:
-        faults = list(pool.map(judge, needs))
-    yield from filter(None, faults)
-    if found := faults.count(None):
-        yield _PLACE.ok("images", f"{found} image{'s' * (found > 1)} found")
+def _count(number: int) -> str:
+    return f"{number} image{'s' * (number > 1)}"
 
 
-def _missing(stack: Stack, crane: Crane, need: Need, held: Mapping[str, Collection[str]]) -> Finding:
-    message, mirrored = f"{need.path}: {need.pulled} is not in its registry.", need.pulled != need.source
-    if mirrored and stack.settings.fill_mirrors:
-        if crane.exists(need.source, _PATIENCE):
-            return _PLACE.ok("images", f"{need.source} is for `up` to copy to its mirror")
-        message, mirrored = f"{need.path}: {need.source} is neither in its registry nor in the mirror.", False
-    remedy = "Check its name and tag."
-    if mirrored:
-        remedy += f" Copy it with `crane copy {need.source} {need.pulled}`, or set trainup:fillMirrors."
-    if held and all(need.pulled in images for images in held.values()):
-        return _PLACE.warning("images", f"{message} Every machine has a copy.", remedy)
+def _missing(need: Need, holders: Sequence[str]) -> Finding:
+    """As grave as `up` finds it."""
+    mirrored = need.pulled != need.source
+    told, is_fatal = pinning.missing("", need.pulled, may_be_held=False, is_mirrored=mirrored)
+    message = f"{need.path}: {told.message}"
+    if holders:
+        return _PLACE.warning("images", f"{message} There is a copy on {some(holders)}.", told.remedy)
     if not need.jobs and need.path.startswith("target.trainer.runtimes."):
-        return _PLACE.warning("images", f"{message} No job uses it.", remedy)
-    return _PLACE.problem("images", message, remedy)
+        return _PLACE.warning("images", f"{message} No job uses it.", told.remedy)
+    return (_PLACE.problem if is_fatal else _PLACE.warning)("images", message, told.remedy)
 
 
 def _hidden(need: Need, error: RegistryError) -> Finding:
@@ -65,4 +76,5 @@ def _hidden(need: Need, error: RegistryError) -> Finding:
         how = "does not answer" if error.fault == "unreachable" else "is not trusted"
         message = f"The registry {parse(need.pulled).registry} {how} here, so its images were not looked up."
         return _PLACE.warning("images", message, error.remedy)
-    return _PLACE.warning("images", f"{need.path}: {need.pulled} cannot be looked up: {error.said}", error.remedy)
+    remedy = error.remedy or "Try `crane digest` on it."
+    return _PLACE.warning("images", f"{need.path}: {need.pulled} cannot be looked up: {error.said}", remedy)

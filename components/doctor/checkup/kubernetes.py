@@ -116,7 +116,7 @@ def _jobs(target: KubernetesTarget, runs: Mapping[str, Run], nodes: Sequence[Obj
         why = "you lack permissions" if isinstance(refused, KubectlError) else "of the problems above"
         return [Place(STACK).skipped("capacity", f"Capacity and images were not checked, because {why}.")]
     held = {key(node).name: set(_images_on(node)) for node in nodes or ()}
-    return [*findings, *images.examine(target.stack, needs, held)]
+    return [*findings, *images.examine(target, needs, held)]
 
 
 def _images_on(node: Object) -> Iterator[str]:

@@ -124,7 +124,7 @@ def test_each_fault_is_named_on_its_own_host(lab, project):
     assert problems["h1", "network"].startswith("h3 cannot reach it at 10.99.0.11 on a random TCP port")
     assert "Mounting /data needs root" in problems["h2", "setup"]
     assert "TCP 445" in problems["h3", "ports"] and "python3" in problems["h3", "ports"]
-    assert f"{REGISTRY}/team/absent:1 is not in its registry" in problems["the stack", "images"]
+    assert f"{REGISTRY}/team/absent:1 is missing" in problems["the stack", "images"]
     assert report["bandwidth"]["h3"]["h1"] is None and report["bandwidth"]["h1"]["h3"]
     assert "Remedy: Open every TCP port between the hosts" in table and "Gbit" not in table
 
@@ -219,5 +219,8 @@ def test_beside_a_running_job_and_a_held_lock(lab, project, kind):
     assert checks.inventories(lab) == before and report["bandwidth"]["h1"]["h2"]
     assert json.loads(project.trainup("status", "--json"))["train"]["state"] == "running"
     project.trainup("stop", "train")
+    if kind == "swarm":
+        with rule(lab.hosts["h2"], "-p", "udp", "--dport", "4789", "-j", "DROP"):
+            assert "UDP 4789" in told(doctor(project, 1))["h2", "network"]
     up.communicate(timeout=300)
     lab.hosts["h1"].run(["rm", "-r", "/data/outputs"])
