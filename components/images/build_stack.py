@@ -112,5 +112,5 @@ def _lines(event: str) -> Iterator[str]:
     with suppress(ValueError, AttributeError):
         text = json.loads(event).get("diagnosticEvent", {}).get("message", "")
     for line in map(str.strip, text.splitlines()):
-        if line and line != "update failed" and not line.startswith(("digest: sha256:", "warning: using pulumi-")):
+        if line and line != "update failed" and not line.startswith(("digest: sha256:", "using pulumi-resource-")):
             yield line[:500]

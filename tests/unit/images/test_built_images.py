@@ -96,7 +96,7 @@ def test_a_recipes_words_reach_pip_as_they_are_and_its_logins_no_dockerfile(stac
     mirrors = {
         "pipIndex": SecretStr("http://ann:p%40ss@pypi.example.com:81/simple"),
         "pipExtraIndexes": ["https://bob:two%20words@more.example.com/"],
-        "apt": "https://cat:apt-word@apt.example.com/ubuntu",
+        "apt": "https://cat:apt%2Fword@apt.example.com/ubuntu",
     }
     prepared = stack(RECIPE | {"pip": [odd], "mirrors": mirrors}, mirrors=MIRRORS)
     build, shown = prepared.runs["j"].build, built_images.rendered(prepared.runs, prepared.target)
@@ -111,7 +111,8 @@ def test_a_recipes_words_reach_pip_as_they_are_and_its_logins_no_dockerfile(stac
         "--trusted-host pypi.example.com:81",
         "--extra-index-url https://bob:two%20words@more.example.com/",
     ]
-    assert {"p@ss", "p%40ss", "two words", "apt-word"} <= set(recipes.secrets(build.image.mirrors))
+    assert "deb https://cat:apt%252Fword@apt.example.com/ubuntu @CODENAME@-security main" in files["ubuntu.list"]
+    assert {"p@ss", "p%40ss", "two words", "apt/word"} <= set(recipes.secrets(build.image.mirrors))
 
 
 def test_a_recipe_takes_the_hosts_pip_index_but_not_their_apt_mirror(run):

@@ -1,0 +1,66 @@
+"""Built images on a swarm and on Kubernetes."""
+
+import pytest
+import yaml
+
+from .. import hosts, kube, packages, swarm
+from ..cache import CHECKOUT
+from ..hosts.project import Project
+from ..kube.node import ADDRESS, MIRROR
+from ..kube.users import project_in
+from ..registry import PrivateRegistry, busybox_layer, torch_layer
+from . import add_engine, supplies
+
+pytestmark = pytest.mark.extended
+
+
+def private_mirror(lab, address, wheels=None):
+    keys = PrivateRegistry(lab.sandbox, f"{address}:5001").ca.parent
+    return supplies.serve(lab.sandbox, f"{address}:8443", keys, wheels)
+
+
+def test_the_swarm_examples_recipe_runs_deepspeed_and_a_swarm_needs_no_registry(tmp_path):
+    example = yaml.safe_load((CHECKOUT / "examples/swarm.yaml").read_text())["config"]
+    recipe, wheels = example["trainup:images"]["deepspeed"], supplies.deepspeed_index()
+    with swarm.start("swarm", hosts.PLANS[:2]) as lab:
+        add_engine(lab, hosts.docker_seed())
+        mirrors = private_mirror(lab, hosts.LAPTOP, wheels)
+        path = f"PATH={packages.torch_env()}/bin:/usr/sbin:/usr/bin"
+        lab.registry.add(recipe["base"], [busybox_layer(), torch_layer(), supplies.debian_layer()], Env=[path])
+        lab.registry.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/bin"])
+        project = Project(lab, tmp_path)
+        with_deepspeed = mirrors | {"pipIndex": mirrors["pipIndex"].removesuffix("pypi") + "more"}
+        project.config["trainup:images"] = {
+            "deepspeed": recipe | {"mirrors": with_deepspeed, "registry": f"{hosts.REGISTRY}/team"},
+            "small": {"base": "debian:12", "pip": "labextra", "mirrors": mirrors},
+        }
+        project.jobs["zero"] = example["trainup:jobs"]["zero"] | {"nodes": 2, "resources": {"gpu": 0}}
+        project.jobs["small"] = {"command": "python3 -c 'import labextra'", "image": "small", "nodes": 2}
+        project.jobs["small"]["wait"] = "finished"
+
+        assert "images.small: loading it onto h" in project.up()
+
+        runs = project.runs()
+        assert (runs["zero"]["metrics"]["worldSize"], runs["zero"]["metrics"]["error"] < 0.05) == (2, True)
+        assert runs["small"]["state"] == "succeeded"
+        project.env["DOCKER_HOST"] = "unix:///run/nothing.sock"
+        project.assert_settled()
+        project.destroy()
+
+
+def test_a_pod_pulls_a_built_image_by_its_digest(tmp_path):
+    job = {"command": "python3 -c 'import labextra'", "image": "mine", "wait": "finished"}
+    with kube.start("operator") as lab:
+        add_engine(lab)
+        lab.registry.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/bin"])
+        images = {"mine": {"base": "debian:12", "pip": "labextra", "mirrors": private_mirror(lab, ADDRESS)}}
+        mirrors = lab.config["trainup:mirrors"] | {"trainup.internal": f"{MIRROR}/built"}
+        with project_in(lab, tmp_path, jobs={"j": job}, images=images, mirrors=mirrors) as project:
+            project.up()
+
+            assert project.runs()["j"]["state"] == "succeeded"
+            [digest] = [digest for name, digest in lab.registry.tags().items() if name.startswith("built/mine:")]
+            assert f"{MIRROR}/built/mine@{digest}" in lab.node.kubectl("get", "pytorchjobs", "-A", "-oyaml")
+            pushes = lab.registry.requests("PUT")
+            project.assert_settled()
+            assert lab.registry.requests("PUT") == pushes
