@@ -9,15 +9,13 @@ import os
 import secrets
 import subprocess
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..cache import cache_folder
 from ..spec.problems import refusal
-from . import recipes
+from . import recipes, scratch
 from .builds import Build
 from .context import ContextError
 
@@ -35,11 +33,8 @@ def run(
     build: Build, dockerfile: str, name: str, environment: Mapping[str, str], progress: Callable[[str], None]
 ) -> None:
     """Pushes too, unless `name` is the build's local one. `environment` has DOCKER_HOST and the registries' logins."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
     # A recipe's few files may hold passwords, and a Dockerfile's may be gigabytes.
-    parent = "/dev/shm" if not build.context and os.access("/dev/shm", os.W_OK) else cache_folder()
-    with tempfile.TemporaryDirectory(prefix="trainup-build-", dir=parent) as scratch:
-        folder = Path(scratch)
+    with scratch.folder(in_memory=not build.context) as folder:
         _write_context(build, folder / "context")
         request = {
             "host": environment["DOCKER_HOST"],
@@ -110,7 +105,8 @@ def _lines(event: str) -> Iterator[str]:
     """What one line of Pulumi's output tells the user."""
     text = event
     with suppress(ValueError, AttributeError):
-        text = json.loads(event).get("diagnosticEvent", {}).get("message", "")
+        found = json.loads(event).get("diagnosticEvent", {})
+        text = "" if found.get("severity") == "debug" else found.get("message", "")
     for line in map(str.strip, text.splitlines()):
         if line and line != "update failed" and not line.startswith(("digest: sha256:", "using pulumi-resource-")):
             yield line[:500]

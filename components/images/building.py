@@ -3,18 +3,16 @@
 import json
 import re
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from ..cache import cache_folder
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..spec.problems import Refusal, refusal
-from . import build_stack, recipes
+from . import build_stack, recipes, scratch
 from .access import Access
 from .build_stack import BuildError
 from .builds import Build
@@ -149,7 +147,8 @@ class Builder:
         for base in self.build.bases:
             if self._is_vouched_for(image := rewrite(base, self.mirrors)):
                 self.progress(f"fetching {image}")
-                with _scratch_file() as file:
+                with scratch.folder() as folder:
+                    file = folder / "image.tar"
                     self._crane.run(["pull", f"--platform={self.build.image.platform}", image, file], [image])
                     fetched[base] = self._engine.run("load", "--quiet", "--input", file).split()[-1]
         return fetched
@@ -163,7 +162,8 @@ class Builder:
             said = self._masked(error.problems[0].message)
             if not (_DISTRUST.search(said) and self._is_vouched_for(name)):
                 raise refusal("", f"it was built, but cannot be pushed to {name}: {said}", _remedy(said)) from None
-        with _scratch_file() as file:
+        with scratch.folder() as folder:
+            file = folder / "image.tar"
             self._engine.run("save", "--output", file, name)
             return self._push_archive(file, name)
 
@@ -219,10 +219,3 @@ def _digest_in(stored: Stored, name: str) -> str | None:
 def _remedy(said: str) -> str:
     found = (remedy for sign, remedy in _REMEDIES if re.search(sign, said))
     return next(found, "`trainup render` shows the Dockerfile.")
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="image-", dir=cache_folder()) as folder:
-        yield Path(folder, "image.tar")

@@ -35,6 +35,11 @@ def attach(
             build = replace(build, bundled=bundle.file(f"built/{build.archive.name}"))
         for run in users:
             found[run.name] = replace(run, build=build, job=run.job.model_copy(update={"image": build.reference}))
+        for base in settings.images.keys() & set(build.bases) - {name}:
+            message = f"it starts from {base}, and one image under trainup:images cannot start from another."
+            problems.append(
+                Problem(f"images.{name}", message, "Make them stages of one Dockerfile, each with a target.")
+            )
         if target and _needs_a_registry(target) and not build.in_registry(settings.mirrors):
             remedy = f"Set its registry, or map {NO_REGISTRY} to one under trainup:mirrors."
             problems.append(Problem(f"images.{name}", f"it has no registry, and {settings.kind} needs one.", remedy))

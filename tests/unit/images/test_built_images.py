@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 
 import pytest
 from pydantic import SecretStr
 
-from trainup.images import recipes
+from trainup.images import recipes, scratch
 from trainup.runs.releases import Release
 from trainup.spec.problems import Refusal
 from trainup.targets import built_images, support
@@ -212,6 +213,7 @@ def test_only_what_docker_would_get_changes_the_hash(run, write, tmp_path):
         (RECIPE | {"registry": "team"}, {}, "images.mine.registry"),
         (RECIPE | {"mirrors": {"ca": "keys/id"}}, {}, "keys/id is not a certificate"),
         (RECIPE, {"name": "Mine", "job": "a/b"}, "images.Mine: Docker takes no such name"),
+        ({}, {"images": {"mine": {"base": "other"}, "other": RECIPE}}, "cannot start from another"),
         (RECIPE, {"job": "mien"}, "Did you mean mine?"),
         (RECIPE, {"target": {"kind": "kubernetes"}}, "it has no registry, and kubernetes needs one"),
         ({"dockerfile": "nowhere"}, {}, "nowhere cannot be read"),
@@ -243,3 +245,12 @@ def test_local_says_once_that_it_uses_none(stack):
         "Not used on local: image, images (jobs run in this machine's Python)."
     ]
     assert built_images.rendered(prepared.runs, prepared.target) == ""
+
+
+def test_a_build_removes_what_a_killed_one_left_and_nothing_of_one_that_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with scratch.folder() as running:
+        killed = shutil.copytree(running, f"{running}x")
+        with scratch.folder():
+            assert (running.exists(), os.path.exists(killed)) == (True, False)
+    assert list(running.parent.iterdir()) == []
