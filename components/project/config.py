@@ -15,6 +15,8 @@ from .files import Project, child, compose, entries, typed
 
 PREFIX = "trainup:"
 MAX_VALUES = 200_000
+# Stands for a secret that is left encrypted. It must pass the checks of every setting that can be one, URLs too.
+_UNREAD = "https://encrypted.invalid"
 _JOB_MAPS = ("jobs", "overrides")
 _VERBATIM = ("args", "command", "env", "image", "script", "code")
 _UNCHANGED = re.compile(r"0|-?[1-9]\d*|true|false")
@@ -62,7 +64,7 @@ class StackConfig:
         if self._values > MAX_VALUES or depth > 64:
             raise refusal("", "The settings are too large, or an anchor holds itself.", "Check their anchors.")
         if _is_secret(node):
-            return "encrypted"
+            return _UNREAD
         if isinstance(node, yaml.MappingNode):
             return {key: self._plain(value, depth + 1) for key, value in entries(node).items()}
         if isinstance(node, yaml.SequenceNode):

@@ -8,6 +8,8 @@ import pytest
 from pydantic import SecretStr
 
 from trainup.images import recipes, scratch
+from trainup.project.config import StackConfig
+from trainup.project.files import Project
 from trainup.runs.releases import Release
 from trainup.spec.problems import Refusal
 from trainup.targets import built_images, support
@@ -114,6 +116,13 @@ def test_a_recipes_words_reach_pip_as_they_are_and_its_logins_no_dockerfile(stac
     ]
     assert "deb https://cat:apt%252Fword@apt.example.com/ubuntu @CODENAME@-security main" in files["ubuntu.list"]
     assert {"p@ss", "p%40ss", "two words", "apt/word"} <= set(recipes.secrets(build.image.mirrors))
+
+
+def test_a_secret_mirror_need_not_be_decrypted_to_be_rendered(run, write, tmp_path):
+    mirrors = {"pipIndex": {"secure": "v1:a"}, "apt": {"secure": "v1:b"}}
+    config = {"config": {"trainup:images": {"mine": RECIPE | {"mirrors": mirrors}}}}
+    write({"Pulumi.yaml": "name: p", "Pulumi.s.yaml": json.dumps(config)})
+    assert run(StackConfig(Project.around(tmp_path), "s").from_files()["images"]["mine"]).id == run(RECIPE).id
 
 
 def test_a_recipe_takes_the_hosts_pip_index_but_not_their_apt_mirror(run):
