@@ -34,7 +34,7 @@ runpy.run_module("pip", run_name="__main__")
 
 def add_own(contents: Contents, platform: Platform, extras: Sequence[str]) -> None:
     """The dependencies come at the versions that run here, so that both sides plan alike."""
-    _write_trainup(contents.place(f"{OWN_WHEELS}trainup-{metadata.version('trainup')}-py3-none-any.whl"))
+    write_trainup(contents.place(f"{OWN_WHEELS}trainup-{metadata.version('trainup')}-py3-none-any.whl"))
     remedy = "Check the network, and pip's settings. A torch for CPUs needs its index in PIP_EXTRA_INDEX_URL."
     _add(contents, OWN_WHEELS, "trainup's dependencies", own_requirements(extras), platform, {}, remedy)
 
@@ -63,13 +63,13 @@ def own_requirements(extras: Sequence[str] = ()) -> str:
     return "".join(f"{name}{version}\n" for name, version in sorted({**versions, "pip": ">=24"}.items()))
 
 
-def _write_trainup(path: Path) -> None:
+def write_trainup(path: Path) -> None:
     """From the files that are running: an installed trainup has no sources to build from, and is on no index."""
     library, installed = Path(__file__).parents[1], metadata.distribution("trainup")
     about, files = f"trainup-{installed.version}.dist-info", {}
     for folder, below, names in os.walk(library, followlinks=True):
         below[:] = [name for name in below if name != "__pycache__" and not name.startswith(".")]
-        for file in (Path(folder, name) for name in names if name.endswith((".py", ".typed", ".txt", ".yaml"))):
+        for file in (Path(folder, name) for name in names if not name.startswith(".") and not name.endswith(".pyc")):
             files[f"trainup/{file.relative_to(library).as_posix()}"] = file.read_bytes()
     files |= {
         f"{about}/{name}": (installed.read_text(name) or "").encode() for name in ("METADATA", "entry_points.txt")

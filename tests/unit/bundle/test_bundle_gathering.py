@@ -1,4 +1,6 @@
+import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 import yaml
@@ -140,3 +142,15 @@ def test_wheels_are_chosen_for_the_hosts_python_and_not_for_ours(tmp_path, monke
     platform = HostSystem.named("Ubuntu-24.04/aarch64").platform
     found = wheels.add_for_job(Contents(tmp_path), "train", wanted, platform, {"main": None, "extra": []})
     assert found == [f"wheels/hosts/{name}.whl" for name in sorted(offered) if "cp311" not in name]
+
+
+def test_trainups_wheel_has_every_file_of_the_library(tmp_path):
+    library = Path(wheels.__file__).parents[1]
+    tracked = subprocess.run(
+        ["git", "ls-files"], cwd=library, capture_output=True, text=True, check=True
+    ).stdout.split()
+    wheels.write_trainup(tmp_path / "trainup.whl")
+    with zipfile.ZipFile(tmp_path / "trainup.whl") as wheel:
+        names = set(wheel.namelist())
+    wanted = {f"trainup/{name}" for name in tracked if (library / name).is_file()}
+    assert len(wanted) > 100 and wanted | {"trainup/starter/payloads/allreduce.py"} <= names
