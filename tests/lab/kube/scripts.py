@@ -51,6 +51,26 @@ if os.environ["RANK"] == "1":
 time.sleep(3600)
 """
 
+# The first time, rank 1 fails while rank 0 is blocked. Later it takes rank 1 longer to save than rank 0.
+MPI_FAILS_ONCE = """
+import os, pathlib, signal, sys, time
+from mpi4py import MPI
+world, output = MPI.COMM_WORLD, pathlib.Path(os.environ["TRAINUP_OUTPUT"])
+
+def save(*_):
+    time.sleep(3 * world.rank)
+    print(f"rank {world.rank} saved", flush=True)
+    os._exit(143)
+
+signal.signal(signal.SIGTERM, save)
+if world.rank == 1 and not (output / "failed").exists():
+    (output / "failed").touch()
+    1 / 0
+print(world.allreduce(1), "ranks have met:", sys.argv[1:], os.environ["TOKEN"], flush=True)
+(output / f"met-{world.rank}-{time.time()}").write_text(os.environ["KEY"])
+time.sleep(3600)
+"""
+
 
 def counter(**settings):
     return {"command": ["python", "-c", COUNTER], "nodes": 2, "stopGrace": "20s", **settings}

@@ -11,7 +11,7 @@ import pytest
 from tests.engine.harness import UP, descendants, kill_all
 
 from .. import kube
-from . import scripts, sdk, users
+from . import mpi_images, scripts, sdk, users
 from .node import MIRROR
 from .users import beginnings, inventory, on_volume, pods_of, project_in, until
 
@@ -146,6 +146,21 @@ def test_a_stock_torchtune_runtime_runs_its_initializers_and_then_its_recipe(lab
     team.set_jobs({"tune": scripts.TORCHTUNE})
     team.up()
     users.assert_tuned(lab, team)
+
+
+def test_deepspeed_and_open_mpi_each_finish_on_two_nodes_of_the_mpi_runtime(lab, team):
+    mpi_images.stock(lab.registry)
+    team.add_payloads()
+    pair = {"nodes": 2, "wait": "finished"}
+    fit = {"script": "payloads/deepspeed_fit.py", "launcher": "deepspeed", "image": mpi_images.PDSH, **pair}
+    team.set_jobs({"ds": fit, "mpi": {"script": "payloads/mpi_sum.py", "launcher": "mpirun", **pair}})
+    team.up()
+    runs = team.runs()
+    assert runs["ds"]["metrics"]["worldSize"] == 2 and runs["ds"]["metrics"]["error"] < 0.05
+    assert runs["mpi"]["metrics"] == {"worldSize": 2, "sum": 3}
+    assert "rank 1 of 2" in team.trainup("logs", "mpi", "--node", "1")
+    listed = sdk.listing(lab, "training")["jobs"]
+    assert [about for name, about in listed.items() if name.startswith("mpi-")] == [["Complete", 2]]
 
 
 def test_a_failing_script_fails_up_with_its_traceback(lab, team):
