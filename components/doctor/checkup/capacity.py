@@ -123,5 +123,6 @@ def of_quotas(job: str, count: int, pod: Object, quotas: Sequence[Object]) -> It
             if needs and needs > left:
                 word = _PLACE.problem if needs > most else _PLACE.warning
                 has = f"allows {quota['spec']['hard'][entry]}, with {dig(quota, 'status', 'used', entry) or 0} in use"
-                message = f"jobs.{job}: it needs more {entry} than is left of the quota {key(quota).name}, which {has}."
+                name = quota["metadata"]["name"]
+                message = f"jobs.{job}: it needs more {entry} than is left of the quota {name}, which {has}."
                 yield word("capacity", message, "Lower nodes or resources, or ask for a larger quota.")

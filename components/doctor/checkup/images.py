@@ -15,6 +15,8 @@ from ...targets.base import Target
 from .findings import STACK, Finding, Place, some
 
 _PLACE = Place(STACK)
+# The Training Operator adds it to MPIJobs, of which trainup makes none.
+_FOR_MPI_JOBS = "kubeflow/kubectl-delivery"
 
 
 def examine(target: Target, needs: Sequence[Need], held: Mapping[str, Collection[str]]) -> Iterator[Finding]:
@@ -65,7 +67,7 @@ def _missing(need: Need, holders: Sequence[str]) -> Finding:
     message = f"{need.path}: {told.message}"
     if holders:
         return _PLACE.warning("images", f"{message} There is a copy on {some(holders)}.", told.remedy)
-    if not need.jobs and need.path.startswith("target.trainer.runtimes."):
+    if not need.jobs and (need.path.startswith("target.trainer.runtimes.") or _FOR_MPI_JOBS in need.source):
         return _PLACE.warning("images", f"{message} No job uses it.", told.remedy)
     return (_PLACE.problem if is_fatal else _PLACE.warning)("images", message, told.remedy)
 

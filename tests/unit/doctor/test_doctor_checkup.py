@@ -134,6 +134,13 @@ def test_two_pods_fit_node_by_node(wanted, second, busy, state):
     assert capacity.of_nodes("train", 2, wanted, nodes, left).state == state
 
 
+@pytest.mark.parametrize(("most", "used", "states"), [(16, 0, []), (16, 1, ["warning"]), (15, 0, ["problem"])])
+def test_a_quota_must_hold_all_pods(most, used, states):
+    entry = "requests.nvidia.com/gpu"
+    quota = {"metadata": {"name": "q"}, "spec": {"hard": {entry: most}}, "status": {"used": {entry: used}}}
+    assert [each.state for each in capacity.of_quotas("train", 2, pod(8), [quota])] == states
+
+
 def test_an_init_container_counts_only_where_it_asks_for_more():
     first = {"resources": {"requests": {"cpu": "2", "nvidia.com/gpu": "1"}}}
     assert capacity.requests(pod(4, initContainers=[first])) == {"pods": 1, "cpu": Decimal(2), "nvidia.com/gpu": 4}
