@@ -12,6 +12,7 @@ START = """
 import asyncio, pathlib, time
 import pulumi
 from pulumi import ResourceOptions, dynamic
+from pulumi.runtime.sync_await import _sync_await
 from pydantic import SecretStr
 from trainup import TrainingJob, TrainingJobArgs, TrainingTarget
 from trainup.spec.job import Job
@@ -22,8 +23,11 @@ class Slowly(dynamic.ResourceProvider):
         pathlib.Path(props["path"]).touch()
         return dynamic.CreateResult("file", props)
 
+class File(dynamic.Resource):
+    pass
+
 def file(name, **options):
-    return dynamic.Resource(Slowly(), name, {"path": str(pathlib.Path(name).absolute())}, ResourceOptions(**options))
+    return File(Slowly(), name, {"path": str(pathlib.Path(name).absolute())}, ResourceOptions(**options))
 
 def job(name, line, depends_on=None, **settings):
     settings = Job(command=["sh", "-c", line], **{"wait": "finished", **settings})
@@ -59,7 +63,7 @@ def test_jobs_and_other_resources_wait_for_each_other(project):
     body = f"""
 first = job("first", "sleep 2; test -e {here}/before && touch {here}/done", [file("before")])
 # As a provider's function does, this runs the event loop before the other jobs are declared.
-pulumi.runtime.sync_await._sync_await(asyncio.sleep(0.5))
+_sync_await(asyncio.sleep(0.5))
 env = {{"WORD": "plain", "KEY": SecretStr("planted-" + "key")}}
 second = job("second", 'test $WORD = overridden -a ${{#KEY}} = 11 && test -e ' + "{here}/done", first, env=env)
 file("after", depends_on=second.ready)
@@ -88,7 +92,7 @@ def test_a_failure_holds_back_what_depends_on_it(project):
     assert states(project) == {"bad": "failed", "next": "queued"}
 
     project.write("__main__.py", program + 'file("after", depends_on=bad.ready)\n')
-    said = project.refused()
+    said = project.up(code=None)
     assert "it is not ready" in said and "Traceback" not in said and not (project.folder / "after").exists()
     project.destroy()
 
@@ -107,6 +111,14 @@ def test_a_running_job_moves_from_the_settings_to_a_program_and_is_not_dropped(p
     assert "it was removed, but is still running" in project.refused()
     assert project.status("long") == before
     project.destroy()
+
+
+@pytest.mark.extended
+def test_a_program_that_breaks_off_starts_nothing_and_shows_why(project):
+    project.create()
+    project.write("__main__.py", START + 'file("after", depends_on=job("a", "true").ready)\n{}["oversight"]\n')
+    assert "KeyError: 'oversight'" in project.up(code=None)
+    assert project.trainup("status", "--json", data=True) == {} and not (project.folder / "after").exists()
 
 
 @pytest.mark.extended

@@ -59,8 +59,13 @@ class TrainingJob(job.TrainingJob):
         self._is_begun.set_result(True)
         return self
 
-    def leave_out_unless_begun(self) -> None:
-        if not self._is_begun.done():
+    def leave_out_unless_begun(self, error: BaseException | None = None) -> None:
+        """With an error, whatever waits for this job ends in it."""
+        if self._is_begun.done():
+            return
+        if error:
+            self._is_begun.set_exception(error)
+        else:
             self._is_begun.set_result(False)
             self.register_outputs({})
 

@@ -1,9 +1,6 @@
 """The target of a program's jobs."""
 
-import asyncio
 import os
-import sys
-import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,6 +14,7 @@ from ...spec.problems import Refusal, refusal
 from .. import engine, entry, job
 from ..deployment import deploy
 from .arguments import as_written
+from .body import ProgramBody
 
 if TYPE_CHECKING:
     from .job import TrainingJob
@@ -47,46 +45,44 @@ class TrainingTarget(pulumi.ComponentResource):
     ) -> None:
         root = pulumi.runtime.get_root_resource()
         if (first := self._declared.get(root)) is not None:
-            raise pulumi.RunError(f"{name}: a stack has one target, and this one has {first}.\n  Use another stack.")
+            engine.refuse(refusal(name, f"a stack has one target, and this one has {first}.", "Use another stack."))
         self._declared[root] = name
         super().__init__("trainup:index:TrainingTarget", name, None, opts)
-        self._args, self._opts = args or TrainingTargetArgs(), opts or pulumi.ResourceOptions()
+        self._args = args or TrainingTargetArgs()
         self._jobs: dict[str, TrainingJob] = {}
         self._takes_jobs = True
         self._previous = engine.PreviousState()
-        self.runs = pulumi.Output.from_input(self._deploy())
+        self.runs = pulumi.Output.from_input(self._deploy(ProgramBody(), opts or pulumi.ResourceOptions()))
         self.register_outputs({})
 
     def admit(self, name: str, newcomer: "TrainingJob") -> None:
         if name in self._jobs:
-            raise pulumi.RunError(f"jobs.{name}: the program has two jobs of this name.\n  Rename one of them.")
+            engine.refuse(refusal(f"jobs.{name}", "the program has two jobs of this name.", "Rename one of them."))
         if not self._takes_jobs:
             remedy = "Declare it in the program's body, and not in an apply or after an await. depends_on delays it."
-            raise pulumi.RunError(f"jobs.{name}: it comes after its target has planned all runs.\n  {remedy}")
+            engine.refuse(refusal(f"jobs.{name}", "it comes after its target has planned all runs.", remedy))
         self._jobs[name] = newcomer
 
-    async def _deploy(self) -> Any:
-        while _program_is_paused():
-            await asyncio.sleep(0.01)
-        self._takes_jobs = False
-        # It is known only when what this depends on is there.
-        await self.urn.future()
-        # Not as our children: with the names that `trainup.main` gives them, a stack can move between the two.
-        beside = pulumi.ResourceOptions(parent=self._opts.parent, protect=self._opts.protect)
-        beside.depends_on = self._opts.depends_on
+    async def _deploy(self, body: ProgramBody, opts: pulumi.ResourceOptions) -> Any:
+        failure = None
         try:
-            runs = await deploy(
-                entry.prepare_stack(self._amend),
-                self._previous.resources(),
-                report_only=REPORT_ONLY in os.environ,
-                opts=beside,
-                job_for=self._job_for,
-            )
+            await body.finished()
+            self._takes_jobs = False
+            # It is known only when what this depends on is there.
+            await self.urn.future()
+            # Not as our children: with the names that `trainup.main` gives them, a stack can move between the two.
+            beside = pulumi.ResourceOptions(parent=opts.parent, protect=opts.protect, depends_on=opts.depends_on)
+            prepared, previous = entry.prepare_stack(self._amend), self._previous.resources()
+            report_only = REPORT_ONLY in os.environ
+            return await deploy(prepared, previous, report_only=report_only, opts=beside, job_for=self._job_for)
         except Refusal as refused:
             engine.refuse(refused)
-        for each in self._jobs.values():
-            each.leave_out_unless_begun()
-        return runs
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            for each in self._jobs.values():
+                each.leave_out_unless_begun(failure)
 
     def _amend(self, config: dict[str, Any]) -> dict[str, Any]:
         given = {to_camel(field.name): getattr(self._args, field.name) for field in fields(self._args)}
@@ -102,8 +98,3 @@ class TrainingTarget(pulumi.ComponentResource):
 
     def _job_for(self, name: str, args: job.TrainingJobArgs) -> job.TrainingJob:
         return self._jobs[name].begin(args) if name in self._jobs else job.TrainingJob(name, args)
-
-
-def _program_is_paused() -> bool:
-    """A function such as `get_ami` runs the event loop in the middle of the program, and more jobs may follow it."""
-    return any(frame.f_code.co_name == "_sync_await" for frame, _ in traceback.walk_stack(sys._getframe()))
