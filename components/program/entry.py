@@ -7,6 +7,7 @@ from typing import Any
 
 import pulumi
 from pulumi.runtime import config as engine_config
+from pydantic import SecretStr
 
 from ..project import passphrase
 from ..project.config import PREFIX, StackConfig
@@ -38,15 +39,21 @@ def prepare_stack(amend: Callable[[dict[str, Any]], Mapping[str, Any]] = dict) -
         raise refusal("", "There is no Pulumi.yaml in or above the program's folder.", "Run `trainup init .` there.")
     config: dict[str, str] = engine_config.get_config_env()
     secret_keys = {key for key in config if engine_config.is_config_secret(key)}
-    settings = StackConfig(project, stack).from_pulumi(config, secret_keys)
+    settings = amend(StackConfig(project, stack).from_pulumi(config, secret_keys))
+    secret_keys |= {PREFIX + key for key, value in settings.items() if _holds_a_secret(value)}
     problems = [*_misplaced(config), *_unprotected(project, stack, secret_keys)]
-    return prepare(pulumi.get_project(), stack, project.folder, amend(settings), problems)
+    return prepare(pulumi.get_project(), stack, project.folder, settings, problems)
 
 
 def _misplaced(config: Mapping[str, str]) -> Iterator[Problem]:
     for key in KEYS:
         if f"{pulumi.get_project()}:{key}" in config and PREFIX + key not in config:
             yield Problem(key, "it is set outside trainup's namespace, and would be ignored.", f"Write {PREFIX}{key}.")
+
+
+def _holds_a_secret(value: object) -> bool:
+    inner = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
+    return isinstance(value, SecretStr) or any(map(_holds_a_secret, inner))
 
 
 def _unprotected(project: Project, stack: str, secret_keys: set[str]) -> Iterator[Problem]:

@@ -58,6 +58,7 @@ def test_the_example(project):
 
 @pytest.mark.extended
 def test_jobs_and_other_resources_wait_for_each_other(project):
+    project.env["PULUMI_CONFIG_PASSPHRASE"] = "only for the test"
     project.create(overrides={"second": {"env": {"WORD": "overridden"}}, "off": {"enabled": False}})
     here = f"'{project.folder}'"
     body = f"""
@@ -106,6 +107,7 @@ def test_a_running_job_moves_from_the_settings_to_a_program_and_is_not_dropped(p
     project.write("__main__.py", START + 'job("long", "sleep 600", wait="started")\n')
     said = project.up()
     assert "1 created" in said and "delete" not in said and "replace" not in said
+    assert "If your own program declares it" in project.trainup("doctor")
 
     project.write("__main__.py", START)
     assert "it was removed, but is still running" in project.refused()
@@ -128,6 +130,8 @@ def test_mistakes_are_told_with_no_traceback(project):
         'TrainingJob("a", TrainingJobArgs(target, {"command": "true", "nodez": 2}))': "Did you mean nodes?",
         'TrainingJob("a", TrainingJobArgs(target, {"command": target.urn}))': "jobs.a.command: it is an Output",
         'job("a", "true"); job("a", "false")': "two jobs of this name",
+        'job("b", "true", job("a", "true", after="b").ready)': "so none of them could start",
+        'job("a", "true", env={"KEY": SecretStr("x")})': "this stack's passphrase is empty",
         'TrainingTarget("another")': "a stack has one target",
         'target.urn.apply(lambda _: job("late", "true"))': "after its target has planned",
     }.items():

@@ -94,6 +94,18 @@ def free(nodes: Sequence[Object], pods: Sequence[Object]) -> dict[str, dict[str,
 
 def of_nodes(job: str, count: int, pod: Object, nodes: Sequence[Object], left: Mapping[str, Amounts]) -> Finding:
     """`left` is what is free on each node now."""
+    found = _fit(job, count, pod, nodes, left)
+    # The admission plugin ExtendedResourceToleration adds these, and nothing shows whether it is on.
+    implied = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in requests(pod) if "/" in name]
+    admitted = {**pod, "tolerations": [*(pod.get("tolerations") or ()), *implied]}
+    if found.state == "problem" and _fit(job, count, admitted, nodes, left).state != "problem":
+        message = f"jobs.{job}: it fits only on nodes with the taint {some(each['key'] for each in implied)}."
+        remedy = "Managed clusters tolerate that for it. Elsewhere, add it to the job's kubernetes.tolerations."
+        return _PLACE.warning("capacity", message, remedy)
+    return found
+
+
+def _fit(job: str, count: int, pod: Object, nodes: Sequence[Object], left: Mapping[str, Amounts]) -> Finding:
     wanted, barriers = requests(pod), {key(node).name: barrier(pod, node) for node in nodes}
     whole = {name: room for name, room in free(nodes, ()).items() if not barriers[name]}
     asks = f"jobs.{job}: it needs {count} pod{'s' * (count > 1)}" + (f" of {shown(wanted)}" if shown(wanted) else "")

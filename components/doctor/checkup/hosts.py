@@ -175,7 +175,9 @@ def _rehearse(target: HostsTarget, runs: Mapping[str, Run], present: list[str]) 
         problems += [*fleet.mix_ups(()), *fleet.exposed_keys()]
         try:
             whole = len(present) == len(everyone)
-            problems += rehearsal.refusals(target, runs if whole else {}, target.observer.statuses() if whole else {})
+            statuses = target.observer.statuses() if whole else {}
+            yield from rehearsal.strays(target, statuses)
+            problems += rehearsal.refusals(target, runs if whole else {}, statuses)
         except Refusal as refused:
             problems += refused.problems
             if culprits := {host_of(problem, present) for problem in refused.problems} - {None}:

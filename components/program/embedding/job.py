@@ -1,6 +1,7 @@
 """A job with plain arguments and with outputs."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -58,6 +59,11 @@ class TrainingJob(job.TrainingJob):
         self._begin(self._job, args)
         self._is_begun.set_result(True)
         return self
+
+    def is_named_in(self, other: "TrainingJob") -> bool:
+        """In its `depends_on`, as far as that shows without waiting."""
+        listed = other._depends_on if isinstance(other._depends_on, Sequence) else [other._depends_on]
+        return any(each is self or (each is not None and each is vars(self).get("ready")) for each in listed)
 
     def leave_out_unless_begun(self, error: BaseException | None = None) -> None:
         """With an error, whatever waits for this job ends in it."""

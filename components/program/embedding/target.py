@@ -1,5 +1,6 @@
 """The target of a program's jobs."""
 
+import graphlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
 from ...project.wrapper import REPORT_ONLY
+from ...spec.job import Job
 from ...spec.problems import Refusal, refusal
 from .. import engine, entry, job
 from ..deployment import deploy
@@ -73,6 +75,7 @@ class TrainingTarget(pulumi.ComponentResource):
             # Not as our children: with the names that `trainup.main` gives them, a stack can move between the two.
             beside = pulumi.ResourceOptions(parent=opts.parent, protect=opts.protect, depends_on=opts.depends_on)
             prepared, previous = entry.prepare_stack(self._amend), self._previous.resources()
+            self._refuse_circles(prepared.target.stack.settings.jobs)
             report_only = REPORT_ONLY in os.environ
             return await deploy(prepared, previous, report_only=report_only, opts=beside, job_for=self._job_for)
         except Refusal as refused:
@@ -95,6 +98,17 @@ class TrainingTarget(pulumi.ComponentResource):
         jobs = {name: as_written(each.settings, f"jobs.{name}") for name, each in self._jobs.items()}
         ours = {key: as_written(value, key) for key, value in given.items() if value is not None}
         return {**config, **ours, "jobs": {**listed, **jobs}}
+
+    def _refuse_circles(self, jobs: Mapping[str, Job]) -> None:
+        order = graphlib.TopologicalSorter({name: each.after for name, each in jobs.items()})
+        for name, waiting in self._jobs.items():
+            order.add(name, *(other for other, each in self._jobs.items() if each.is_named_in(waiting)))
+        try:
+            order.prepare()
+        except graphlib.CycleError as error:
+            circle = error.args[1][::-1]
+            message = f"{' waits for '.join(circle)}, so none of them could start."
+            raise refusal(f"jobs.{circle[0]}", message, "Take one out of after or depends_on.") from None
 
     def _job_for(self, name: str, args: job.TrainingJobArgs) -> job.TrainingJob:
         return self._jobs[name].begin(args) if name in self._jobs else job.TrainingJob(name, args)

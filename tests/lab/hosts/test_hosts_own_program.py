@@ -11,7 +11,7 @@ START = """
 import json, os
 import pulumi, trainup
 from trainup.spec import hosts
-from trainup.spec.machines import Host, Volume
+from trainup.spec.machines import Host, Packages, Volume
 
 lab = json.load(open(os.environ["LAB_CONFIG"]))
 written = lab["trainup:target"]
@@ -21,8 +21,9 @@ machines = {
     name: trainup.Machine(name, trainup.MachineArgs(Host(user="alice", **host)))
     for name, host in written["hosts"].items()
 }
-trainup.SambaShare("data", trainup.SharedFolderArgs(list(machines.values()), Volume(mount="/data", server="h2")))
-trainup.SwarmCluster("swarm", trainup.SwarmClusterArgs(machines))
+volume, packages = Volume(mount="/data", server="h2"), Packages(**written["packages"])
+trainup.SambaShare("data", trainup.SharedFolderArgs(list(machines.values()), volume, packages))
+trainup.SwarmCluster("swarm", trainup.SwarmClusterArgs(machines, settings={"hosts": {"h2": {"labels": {"rack": "b"}}}}))
 """
 JOBS = """
 args = trainup.TrainingTargetArgs(
@@ -56,6 +57,7 @@ def test_a_share_and_a_swarm_alone(lab, project):
     h1.as_user(["sh", "-c", "echo shared > /data/note"])
     wait_for(lambda: h2.succeeds(["grep", "shared", "/data/note"]), "the note")
     assert h1.run(["docker", "node", "ls", "--format={{.Hostname}}"]).split() == ["h1", "h2"]
+    assert h1.run(["docker", "node", "ls", "--filter=node.label=rack=b", "--format={{.Hostname}}"]).split() == ["h2"]
     project.assert_settled()
     project.destroy()
     assert checks.inventories(lab) == before

@@ -124,6 +124,7 @@ TAINTED = node("b", taints=[{"key": "gpu", "value": "yes", "effect": "NoSchedule
         (pod(8), node("b", unschedulable=True), 0, "problem"),
         (pod(8, nodeSelector={"name": "a"}), node("b"), 0, "problem"),
         (pod(8), TAINTED, 0, "problem"),
+        (pod(8), node("b", taints=[{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]), 0, "warning"),
         (pod(8, tolerations=[{"key": "gpu", "value": "no"}]), TAINTED, 0, "problem"),
         (pod(8, tolerations=[{"key": "gpu", "value": "yes"}]), TAINTED, 0, "ok"),
     ],
