@@ -16,6 +16,7 @@ def show(observed: Observed, job: str | None, *, follow: bool, node: int | None,
     if node is not None and node >= status.nodes:
         raise refusal("--node", f"{node}, but {status.job} has {status.nodes} nodes.", "They count from 0.")
     printer, cursor = _Printer(prefixed=node is None and status.nodes > 1), None
+    began = time.monotonic()
     while True:
         batch = observed.observer.logs(status, cursor, tail)
         cursor = batch.cursor
@@ -26,7 +27,7 @@ def show(observed: Observed, job: str | None, *, follow: bool, node: int | None,
             continue
         if not follow or status.ended:
             break
-        time.sleep(observed.observer.poll_seconds)
+        time.sleep(observed.observer.pause(time.monotonic() - began))
         # Read before the next batch, so that the last lines of a run that has just ended are not missed.
         latest = observed.observer.statuses().get(status.job)
         if latest and latest.execution == status.execution:

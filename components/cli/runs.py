@@ -43,7 +43,7 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
     statuses = observed.started(jobs)
     if not statuses:
         raise refusal("", f"No job has run in the stack {observed.stack.name}.", "`pulumi up` starts them.")
-    heard_at = time.monotonic()
+    began = heard_at = time.monotonic()
     while True:
         outcome, now = Exit.of(statuses.values()), time.monotonic()
         heard_at = heard_at if outcome is Exit.UNKNOWN else now
@@ -53,7 +53,7 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
             outcome = Exit.TIMED_OUT
             print(f"Still not ended after {timeout}.", file=sys.stderr)
             break
-        time.sleep(min(observed.observer.poll_seconds, deadline - now))
+        time.sleep(min(observed.observer.pause(now - began), deadline - now))
         try:
             statuses |= observed.started(jobs)
         except Refusal as refused:

@@ -3,7 +3,7 @@
 import atexit
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +55,7 @@ class Remote:
     folders_of_interest: tuple[str, ...] = ()
     reviews: dict[str, Json] = field(default_factory=dict, init=False)
     """The host's answers about parts, by name."""
+    _spares: list[Session] = field(default_factory=list, init=False)
 
     @cached_property
     def session(self) -> Session:
@@ -105,8 +106,19 @@ class Remote:
     @contextmanager
     def apart(self) -> Iterator[Callable[..., Json]]:
         """Gives `call(verb, data=(), **fields)` for work of any length, on a connection of its own."""
-        with closing(Session(self.session.hop)) as session:
+        try:
+            session = self._spares.pop()
+        except IndexError:
+            session = Session(self.session.hop)
+            atexit.register(session.close)
+        try:
             yield lambda verb, data=(), **fields: session.call(verb, self.message(**fields), data, None)
+        finally:
+            # One is kept, since a start takes several such steps in a row.
+            if self._spares:
+                session.close()
+            else:
+                self._spares.append(session)
 
 
 def on_each(remotes: Iterable[Remote], work: Callable[[Remote], T]) -> dict[str, T | HostError]:

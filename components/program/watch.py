@@ -41,7 +41,8 @@ class Watch:
         await self._next
 
     async def refresh_if_stale(self) -> None:
-        if self._read_at and time.monotonic() - self._read_at > self._observer.poll_seconds:
+        now = time.monotonic()
+        if self._read_at and now - self._read_at > self._observer.pause(now - self._began):
             await self.refresh()
 
     async def stop_all(self, statuses: Iterable[RunStatus]) -> list[Problem]:
@@ -64,8 +65,7 @@ class Watch:
 
     async def _read(self) -> None:
         async with self._one_at_a_time:
-            # Each look takes a little from the ranks, and after a while nobody minds a second.
-            pause = max(self._observer.poll_seconds, min(1, (time.monotonic() - self._began) / 30))
+            pause = self._observer.pause(time.monotonic() - self._began)
             await asyncio.sleep((self._read_at or 0) + pause - time.monotonic())
             self._next = None
             try:

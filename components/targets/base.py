@@ -58,6 +58,10 @@ class Observer(ABC):
 
     poll_seconds: ClassVar[float] = 1.0
 
+    def pause(self, waited: float) -> float:
+        """Seconds until the next look. Each takes a little from the ranks, and after a while nobody minds a second."""
+        return max(self.poll_seconds, min(1, waited / 30))
+
     @abstractmethod
     def statuses(self) -> dict[str, RunStatus]:
         """The latest execution of every job that has a record, open or closed; read afresh each time."""

@@ -15,6 +15,8 @@ from . import records
 
 
 class HostsObserver(Observer):
+    poll_seconds = 0.25
+
     def __init__(self, stack: Stack) -> None:
         settings = stack.settings
         self.fleet = Fleet(settings.target, settings.volumes, f"{stack.project}/{stack.name}", stack.folder)
