@@ -19,7 +19,7 @@ GROUPS = ("local", "training", "scale", "hosts", "cluster")
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
-    parser.add_argument("--rounds", type=int, default=5, help="how often each way is timed (default: 5)")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each way is timed (default: 3)")
     options = parser.parse_args()
     if unknown := [group for group in options.groups if group not in GROUPS]:
         parser.error(f"there is no group {unknown[0]}; choose from {', '.join(GROUPS)}")
@@ -35,14 +35,16 @@ def main() -> int:
         group = importlib.import_module(f".{name}", __package__)
         with tempfile.TemporaryDirectory(prefix="trainup-bench-") as folder:
             try:
-                rows += group.measure(Bench(Path(folder), options.rounds))
+                for row in group.measure(Bench(Path(folder), options.rounds)):
+                    print(*row.cells, row.profile, sep=" | ", file=sys.stderr)
+                    rows.append(row)
                 methods.append(f"- **{name}**: {' '.join(str(group.__doc__).split())}")
             except LabUnavailable as reason:
                 left_out.append(f"- **{name}** was left out: {reason}.")
     print(markdown(rows))
     print(
-        f"Medians of {options.rounds} rounds, with their range. The ways of a row take turns, in an order that "
-        f"rotates, after one run that is not counted. {platform.system()}, {os.cpu_count()} cores, "
+        f"Medians with their range, of {options.rounds} rounds, or three times as many for quick commands. The ways of "
+        f"a row take turns, in an order that rotates. {platform.system()}, {os.cpu_count()} cores, "
         f"load {load:.1f} at the start.\n"
     )
     print("\n".join([*methods, *left_out]))

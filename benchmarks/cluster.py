@@ -11,7 +11,7 @@ from tests.lab.kube.node import MIRROR
 from tests.lab.kube.users import project_in
 
 from . import by_hand
-from .measuring import Bench, seconds, up_to_the_end
+from .measuring import Bench, UpToTheEnd, seconds
 from .table import Row, at_most_more
 
 NODES = 4
@@ -37,9 +37,10 @@ def measure(bench: Bench) -> Iterator[Row]:
                 project.run("kubectl", "delete", f"trainjob/{name}")
                 return taken
 
-            ours, typed = bench.compare(up_to_the_end(project, "sum"), with_kubectl)
-    title = f"`up` to a finished all-reduce, {NODES} nodes, Kubernetes"
-    yield at_most_more(5, title, ours, "`kubectl apply` and `wait`", typed)
+            up = UpToTheEnd(project, "sum")
+            ours, typed = bench.compare(up, with_kubectl)
+            title = f"`up` to a finished all-reduce, {NODES} nodes, Kubernetes"
+            yield at_most_more(5, title, ours, "`kubectl apply` and `wait`", typed).profiled(up.profile())
 
 
 def _train_job(name: str, image: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from tests.lab.kube.users import project_in
 from tests.lab.sandbox import require_root
 
 from . import by_hand
-from .measuring import Bench, Figure, idle_up, seconds, side_by_side, up_to_the_end
+from .measuring import Bench, Figure, UpToTheEnd, idle_up, seconds, side_by_side
 from .table import Row, at_most, at_most_more
 
 FEW, MANY = 3, 8
@@ -73,8 +73,10 @@ def _all_reduce(bench: Bench, lab: Any, project: Project) -> Row:
         ]
         return seconds(lambda: by_hand.assert_all_reduced(side_by_side(project, commands), FEW))
 
-    ours, typed = bench.compare(up_to_the_end(project, "sum"), over_ssh)
-    return at_most_more(5, f"`up` to a finished all-reduce, {FEW} prepared hosts", ours, "ssh with torchrun", typed)
+    up = UpToTheEnd(project, "sum")
+    ours, typed = bench.compare(up, over_ssh)
+    title = f"`up` to a finished all-reduce, {FEW} prepared hosts"
+    return at_most_more(5, title, ours, "ssh with torchrun", typed).profiled(up.profile())
 
 
 def _nothing_to_do(bench: Bench, lab: Any, project: Project) -> Row:

@@ -9,7 +9,7 @@ import yaml
 from tests.engine.harness import CHECKOUT
 
 from . import by_hand
-from .measuring import Bench, idle_up, seconds, side_by_side, up_to_the_end
+from .measuring import Bench, UpToTheEnd, idle_up, seconds, side_by_side
 from .table import Row, at_most, under
 
 NODES = 4
@@ -28,12 +28,11 @@ def _all_reduce(bench: Bench) -> Iterator[Row]:
         def run(commands: list[list[str]]) -> float:
             return seconds(lambda: by_hand.assert_all_reduced(side_by_side(project, commands), NODES))
 
-        ours, peer, typed = bench.compare(
-            up_to_the_end(project, "sum"), lambda: run([torchx]), lambda: run(by_hand.torchruns(NODES, [script]))
-        )
-    title = f"`up` to a finished all-reduce, {NODES} nodes, `local`"
-    yield at_most(0.9, title, ours, "TorchX `local_cwd`", peer)
-    yield at_most(0.85, title, ours, f"{NODES} torchrun by hand", typed)
+        up = UpToTheEnd(project, "sum")
+        ours, peer, typed = bench.compare(up, lambda: run([torchx]), lambda: run(by_hand.torchruns(NODES, [script])))
+        title = f"`up` to a finished all-reduce, {NODES} nodes, `local`"
+        yield at_most(0.9, title, ours, "TorchX `local_cwd`", peer)
+        yield at_most(0.85, title, ours, f"{NODES} torchrun by hand", typed).profiled(up.profile())
 
 
 def _nothing_to_do(bench: Bench) -> Iterator[Row]:
@@ -42,7 +41,7 @@ def _nothing_to_do(bench: Bench) -> Iterator[Row]:
         empty.write("__main__.py", "")
         project.up()
         empty.up()
-        ours, theirs = bench.compare(idle_up(project), idle_up(empty))
+        ours, theirs = bench.compare(idle_up(project), idle_up(empty), times=3)
         yield at_most(1.4, "`up` with nothing to do, `dev`", ours, "an empty program", theirs)
-        (status,) = bench.compare(lambda: seconds(lambda: project.trainup("status")))
+        (status,) = bench.compare(lambda: seconds(lambda: project.trainup("status")), times=3)
         yield under(0.5, "`trainup status`, `local`", status)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,14 @@ class Bench:
     folder: Path
     rounds: int
 
-    def compare(self, *ways: Way, unit: str = "s") -> list[Figure]:
+    def compare(self, *ways: Way, unit: str = "s", times: int = 1) -> list[Figure]:
+        """`times` multiplies the rounds, for a measure that is quick or noisy."""
         values: list[list[float]] = [[] for _ in ways]
-        for turn in range(self.rounds + 1):
+        for turn in range(self.rounds * times):
             for index in ((turn + offset) % len(ways) for offset in range(len(ways))):
                 values[index].append(ways[index]())
-            print(f"round {turn or 'to warm up'}:", *(f"{each[-1]:.2f}" for each in values), unit, file=sys.stderr)
-        return [Figure(each[1:], unit) for each in values]
+            print(f"round {turn + 1}:", *(f"{each[-1]:.2f}" for each in values), unit, file=sys.stderr)
+        return [Figure(each, unit) for each in values]
 
     @contextmanager
     def project(self, name: str, jobs: dict[str, Any], **settings: Any) -> Iterator[Project]:
@@ -69,19 +70,30 @@ def side_by_side(project: Project, commands: Sequence[Sequence[str]]) -> str:
     return said
 
 
-def up_to_the_end(project: Project, job: str) -> Way:
+class UpToTheEnd:
     """Each call runs the job anew, by `pulumi up`."""
-    tokens = count(2)
 
-    def way() -> float:
-        project.set(overrides={job: {"run": next(tokens)}})
-        before = project.status(job)
-        taken = seconds(project.up)
-        after = project.status(job)
-        assert after["state"] == "succeeded" and after["execution"] == (before["execution"] if before else 0) + 1
-        return taken
+    def __init__(self, project: Project, job: str) -> None:
+        self._project, self._job = project, job
+        self._phases: list[list[float]] = []
 
-    return way
+    def __call__(self) -> float:
+        self._project.set(overrides={self._job: {"run": len(self._phases) + 2}})
+        began = time.time()
+        self._project.up()
+        returned = time.time()
+        run = self._project.status(self._job)
+        started, ended = (datetime.fromisoformat(run[key]).timestamp() for key in ("startedAt", "endedAt"))
+        assert run["state"] == "succeeded" and began < started
+        self._phases.append([started - began, ended - started, returned - ended])
+        return returned - began
+
+    def profile(self) -> str:
+        before, running, after = (statistics.median(phase) for phase in zip(*self._phases, strict=True))
+        return (
+            f"{before:.1f} s until the run has started, {running:.1f} s until it has ended, {after:.1f} s until `up` "
+            f"returns. An `up` with nothing to do takes {idle_up(self._project)():.1f} s there."
+        )
 
 
 def idle_up(project: Project) -> Way:

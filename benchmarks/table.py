@@ -1,7 +1,7 @@
 """What was measured, beside what, and whether that reaches the goal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .measuring import Figure
 
@@ -14,6 +14,11 @@ class Row:
     theirs: Figure | None = None
     goal: str = ""
     reached: bool | None = None
+    profile: str = ""
+    """Where trainup's time goes."""
+
+    def profiled(self, profile: str) -> "Row":
+        return replace(self, profile=profile)
 
     @property
     def cells(self) -> list[str]:
@@ -41,4 +46,5 @@ def under(limit: float, measure: str, ours: Figure) -> Row:
 
 def markdown(rows: Sequence[Row]) -> str:
     lines = [["Measure", "trainup", "Beside", "Ratio", "Goal"], ["---"] * 5, *(row.cells for row in rows)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    profiles = "".join(f"- {row.measure}: {row.profile}\n" for row in rows if row.profile)
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + (profiles and f"\n{profiles}")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from . import by_hand
-from .measuring import Bench, Figure, side_by_side, up_to_the_end
+from .measuring import Bench, Figure, UpToTheEnd, side_by_side
 from .table import Row, at_least
 
 NODES = 2
@@ -20,7 +20,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     job = {**by_hand.ALLREDUCE, "script": "payloads/classifier.py", "args": ARGS, "nodes": NODES}
     with bench.project("training", {"train": job}) as project:
         shutil.copy(by_hand.PEERS / "plain_classifier.py", project.folder / "payloads")
-        run_anew, outputs = up_to_the_end(project, "train"), count()
+        run_anew, outputs = UpToTheEnd(project, "train"), count()
 
         def under_trainup() -> float:
             run_anew()
