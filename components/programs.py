@@ -19,9 +19,9 @@ def conda_commands(prefix: Path, *packages: str) -> Iterator[list[str]]:
         yield [*create, "--override-channels", "-c", "conda-forge", *packages]
 
 
-def runs(*command: str | Path) -> bool:
+def runs(*command: str | Path, timeout: float = 60) -> bool:
     try:
-        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=300).returncode == 0
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout).returncode == 0
     except (OSError, subprocess.SubprocessError):
         return False
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .. import programs
 from ..cache import cache_folder
-from ..spec.problems import refusal
+from ..spec.problems import Refusal, refusal
 
 DOWNLOADED = "v0.21.6"
 RELEASES = "https://github.com/google/go-containerregistry/releases/download"
@@ -33,25 +33,27 @@ def find_or_fetch(say: Callable[[str], None] = lambda _: None, *, insist: bool =
     if found := find():
         return found
     failed = cache_folder() / "crane.failed"
+    if not insist and os.path.exists(failed) and time.time() - failed.stat().st_mtime < _RETRY_SECONDS:
+        raise refusal("", _ABSENT, REMEDY)
     try:
-        if not insist and failed.exists() and time.time() - failed.stat().st_mtime < _RETRY_SECONDS:
-            raise refusal("", _ABSENT, REMEDY)
         cache_folder().mkdir(parents=True, exist_ok=True)
         say(f"Installing crane into {cache_folder()}")
         with open(cache_folder() / "crane.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return find() or _fetch()
-    except (OSError, HTTPException) as error:
+            return find() or _fetch(300 if insist else 60)
+    except (OSError, HTTPException, Refusal) as error:
         with suppress(OSError):
             failed.touch()
-        raise refusal("", f"{_ABSENT} It could not be downloaded: {error}.", REMEDY) from None
+        why = error.problems[0].message if isinstance(error, Refusal) else f"{error}."
+        raise refusal("", f"{_ABSENT} It could not be downloaded: {why}", REMEDY) from None
 
 
-def _fetch() -> Path:
+def _fetch(seconds: float) -> Path:
     conda, folder = cache_folder() / "crane-conda", cache_folder() / "crane"
-    for command in programs.conda_commands(conda, "crane"):
-        if programs.runs(*command) and programs.runs(conda / "bin" / "crane", "version"):
+    if command := next(programs.conda_commands(conda, "crane"), None):
+        if programs.runs(*command, timeout=seconds) and programs.runs(conda / "bin" / "crane", "version"):
             return conda / "bin" / "crane"
+        shutil.rmtree(conda, ignore_errors=True)
     name = f"go-containerregistry_{sys.platform.title()}_{platform.machine().replace('aarch64', 'arm64')}.tar.gz"
     release = f"{(os.environ.get('TRAINUP_CRANE_RELEASES') or RELEASES).rstrip('/')}/{DOWNLOADED}"
     programs.download(release, name, "checksums.txt", folder, REMEDY, timeout=20)

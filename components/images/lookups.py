@@ -11,12 +11,11 @@ Answer = str | RegistryError | None
 """A digest; why the registry would not say; or None for an image that it does not have."""
 
 _AT_ONCE = 8
-_SECONDS = 15.0
 
 
 class Lookups:
-    def __init__(self, crane: Crane) -> None:
-        self.crane = crane
+    def __init__(self, crane: Crane, seconds: float = 15.0) -> None:
+        self.crane, self._seconds = crane, seconds
         self.answers: dict[str, Answer] = {}
         self.bundled: dict[str, BundledImage] = {}
         """The sources for which a loaded bundle stands in."""
@@ -35,7 +34,7 @@ class Lookups:
         if registry in self._silent:
             return self._silent[registry]
         try:
-            return self.crane.digest(image, _SECONDS)
+            return self.crane.digest(image, self._seconds)
         except RegistryError as error:
             if error.fault == "unreachable":
                 self._silent[registry] = error

@@ -22,6 +22,10 @@ class Pulls(ABC):
     def may_hold(self, image: str) -> bool:
         """Whether a machine has a copy, or might have, and so could do without the registry."""
 
+    def has_logins_of_its_own(self, job: str) -> bool:
+        """Which this machine lacks. Some registries deny having an image to those who may not pull it."""
+        return False
+
     def pin(self, job: str, digests: Mapping[str, str]) -> Iterable[Problem]:
         """Have the run use these digests. Returns warnings about the images that it cannot."""
         return ()

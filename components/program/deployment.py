@@ -5,6 +5,7 @@ from typing import Any
 
 import pulumi
 
+from .. import supplies
 from ..runs import lifecycle, releases
 from ..spec.problems import Problem, refuse_any
 from ..targets import support
@@ -85,7 +86,8 @@ async def _conclude(
 
 def _provide_images(plan: lifecycle.Plan, target: Target, previous: Resources) -> None:
     first_up = not any(resource["type"] == TARGET_TYPE for resource in previous)
-    if not (first_up or target.stack.settings.fill_mirrors or any(step.starts for step in plan.steps.values())):
+    stack, starts = target.stack, any(step.starts for step in plan.steps.values())
+    if not (first_up or starts or stack.settings.fill_mirrors or supplies.loaded(stack.folder, stack.name)):
         return
     if pulls := target.pulls({name: step.run for name, step in plan.steps.items()}):
         from . import images  # Slow to import.

@@ -12,7 +12,7 @@ from ..images.access import Access
 from ..images.crane import Crane, RegistryError
 from ..images.delivery import Delivery
 from ..images.lookups import Answer, Lookups
-from ..images.mirrors import is_in_a_mirror
+from ..images.mirrors import is_in_a_mirror, rewrite
 from ..images.needs import Need
 from ..images.pinning import Pulls
 from ..images.references import parse
@@ -21,6 +21,10 @@ from ..runs.run import Run
 from ..spec.problems import Problem, Refusal, refuse_any
 from ..targets.base import Target
 from . import filling
+
+# Where an answer brings only an early check.
+_GLANCE_SECONDS = 8.0
+_UNSEEN = "If only the target reaches that registry, give it lookUp: false under trainup:registries."
 
 
 def provide(plan: Plan, target: Target, pulls: Pulls, *, first_up: bool) -> None:
@@ -33,7 +37,12 @@ def provide(plan: Plan, target: Target, pulls: Pulls, *, first_up: bool) -> None
     def is_seen(image: str) -> bool:
         return parse(image).registry not in access.unseen
 
-    wanted = {name: list(filter(is_seen, pulls.of(name))) for name in starting if not runs[name].build}
+    def is_built(image: str, run: Run) -> bool:
+        return run.build is not None and parse(image).name == parse(rewrite(run.build.reference, settings.mirrors)).name
+
+    wanted = {
+        job: [image for image in pulls.of(job) if is_seen(image) and not is_built(image, runs[job])] for job in starting
+    }
     bundle = supplies.loaded(target.stack.folder, target.stack.name)
     needs = target.images(runs, surveyed=True) if settings.fill_mirrors or first_up or bundle else []
     delivery = Delivery(bundle, needs, access.unseen) if bundle else None
@@ -43,7 +52,7 @@ def provide(plan: Plan, target: Target, pulls: Pulls, *, first_up: bool) -> None
     if not (any(wanted.values()) or platform or filled):
         return
     try:
-        lookups = Lookups(Crane(access, _crane(required=bool(filled))))
+        crane = Crane(access, _crane(required=bool(filled)))
     except Refusal as refused:
         if filled:
             raise
@@ -51,6 +60,7 @@ def provide(plan: Plan, target: Target, pulls: Pulls, *, first_up: bool) -> None
             _say_unresolved(job, images, refused.problems[0].message, refused.problems[0].remedy, pulls)
         return
 
+    lookups = Lookups(crane, _GLANCE_SECONDS) if pulls.pins_by_itself and not filled else Lookups(crane)
     if delivery:
         delivery.offer(lookups)
     copies = filling.plan(filled, starting, lookups, first_up=first_up)
@@ -83,7 +93,12 @@ def _pin(
         if isinstance(answer := answers[image], str):
             digests[image] = answer
         elif isinstance(answer, RegistryError):
-            _say_unresolved(job, [image], answer.said, answer.remedy, pulls)
+            _say_unresolved(
+                job, [image], answer.said, _UNSEEN if answer.fault == "unreachable" else answer.remedy, pulls
+            )
+        elif pulls.has_logins_of_its_own(job):
+            why = "its registry shows this machine no such image, and the pods' pull secrets are not read."
+            _say_unresolved(job, [image], why, "Check its name, or give a login under trainup:registries.", pulls)
         else:
             held, mirrored = pulls.may_hold(image), has_source and is_in_a_mirror(image, mirrors)
             problem, is_fatal = pinning.missing(job, image, may_be_held=held, is_mirrored=mirrored)
@@ -100,7 +115,9 @@ def _say_unresolved(job: str, images: Sequence[str], why: str, remedy: str, pull
         for problem in pinning.unresolved(job, images, why, remedy):
             pulumi.log.warn(str(problem))
     elif images and pulumi.runtime.is_dry_run():
-        pulumi.log.info(f"jobs.{job}.image: only the hosts' pull will show whether {images[0]} exists. {why}")
+        pulumi.log.info(
+            f"jobs.{job}.image: only the hosts' pull will show whether {images[0]} exists. {why}\n  {remedy}"
+        )
 
 
 def _report_platform(needs: Sequence[Need], answers: Mapping[str, Answer]) -> None:

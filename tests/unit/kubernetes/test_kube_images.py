@@ -3,6 +3,7 @@
 import pytest
 from kube_fixtures import named, surveyed, write_manifests
 
+from trainup.spec.problems import Refusal
 from trainup.targets.kubernetes.objects import containers
 from trainup.targets.kubernetes.plan import jobs
 from trainup.targets.kubernetes.plan.blueprint import Blueprint
@@ -17,13 +18,14 @@ IMAGE, SIDECAR = "example.com/team/torch:1", "example.com/library/redis:latest"
 def prepared(tmp_path):
     write_manifests(tmp_path)
 
-    def build(controller, **container):
+    def build(controller, mirrored=True, pull_secrets=(), **container):
         own = {"name": "node" if controller == "trainer" else "pytorch", **container}
         settings = {"controller": controller, "podPatch": {"containers": [own, {"name": "cache", "image": "redis"}]}}
         config = {
-            "target": {"kind": "kubernetes", "manifests": {"folder": "."}, "trainer": {}, "operator": {}},
+            "target": {"kind": "kubernetes", "manifests": {"folder": "."}, "trainer": {}, "operator": {}}
+            | {"pullSecrets": list(pull_secrets)},
             "jobs": {"a": {"command": "true", "nodes": 2, "image": "team/torch:1", "kubernetes": settings}},
-            "mirrors": {"*": "example.com"},
+            "mirrors": {"*": "example.com"} if mirrored else {},
         }
         return prepare("demo", "dev", tmp_path, config)
 
@@ -70,3 +72,19 @@ def test_an_image_that_was_loaded_by_hand_keeps_its_tag(prepared, cached, contai
     [warning] = pulls.pin("a", {IMAGE: DIGEST})
     assert "not pinned" in warning.message and pulls.of("a")[0] == IMAGE
     assert pulls.may_hold(IMAGE) is bool(cached)
+
+
+def test_the_short_names_of_dockers_nodes_are_understood(prepared):
+    pulls, _ = pulls_of(prepared("operator", mirrored=False), ["team/torch:1"], ["<none>:<none>"])
+    assert pulls.may_hold("docker.io/team/torch:1")
+    assert len(pulls.pin("a", {"docker.io/team/torch:1": DIGEST})) == 1
+
+
+def test_a_patch_with_a_bad_name_is_refused(prepared):
+    with pytest.raises(Refusal, match="Redis:7"):
+        pulls_of(prepared("operator", mirrored=False, image="Redis:7"))[0].of("a")
+
+
+@pytest.mark.parametrize("secrets", [[], ["mine"]])
+def test_pods_with_pull_secrets_may_see_more_than_this_machine(prepared, secrets):
+    assert pulls_of(prepared("trainer", pull_secrets=secrets))[0].has_logins_of_its_own("a") is bool(secrets)

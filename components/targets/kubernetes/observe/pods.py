@@ -9,7 +9,10 @@ from ..objects import Object, annotation, dig, label
 
 MAIN_CONTAINERS = ("node", "pytorch")
 
-_PULL_REMEDY = "Check the name, trainup:mirrors, and the target's registries and pullSecrets."
+_PULL_REMEDY = (
+    "Check the name, trainup:mirrors, and the target's registries and pullSecrets. If the nodes have the image "
+    "by its tag alone, give its registry lookUp: false under trainup:registries."
+)
 _FINAL_REASONS = {
     "ImagePullBackOff": _PULL_REMEDY,
     "ErrImageNeverPull": _PULL_REMEDY,

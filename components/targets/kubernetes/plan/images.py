@@ -26,7 +26,6 @@ def _uses(blueprint: Blueprint, runs: Mapping[str, Run]) -> Iterator[tuple[str, 
         for image in _named_by([submission.record.workload, *submission.support]):
             if not (run.build and parse(image).name == parse(run.build.reference).name):
                 yield image, f"jobs.{name}.image", name
-    yield from needs.bases(run.build for run in runs.values())
     yield blueprint.site.target.helper_image, "target.helperImage", None
     for product, installation in blueprint.by_product.items():
         hidden = OPERATOR_HIDDEN_IMAGES.values() if product == "operator" else ()
@@ -35,6 +34,7 @@ def _uses(blueprint: Blueprint, runs: Mapping[str, Run]) -> Iterator[tuple[str, 
     for name, runtime in blueprint.runtimes.items():
         for image in _named_by([runtime]):
             yield image, f"target.trainer.runtimes.{name}", None
+    yield from needs.bases(run.build for run in runs.values())
 
 
 def _named_by(objects: list[Object]) -> Iterator[str]:

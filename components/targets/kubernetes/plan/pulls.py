@@ -1,14 +1,16 @@
 """Writes digests into the objects of new runs, so that every pod and every restart runs the same bytes."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from ....images.needs import in_full
 from ....images.pinning import Pulls
-from ....images.references import parse, pinned
-from ....spec.problems import Problem
-from ..objects import Object, containers, dig
+from ....images.references import InvalidImageError, parse, pinned
+from ....spec.problems import Problem, refusal
+from ..objects import Object, containers, dig, pod_specs
 from ..site import Site
 from .jobs import Submission
 
@@ -20,10 +22,19 @@ class PodPulls(Pulls):
     def of(self, job: str) -> list[str]:
         submission = self._submissions[job]
         users = _users([submission.record.workload, *submission.support])
-        return list(dict.fromkeys(in_full(each["image"]) for each in users))
+        try:
+            return list(dict.fromkeys(in_full(each["image"]) for each in users))
+        except InvalidImageError as error:
+            raise refusal(f"jobs.{job}", f"{error}.", "Correct the patch or runtime that names it.") from None
+
+    def has_logins_of_its_own(self, job: str) -> bool:
+        submission = self._submissions[job]
+        pods = pod_specs([submission.record.workload, *submission.support])
+        secrets = {each.get("name") for pod in pods for each in pod.get("imagePullSecrets") or []}
+        return bool(secrets - {self._site.owner.pull_secret})
 
     def may_hold(self, image: str) -> bool:
-        cached, name = self._cached(), pinned(image, parse(image).digest)
+        cached, name = self._cached, pinned(image, parse(image).digest)
         return cached is None or any(name in names for names in cached)
 
     def pin(self, job: str, digests: Mapping[str, str]) -> list[Problem]:
@@ -49,15 +60,24 @@ class PodPulls(Pulls):
     def _was_loaded(self, image: str) -> bool:
         """A node knows an image that it has pulled by the registry's digest too."""
         by_digest = f"{parse(image).name}@"
-        held = [names for names in self._cached() or () if image in names]
+        held = [names for names in self._cached or () if image in names]
         return any(not any(name.startswith(by_digest) for name in names) for names in held)
 
+    @cached_property
     def _cached(self) -> list[list[str]] | None:
         """The names of each image that a node reports; None for a user who may not list nodes."""
         nodes = self._site.survey.all("Node") if self._site.survey else None
         if nodes is None:
             return None
-        return [each.get("names") or [] for node in nodes for each in dig(node, "status", "images") or []]
+        reported = {tuple(each.get("names") or ()) for node in nodes for each in dig(node, "status", "images") or []}
+        return [list(_in_full(names)) for names in reported]
+
+
+def _in_full(names: Iterable[str]) -> Iterator[str]:
+    """Docker's nodes report short names, and `<none>:<none>`."""
+    for name in names:
+        with suppress(InvalidImageError):
+            yield in_full(name)
 
 
 def is_pinned_in(workload: Object, registries: Collection[str]) -> bool:
