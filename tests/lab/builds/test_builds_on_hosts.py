@@ -100,7 +100,7 @@ def test_no_login_certificate_or_host_key_is_in_the_image_or_the_state(lab, proj
     assert b"ANSWER = 42" in whole
     assert [name for name in names if "ssh_host_" in name] == []
     assert [text for text in (*secrets, lab.private.ca.read_text().split()[3]) if text.encode() in whole] == []
-    assert list(lab.sandbox.path("/dev/shm").glob("trainup-build-*")) == []
+    assert list(lab.sandbox.path("/dev/shm").glob("trainup-*")) == []
     checks.assert_nowhere(project, *secrets)
 
 

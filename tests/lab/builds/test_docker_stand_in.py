@@ -1,6 +1,7 @@
 """The stand-in for pulumi-docker is as unkind as the real provider, under the real engine."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -89,6 +90,6 @@ def test_it_stops_at_short_names_and_at_links_to_nowhere(pulumi, tmp_path):
 
 def test_what_it_does_not_implement_is_refused(pulumi):
     said = pulumi("preview", build={"add_hosts": ["a:192.0.2.1"]}, registry={"server": REGISTRY})
-    assert "build.addHosts" in said
-    assert said.count("the stand-in does not implement") == 2
+    for name in ("build.addHosts", "registry"):
+        assert re.search(rf"{name}.*the stand-in does not implement", said)
     assert "does not implement this type" in pulumi("preview", whole={"type": "RemoteImage", "name": "a"})

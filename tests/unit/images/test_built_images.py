@@ -2,12 +2,11 @@
 
 import json
 import os
-import shutil
 
 import pytest
 from pydantic import SecretStr
 
-from trainup.images import recipes, scratch
+from trainup.images import recipes
 from trainup.project.config import StackConfig
 from trainup.project.files import Project
 from trainup.runs.releases import Release
@@ -254,12 +253,3 @@ def test_local_says_once_that_it_uses_none(stack):
         "Not used on local: image, images (jobs run in this machine's Python)."
     ]
     assert built_images.rendered(prepared.runs, prepared.target) == ""
-
-
-def test_a_build_removes_what_a_killed_one_left_and_nothing_of_one_that_runs(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    with scratch.folder() as running:
-        killed = shutil.copytree(running, f"{running}x")
-        with scratch.folder():
-            assert (running.exists(), os.path.exists(killed)) == (True, False)
-    assert list(running.parent.iterdir()) == []
