@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from ..images.builds import Build
     from ..images.bundled import BundledImage
 
-# These say whether, when and where a run happens. `code` and `requirements` count by content, not by path.
-_NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "checks", "code", "requirements", "script", "env"}
+# These say when and where a run happens. `code` and `requirements` count by content, not by path.
+_NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
+# Nor do those that only watch a run: tuning them must not train it again.
+_NOT_IN_ID |= {"checks", "stall_after", "on_stall"}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"
 MAX_METRICS_DEPTH = 16
 PATIENCE_SECONDS = 120
 """How long a wait outlasts a target that does not answer."""
-_STALL_REMEDY = "`py-spy dump` shows where a rank waits. If it is only quiet, raise stallAfter."
+_STALL_REMEDY = "`py-spy dump` shows where a rank waits. If it is only quiet, raise stallAfter for later runs."
 _NODES_NAMED = 4
 
 

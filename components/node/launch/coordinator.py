@@ -11,7 +11,7 @@ import errno
 import ipaddress
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import causes, network, vigil
 from .checks.rounds import Rounds
@@ -162,9 +162,9 @@ class Coordinator:
 
     def _take(self, member: _Member, status: Json, now: float) -> None:
         member.status = status
-        self._stalls.take(status["rank"], status["printed"], now)
+        self._stalls.take(status["rank"], status.get("printed"), now)
         if self._checks:
-            self._checks.take(status["rank"], status["check"])
+            self._checks.take(status["rank"], status.get("check"))
         self._order["verdict"] = self._order["verdict"] or status["verdict"]
         if member.takes_part and status["attempt"] == self._order["attempt"]:
             self._failures += [{**each, "at": now - each["age"]} for each in status["failures"][member.failures_seen :]]
@@ -211,7 +211,10 @@ class Coordinator:
     def _check_and_begin(self, attempt: int, now: float) -> None:
         if not self._checks:
             port = network.free_port(avoid=(self._order["port"], self._plan.port))
-            self._checks = Rounds(self._plan, (self._listener.getsockname()[0], port), attempt == 1, now)
+            # A start that an earlier release began may have been finished by this one.
+            can_check = all("check" in member.status for member in self._members.values())
+            plan = self._plan if can_check else replace(self._plan, checks="off")
+            self._checks = Rounds(plan, (self._listener.getsockname()[0], port), attempt == 1, now)
         if self._checks.refusal:
             self._fail(self._checks.refusal, now)
         elif self._checks.are_judged:

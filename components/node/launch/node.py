@@ -60,7 +60,7 @@ class Node:
         self._kill_at: float | None = None
         self._alone_since = self._next_dial = self._next_look = 0.0
         self._dial_problem = "no answer"
-        self._is_turned_away = False  # unlike a node 0 that takes the call and is slow to speak
+        self._turned_away_at = 0  # unlike a node 0 that takes the call and is slow to speak
         self._addresses = ("", "")  # ours and node 0's
 
     def _open_door(self) -> Door | None:
@@ -133,10 +133,10 @@ class Node:
         )
         self._notices.stall(order.get("quietFor"), order.get("phase") == "run")
         self._notices.awaited(self._coordinator.awaited(now) if self._coordinator else [], plan.advice)
-        is_cut_off = not order and self._is_turned_away and now - self._alone_since > vigil.WORRIES_AFTER
+        is_cut_off = not order and self._turned_away_at and now - self._alone_since > vigil.WORRIES_AFTER
         goal = f"node 0 at {plan.leader} port {plan.port}"
         text = f"{self._setting.name_of(self._rank)} cannot reach {goal}: {self._dial_problem}."
-        self._notices.unreached(text if is_cut_off and plan.checks != "off" else "")
+        self._notices.unreached(text if is_cut_off and plan.checks != "off" else "", self._turned_away_at)
 
     def _look_around(self) -> None:
         try:
@@ -204,7 +204,7 @@ class Node:
         except LaunchError as error:
             self._outcome = _failed(str(error))
         except OSError as error:
-            self._dial_problem, self._is_turned_away = error.strerror or str(error), True
+            self._dial_problem, self._turned_away_at = error.strerror or str(error), int(time.time())
 
     def _spreads_refusal(self, now: float) -> bool:
         """Whether to stay a little, so that the other machines do not wait for this one in vain."""
@@ -218,7 +218,7 @@ class Node:
         if self._outcome or not (link.problem or is_silent):
             return
         self._dial_problem = link.problem or f"it has been silent for {now - link.heard:.0f} s"
-        self._is_turned_away = bool(link.problem)
+        self._turned_away_at = int(time.time()) if link.problem else 0
         link.close()
         self._link = None
         if not self._order:
@@ -235,9 +235,9 @@ class Node:
 
     def _obey(self, order: Json) -> None:
         previous, self._order = self._order, order
-        self._notices.warn(order["warnings"])
+        self._notices.warn(order.get("warnings", []))
         if order["phase"] == "run" and order["attempt"] > self._state["attempt"]:
-            self._inspect(order["check"], self._clock.now())  # its listener closes before any rank starts
+            self._inspect(order.get("check"), self._clock.now())  # its listener closes before any rank starts
             self._begin(order)
         elif order["phase"] == "drain":
             self._kill()

@@ -53,10 +53,10 @@ class Notices:
             if ranks:
                 self._log.say(f"{_AWAITED}{', '.join(map(str, ranks[:32]))}. {advice}")
 
-    def unreached(self, text: str) -> None:
+    def unreached(self, text: str, tried_at: int) -> None:
         if text and not self._state.get("unreached"):
             self._log.say(f"Waiting: {text}")  # node 0 may only be late
-        self._state["unreached"] = text
+        self._state.update(unreached=text, triedAt=tried_at if text else 0)
 
 
 @dataclass

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 
 from . import logs, records
 from .records import ENDED, Execution, Json
+
+# A node that has stood still since its last call may have made that before node 0 was up.
+_COMPLAINT_HOLDS_FOR = 4
 
 
 def of_folder(folder: str | Path) -> Json:
@@ -37,7 +41,8 @@ def of(execution: Execution) -> Json:
 
 def _node(execution: Execution, record: Json, rank: int, is_alive: bool) -> Json:
     node = {"state": "queued", **records.read(execution.node(rank))}
-    node["unreached"] = {str(rank): node["unreached"]} if node.get("unreached") else {}
+    is_fresh = node.get("unreached") and time.time() - node["triedAt"] < _COMPLAINT_HOLDS_FOR
+    node["unreached"] = {str(rank): node["unreached"]} if is_fresh else {}
     if is_alive or node["state"] in ENDED:
         return node
     signs_of_life = [path.stat().st_mtime for path in (execution.record, execution.log(rank)) if path.exists()]

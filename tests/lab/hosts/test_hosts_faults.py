@@ -150,7 +150,7 @@ def test_sshd_on_the_rendezvous_port(lab, trio, inject):
 @extended
 def test_a_wrong_forced_interface(lab, trio):
     """h1 and h2 each have a Docker bridge, which leads nowhere. h3 has none."""
-    set_job(trio, env={"GLOO_SOCKET_IFNAME": "docker0"})
+    set_job(trio, command=None, script="jobs/probe.py", env={"GLOO_SOCKET_IFNAME": "docker0"})
 
     said = up_names(trio, "a wrong interface", "GLOO_SOCKET_IFNAME=docker0 makes h2 listen at 172.17.0.1, which h1")
 

@@ -3,12 +3,13 @@
 import socket
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
 from launch_machines import until
 
-from trainup.node.launch import network, notices, report
+from trainup.node.launch import network, notices, records, report
 from trainup.node.launch.checks import interface, pairs, probe
 from trainup.runs.status import RunStatus
 from trainup.spec.job import Job
@@ -148,6 +149,16 @@ def test_a_node_that_cannot_reach_node_0_is_stuck_only_if_node_0_is_up(machine, 
     status = RunStatus.from_report(report.combine([{**waiting, "awaited": awaited}, cut_off]))
 
     assert status.stuck.startswith("node 1 (beta) cannot reach") == bool(awaited)
+
+
+@pytest.mark.parametrize(("age", "counts"), [(0, True), (600, False)])
+def test_an_old_complaint_about_node_0_does_not_count(machine, group, age, counts):
+    machine.start(ranks=[1], checks="off", **group)  # so that it records no complaint of its own
+    execution = records.Execution(Path(machine.report()["logs"]).parent)
+    until(execution.node(1).exists)
+    records.write(execution.node(1), {"unreached": "No answer.", "triedAt": time.time() + 60 - age})
+
+    assert bool(machine.report()["unreached"]) == counts
 
 
 def test_a_stall_can_cost_a_restart(machine):

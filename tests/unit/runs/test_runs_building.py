@@ -50,7 +50,7 @@ def test_settings_change_the_id_but_not_the_release(build, change):
 @pytest.mark.parametrize(
     "change",
     [
-        {"wait": "finished", "after": "x", "interrupt": True, "hosts": ["a"], "checks": False},
+        {"wait": "finished", "after": "x", "interrupt": True, "hosts": ["a"], "checks": False, "stallAfter": "1h"},
         {"nodes": 1, "run": 1, "resources": {}, "stopGrace": "30s"},
         {"script": "./src/../src/train.py", "code": "src/"},
         {"script": "train.py", "code": "src"},

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Mapping
 
 from .. import environment, network
-from ..plan import TORCH_LAUNCHERS
+from ..plan import TORCH_LAUNCHERS, Plan
 from ..records import Json
 from ..setting import Setting
 from .findings import finding, listing
@@ -35,6 +35,11 @@ def selects(variable: str, value: str, name: str) -> bool:
     return avoids != any(name == word if is_exact else name.startswith(word) for word in words)
 
 
+def matters(plan: Plan) -> bool:
+    """A command or another launcher may never use the library, whose variable may have come with the image."""
+    return not (plan.is_alone or plan.command) and plan.launcher in TORCH_LAUNCHERS
+
+
 def _uses_gpus(setting: Setting, rank: int) -> bool:
     devices = setting.shares.devices
     return os.path.exists("/dev/nvidiactl") if devices is None else bool(devices[rank])
@@ -49,10 +54,8 @@ def choose(setting: Setting, rank: int, own: str) -> Choice:
     for variable in (name for name in (GLOO, NCCL) if known and len(env.get(name, "")) > 1):
         forced = f"{variable}={env[variable]}"
         if not any(selects(variable, env[variable], name) for name in _names(known)):
-            # A command or another launcher may never use the library.
-            is_needed = not (plan.is_alone or plan.command) and plan.launcher in TORCH_LAUNCHERS
             text = f"{forced} names no interface. It has {listing(known.values())}."
-            choice.findings.append(finding(variable, text, REMEDY, is_fatal=is_needed and variable == in_use))
+            choice.findings.append(finding(variable, text, REMEDY, is_fatal=matters(plan) and variable == in_use))
         elif variable == in_use:
             fitting = [address for address, name in known.items() if selects(variable, env[variable], name)]
             usable = [each for each in fitting if not (":" in each and ipaddress.ip_address(each).is_link_local)]

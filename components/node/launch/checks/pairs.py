@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from typing import Iterator, Mapping
 
+from ..plan import Plan
 from ..records import Json
 from . import interface
 from .findings import finding, listing
@@ -32,7 +33,7 @@ def choose(nodes: int, seed: str) -> list[list[int]]:
     return [sorted({(rank + way * each) % nodes for each in distances for way in (1, -1)}) for rank in range(nodes)]
 
 
-def judge(reports: Mapping[int, Json], store: tuple[str, int]) -> list[Json]:
+def judge(plan: Plan, reports: Mapping[int, Json], store: tuple[str, int]) -> list[Json]:
     """One finding for each kind of trouble: the first pair in full, and the others by name."""
     by_kind: dict[str, list[tuple[str, str]]] = {}
     for kind, pair, text in _troubles(reports, store):
@@ -41,7 +42,8 @@ def judge(reports: Mapping[int, Json], store: tuple[str, int]) -> list[Json]:
     for kind, ((first, text), *rest) in by_kind.items():
         others = listing(pair for pair, _ in rest if pair != first)
         text += f" Likewise {others}." if others else ""
-        found.append(finding(kind, text, _REMEDIES[kind], is_fatal=kind != "unsure"))
+        is_fatal = interface.matters(plan) if kind == "forced" else kind != "unsure"
+        found.append(finding(kind, text, _REMEDIES[kind], is_fatal))
     return found
 
 

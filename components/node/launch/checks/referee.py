@@ -68,7 +68,8 @@ class Referee:
             self._facts = {rank: self._reports[rank]["facts"] for rank in range(self._plan.nodes)}
         if not self._lacking("troubles"):
             own = ((facts["host"], each) for facts in self._facts.values() for each in facts["findings"])
-            self.findings = [*findings.of_hosts(own), *pairs.judge(self._reports, self.store), *self._disagreements()]
+            paths = pairs.judge(self._plan, self._reports, self.store)
+            self.findings = [*findings.of_hosts(own), *paths, *self._disagreements()]
         elif now - self._began > _GIVES_UP_AFTER:
             late = listing(map(str, self._lacking("troubles" if self._facts else "facts")))
             text = f"These nodes did not finish the checks within {_GIVES_UP_AFTER} s: {late}."
