@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .. import supplies
 from ..node.provision import environments
-from ..node.provision.parts import KINDS
+from ..node.provision.parts import module_of
 from ..node.provision.system import Json
 from ..spec.problems import Problem
 from ..supplies import Supplies
@@ -21,7 +21,7 @@ _TURNS: dict[Remote, threading.Lock] = {}
 def packages_sender(host: Remote, part: Part, warn: Callable[[str], None]) -> Callable[[], None] | None:
     """What to call just before the part is applied; None if no bundle has anything for it."""
     bundle = supplies.loaded(host.root, host.stack)
-    if not bundle or not bundle.systems or not hasattr(KINDS[part.kind], "to_install"):
+    if not bundle or not bundle.systems or not hasattr(module_of(part.kind), "to_install"):
         return None
 
     def send() -> None:

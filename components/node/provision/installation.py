@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from . import files, packages, parts, runs, system
+from . import files, packages, parts, system
 from .system import Json
 
 PROGRAM = "agent.pyz"
@@ -41,6 +41,8 @@ def install(message: Json) -> Json:
 
 def uninstall(message: Json) -> Json:
     """Also undoes what a killed `up` began and Pulumi never heard of. Logs and outputs stay."""
+    from . import runs  # Slow to compile, and every verb loads this module.
+
     place = folder(message)
     runs.close_all(message)
     parts.remove_all(message)

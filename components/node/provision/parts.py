@@ -11,41 +11,33 @@ from __future__ import annotations
 import os
 import pwd
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import (
-    docker,
-    files,
-    mount,
-    packages,
-    privilege,
-    python_support,
-    samba,
-    shared_path,
-    swarm_gpus,
-    swarm_member,
-    swarm_roster,
-    system,
-)
+from . import packages, privilege, system
 from .system import HostError, Json
 
 # In the order of their making.
-KINDS: dict[str, Any] = {
-    "python": python_support,
-    "docker": docker,
-    "swarm-gpus": swarm_gpus,
-    "swarm": swarm_member,
-    "swarm-roster": swarm_roster,
-    "share": samba,
-    "mount": mount,
-    "shared-path": shared_path,
-    "files": files,
+_MODULES = {
+    "python": "python_support",
+    "docker": "docker",
+    "swarm-gpus": "swarm_gpus",
+    "swarm": "swarm_member",
+    "swarm-roster": "swarm_roster",
+    "share": "samba",
+    "mount": "mount",
+    "shared-path": "shared_path",
+    "files": "files",
 }
 _AS_THE_USER = {"shared-path", "files"}
 # A part that differs in one of these is another thing, and the old one must go first.
 _PLACE = ("mount", "path", "share", "file")
 _HOST_LOCK = "/var/lib"
+
+
+def module_of(kind: str) -> Any:
+    return import_module(f".{_MODULES[kind]}", __package__)
 
 
 def _record_file(message: Json, name: str) -> Path:
@@ -78,7 +70,7 @@ def _do(message: Json, steps: list[tuple[str, Json]]) -> list[Json]:
 def perform(calls: Json) -> Json:
     results: Json = {}
     for key, call in calls.items():
-        kind, request = KINDS[call["kind"]], call["request"]
+        kind, request = module_of(call["kind"]), call["request"]
         if call["do"] == "pass":
             results[key] = {"drift": [], "obstacle": None}
         elif call["do"] in ("inspect", "check"):
@@ -186,7 +178,7 @@ def _without_secrets(part: Json) -> Json:
 
 
 def remove_all(message: Json) -> None:
-    order = list(KINDS)
+    order = list(_MODULES)
     left = sorted(records(message["folder"]).values(), key=lambda each: order.index(each["kind"]))
     for record in reversed(left):
         remove({**message, "part": record})

@@ -21,7 +21,7 @@ def _system() -> str:
 def needs(message: Json) -> Json:
     """What the part, if one is given, would have to install."""
     part = message.get("part")
-    names = parts.KINDS[part["kind"]].to_install(part["request"]) if part else []
+    names = parts.module_of(part["kind"]).to_install(part["request"]) if part else []
     return {"system": _system(), "packages": names}
 
 

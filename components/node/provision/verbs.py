@@ -12,36 +12,28 @@ from importlib import import_module
 from typing import Any, Callable, Iterator
 
 from ..launch.errors import LaunchError
-from . import facts, files, installation, parts, protocol, runs, supplies, swarm_ports, swarm_services
+from . import installation, protocol
 from .system import FORMAT, HostError, Json
 
-
-def _loaded_late(module: str, function: str) -> Callable[[Json], Json]:
-    """For the verbs of `trainup doctor`: every `up` would pay for compiling them."""
-    return lambda message: getattr(import_module(f".{module}", __package__), function)(message)
-
-
-_VERBS: dict[str, Callable[[Json], Json]] = {
-    "look": facts.look,
-    "source": facts.source,
-    "review": parts.review,
-    "install": installation.install,
-    "uninstall": installation.uninstall,
-    "apply": parts.apply,
-    "remove": parts.remove,
-    "perform": parts.perform,
-    "missing-files": files.missing,
-    "receive-files": files.receive,
-    "examine": _loaded_late("examination", "examine"),
-    "clock": _loaded_late("examination", "clock"),
-    "listen": _loaded_late("links", "listen"),
-    "stop-listening": _loaded_late("links", "stop_listening"),
-    "dial": _loaded_late("links", "dial"),
-    **runs.VERBS,
-    **supplies.VERBS,
-    **swarm_ports.VERBS,
-    **swarm_services.VERBS,
+# Modules are loaded only when they are needed: a zip keeps no bytecode, so each start compiles all that it imports.
+_VERBS = {
+    "look": ("facts", "look"),
+    "source": ("facts", "source"),
+    "review": ("parts", "review"),
+    "install": ("installation", "install"),
+    "uninstall": ("installation", "uninstall"),
+    "apply": ("parts", "apply"),
+    "remove": ("parts", "remove"),
+    "perform": ("parts", "perform"),
+    "missing-files": ("files", "missing"),
+    "receive-files": ("files", "receive"),
+    "examine": ("examination", "examine"),
+    "clock": ("examination", "clock"),
+    "listen": ("links", "listen"),
+    "stop-listening": ("links", "stop_listening"),
+    "dial": ("links", "dial"),
 }
+_WITH_MORE_VERBS = ("runs", "supplies", "swarm_ports", "swarm_services")
 _SECRET_KEYS = ("secrets", "sudoPassword")
 
 
@@ -56,13 +48,22 @@ def _secrets(value: Any, inside: bool = False) -> Iterator[str]:
         yield value
 
 
+def _function(verb: str) -> Callable[[Json], Json] | None:
+    if verb in _VERBS:
+        module, name = _VERBS[verb]
+        function: Callable[[Json], Json] = getattr(import_module(f".{module}", __package__), name)
+        return function
+    tables = (import_module(f".{module}", __package__).VERBS for module in _WITH_MORE_VERBS)
+    return next((table[verb] for table in tables if verb in table), None)
+
+
 def _answer(verb: str, message: Json) -> Json:
     try:
-        if message.get("format", FORMAT) > FORMAT or verb not in _VERBS:
+        if message.get("format", FORMAT) > FORMAT or not (function := _function(verb)):
             raise HostError("trainup's program on this host is too old.", "Run `pulumi up`.")
         if "workDir" in message:
             message["folder"] = str(installation.folder(message))
-        return {"result": _VERBS[verb](message)}
+        return {"result": function(message)}
     except (HostError, LaunchError) as error:
         text, remedy = error.message, error.remedy
     except OSError as error:
