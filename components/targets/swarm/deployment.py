@@ -96,6 +96,8 @@ class SwarmTarget(DockerTarget):
         def deploy(orders: Mapping[str, Json]) -> None:
             services.deploy(launch, orders, self._fleet.hosts[self._membership.manager], self._settings)
 
+        for problem in self._swarm.ports.before_a_run(launch.hosts, self._membership.ours):
+            warn(problem)
         staging.stage(launch, self.stack.settings, warn, deploy)
 
     def _hold(

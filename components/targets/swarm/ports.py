@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress, permutations
 
 from ...machines.reach import Remote
 from ...node.provision.swarm_member import GOSSIP_PORT
@@ -33,35 +34,30 @@ class Block:
 def blocked(hosts: Sequence[Remote], manager: Remote, *, encrypted: bool) -> list[Block]:
     """It changes nothing. UDP and ESP are tried between those hosts that have IPv4 and let us be root."""
     looks = services.look({manager, *hosts})
-    hosts = [host for host in hosts if looks[host.name]["state"] == "active"]
+    hosts = [host for host in hosts if looks[host.name]["state"] == "active" and looks[host.name]["address"]]
     as_root = services.ask_all(hosts, lambda host: host.call("may-listen"))
-    listeners = [name for name, answer in as_root.items() if answer["yes"] and ":" not in looks[name]["address"]]
+    addresses = {name: looks[name]["address"] for name, answer in as_root.items() if answer["yes"]}
+    peers = {name: address for name, address in addresses.items() if ":" not in address}
     data = f"UDP {looks[manager.name].get('dataPort') or _DATA_PORT}"
-    ways = {data: "which carries the overlay's traffic", f"UDP {GOSSIP_PORT}": _GOSSIP}
-    ways |= {ESP: "which carries the encrypted traffic"} if encrypted else {}
-    # Encrypted, the overlay's packets cross the network inside ESP.
-    vital = None if encrypted else data
-    packets = {
-        (source, destination, way): Block(
-            way, ways[way], source, destination, looks[destination]["address"], way == vital
-        )
-        for source in listeners
-        for destination in listeners
-        for way in ways
-        if source != destination
-    }
+    purposes = {data: "which carries the overlay's traffic", f"UDP {GOSSIP_PORT}": _GOSSIP}
+    purposes |= {ESP: "which carries the encrypted traffic"} if encrypted else {}
+    names, ways = list(peers), list(purposes)
+
+    def packet(source: str, destination: str, way: str) -> Block:
+        # Encrypted, the overlay's packets cross the network inside ESP.
+        return Block(way, purposes[way], source, destination, peers[destination], way == data and not encrypted)
+
     calls = {host.name: dict(_calls(host.name, looks, [each.name for each in hosts])) for host in hosts}
-    suspects = dict.fromkeys([*packets.values(), *(block for own in calls.values() for block in own)])
+    suspects = [packet(*pair, way) for pair in permutations(names, 2) for way in ways]
+    suspects += [block for own in calls.values() for block in own]
     for seconds in _ROUNDS:
-        if not suspects:
-            break
-        common = {"ways": list(ways), "round": secrets.token_hex(8), "seconds": seconds}
-        for name, answer in _probe(hosts, {name: looks[name]["address"] for name in listeners}, calls, common).items():
-            passed = [block for block, connected in zip(calls[name], answer["connected"], strict=True) if connected]
-            passed += [packets[listeners[place], name, list(ways)[way]] for place, way in answer["heard"]]
-            for block in passed:
-                suspects.pop(block, None)
-    return list(suspects)
+        if suspects:
+            common, passed = {"ways": ways, "round": secrets.token_hex(8), "seconds": seconds}, set[Block]()
+            for name, answer in _probe(hosts, peers, calls, common).items():
+                passed.update(compress(calls[name], answer["connected"]))
+                passed.update(packet(names[place], name, ways[way]) for place, way in answer["heard"])
+            suspects = [block for block in suspects if block not in passed]
+    return suspects
 
 
 def _calls(name: str, looks: Mapping[str, Json], among: Sequence[str]) -> Iterator[tuple[Block, tuple[str, int]]]:

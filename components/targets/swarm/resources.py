@@ -14,9 +14,10 @@ from ...machines.parts import Part
 from ...machines.reach import Remote
 from ...node.provision.system import Json
 from ...spec.parsing import parse
-from ...spec.problems import Refusal
+from ...spec.problems import Problem, Refusal
 from ...spec.swarm import Target
-from . import membership, parts, services, stack_file
+from ..hosts import resources as hosts_resources
+from . import membership, parts, ports, services, stack_file
 from .membership import Membership
 
 
@@ -63,6 +64,9 @@ class SwarmCluster(pulumi.ComponentResource):
         roster = parts.roster(self._hosts, self._settings, self._plan)
         is_due = bool(self._plan.entering) or not machine_parts.verdict(self._manager, roster).token
         self.ready = self._keep(self._manager, roster, members, self._ids if is_due else None)
+        self.ports = ports.Findings(self._manager, encrypted=self._settings.network.encrypted)
+        if self._plan.entering:
+            self._try_ports()
         self.register_outputs({})
 
     def _engine(self, host: str, look: Json) -> Command:
@@ -70,6 +74,16 @@ class SwarmCluster(pulumi.ComponentResource):
         daemon = parts.daemon(machine.host.facts.gpus, settings.gpu_resource, look["advertised"])
         args = DockerEngineArgs(machine, settings.docker, settings.packages, daemon)
         return DockerEngine(host, args, pulumi.ResourceOptions(parent=machine)).ready
+
+    def _try_ports(self) -> None:
+        found: list[Problem] = []
+
+        def warn(_: object) -> None:
+            for problem in found:
+                pulumi.log.warn(str(problem))
+
+        hosts = list(self._hosts.values())
+        hosts_resources.after([self.ready], lambda: found.extend(self.ports.news(self.ports.among(hosts)))).apply(warn)
 
     def _member(self, host: Remote, after: Sequence[Command]) -> Command:
         engine, machine = self._engines[host.name], self._args.machines[host.name]
