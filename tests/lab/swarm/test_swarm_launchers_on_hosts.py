@@ -1,4 +1,4 @@
-"""SSH and mpirun without a swarm: on a spare port, between hosts that name their interfaces differently."""
+"""SSH and the launchers without a swarm: on a spare port, between hosts that name their interfaces differently."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from .. import packages
 from ..hosts import checks
 from ..hosts.host import USER
 from ..sandbox import wait_for
-from . import lend, programs
+from . import IMAGE, lend, programs
 
 PAIR = ["h1", "h2"]
 FAILS_ONCE = """\
@@ -52,6 +52,22 @@ def test_mpirun_in_containers_restarts_and_gives_every_rank_its_time_to_save(lab
     checks.assert_nowhere(project, "kestrel-9")
     project.trainup("stop", "mpi")
     assert logs().count("saved") == 2
+
+
+@pytest.mark.extended
+def test_deepspeed_and_horovod_finish_in_containers(lab, project):
+    use_plain_hosts(project, "docker")
+    horovod, mount = lend(lab, PAIR, programs.horovod_env())
+    project.target["docker"]["mounts"] = [mount]
+    pair = {"nodes": 2, "wait": "finished"}
+    project.jobs["ds"] = {"script": "payloads/deepspeed_fit.py", "launcher": "deepspeed", "image": IMAGE, **pair}
+    project.jobs["hvd"] = {"script": "payloads/horovod_sum.py", "launcher": "horovod", "image": horovod, **pair}
+
+    project.up()
+
+    runs = project.runs()
+    assert (runs["ds"]["metrics"]["worldSize"], runs["ds"]["metrics"]["error"] < 0.05) == (2, True)
+    assert runs["hvd"]["metrics"] == {"worldSize": 2, "sum": 3}
 
 
 def test_held_processes_let_in_each_other_and_no_stranger(lab, project):

@@ -1,19 +1,34 @@
-"""One stack, from hosts that know no swarm to `destroy`. The tests run in order."""
+"""One stack, from three hosts without Docker to `destroy`. The tests run in order."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from ..hosts import checks
+from ..hosts import FOURTH, PLANS, checks
 from ..hosts.host import OWN_DAEMON_JSON
 from ..hosts.project import Project
-from . import IMAGE, lend, programs
+from ..sandbox import wait_for
+from . import IMAGE, lend, programs, start
 from .looks import docker, nodes, roles, swarm_state
 
 TOOLKIT = "/etc/nvidia-container-runtime/config.toml"
 OWN_TOOLKIT = '#swarm-resource = "DOCKER_RESOURCE_GPU"\n\n[nvidia-container-cli]\nload-kmods = true\n'
 SECRET = "kestrel-9 $HOME"
+WITH_ANOTHER_KEY = """
+ssh-keygen -q -t ed25519 -N '' -f /tmp/other
+ssh -G node-1 | grep -E '^(hostname|port|user|hostkeyalias|userknownhostsfile|batchmode) ' >/tmp/config
+! ssh -F /tmp/config -i /tmp/other node-1 true 2>&1
+"""
+
+
+@pytest.fixture(scope="module")
+def lab():
+    """Only the fourth host has Docker, with settings of its own."""
+    with start("swarm", (*(replace(plan, bare=True) for plan in PLANS), FOURTH)) as started:
+        yield started
 
 
 @pytest.fixture(scope="module")
@@ -24,16 +39,20 @@ def story(lab, tmp_path_factory):
     project.target["network"] = {"subnet": "10.201.0.0/24", "mtu": 1400}
     uuids = lab.hosts["h2"].give_gpus(4)
     lab.hosts["h2"].write(TOOLKIT, OWN_TOOLKIT)
-    yield SimpleNamespace(lab=lab, project=project, uuids=uuids, before=snapshot(lab), **lab.hosts)
-    if project.commands():
-        project.destroy()
-    lab.hosts["h2"].run(["rm", "/usr/bin/nvidia-smi"])
+    return SimpleNamespace(lab=lab, project=project, uuids=uuids, before=snapshot(lab), **lab.hosts)
 
 
 def snapshot(lab):
-    with_docker = ("h1", "h2", "h4")
-    listed = {name: docker(lab.hosts[name], "network", "ls", "--format={{.Name}}") for name in with_docker}
-    return checks.inventories(lab) | {f"{name} has the network {each}" for name in listed for each in listed[name]}
+    return checks.inventories(lab) | {f"h4 has the network {each}" for each in networks(lab.hosts["h4"])}
+
+
+def networks(host):
+    return docker(host, "network", "ls", "--format={{.Name}}")
+
+
+def in_desk(host, script, *arguments):
+    [container] = docker(host, "ps", "-q", "--filter=name=desk")
+    return host.run(["docker", "exec", container, "sh", "-ec", script, "sh", *arguments])
 
 
 def cpu(**job):
@@ -46,7 +65,18 @@ def test_a_preview_changes_nothing(story):
     assert snapshot(story.lab) == story.before
 
 
-def test_three_hosts_become_a_swarm_and_train_over_its_overlay(story):
+def test_a_host_with_another_key_is_refused(story):
+    settings = story.project.target["hosts"]["h3"]
+    settings["hostKey"] = story.h4.host_key
+    try:
+        assert "target.hosts.h3" in (said := story.project.refused()) and "host key" in said
+    finally:
+        settings["hostKey"] = story.h3.host_key
+
+
+def test_three_bare_hosts_become_a_swarm_and_train_over_its_overlay(story):
+    assert not [host for host in (story.h1, story.h2, story.h3) if host.path("/usr/bin/docker").exists()]
+
     story.project.up()
 
     run = story.project.runs()["mnist"]
@@ -72,17 +102,29 @@ def test_held_nodes_reach_each_other_by_name_and_two_jobs_get_separate_gpus(stor
     )
     assert said.splitlines()[:2] == ["node-1", f"{len(SECRET)} /opt/deepspeed"]
     assert " 1024 " in said
-    [container] = docker(story.h1, "ps", "-q")
-    assert story.h1.run(["docker", "exec", container, "ssh", "node-2", "hostname"]) == "node-2\n"
-    assert story.h1.run(["docker", "exec", container, "cat", "/sys/class/net/eth0/mtu"]) == "1350\n"  # less VXLAN's own
+    names = ["node-0", "node-1", "node-2"]
+    for host in (story.h1, story.h2, story.h3):
+        assert in_desk(host, 'for each in "$@"; do ssh "$each" hostname; done', *names).split() == names
+    assert in_desk(story.h1, "cat /sys/class/net/eth0/mtu") == "1350\n"  # less VXLAN's own
 
     envs = [checks.seen(story.h1, project.runs()[name]["output"], 1)[0]["env"] for name in ("one", "two")]
     assert sorted(uuid for env in envs for uuid in env["DOCKER_RESOURCE_GPU"].split(",")) == story.uuids
     for env in envs:
         assert sorted(env["CUDA_VISIBLE_DEVICES"].split(",")) == sorted(env["DOCKER_RESOURCE_GPU"].split(","))
     assert story.h2.read(TOOLKIT) == f'swarm-resource = "DOCKER_RESOURCE_GPU"\n{OWN_TOOLKIT}'
-    assert json.loads(story.h2.read("/etc/docker/daemon.json")).items() >= json.loads(OWN_DAEMON_JSON).items()
     checks.assert_nowhere(project, SECRET, *docker(story.h1, "swarm", "join-token", "-q", "worker"))
+
+
+def test_only_the_swarm_s_own_ports_are_open_and_a_node_lets_no_stranger_in(story):
+    opened = {tuple(line.split()[::2]) for line in snapshot(story.lab) - story.before if " listens " in line}
+    # Docker cannot be told where to listen for VXLAN. h1 also serves the volume.
+    wanted = {(host.name, f"{host.address}:7946") for host in (story.h1, story.h2, story.h3)}
+    wanted |= {(name, "0.0.0.0:4789") for name in ("h1", "h2", "h3")} | {("h1", f"{story.h1.address}:2377")}
+    assert {(name, where) for name, where in opened if not where.endswith(":445")} == wanted
+    assert not "".join(docker(story.h1, "service", "ls", "--format={{.Ports}}"))
+
+    assert "Permission denied (publickey)" in in_desk(story.h1, WITH_ANOTHER_KEY)
+    assert "Host key verification failed" in in_desk(story.h1, "! ssh -oHostKeyAlias=node-2 node-1 true 2>&1")
 
 
 def test_too_many_gpus_are_refused_and_taken_ones_name_their_holders(story):
@@ -101,10 +143,12 @@ def test_a_host_joins_and_leaves_and_changes_by_hand_are_repaired_while_jobs_run
     project, hosts = story.project, story.project.target["hosts"]
     containers = {name: docker(story.lab.hosts[name], "ps", "-q") for name in hosts}
     story.h1.run(["docker", "node", "update", "--label-rm", "rack", "h2"])
+    assert "labels, role or availability of h2 have changed" in " ".join(project.pulumi("preview").split())
     hosts["h4"] = story.lab.config["trainup:target"]["hosts"]["h4"]
 
     project.up()
     assert nodes(story.h1)["h4"]["Status"]["State"] == "ready"
+    assert json.loads(story.h4.read("/etc/docker/daemon.json")).items() > json.loads(OWN_DAEMON_JSON).items()
     assert nodes(story.h1)["h2"]["Spec"]["Labels"]["rack"] == "b 2"
 
     del hosts["h4"]
@@ -147,8 +191,12 @@ def test_destroy_lets_the_jobs_save_and_leaves_nothing(story):
 
     assert story.h1.path(f"{output}/terminated-0").exists()
     assert story.h2.read(TOOLKIT) == OWN_TOOLKIT
-    for host in (story.h1, story.h2):
-        assert swarm_state(host) == "inactive"
-    # h3 had no Docker to compare with. The folder of GPU claims belongs to all of a host's stacks and users.
-    changed = {line for line in snapshot(story.lab) ^ story.before if not line.startswith("h3 ")}
+    # Samba's package brings its settings. The folder of GPU claims belongs to all of a host's stacks and users.
+    changed = {line for line in snapshot(story.lab) ^ story.before if not line.startswith("h1 has /etc/samba/smb.conf")}
     assert changed <= {"h2 has /tmp/trainup-gpu-locks"}
+    # Docker stays installed, and is stopped. It must not merely have put the swarm to sleep.
+    for host in (story.h1, story.h2, story.h3):
+        host.service("docker", "start")
+        wait_for(partial(host.succeeds, ["docker", "info"]), f"Docker on {host.name}")
+        left = swarm_state(host), networks(host), docker(host, "ps", "-aq")
+        assert left == ("inactive", ["bridge", "host", "none"], [])
