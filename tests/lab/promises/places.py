@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import yaml
+
 from tests.engine.harness import Project, kill_all
 from tests.engine.jobs import processes_of
 
@@ -45,6 +47,11 @@ class Place:
         job = self.witness(name, seconds, script="code/witness.py", **settings)
         del job["command"]
         return job
+
+    def add_files(self):
+        self.project.write("set/one", "a file for the volume")
+        volumes = yaml.safe_load((self.project.folder / "Pulumi.dev.yaml").read_text())["config"]["trainup:volumes"]
+        self.project.set(volumes={"data": volumes["data"] | {"files": {"set": "set"}}})
 
     def starts(self) -> Counter:
         """How often each node of each witness has begun, by "NAME.NODE"."""

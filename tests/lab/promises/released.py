@@ -5,8 +5,6 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-import yaml
-
 from ..cache import CHECKOUT, cached
 from .places import FOR_EVER, Place
 
@@ -37,9 +35,7 @@ def bring_up(place: Place, commit: str) -> dict:
     ended = place.under_torchrun("ended", 0, env={"BATCH": "8"}, nodes=1, wait="finished")
     jobs = {"ended": ended, "long": long}
     project.set_jobs(jobs)
-    project.write("set/one", "a file for the volume")
-    volumes = yaml.safe_load((project.folder / "Pulumi.dev.yaml").read_text())["config"]["trainup:volumes"]
-    project.set(volumes={"data": volumes["data"] | {"files": {"set": "set"}}})
+    place.add_files()
     project.write("__main__.py", _MAIN)
     project.env["PYTHONPATH"] = str(library(commit))
     try:

@@ -103,6 +103,7 @@ def test_an_up_killed_at_twenty_moments_converges_with_one_run_and_no_leak(kind,
     chance = random.Random(f"{SEED} {kind}")
     firsts, laters = fractions(CYCLES, chance), fractions(CYCLES * LATER_UPS, chance)
     with places.start(kind, tmp_path) as place:
+        place.add_files()
         rounds = Rounds(place)
         rounds.play()
         rounds.play()

@@ -1,0 +1,44 @@
+"""Today's code against what each release wrote on hosts, on a swarm and in a cluster."""
+
+import pytest
+
+from tests.releases import RELEASES, stored
+
+from .. import hosts, kube
+from ..kube.users import project_in
+from . import places, stored_clusters, stored_machines
+
+pytestmark = pytest.mark.parametrize("release", RELEASES, scope="class")
+
+
+class TestOnHosts:
+    @pytest.fixture(scope="class")
+    def lab(self, release):
+        with hosts.start("containers", hosts.PLANS[:2]) as lab:
+            places.fix_machine_ids(lab)
+            yield lab
+
+    @pytest.mark.parametrize("kind", ["cpu-hosts", "containers", "swarm"])
+    def test_an_upgrade_replaces_nothing(self, lab, kind, release, tmp_path):
+        if kind == "swarm":
+            stored_machines.form_a_swarm(lab)
+        with project_in(lab, tmp_path, kind, passphrase=places.PASSPHRASE) as project:
+            entries = stored.read(release, kind, stored.own_values(project) | stored_machines.values(lab))
+            stored.put_project(project, entries)
+            with stored_machines.put(lab, kind, entries):
+                assert stored.harm_in_preview(project) == []
+
+
+class TestInACluster:
+    @pytest.fixture(scope="class")
+    def lab(self, release):
+        with kube.start("trainer", controllers=[]) as lab:
+            yield lab
+
+    @pytest.mark.parametrize("kind", ["operator", "trainer"])
+    def test_an_upgrade_replaces_nothing(self, lab, kind, release, tmp_path):
+        with project_in(lab, tmp_path, kind, passphrase=places.PASSPHRASE) as project:
+            entries = stored.read(release, kind, stored.own_values(project) | stored_clusters.values(lab))
+            stored_clusters.put(lab, kind, entries)
+            stored.put_project(project, entries)
+            assert stored.harm_in_preview(project) == []
