@@ -14,13 +14,14 @@ from typing import IO, Any
 from .cluster import Cluster, failure, kubectl_command, kubectl_environment, run_kubectl, until
 from .errors import ForbiddenError, KubernetesError
 from .names import PART
-from .objects import Object, dig, merge
+from .objects import Object, dig, digest, merge
 from .observe import pods
 
 ROOT = "/volume"
 START_SECONDS = 300
 UNSCHEDULABLE_SECONDS = 120
 LIFETIME_SECONDS = 24 * 3600
+_TASK = "trainup/task"
 
 # When its input ends, `kubectl exec` can drop what is still on the way, and yet exit with 0.
 # So the input stays open, and comes in frames of stated length; a length of 0 ends it.
@@ -111,6 +112,15 @@ def mounted(cluster: Cluster, namespace: str, claim: str, pod: Object) -> Iterat
         yield Helper(cluster, namespace, name)
     finally:
         cluster.delete("Pod", name, namespace)
+
+
+def for_writing(cluster: Cluster, namespace: str, pod: Object, what: str) -> Object:
+    """`pod`, marked for a task that only one `up` can have. The pod of an `up` that was killed at it is deleted."""
+    mark = digest([pod["metadata"]["labels"], what], 16)
+    for left in cluster.find("Pod", namespace, f"{_TASK}={mark}"):
+        cluster.delete("Pod", left["metadata"]["name"], namespace)
+    marked: Object = merge(pod, {"metadata": {"labels": {_TASK: mark}}})
+    return marked
 
 
 def _await_service_account(cluster: Cluster, namespace: str) -> None:

@@ -23,7 +23,8 @@ def prepare(cluster: Cluster, submission: Submission) -> None:
     record = submission.record
     _remove_support(cluster, record.namespace, record.name, record.kind)
     if record.claim and (code := submission.code_for_volume):
-        with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
+        pod = helper.for_writing(cluster, record.namespace, record.helper, f"jobs.{record.job}")
+        with helper.mounted(cluster, record.namespace, record.claim, pod) as files:
             place = (f"{helper.ROOT}/{record.folder}", delivery.CODE_FILE)
             files.feed(lambda stream: stream.write(code), "sh", "-c", _SAVE, "sh", *place)
     secret = delivery.secret(record.metadata, submission.secret_env, secrets.token_hex(16))

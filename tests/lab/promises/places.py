@@ -150,4 +150,4 @@ def _cluster(kind, folder):
             claims = [(namespace, name) for what, namespace, name in found if what == "PersistentVolumeClaim"]
             return found - users.data_of(*claims[0]) if claims else found
 
-        yield Place(project, users.on_volume(lab, "/data/outputs"), inventory, lab, {"image": lab.image})
+        yield Place(project, users.on_volume(lab, "/data"), inventory, lab, {"image": lab.image})

@@ -119,3 +119,16 @@ def test_an_up_killed_at_twenty_moments_converges_with_one_run_and_no_leak(kind,
         rounds.destroy()
     say(f"{kind}: {rounds.kills} of {CYCLES * (1 + LATER_UPS)} moments interrupted an up, with the seed {SEED}")
     assert rounds.kills >= CYCLES * LATER_UPS
+
+
+def test_the_pod_of_an_upload_that_was_killed_goes_with_the_next_up(tmp_path):
+    def helpers():
+        return place.lab.node.get("pods", "--all-namespaces", "--selector=trainup/part=helper")["items"]
+
+    with places.start("operator", tmp_path) as place:
+        place.add_files()
+        place.project.kill_up_when(lambda: time.sleep(0.5) or helpers())
+        assert helpers()
+        place.project.up()
+        wait_for(lambda: not helpers(), "the pod to go", 60, 1)
+        assert (place.outputs / "set/one").exists()

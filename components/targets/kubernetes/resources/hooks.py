@@ -67,8 +67,10 @@ class FilesProvider(_HookProvider):
 
     def create(self, props: Inputs) -> dynamic.CreateResult:
         files = {place: Path(source) for place, source in json.loads(props["files"]).items()}
-        with helper.mounted(_cluster(props), props["namespace"], props["claim"], json.loads(props["helper"])) as pod:
-            uploads.upload(pod, props["owner"], f"volumes.{props['name']}.files", files)
+        cluster, namespace, path = _cluster(props), props["namespace"], f"volumes.{props['name']}.files"
+        writer = helper.for_writing(cluster, namespace, json.loads(props["helper"]), path)
+        with helper.mounted(cluster, namespace, props["claim"], writer) as pod:
+            uploads.upload(pod, props["owner"], path, files)
         return super().create(props)
 
     def update(self, _id: str, _olds: Inputs, _news: Inputs) -> dynamic.UpdateResult:
