@@ -112,7 +112,10 @@ class SwarmTarget(DockerTarget):
 
         manager = step.latest.native["notes"]["manager"] if step.latest and not staged else self._membership.manager
         if manager in self._fleet.hosts:
+            # Updated, not replaced: Pulumi before 3.131 corrupts its state when it resumes a killed replacement of
+            # something that others depend on. The next run's deployment removes the earlier services.
+            in_place = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(ignore_changes=["triggers"]))
+            owner = self._swarm.own_services(step.run.name, ticket, manager, in_place)
             # So the run is stopped, with its time to checkpoint, before its containers go.
-            owner = self._swarm.own_services(step.run.name, ticket, manager, opts)
             opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[owner]))
         return super()._hold(step, hosts, ticket, opts, staged)

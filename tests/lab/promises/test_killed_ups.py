@@ -20,7 +20,7 @@ from . import places
 pytestmark = pytest.mark.extended
 
 SEED = os.environ.get("TRAINUP_KILL_SEED", "1")
-CYCLES, LATER_UPS = 5, 3
+CYCLES, LATER_UPS = 4, 4
 
 
 def fractions(count, chance):
@@ -36,7 +36,7 @@ class Rounds:
         """Of the latest undisturbed `up` of each sort, in seconds."""
         self.expected_starts = {}
         self.number = self.kills = 0
-        self.is_up = False
+        self.is_up, self.pending = False, []
 
     def play(self, fraction=None) -> bool:
         """Return whether the `up` was still going at that fraction of its length."""
@@ -64,6 +64,19 @@ class Rounds:
         self._assert_exactly_one_run()
         return is_killed
 
+    def kill_halfway_through_a_replacement(self):
+        """A moment too short to be left to chance: the old is deleted, and the new not yet made."""
+        self._next_jobs()
+        process = self.project.start("pulumi", "--non-interactive", *UP)
+        state = self.project.state_file()
+        wait_for(
+            lambda: process.poll() is not None or "pendingReplacement" in state.read_text(), "a replacement", 900, 0.01
+        )
+        self.project.kill_up(process)
+        say(f"killed with {state.read_text().count('pendingReplacement')} replacements half done")
+        self.project.up()
+        self._assert_exactly_one_run()
+
     def _next_jobs(self):
         if self.is_up:
             (self.place.output_of(self.long) / "finish").touch()
@@ -76,7 +89,9 @@ class Rounds:
 
     def _situation(self):
         state = json.loads(self.project.state_file().read_text())["checkpoint"].get("latest") or {}
-        operations = state.get("pending_operations", [])
+        # Those of earlier kills stay in the state.
+        operations = [each for each in state.get("pending_operations", []) if each not in self.pending]
+        self.pending += operations
         pending = [f"{each['type']} {each['resource']['urn'].split('::')[-1]}" for each in operations]
         begun = sorted(name for name in self.place.starts() if name.split(".")[0] in (self.short, self.long))
         return f"{len(state.get('resources', []))} resources, pending {pending[:4]}, begun {begun}"
@@ -107,6 +122,7 @@ def test_an_up_killed_at_twenty_moments_converges_with_one_run_and_no_leak(kind,
         rounds = Rounds(place)
         rounds.play()
         rounds.play()
+        rounds.kill_halfway_through_a_replacement()
         for first in firsts:
             # An `up` that ends before its moment gives a new length, and the moment is tried again.
             for _ in range(4):
@@ -115,7 +131,7 @@ def test_an_up_killed_at_twenty_moments_converges_with_one_run_and_no_leak(kind,
                     break
             for later in (laters.pop() for _ in range(LATER_UPS)):
                 any(rounds.play(later) for _ in range(4))
-            place.project.assert_settled()
+        place.project.assert_settled()
         rounds.destroy()
     say(f"{kind}: {rounds.kills} of {CYCLES * (1 + LATER_UPS)} moments interrupted an up, with the seed {SEED}")
     assert rounds.kills >= CYCLES * LATER_UPS

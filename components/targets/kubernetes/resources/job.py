@@ -29,7 +29,7 @@ def start(
     record, kubectl = replace(submission.record, workload=workload), cluster.site.cluster
     closer = _closer(cluster, record, needs, opts)
     if pulumi.runtime.is_dry_run():
-        return _workload(cluster, record, [closer], opts).urn
+        return _workload(cluster, record, needs, opts).urn
 
     async def create() -> Refusal | None:
         # An update with --target skips what it does not name, and a resource that is skipped has no id.
@@ -38,7 +38,7 @@ def start(
         try:
             await asyncio.to_thread(submit.close_earlier, kubectl, cluster.site.owner.tag, record)
             await asyncio.to_thread(submit.prepare, kubectl, replace(submission, record=record))
-            if await _workload(cluster, record, [closer], opts).id.future() == f"{record.namespace}/{record.name}":
+            if await _workload(cluster, record, needs, opts).id.future() == f"{record.namespace}/{record.name}":
                 await asyncio.to_thread(records.note, kubectl, record, {records.SUBMITTED: "true"})
         except Refusal as refused:
             return refused
@@ -48,21 +48,23 @@ def start(
 
 
 def keep(cluster: KubernetesCluster, record: Record, needs: Dependencies, opts: ResourceOptions) -> None:
-    _workload(cluster, record, [_closer(cluster, record, needs, opts)], opts)
+    _closer(cluster, record, needs, opts)
+    _workload(cluster, record, needs, opts)
 
 
 def keep_cleaned_up(
     cluster: KubernetesCluster, record: Record, needs: Dependencies, opts: ResourceOptions, *, in_state: bool
 ) -> None:
     """For a run whose workload the cluster no longer has, and which must not run again."""
-    closer = _closer(cluster, record, needs, opts)
+    _closer(cluster, record, needs, opts)
     if in_state and record.ending:
         # This is no change, unless `up --refresh` has dropped it from the state: then it comes back suspended.
         suspended = replace(record, workload=merge(record.workload, record.suspension))
-        _workload(cluster, suspended, [closer], ResourceOptions.merge(opts, ResourceOptions(ignore_changes=["spec"])))
+        _workload(cluster, suspended, needs, ResourceOptions.merge(opts, ResourceOptions(ignore_changes=["spec"])))
 
 
 def _closer(cluster: KubernetesCluster, record: Record, needs: Dependencies, opts: ResourceOptions) -> CustomResource:
+    """Nothing may depend on it: Pulumi before 3.131 would corrupt its state on resuming a killed replacement."""
     inputs = cluster.hook_inputs(
         name=record.name, namespace=record.namespace, kind=record.kind, stopGrace=record.stop_grace
     )
