@@ -114,14 +114,16 @@ def _machines(kind, folder):
 
 
 @contextmanager
-def on_hosts(lab, folder, name, mount="/data") -> Iterator[Place]:
+def on_hosts(lab, folder, name, mount="/data", **volume) -> Iterator[Place]:
     """A further project in a lab of hosts."""
 
     def inventory():
         is_swarm = lab.config["trainup:target"]["kind"] == "swarm"
         return checks.inventories(lab) | (swarm_inventory(lab) if is_swarm else set())
 
-    with users.project_in(lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount}}) as project:
+    with users.project_in(
+        lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}
+    ) as project:
         yield Place(project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab)
 
 

@@ -79,7 +79,10 @@ def test_a_lost_host_is_unknown_until_it_is_abandoned(lab, tmp_path, lost):
 
 
 def test_two_stacks_found_one_swarm_at_once_and_the_last_to_go_ends_it(lab, tmp_path):
-    with on_hosts(lab, tmp_path, "one", "/one") as one, on_hosts(lab, tmp_path, "two", "/two") as two:
+    with (
+        on_hosts(lab, tmp_path, "one", "/one", share="one") as one,
+        on_hosts(lab, tmp_path, "two", "/two", share="two") as two,
+    ):
         before = one.inventory()
         for place in (one, two):
             place.project.set_jobs({"long": place.witness("long", FOR_EVER)})
