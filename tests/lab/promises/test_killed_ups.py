@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import time
+from collections import Counter
 
 import pytest
 
@@ -36,7 +37,7 @@ class Rounds:
         """Of the latest undisturbed `up` of each sort, in seconds."""
         self.expected_starts = {}
         self.number = self.kills = 0
-        self.is_up, self.pending = False, []
+        self.is_up, self.pending = False, Counter()
 
     def play(self, fraction=None) -> bool:
         """Return whether the `up` was still going at that fraction of its length."""
@@ -89,10 +90,10 @@ class Rounds:
 
     def _situation(self):
         state = json.loads(self.project.state_file().read_text())["checkpoint"].get("latest") or {}
+        operations = state.get("pending_operations", [])
+        named = Counter(f"{each['type']} {each['resource']['urn'].split('::')[-1]}" for each in operations)
         # Those of earlier kills stay in the state.
-        operations = [each for each in state.get("pending_operations", []) if each not in self.pending]
-        self.pending += operations
-        pending = [f"{each['type']} {each['resource']['urn'].split('::')[-1]}" for each in operations]
+        pending, self.pending = list(named - self.pending), named
         begun = sorted(name for name in self.place.starts() if name.split(".")[0] in (self.short, self.long))
         return f"{len(state.get('resources', []))} resources, pending {pending[:4]}, begun {begun}"
 
