@@ -166,6 +166,12 @@ def test_the_pods_of_an_mpi_runtime_start_together_and_differ_only_in_their_firs
     assert list(mpi_jobs(render, nodes=1)) == ["launcher"]
 
 
+def test_only_a_launcher_over_ssh_is_told_the_names_in_other_secrets(render):
+    own = {"kubernetes": {"envFromSecrets": "tokens"}}
+    assert '"sources": [{"secret": {"name": "tokens"}}]' in json.dumps(mpi_jobs(render, **own)["node"])
+    assert "other-secrets" not in json.dumps(render(own))
+
+
 def test_an_mpi_runtime_keeps_a_user_that_is_not_upstreams_and_its_launcher_becomes_a_full_node(render):
     own = {"name": "node", "securityContext": {"runAsUser": 1000, "runAsNonRoot": True}}
     pod = {"containers": [own], "nodeSelector": {"pool": "gpu"}}

@@ -68,13 +68,14 @@ def storage(nodes: Nodes) -> tuple[list[Object], list[Object]]:
 def with_launcher(base: Object, container_name: str, nodes: Nodes, env: list[Object]) -> Object:
     volumes, mounts = [], []
     sources = [{"configMap": {"name": name}} for name in nodes.delivery]
-    others = [{"secret": {"name": name}} for name in nodes.settings.env_from_secrets if nodes.over_ssh]
-    for name, path, source in (
+    wanted: list[tuple[str, str, Object]] = [
         ("trainup-delivery", DELIVERY, {"projected": {"sources": sources}}),
         ("trainup-secrets", SECRETS, {"secret": {"secretName": nodes.name}}),
         ("trainup-scratch", SCRATCH, {"emptyDir": {}}),
-        *([("trainup-other-secrets", OTHER_SECRETS, {"projected": {"sources": others}})] if others else []),
-    ):
+    ]
+    if nodes.over_ssh and (others := [{"secret": {"name": name}} for name in nodes.settings.env_from_secrets]):
+        wanted.append(("trainup-other-secrets", OTHER_SECRETS, {"projected": {"sources": others}}))
+    for name, path, source in wanted:
         volumes.append({"name": name, **source})
         mounts.append({"name": name, "mountPath": path})
     container = without_empty({"name": container_name, "command": COMMAND, "env": env, "volumeMounts": mounts})
