@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from . import LabError, scenarios
+from . import LabError, builds, scenarios
 from .cache import say
 
 USAGE = f"usage: python -m tests.lab {{{','.join(scenarios.PACKAGES)}}} -- COMMAND..."
@@ -22,6 +22,8 @@ def main(arguments: list[str]) -> int:
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         with scenarios.start(arguments[0]) as lab:
+            if arguments[0] != "cpu-hosts":
+                builds.add_engine(lab)
             # Ctrl-C now belongs to the command, which may want to tidy up while the lab stands.
             signal.signal(signal.SIGINT, lambda *_: None)
             command = lab.sandbox.command(arguments[2:], os.getcwd())

@@ -26,7 +26,9 @@ def test_the_swarm_examples_recipe_runs_deepspeed_and_a_swarm_needs_no_registry(
         add_engine(lab, hosts.docker_seed())
         mirrors = private_mirror(lab, hosts.LAPTOP, wheels)
         path = f"PATH={packages.torch_env()}/bin:/usr/sbin:/usr/bin"
-        lab.registry.add(recipe["base"], [busybox_layer(), torch_layer(), supplies.debian_layer()], Env=[path])
+        # Under the second name too, so that the push need not pack torch again.
+        for name in (recipe["base"], "team/deepspeed:base"):
+            lab.registry.add(name, [busybox_layer(), torch_layer(), supplies.debian_layer()], Env=[path])
         lab.registry.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/bin"])
         project = Project(lab, tmp_path)
         with_deepspeed = mirrors | {"pipIndex": mirrors["pipIndex"].removesuffix("pypi") + "more"}

@@ -202,6 +202,8 @@ def test_promotion_runs_the_bytes_that_were_tested_and_never_builds_anew(lab, tm
     staging.up()
     [name] = re.findall(r"loaded over SSH as (\S+):", staging.trainup("render"))
     prod = with_recipe(lab, tmp_path / "prod", "prod", revision=3)
+    prod.use_hosts("h2")
+    prod.jobs["j"]["nodes"] = 1
     prod.env["PULUMI_BACKEND_URL"] = staging.env["PULUMI_BACKEND_URL"]
     prod.run("pulumi", "stack", "init", "prod")
     prod.config["trainup:promoteFrom"] = "staging"
