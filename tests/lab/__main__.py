@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         with scenarios.start(arguments[0]) as lab:
-            if arguments[0] != "cpu-hosts":
+            if arguments[0] in ("containers", "swarm"):
                 builds.add_engine(lab)
             # Ctrl-C now belongs to the command, which may want to tidy up while the lab stands.
             signal.signal(signal.SIGINT, lambda *_: None)
