@@ -146,6 +146,8 @@ def swarm_inventory(lab) -> set[str]:
 @contextmanager
 def _cluster(kind, folder):
     with kube.start(kind) as lab, users.project_in(lab, folder, kind, passphrase=PASSPHRASE) as project:
+        # On a busy machine a kubelet can take minutes to mount a pod's files.
+        project.set(target=lab.config["trainup:target"] | {"pendingTimeout": "10m"})
 
         def inventory():
             found = users.inventory(lab.node)
