@@ -224,3 +224,30 @@ def test_beside_a_running_job_and_a_held_lock(lab, project, kind):
             assert "UDP 4789" in told(doctor(project, 1))["h2", "network"]
     up.communicate(timeout=300)
     lab.hosts["h1"].run(["rm", "-r", "/data/outputs"])
+
+
+@pytest.mark.extended
+def test_plain_processes_and_a_mistake_in_a_job(lab, project):
+    checks.use_processes(project)
+    project.jobs["train"] = {"script": "payloads/allreduce.py", "nodes": 3}
+    assert told(doctor(project, 0, "--no-bandwidth"), "ok")["h3", "torch"].startswith("torch 2.")
+
+    project.target["hosts"]["h2"]["python"] = "/usr/bin/python3"
+    project.target["hosts"]["h3"]["python"] = "/opt/absent/python"
+    problems = told(doctor(project, 1, "--no-bandwidth"))
+    assert set(problems) == {("h2", "torch"), ("h3", "setup")}
+
+    project.jobs["train"]["nodez"] = 2
+    report = doctor(project, 2)
+    assert "nodez" in told(report)["the stack", "settings"] and report["bandwidth"]["h1"]["h2"]
+
+
+@pytest.mark.extended
+def test_past_16_hosts_each_sends_to_four(lab, project):
+    """The same three machines under more names, which is a problem of its own."""
+    real = list(project.target["hosts"].values())
+    project.target["hosts"] = {f"n{number}": dict(real[number % 3]) for number in range(18)}
+    project.volumes.clear()
+    report = doctor(project, 1)
+    assert [sum(map(bool, row.values())) for row in report["bandwidth"].values()] == [4] * 18
+    assert all("same machine" in message for message in told(report).values())
