@@ -59,3 +59,8 @@ def test_the_schema_catches_mistakes(schema, config):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_setting_says_what_it_means():
+    rows = [line for line in (ROOT / "docs/reference.md").read_text().splitlines() if line.startswith("| `")]
+    assert rows and [row for row in rows if row.endswith("|  |")] == [], "put a docstring under the field"
