@@ -32,8 +32,7 @@ def dockerfile(image: Image) -> str:
 def files(mirrors: PackageMirrors, certificate: str | None) -> dict[str, str]:
     """The build's context."""
     found = {step.name: step.read_text() for step in _STEPS.glob("*.sh")} | _pip_files(mirrors)
-    # apt decodes a source twice: as a word of its list, and as a URL.
-    if sources := [_LOGIN.sub(lambda login: login[0].replace("%", "%25"), reveal(each)) for each in mirrors.apt]:
+    if sources := [reveal(each) for each in mirrors.apt]:
         for name, key in (("sources.list", "VERSION_CODENAME"), ("ubuntu.list", "UBUNTU_CODENAME")):
             found[name] = "".join(f"{line}\n" for line in source_lines(sources, {key: "@CODENAME@"}))
     return found | ({"ca.crt": f"{certificate}\n"} if certificate else {})

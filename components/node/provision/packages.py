@@ -40,7 +40,9 @@ def require_supported(what: str) -> None:
 def source_lines(mirrors: Sequence[str], release: dict[str, str]) -> list[str]:
     """A sources.list line stands as it is. A bare address is a mirror of the host's release."""
     lines = []
-    for mirror in mirrors:
+    for written in mirrors:
+        # apt decodes a login twice: as a word of its list, and as a URL.
+        mirror = re.sub(r"://[^/\s]*@", lambda login: login[0].replace("%", "%25"), written)
         if mirror.startswith("deb "):
             lines.append(mirror)
             continue
