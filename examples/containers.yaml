@@ -1,4 +1,4 @@
-# Four hosts of eight GPUs, one container on each. Copy to Pulumi.<stack>.yaml; see docs/containers.md.
+# Four hosts of eight GPUs, one container on each. Append to Pulumi.<stack>.yaml; see docs/containers.md.
 config:
   trainup:target:
     kind: hosts

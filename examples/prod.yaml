@@ -1,4 +1,4 @@
-# The full run, of whatever has passed in staging. Copy to Pulumi.prod.yaml; see docs/promotion.md.
+# The full run, of whatever has passed in staging. Append to Pulumi.prod.yaml; see docs/promotion.md.
 config:
   trainup:target:
     kind: kubernetes

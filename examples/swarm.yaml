@@ -1,4 +1,4 @@
-# GPU hosts joined in a Docker swarm. Copy to Pulumi.<stack>.yaml; see docs/swarm.md.
+# Three hosts of four GPUs, joined in a Docker swarm. Append to Pulumi.<stack>.yaml; see docs/swarm.md.
 config:
   trainup:target:
     kind: swarm
