@@ -10,6 +10,7 @@ from .base import Count, Credential, Duration, Model, Name, Size, Text, listed, 
 from .kubernetes_job import JobSettings, millicores
 
 ENTRY_POINTS = ("script", "module", "command")
+DEFAULT_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
 MAX_NODES = 1024
 MAX_PROCS = 1024
 

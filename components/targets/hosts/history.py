@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ...machines import history
+from ...node.launch.records import ENDED
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
@@ -13,7 +14,6 @@ from . import records
 
 RUN = "run."
 _STEM = 6
-_ENDED = ("succeeded", "failed", "stopped")
 
 
 def new_ticket(run: Run) -> str:
@@ -34,7 +34,7 @@ def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, R
             job=job,
             run_id=run["id"],
             execution=1,
-            state=run["state"] if run["state"] in _ENDED else "failed",
+            state=run["state"] if run["state"] in ENDED else "failed",
             release=run.get("release"),
             world_size=run.get("worldSize"),
             output=run.get("output"),
@@ -43,7 +43,7 @@ def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, R
             cause="Its records are on a host that has left the stack.",
         )
         for job, run in _reported(previous).items()
-        if run["state"] in _ENDED or (run["state"] != "queued" and RUN + job in lost)
+        if run["state"] in ENDED or (run["state"] != "queued" and RUN + job in lost)
     }
 
 
@@ -61,7 +61,7 @@ def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str,
             state = reported[job]["state"]
         else:
             state = "queued"
-        if state not in _ENDED:
+        if state not in ENDED:
             yield Problem(
                 f"target.hosts.{left.host}",
                 f"it was removed, but the job {job} was last seen {state} there.",

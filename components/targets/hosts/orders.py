@@ -10,11 +10,10 @@ from ...node.launch.plan import TORCH_LAUNCHERS
 from ...node.provision.system import Json
 from ...runs.run import Run
 from ...spec.base import reveal
+from ...spec.job import DEFAULT_IMAGE
 from ...spec.machines import Host
 from ...spec.settings import Settings
 from . import built_images
-
-DEFAULT_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
 
 
 def source_image(run: Run) -> str:

@@ -112,7 +112,7 @@ class SwarmTarget(DockerTarget):
 
         manager = step.latest.native["notes"]["manager"] if step.latest and not staged else self._membership.manager
         if manager in self._fleet.hosts:
-            # Updated, not replaced: Pulumi before 3.131 corrupts its state when it resumes a killed replacement of
+            # Updated, not replaced: Pulumi 3.125 corrupts its state when it resumes a killed replacement of
             # something that others depend on. The next run's deployment removes the earlier services.
             in_place = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(ignore_changes=["triggers"]))
             owner = self._swarm.own_services(step.run.name, ticket, manager, in_place)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainup.targets.hosts.orders import DEFAULT_IMAGE
+from trainup.spec.job import DEFAULT_IMAGE
 
 from .. import command_stand_in, packages, registry
 from ..cache import cached

@@ -8,6 +8,7 @@ from ....node.launch.plan import TORCH_LAUNCHERS
 from ....node.pod_paths import SCRATCH
 from ....runs.run import Run
 from ....runs.status import RunStatus
+from ....spec.job import DEFAULT_IMAGE
 from ....spec.kubernetes import DEFAULT_MPI_RUNTIME, DEFAULT_RUNTIME, Limits
 from ....spec.kubernetes_job import JobSettings
 from ....spec.problems import Problem, nearest
@@ -205,7 +206,7 @@ def _output_of(earlier: RunStatus, around: Surroundings) -> str | None:
 
 def _image(run: Run, runtime: Object | None) -> str:
     container = runtimes.node_container(runtimes.trainer_job(runtime) or {}) if runtime else None
-    return pinned(run.job.image or dig(container, "image") or pytorchjob.DEFAULT_IMAGE, run.image_digest)
+    return pinned(run.job.image or dig(container, "image") or DEFAULT_IMAGE, run.image_digest)
 
 
 def _procs(run: Run, nodes: pods.Nodes, runtime: Object | None) -> int:

@@ -6,7 +6,6 @@ from .images import ImageAccess
 from .pods import Nodes
 
 CONTAINER = "pytorch"
-DEFAULT_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
 
 
 def pod(nodes: Nodes) -> Object:

@@ -64,7 +64,7 @@ def keep_cleaned_up(
 
 
 def _closer(cluster: KubernetesCluster, record: Record, needs: Dependencies, opts: ResourceOptions) -> CustomResource:
-    """Nothing may depend on it: Pulumi before 3.131 would corrupt its state on resuming a killed replacement."""
+    """Nothing may depend on it: Pulumi 3.125 would corrupt its state on resuming a killed replacement."""
     inputs = cluster.hook_inputs(
         name=record.name, namespace=record.namespace, kind=record.kind, stopGrace=record.stop_grace
     )
