@@ -8,7 +8,7 @@ from ..cache import CHECKOUT
 from ..hosts.project import Project
 from ..kube.node import ADDRESS, MIRROR
 from ..kube.users import project_in
-from ..registry import PrivateRegistry, busybox_layer, torch_layer
+from ..registry import PrivateRegistry, busybox_layer, layer, torch_layer
 from . import add_engine, supplies
 
 pytestmark = pytest.mark.extended
@@ -17,6 +17,16 @@ pytestmark = pytest.mark.extended
 def private_mirror(lab, address, wheels=None):
     keys = PrivateRegistry(lab.sandbox, f"{address}:5001").ca.parent
     return supplies.serve(lab.sandbox, f"{address}:8443", keys, wheels)
+
+
+def way_to_torch():
+    """The lab's torch may lie under /root, which Debian's layer closes to the job's user."""
+
+    def write(tar):
+        top = packages.torch_env().parts[1]
+        packages.run(["tar", "-C", "/", "--no-recursion", "--mode=755", "-cf", tar, top])
+
+    return layer("way-to-torch", write, str(packages.torch_env()))
 
 
 def test_the_swarm_examples_recipe_runs_deepspeed_and_a_swarm_needs_no_registry(tmp_path):
@@ -28,7 +38,9 @@ def test_the_swarm_examples_recipe_runs_deepspeed_and_a_swarm_needs_no_registry(
         path = f"PATH={packages.torch_env()}/bin:/usr/sbin:/usr/bin"
         # Under the second name too, so that the push need not pack torch again.
         for name in (recipe["base"], "team/deepspeed:base"):
-            lab.registry.add(name, [busybox_layer(), torch_layer(), supplies.debian_layer()], Env=[path])
+            lab.registry.add(
+                name, [busybox_layer(), torch_layer(), supplies.debian_layer(), way_to_torch()], Env=[path]
+            )
         lab.registry.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/bin"])
         project = Project(lab, tmp_path)
         with_deepspeed = mirrors | {"pipIndex": mirrors["pipIndex"].removesuffix("pypi") + "more"}
@@ -61,8 +73,8 @@ def test_a_pod_pulls_a_built_image_by_its_digest(tmp_path):
             project.up()
 
             assert project.runs()["j"]["state"] == "succeeded"
-            [digest] = [digest for name, digest in lab.registry.tags().items() if name.startswith("built/mine:")]
-            assert f"{MIRROR}/built/mine@{digest}" in lab.node.kubectl("get", "pytorchjobs", "-A", "-oyaml")
+            [(name, digest)] = [each for each in lab.registry.tags().items() if each[0].startswith("built/mine:")]
+            assert f"{MIRROR}/{name}@{digest}" in lab.node.kubectl("get", "pytorchjobs", "-A", "-oyaml")
             pushes = lab.registry.requests("PUT")
             project.assert_settled()
             assert lab.registry.requests("PUT") == pushes
