@@ -87,12 +87,13 @@ async def _conclude(
 def _provide_images(plan: lifecycle.Plan, target: Target, previous: Resources) -> None:
     first_up = not any(resource["type"] == TARGET_TYPE for resource in previous)
     stack, starts = target.stack, any(step.starts for step in plan.steps.values())
-    if not (first_up or starts or stack.settings.fill_mirrors or supplies.loaded(stack.folder, stack.name)):
+    bundle = supplies.loaded(stack.folder, stack.name)
+    if not (first_up or starts or stack.settings.fill_mirrors or bundle):
         return
     if pulls := target.pulls({name: step.run for name, step in plan.steps.items()}):
         from . import images  # Slow to import.
 
-        images.provide(plan, target, pulls, first_up=first_up)
+        images.provide(plan, target, pulls, bundle, first_up=first_up)
 
 
 def _change_of_kind(kind: str, previous: Resources) -> Iterator[Problem]:

@@ -22,14 +22,10 @@ from .deployment import deploy
 
 async def run(previous: engine.PreviousState) -> None:
     try:
-        await _run(previous)
+        prepared = prepare_stack()
+        pulumi.export("runs", await deploy(prepared, previous.resources(), report_only=REPORT_ONLY in os.environ))
     except Refusal as refused:
         engine.refuse(refused)
-
-
-async def _run(previous: engine.PreviousState) -> None:
-    prepared = prepare_stack()
-    pulumi.export("runs", await deploy(prepared, previous.resources(), report_only=REPORT_ONLY in os.environ))
 
 
 def prepare_stack(amend: Callable[[dict[str, Any]], Mapping[str, Any]] = dict) -> Prepared:
