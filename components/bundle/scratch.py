@@ -1,15 +1,14 @@
 """A folder for work that must show only when it is whole."""
 
 import errno
-import fcntl
-import os
 import shutil
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from ..locks import locked
 from ..spec.problems import refusal
 
 
@@ -18,24 +17,20 @@ def folder(path: Path) -> Iterator[Path]:
     """It is removed at the end, as are the folders above that it alone needed. What `kill -9` left is cleared first."""
     made = [each for each in path.parents if not each.exists()]
     path.mkdir(parents=True, exist_ok=True)
-    lock = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        raise refusal("", f"Another `trainup bundle` is at work in {path.parent}.", "Wait for it to end.") from None
-    except OSError:
-        pass  # Some network file systems have no locks.
-    try:
-        shutil.rmtree(path / "work", ignore_errors=True)
-        (path / "work").mkdir()
-        yield path / "work"
-    finally:
-        shutil.rmtree(path, ignore_errors=True)
-        os.close(lock)
-        for each in made:
-            with suppress(OSError):
-                each.rmdir()
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(path))
+        except BlockingIOError:
+            raise refusal("", f"Another `trainup bundle` is at work in {path.parent}.", "Wait for it to end.") from None
+        try:
+            shutil.rmtree(path / "work", ignore_errors=True)
+            (path / "work").mkdir()
+            yield path / "work"
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+            for each in made:
+                with suppress(OSError):
+                    each.rmdir()
 
 
 @contextmanager

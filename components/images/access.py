@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import ssl
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,8 +13,8 @@ from typing import Any
 from ..spec.base import reveal
 from ..spec.problems import FROM_PROJECT, Problem
 from ..spec.settings import Settings
+from . import scratch
 from .references import DOCKER_HUB, canonical_registry
-from .scratch import scratch_folder
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs:/etc/pki/tls/certs"
@@ -70,13 +69,12 @@ class Access:
         """For a program that talks to these registries. The files that it names are gone afterwards."""
         hosts = set(registries)
         variables = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
-        in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()
-        with scratch_folder(Path(in_memory)) as scratch:
+        with scratch.folder(in_memory=True) as private:
             if hosts & self.logins.keys():
-                Path(scratch, "config.json").write_text(json.dumps(self.docker_config(hosts)))
-                variables["DOCKER_CONFIG"] = str(scratch)
+                (private / "config.json").write_text(json.dumps(self.docker_config(hosts)))
+                variables["DOCKER_CONFIG"] = str(private)
             if files := [file for host in sorted(hosts) for file in self._certificates(host)]:
-                (trusted := Path(scratch, "trusted")).mkdir()
+                (trusted := private / "trusted").mkdir()
                 for number, file in enumerate(files):
                     (trusted / f"{number}.pem").symlink_to(file.absolute())
                 variables["SSL_CERT_DIR"] = f"{trusted}:{variables.get('SSL_CERT_DIR') or _SYSTEM_CERTIFICATES}"

@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ..cache import cache_folder
 from ..spec.problems import Problem, Refusal, refusal
-from . import crane_program
+from . import crane_program, scratch
 from .access import Access
 from .references import parse
-from .scratch import scratch_folder
 
 LOOK_SECONDS = 20.0
 Fault = Literal["missing", "denied", "untrusted", "unreachable", "other"]
@@ -70,7 +68,7 @@ class Crane:
             self.run(["copy", _plain(source), _plain(destination)], [source, destination], progress=progress)
             return
         # --insecure holds for a whole command, and would expose the login for the registry that has TLS.
-        with scratch_folder(cache_folder()) as layout:
+        with scratch.folder() as layout:
             self.run(["pull", "--format=oci", _plain(source), layout], [source], progress=progress)
             self.run(["push", layout, _plain(destination)], [destination], progress=progress)
 

@@ -1,15 +1,15 @@
 """Private folders for logins, builds and images in transit. What a killed process has left, the next one removes."""
 
-import fcntl
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..cache import cache_folder
+from ..locks import locked
 
 _MEMORY = Path("/dev/shm")
 _PREFIX = "trainup-images-"
@@ -17,31 +17,18 @@ _PREFIX = "trainup-images-"
 _YOUNG_SECONDS = 60
 
 
-def folder(*, in_memory: bool = False) -> AbstractContextManager[Path]:
-    return scratch_folder(_MEMORY if in_memory and os.access(_MEMORY, os.W_OK) else cache_folder())
-
-
 @contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
+def folder(*, in_memory: bool = False) -> Iterator[Path]:
+    """`in_memory` is for a few files with passwords. The others may be gigabytes, and go into the cache."""
+    parent = _memory() if in_memory else cache_folder()
     parent.mkdir(parents=True, exist_ok=True)
     for left in parent.glob(f"{_PREFIX}*"):
-        with suppress(OSError), _locked(left):
-            if time.time() - left.stat().st_mtime > _YOUNG_SECONDS:
+        with suppress(OSError), locked(left) as is_unused:
+            if is_unused and time.time() - left.stat().st_mtime > _YOUNG_SECONDS:
                 shutil.rmtree(left)
-    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as name, _locked(Path(name), wait=True):
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent) as name, locked(Path(name), wait=True):
         yield Path(name)
 
 
-@contextmanager
-def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except OSError:
-            # Where folders cannot be locked, as on some network file systems, none is ever removed either.
-            if not wait:
-                raise
-        yield
-    finally:
-        os.close(descriptor)
+def _memory() -> Path:
+    return _MEMORY if os.access(_MEMORY, os.W_OK) else Path(tempfile.gettempdir())

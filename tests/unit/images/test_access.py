@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import hashlib
 import io
 import json
@@ -8,10 +10,9 @@ from pathlib import Path
 import pytest
 from pydantic import SecretStr
 
-from trainup.images import crane_program
+from trainup.images import crane_program, scratch
 from trainup.images.access import Access, mistakes
 from trainup.images.crane import Crane, RegistryError
-from trainup.images.scratch import scratch_folder
 from trainup.spec.parsing import parse
 from trainup.spec.problems import Refusal
 
@@ -70,14 +71,25 @@ def test_mistakes_are_named(tmp_path, config, complaint):
     assert complaint in str(problem)
 
 
-def test_a_folder_that_a_killed_process_left_is_removed_and_one_in_use_is_not(tmp_path):
-    with scratch_folder(tmp_path) as in_use:
-        (left := tmp_path / "trainup-images-left").mkdir()
+def test_a_folder_that_a_killed_process_left_is_removed_and_one_in_use_is_not():
+    with scratch.folder() as in_use:
+        (left := in_use.with_name("trainup-images-left")).mkdir()
         for folder in (in_use, left):
             os.utime(folder, (0, 0))
-        with scratch_folder(tmp_path):
+        with scratch.folder():
             assert in_use.exists() and not left.exists()
-    assert list(tmp_path.iterdir()) == []
+    assert list(in_use.parent.iterdir()) == []
+
+
+def test_where_there_are_no_locks_no_folder_is_taken_for_left(monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with scratch.folder() as in_use:
+        os.utime(in_use, (0, 0))
+        with scratch.folder():
+            assert in_use.exists()
 
 
 def test_a_silent_registry_is_given_up_on(tmp_path):
