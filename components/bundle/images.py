@@ -46,13 +46,10 @@ def _add_built(contents: Contents, build: Build, mirrors: Mapping[str, str], cra
                 crane.run(["pull", f"--platform={build.image.platform}", name, file], [name])
                 return
         reachable = mirrors if not upstream and all(_is_mirrored(crane, each, mirrors) for each in build.bases) else {}
-        content = building.Builder(build, reachable, crane.access, _require_plugin).for_hosts({None}).carry_out()
+        builder = building.Builder(build, reachable, crane.access, programs.install_plugin)
+        content = builder.for_hosts({None}).carry_out()
         with file.open("wb") as archive:
             archive.writelines(building.stream(build, content))
-
-
-def _require_plugin(name: str) -> None:
-    programs.install_plugin(name)
 
 
 def _is_mirrored(crane: Crane, image: str, mirrors: Mapping[str, str]) -> bool:

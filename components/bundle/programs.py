@@ -2,11 +2,10 @@
 
 import os
 import shutil
-from importlib import metadata
 from pathlib import Path
 
 from ..project import toolchain
-from ..project.files import pulumi_home
+from ..project.plugins import Plugin
 from ..spec.problems import refusal
 from . import progress
 from .contents import Contents, output_of
@@ -28,20 +27,18 @@ def add_pulumi(contents: Contents) -> None:
 
 
 def install_plugin(name: str) -> Path:
-    """Its program or its folder. In Pulumi's own order: one on PATH comes before one that is installed."""
-    if found := shutil.which(f"pulumi-resource-{name}"):
-        return Path(found)
-    version = metadata.version(f"pulumi-{name}")
-    folder = pulumi_home() / "plugins" / f"resource-{name}-v{version}"
-    if not folder.is_dir() or Path(f"{folder}.partial").exists():
-        with progress.filling(f"Fetching Pulumi's {name} plugin", folder.parent):
-            output_of(
-                [_pulumi(), "--non-interactive", "plugin", "install", "resource", name, version],
-                f"Pulumi's {name} plugin could not be downloaded",
-                f"Fetch it elsewhere, and run `pulumi plugin install resource {name} {version} --file FILE`.",
-                env={**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"},
-            )
-    return folder
+    """Returns its program or its folder."""
+    plugin = Plugin.named(name)
+    if found := plugin.find():
+        return found
+    with progress.filling(f"Fetching Pulumi's {name} plugin", plugin.folder.parent):
+        output_of(
+            [_pulumi(), "--non-interactive", *plugin.install_arguments],
+            f"Pulumi's {name} plugin could not be downloaded",
+            plugin.remedy,
+            env={**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"},
+        )
+    return plugin.folder
 
 
 def add_plugin(contents: Contents, name: str) -> None:

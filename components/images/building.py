@@ -50,7 +50,7 @@ class Builder:
     build: Build
     mirrors: Mapping[str, str]
     access: Access
-    require_plugin: Callable[[str], None]
+    require_plugin: Callable[[str], object]
     progress: Callable[[str], None] = lambda _: None
 
     def for_registry(self, name: str, promoted: str | None = None) -> Supply:

@@ -63,20 +63,15 @@ def resources_of(*names: str, program: str = "pulumi") -> Resources:
 
 
 def require_plugin(name: str) -> None:
-    from importlib import metadata
+    from ..project.plugins import Plugin  # Slow to import, and `local` needs none.
 
-    from ..project.files import has_plugin
-
-    version = metadata.version(f"pulumi-{name}")
-    if has_plugin(name, version):
+    plugin = Plugin.named(name)
+    if plugin.find():
         return
-    pulumi.log.info(f"Downloading Pulumi's {name} plugin {version}", ephemeral=True)
-    if (done := pulumi_command("plugin", "install", "resource", name, version)).returncode:
-        raise refusal(
-            "target",
-            f"Pulumi's {name} plugin could not be downloaded: {done.stderr.strip().splitlines()[-1]}",
-            f"Fetch it elsewhere, and run `pulumi plugin install resource {name} {version} --file FILE`.",
-        )
+    pulumi.log.info(f"Downloading Pulumi's {name} plugin {plugin.version}", ephemeral=True)
+    if (done := pulumi_command(*plugin.install_arguments)).returncode:
+        said = done.stderr.strip().rpartition("\n")[2] or f"it ended with status {done.returncode}."
+        raise refusal("target", f"Pulumi's {name} plugin could not be downloaded: {said}", plugin.remedy)
 
 
 def pulumi_command(*arguments: str, program: str = "pulumi") -> subprocess.CompletedProcess[str]:

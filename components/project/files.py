@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,11 +22,6 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 def pulumi_home() -> Path:
     return Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
-
-
-def has_plugin(name: str, version: str) -> bool:
-    installed = pulumi_home() / "plugins" / f"resource-{name}-v{version}"
-    return bool(shutil.which(f"pulumi-resource-{name}")) or installed.is_dir()
 
 
 def compose(path: Path) -> yaml.Node | None:

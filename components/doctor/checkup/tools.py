@@ -7,11 +7,10 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 
 from ...project import toolchain
-from ...project.files import has_plugin
+from ...project.plugins import Plugin
 from ...runs.run import Run
 from ...targets.base import Target
 from .findings import HERE, Finding, Place
@@ -29,11 +28,10 @@ def examine(target: Target, runs: Mapping[str, Run]) -> Iterator[Finding]:
     if builds:
         yield _docker()
     for name in (*target.plugins, *["docker"] * builds):
-        version = metadata.version(f"pulumi-{name}")
-        if has_plugin(name, version):
+        if (plugin := Plugin.named(name)).find():
             yield _PLACE.ok("tools", f"the {name} plugin")
         else:
-            remedy = f"If GitHub is out of reach, run `pulumi plugin install resource {name} {version} --file FILE`."
+            remedy = f"If GitHub is out of reach, run `pulumi {' '.join(plugin.install_arguments)} --file FILE`."
             yield _PLACE.warning("tools", f"Pulumi's {name} plugin is missing, and `up` will download it.", remedy)
 
 
