@@ -4,22 +4,23 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from ..images.builds import Build
-from ..machines import uploads
-from ..machines.errors import HostError
 from ..project.files import Project
+from ..runs import volume_files
 from ..runs.run import Run
-from ..spec.problems import refusal
+from ..spec.problems import FROM_PROJECT, refusal
 from ..spec.settings import Settings
 from ..targets.base import Stack
 from .contents import Contents
 from .redacting import looks_secret, redacted
 
+MAX_DATA_FILES = 200_000
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s+[\w+/:-]{9}|client-key-data: *\S")
 _SECRET_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?|\.netrc|\.pypirc|\.git-credentials")
 _LARGEST_KEY_FILE = 1 << 16
@@ -112,11 +113,16 @@ class ProjectFiles:
                 raise refusal(f"images.{build.name}.context", message, remedy)
 
     def _add_data(self, at: str, source: Path) -> None:
+        if not self._name_of(source):
+            return
         try:
-            for path in uploads.walk(source) if self._name_of(source) else ():
+            found = list(islice(volume_files.named(".", source), MAX_DATA_FILES + 1))
+            if len(found) > MAX_DATA_FILES:
+                raise refusal(at, f"{source} holds more than {MAX_DATA_FILES:,} files.", volume_files.TOO_MANY)
+            for _, path in found:
                 self.add_file(path)
-        except HostError as error:
-            raise refusal(at, error.message, error.remedy) from None
+        except OSError as error:
+            raise refusal(at, f"{error.filename} cannot be read: {error.strerror}.", FROM_PROJECT) from None
 
     def _add_settings(self, file: Path) -> None:
         if name := self._name_of(file):

@@ -66,10 +66,6 @@ def scan(name: str, source: Path) -> Upload:
     return Upload(name, found)
 
 
-def walk(source: Path) -> list[Path]:
-    return [path for _, path in _listed(".", source)]
-
-
 def _listed(place: str, source: Path) -> list[tuple[str, Path]]:
     """Counted before any is read."""
     found = list(islice(volume_files.named(place, source), MAX_FILES + 1))

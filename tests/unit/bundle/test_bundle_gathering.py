@@ -61,8 +61,9 @@ def test_settings_lose_their_secrets_and_nothing_else(ending):
 
 @pytest.fixture
 def gather(tmp_path):
-    def gathered(files, job, output="../out.tar", **target):
+    def gathered(files, job, output="../out.tar", volumes=None, **target):
         config = {"trainup:target": {"kind": "hosts", "hosts": {"a": {"address": "192.0.2.1"}}, **target}}
+        config["trainup:volumes"] = volumes
         files = {"Pulumi.yaml": "name: demo\n", **files}
         files["Pulumi.prod.yaml"] = yaml.safe_dump({"config": config | {"trainup:jobs": {"train": job}}})
         for name, text in files.items():
@@ -84,6 +85,19 @@ def test_only_what_the_stack_names_is_carried_and_no_key(gather):
     carried = {name.removeprefix("project/") for name in contents.files}
     assert carried == {"__main__.py", "Pulumi.yaml", "Pulumi.prod.yaml", "known", "code/train.py"}
     assert {note.split()[0] for note in contents.notes} == {"code/.env", "code/deploy.pem", "code/login"}
+
+
+def test_a_volumes_files_are_carried_and_a_mistake_in_them_names_the_setting(gather, tmp_path, monkeypatch):
+    job, volumes = {"command": "true"}, {"data": {"mount": "/data", "files": {"set": "data"}}}
+    contents = gather({"data/a": "", "data/sub/b": ""}, job, volumes=volumes)
+    assert {"project/data/a", "project/data/sub/b"} <= set(contents.files)
+    (tmp_path / "project/data/broken").symlink_to("nowhere")
+    with pytest.raises(Refusal, match=r"volumes.data.files.set: .*broken cannot be read"):
+        gather({}, job, volumes=volumes)
+    (tmp_path / "project/data/broken").unlink()
+    monkeypatch.setattr("trainup.bundle.project.MAX_DATA_FILES", 1)
+    with pytest.raises(Refusal, match=r"volumes.data.files.set: .* more than 1 files"):
+        gather({}, job, volumes=volumes)
 
 
 def test_code_outside_the_project_is_named(gather):
