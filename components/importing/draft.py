@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from ..node.launch.environment import RESERVED
+from ..spec.explain import how_to_set_secret
 from ..spec.job import ENTRY_POINTS
 from . import credentials
 from .fields import Fields
@@ -78,7 +79,7 @@ class Draft:
         if job.node_rank is not None and (group := self._joined_group(job.node_rank, settings)):
             return group
         name = next(each for each in _numbered(name_from(job.name, "train")) if each not in self.jobs)
-        self.jobs[name] = self.without_credentials(settings, f"jobs.{name}")
+        self.jobs[name] = self.without_credentials(settings, f"jobs.{name}", name)
         if job.node_rank is not None:
             self._groups[name] = settings, {job.node_rank}
         return name
@@ -107,18 +108,16 @@ class Draft:
         first = {key: job.settings[key] for key in (*ENTRY_POINTS, "code", "args") if key in job.settings}
         return first | job.settings | ({"env": env} if env else {})
 
-    def without_credentials(self, value: Any, path: str) -> Any:
+    def without_credentials(self, value: Any, path: str, job: str = "") -> Any:
         if isinstance(value, dict):
             kept = {}
             for key, item in value.items():
                 name = value.get("name") if key == "value" else key if path.endswith(".env") else ""
                 if isinstance(item, dict | list) or not credentials.is_credential(str(name), str(item)):
-                    kept[key] = self.without_credentials(item, f"{path}.{key}")
-                elif path.endswith(".env") and path.startswith("jobs."):
-                    setting = f"trainup:overrides.{path.removeprefix('jobs.')}.{key}"
-                    self.note(
-                        f"{key} is a credential, and is left out. Run: pulumi config set --secret --path {setting}"
-                    )
+                    kept[key] = self.without_credentials(item, f"{path}.{key}", job)
+                elif job and path == f"jobs.{job}.env":
+                    remedy = how_to_set_secret("overrides", job, "env", key)
+                    self.note(f"{key} is a credential, and is left out. {remedy}")
                 else:
                     self.note(f"{path}: {name or key} is a credential, and is left out.")
             return kept

@@ -1,6 +1,7 @@
 """Turns pydantic's errors into problems: a path, the value, and a remedy."""
 
 import json
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
@@ -50,6 +51,14 @@ def explain(error: ValidationError, model: type[BaseModel], data: Any) -> Iterat
 
 def dotted(*location: str | int) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).removeprefix(".")
+
+
+def how_to_set_secret(*location: str | int) -> str:
+    """A remedy. In Pulumi's paths a key with a dot, as a host or a job may have, stands in brackets."""
+    if any(":" in str(step) for step in location):
+        return "Pulumi's paths take no colon. Run `pulumi config set --secret spare`, and move its value there by hand."
+    steps = (f".{step}" if isinstance(step, str) and "." not in step else f"[{json.dumps(step)}]" for step in location)
+    return f"Run `pulumi config set --secret --path {shlex.quote('trainup:' + ''.join(steps).removeprefix('.'))}`."
 
 
 def shown(value: Any) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from .. import supplies
 from ..runs.building import RunBuilder
 from ..runs.run import Run
+from ..spec.explain import Location, dotted, how_to_set_secret
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal
 from . import support, target_of
@@ -56,16 +57,13 @@ def prepare(
     return Prepared(target, runs)
 
 
-def _left_out(value: Any, path: str = "") -> Iterator[Problem]:
+def _left_out(value: Any, location: Location = ()) -> Iterator[Problem]:
     """The secrets that a bundle did not carry, and that nobody has set again."""
-    if isinstance(value, Mapping):
-        for key, each in value.items():
-            yield from _left_out(each, f"{path}.{key}" if path else key)
-    elif isinstance(value, list):
-        for index, each in enumerate(value):
-            yield from _left_out(each, f"{path}[{index}]")
+    if isinstance(value, Mapping | list):
+        for step, each in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _left_out(each, (*location, step))
     elif value == supplies.LEFT_OUT:
-        remedy = f"Run `pulumi config set --secret --path 'trainup:{path}'`."
-        if path.startswith("jobs."):
+        remedy = how_to_set_secret(*location)
+        if location[0] == "jobs":
             remedy = "Take it out of trainup:jobs, and set it as a secret under trainup:overrides."
-        yield Problem(path, "this secret was left out of the bundle.", remedy)
+        yield Problem(dotted(*location), "this secret was left out of the bundle.", remedy)

@@ -114,9 +114,22 @@ def test_requirements_with_a_login_and_a_bundle_inside_the_code_are_refused(gath
         gather({"r.txt": "--index-url https://me:word@example.com\n"}, job)
 
 
-def test_up_refuses_until_a_secret_that_was_left_out_is_set(gather):
-    with pytest.raises(Refusal, match=r"config set --secret --path 'trainup:target.defaults.password'"):
-        gather({"train.py": ""}, {"script": "train.py"}, defaults={"password": LEFT_OUT})
+@pytest.mark.parametrize(
+    ("target", "remedy"),
+    [
+        ({"defaults": {"password": LEFT_OUT}}, "--secret --path trainup:target.defaults.password`"),
+        ({"packages": {"apt": [LEFT_OUT]}}, "--path 'trainup:target.packages.apt[0]'`"),
+        (
+            {"docker": {"logins": {"r.example.com": {"username": "me", "password": LEFT_OUT}}}},
+            """--path 'trainup:target.docker.logins["r.example.com"].password'`""",
+        ),
+        ({"docker": {"logins": {"r.example.com:2443": {"username": "me", "password": LEFT_OUT}}}}, "by hand"),
+    ],
+)
+def test_up_refuses_until_a_secret_that_was_left_out_is_set(gather, target, remedy):
+    with pytest.raises(Refusal, match="left out of the bundle") as refused:
+        gather({"train.py": ""}, {"script": "train.py"}, **target)
+    assert remedy in str(refused.value)
 
 
 def test_packages_that_an_upgrade_drags_along_are_taken_too():

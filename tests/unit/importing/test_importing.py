@@ -156,6 +156,11 @@ def test_no_credential_is_printed(text):
     assert SECRET not in draft.as_yaml() + str(draft.notes)
 
 
+def test_the_command_for_a_credential_fits_a_job_with_a_dot_in_its_name():
+    said = notes(f"docker run --name fit-0.5 -e HF_TOKEN={SECRET} img python a.py")
+    assert """--secret --path 'trainup:overrides["fit-0.5"].env.HF_TOKEN'`""" in said
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_files_as_people_save_them(name):
     text = SAMPLES[name].decode()
