@@ -7,7 +7,10 @@ import tarfile
 import tempfile
 import urllib.request
 from collections.abc import Iterator
+from contextlib import contextmanager
+from http.client import HTTPException
 from pathlib import Path
+from typing import BinaryIO
 
 from .spec.problems import refusal
 
@@ -30,9 +33,9 @@ def download(release: str, name: str, checksums: str, folder: Path, remedy: str,
     """Unpack the archive `name` into `folder`, if the release's file `checksums` vouches for it. May raise OSError."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, open(Path(scratch, name), "w+b") as file:
-        with urllib.request.urlopen(f"{release}/{checksums}", timeout=timeout) as answer:
+        with _opened(f"{release}/{checksums}", timeout) as answer:
             published = [line.split() for line in answer.read().decode(errors="replace").splitlines()]
-        with urllib.request.urlopen(f"{release}/{name}", timeout=timeout) as answer:
+        with _opened(f"{release}/{name}", timeout) as answer:
             shutil.copyfileobj(answer, file)
         file.seek(0)
         if [hashlib.file_digest(file, "sha256").hexdigest(), name] not in published:
@@ -42,6 +45,16 @@ def download(release: str, name: str, checksums: str, folder: Path, remedy: str,
             _unpack(archive, Path(scratch, "programs"))
         shutil.rmtree(folder, ignore_errors=True)
         Path(scratch, "programs").rename(folder)
+
+
+@contextmanager
+def _opened(url: str, timeout: float) -> Iterator[BinaryIO]:
+    """urllib has other errors than OSError for an address with no scheme, and for an answer that breaks off."""
+    try:
+        with urllib.request.urlopen(url, timeout=timeout) as answer:
+            yield answer
+    except (ValueError, HTTPException) as error:
+        raise OSError(str(error)) from None
 
 
 def _unpack(archive: tarfile.TarFile, folder: Path) -> None:

@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
 
 from .. import programs
@@ -41,7 +40,7 @@ def find_or_fetch(say: Callable[[str], None] = lambda _: None, *, insist: bool =
         with open(cache_folder() / "crane.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return find() or _fetch(300 if insist else 60)
-    except (OSError, HTTPException, Refusal) as error:
+    except (OSError, Refusal) as error:
         with suppress(OSError):
             failed.touch()
         why = error.problems[0].message if isinstance(error, Refusal) else f"{error}."

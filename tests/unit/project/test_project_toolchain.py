@@ -54,3 +54,9 @@ def test_no_source_at_all_names_the_ways_on(releases):
     (releases / f"pulumi-{RELEASE}-checksums.txt").unlink()
     with pytest.raises(Refusal, match="install micromamba"):
         toolchain.find_or_fetch()
+
+
+def test_a_mirror_with_no_scheme_is_refused(releases, monkeypatch):
+    monkeypatch.setenv("TRAINUP_PULUMI_RELEASES", str(releases.parent))
+    with pytest.raises(Refusal, match=r"(?s)unknown url type.*TRAINUP_PULUMI_RELEASES"):
+        toolchain.find_or_fetch()
