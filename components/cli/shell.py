@@ -16,10 +16,14 @@ def enter(observed: Observed, job: str, node: str | None, command: Sequence[str]
     if status.ended or not status.native:
         remedy = "With hold: true a job keeps its nodes open."
         raise refusal("", f"{job} is not running: its state is {status.state}.", remedy)
-    placed = records.placed_on(status)
-    by_rank = {name: host for rank, host in enumerate(placed) for name in (str(rank), f"node-{rank}")}
-    names = {host: host for host in placed} | by_rank
+    names = hosts_by_name(records.placed_on(status))
     host = observer.fleet.hosts.get(names.get(node or "0", ""))
     if host is None:
         raise refusal("", f"{job} has no node {node or 0} on a host in use.", nearest(node or "0", names, "nodes"))
     return shell.enter(host, status, command, in_container=settings.target.runtime == "docker")
+
+
+def hosts_by_name(placed: Sequence[str]) -> dict[str, str]:
+    """Hosts are often named from node-1 on, while ranks count from 0, so a host's own name comes before `node-RANK`."""
+    by_rank = {str(rank): host for rank, host in enumerate(placed)}
+    return {f"node-{rank}": host for rank, host in by_rank.items()} | {host: host for host in placed} | by_rank
