@@ -26,6 +26,7 @@ _TEXTS = ("trainup", "project", "stack", "created")
 _PLATFORM = ("system", "machine", "python", "glibc")
 
 Index = dict[str, Any]
+Files = Mapping[str, Mapping[str, Any]]
 
 
 def digest_of(path: Path) -> str:
@@ -116,8 +117,8 @@ class Archive:
             self._offsets = self._located(file, [first, second, *members])
 
     @property
-    def files(self) -> Mapping[str, Mapping[str, Any]]:
-        found: Mapping[str, Mapping[str, Any]] = self.index["files"]
+    def files(self) -> Files:
+        found: Files = self.index["files"]
         return found
 
     @property

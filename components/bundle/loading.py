@@ -2,21 +2,19 @@
 
 import json
 import os
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..project import toolchain
 from ..spec.problems import refusal
 from ..supplies import FOLDER, INDEX
 from . import platforms, progress, scratch, tools
-from .archive import Archive, digest_of, require_room
+from .archive import Archive, Files, digest_of, require_room
 
 _PROJECT = "project/"
-
-Files = Mapping[str, Mapping[str, Any]]
 
 
 def load(file: Path, folder: Path) -> None:
@@ -109,10 +107,4 @@ def _report(archive: Archive, folder: Path, notes: list[str]) -> None:
     print(f"Loaded the stack {index['stack']} of {index['project']}. Checksum: {archive.checksum}")
     for note in [*notes, *index["notes"]]:
         print(f"- {note}")
-    commands = [
-        f"cd {shlex.quote(str(folder))}",
-        "source .venv/bin/activate",
-        f"pulumi stack select {index['stack']} --create --secrets-provider passphrase",
-        "pulumi up --yes",
-    ]
-    print("\nTo bring it up:\n\n" + "\n".join(f"    {command}" for command in commands))
+    print(f"\nTo bring it up:\n\n{toolchain.first_commands(folder, index['stack'])}")

@@ -5,21 +5,19 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..project import toolchain
 from ..spec.problems import refusal
 from . import progress
+from .archive import Files
 
 OWN_WHEELS = "wheels/trainup/"
 _MARK = "trainup-bundle"
 """In a virtualenv that a bundle has made: a digest of its wheels, once they are all installed."""
 # Wheels are zips, and Python adds bytecode.
 _GROWTH = 5
-
-Files = Mapping[str, Mapping[str, Any]]
 
 
 def room_for(files: Files) -> int:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import site
 import sys
 import sysconfig
@@ -33,15 +32,10 @@ def create(folder: Path) -> None:
         if not (folder / ".gitignore").exists():
             (folder / ".gitignore").write_text(GITIGNORE)
     except OSError as error:
-        raise refusal("", f"{error.filename}: {error.strerror}.", "Name a folder that you can write to.") from None
-    commands = [
-        f"cd {shlex.quote(str(folder))}",
-        "source .venv/bin/activate",
-        "pulumi stack select dev --create --secrets-provider passphrase",
-        "pulumi up --yes",
-    ]
+        message = f"{error.filename or folder}: {error.strerror}."
+        raise refusal("", message, "Name a folder that you can write to.") from None
     print(f"The project is ready. To {'run its' if existing else 'train its two example'} jobs on this machine:\n")
-    print("\n".join(f"    {command}" for command in commands))
+    print(toolchain.first_commands(folder, "dev"))
 
 
 def _starter_files(folder: Path) -> Iterator[tuple[str, bytes]]:
@@ -75,6 +69,5 @@ def _make_virtualenv(folder: Path) -> None:
     borrowed.parent.mkdir(parents=True, exist_ok=True)
     borrowed.write_text("".join(f"import site; site.addsitedir({source!a})\n" for source in sources))
     venv.create(folder, symlinks=True)
-    python = shlex.quote(str(folder.absolute() / "bin" / "python"))
-    for command, module in {"trainup": "trainup.cli", "pip": "pip"}.items():
-        toolchain.write_script(folder / "bin" / command, f'exec {python} -P -m {module} "$@"')
+    toolchain.write_command(folder, "trainup", "trainup.cli")
+    toolchain.write_command(folder, "pip", "pip")

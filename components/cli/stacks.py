@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,7 +121,8 @@ def config_of(project: Project, stack: str, decrypted: Collection[str]) -> Mappi
 def pulumi(
     project: Project, *arguments: str, capture: bool = True, env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    folders = [project.folder / ".venv" / "bin", Path(sys.executable).parent, *os.get_exec_path()]
-    if not (program := shutil.which("pulumi", path=os.pathsep.join(map(str, folders)))):
+    from ..project import toolchain  # Slow to import.
+
+    if not (program := shutil.which("pulumi", path=toolchain.search_path(project.folder))):
         raise refusal("", "The `pulumi` command is not on PATH.", "Run `source .venv/bin/activate` first.")
     return subprocess.run([program, *arguments], cwd=project.folder, capture_output=capture, text=True, env=env)

@@ -5,7 +5,7 @@ import re
 
 from . import containers, entry, shell
 from .containers import Mount, Service
-from .draft import Draft, JobDraft, size
+from .draft import Draft, JobDraft
 from .fields import MisreadError
 
 _SHORT = {"e": "env", "v": "volume", "w": "workdir", "m": "memory", "p": "publish", "u": "user", "h": "hostname"}
@@ -65,7 +65,7 @@ def _docker_run(draft: Draft, words: list[str], command: shell.Command) -> Servi
         elif name == "mount":
             service.mounts.append(_long_mount(value))
         elif name in _RESOURCES:
-            job.set(_RESOURCES[name], size(value.lower().removesuffix("b")))
+            job.set(_RESOURCES[name], containers.docker_size(value))
         elif name == "cpus":
             job.set("resources.cpu", value)
         elif name == "gpus":

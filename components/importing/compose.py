@@ -6,7 +6,7 @@ from typing import Any
 
 from . import containers, credentials
 from .containers import Mount, Service
-from .draft import Draft, JobDraft, size
+from .draft import Draft, JobDraft
 from .fields import Fields, MisreadError, typed
 
 # trainup names, connects and starts the nodes by itself.
@@ -38,13 +38,9 @@ def _interpolated(draft: Draft, value: Any) -> Any:
         if name != "PWD":
             outcome = "is left as it is" if default is None else "has its default"
             draft.note(f"the variable {name} is not read from any environment, and {outcome}.")
-        return (
-            found[0]
-            if default is None
-            else credentials.LEFT_OUT
-            if credentials.is_credential(name, default)
-            else default
-        )
+        if default is None:
+            return found[0]
+        return credentials.LEFT_OUT if credentials.is_credential(name, default) else default
 
     if isinstance(value, dict):
         return {key: _interpolated(draft, item) for key, item in value.items()}
@@ -64,8 +60,8 @@ def _service(draft: Draft, name: str, fields: Fields) -> str:
     job = JobDraft(name, env=_environment(draft, fields))
     job.set("image", fields.text("image"))
     job.set("stopGrace", fields.text("stop_grace_period"))
-    job.set("resources.shm", _bytes(fields.text("shm_size")))
-    job.set("resources.memory", _bytes(fields.text("mem_limit")))
+    job.set("resources.shm", containers.docker_size(fields.text("shm_size")))
+    job.set("resources.memory", containers.docker_size(fields.text("mem_limit")))
     job.set("resources.cpu", typed(fields.take("cpus")))
     fields.drop(*_IMPLIED, "stdin_open", "expose")
     if "gpus" in fields:
@@ -79,11 +75,6 @@ def _service(draft: Draft, name: str, fields: Fields) -> str:
     return containers.add(
         draft, Service(job, words, fields.text("working_dir"), mounts), None if replicas == 1 else replicas
     )
-
-
-def _bytes(text: str | None) -> str | int | None:
-    """Docker's units are binary, however they are written."""
-    return size(text and text.lower().replace(" ", "").removesuffix("b"))
 
 
 def _words(fields: Fields, key: str) -> list[str]:
@@ -116,7 +107,7 @@ def _resources(draft: Draft, job: JobDraft, resources: Fields) -> None:
     reservations, limits = resources.map("reservations"), resources.map("limits")
     for amounts in (reservations, limits):
         job.set("resources.cpu", typed(amounts.take("cpus")))
-        job.set("resources.memory", _bytes(amounts.text("memory")))
+        job.set("resources.memory", containers.docker_size(amounts.text("memory")))
     for device in reservations.maps("devices"):
         device.drop("driver", "capabilities")
         named = device.texts("device_ids")
@@ -132,6 +123,6 @@ def _mount(job: JobDraft, item: Any, path: str) -> Mount | None:
     long = Fields(item, f"{path}.volumes")
     mount = Mount(long.text("source") or "", long.text("target") or "", typed(long.take("read_only")) is True)
     if mount.target == "/dev/shm" and (shm := long.map("tmpfs").text("size")):
-        job.set("resources.shm", _bytes(shm))
+        job.set("resources.shm", containers.docker_size(shm))
         return None
     return mount

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from . import entry
-from .draft import Draft, JobDraft, put
+from .draft import Draft, JobDraft, put, size
 
 _IDLE = ("sleep", "tail", "sshd", "bash", "sh")
 
@@ -83,6 +83,11 @@ def _mount(draft: Draft, job: JobDraft, mount: Mount) -> None:
         binds = draft.target.get("docker", {}).get("mounts", [])
         draft.target = {"kind": "hosts", "runtime": "docker"} | draft.target
         put(draft.target, "docker.mounts", binds if bind in binds else [*binds, bind])
+
+
+def docker_size(text: str | None) -> str | int | None:
+    """Docker's units are binary, however they are written."""
+    return size(text and text.lower().replace(" ", "").removesuffix("b"))
 
 
 def gpus(draft: Draft, job: JobDraft, written: str) -> None:

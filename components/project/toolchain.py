@@ -42,14 +42,31 @@ def of_wrapper() -> Path | None:
     return None
 
 
+def search_path(project: Path) -> str:
+    """Where a command finds the project's `pulumi`, even if its virtualenv is not activated."""
+    return os.pathsep.join(map(str, [project / ".venv" / "bin", Path(sys.executable).parent, *os.get_exec_path()]))
+
+
+def first_commands(project: Path, stack: str) -> str:
+    """What brings up a project that has just been set up, indented."""
+    commands = [
+        f"cd {shlex.quote(str(project))}",
+        "source .venv/bin/activate",
+        f"pulumi stack select {stack} --create --secrets-provider passphrase",
+        "pulumi up --yes",
+    ]
+    return "\n".join(f"    {command}" for command in commands)
+
+
 def write_wrapper(venv: Path, pulumi: Path) -> None:
-    command = shlex.join([str(venv.absolute() / "bin" / "python"), "-P", "-m", "trainup.project.wrapper", str(pulumi)])
-    write_script(venv / "bin" / "pulumi", f'{WRAPPER_MARK}\nexec {command} "$@"')
+    write_command(venv, "pulumi", "trainup.project.wrapper", str(pulumi), mark=WRAPPER_MARK)
 
 
-def write_script(path: Path, body: str) -> None:
-    path.unlink(missing_ok=True)
-    path.write_text(f"#!/bin/sh\n{body}\n")
+def write_command(venv: Path, name: str, module: str, *arguments: str, mark: str = "") -> None:
+    """A command of the virtualenv that runs a module. A `#!` line could not name a Python with a space in its path."""
+    command = shlex.join([str(venv.absolute() / "bin" / "python"), "-P", "-m", module, *arguments])
+    (path := venv / "bin" / name).unlink(missing_ok=True)
+    path.write_text("".join(f"{line}\n" for line in ("#!/bin/sh", mark, f'exec {command} "$@"') if line))
     path.chmod(0o755)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, model_validator
 
 from .base import Count, Credential, Duration, Model, Name, Size, Text, listed, matching
-from .kubernetes_job import JobSettings, millicores
+from .kubernetes_job import Cpus, JobSettings
 
 ENTRY_POINTS = ("script", "module", "command")
 DEFAULT_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
@@ -64,7 +64,7 @@ ModuleName = Annotated[
 class Resources(Model):
     """What each node gets."""
 
-    cpu: Annotated[float, Field(gt=0), BeforeValidator(millicores, json_schema_input_type=float | str)] | None = None
+    cpu: Cpus | None = None
     """Cores, as `2` or `500m`."""
     memory: Size | None = None
     """The limit on memory."""

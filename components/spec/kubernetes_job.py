@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from .base import Count, Model, Size, Text, listed, matching
 
 
-def millicores(value: Any) -> Any:
+def _millicores(value: Any) -> Any:
     if isinstance(value, str) and (found := re.fullmatch(r"(\d+)m", value.strip())):
         return int(found[1]) / 1000
     return value
@@ -25,7 +25,7 @@ def _plain(value: Any) -> Any:
 
 
 Patch = Annotated[dict[str, Any], AfterValidator(_plain)]
-Cpus = Annotated[float, Field(gt=0), BeforeValidator(millicores, json_schema_input_type=float | str)]
+Cpus = Annotated[float, Field(gt=0), BeforeValidator(_millicores, json_schema_input_type=float | str)]
 ObjectName = Annotated[
     Text,
     matching(

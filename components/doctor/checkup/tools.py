@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,9 +35,8 @@ def examine(target: Target, runs: Mapping[str, Run]) -> Iterator[Finding]:
 
 
 def _pulumi(project: Path) -> Finding:
-    folders = [project / ".venv" / "bin", Path(sys.executable).parent, *os.get_exec_path()]
     remedy = "Run `python -m trainup.project.toolchain` in the project's virtualenv."
-    found = _program("pulumi", ["version"], remedy, os.pathsep.join(map(str, folders)))
+    found = _program("pulumi", ["version"], remedy, toolchain.search_path(project))
     if found.state == "ok" and tuple(map(int, re.findall(r"\d+", found.message))) < toolchain.OLDEST:
         oldest = ".".join(map(str, toolchain.OLDEST))
         return _PLACE.problem("tools", f"{found.message} is older than {oldest}.", remedy)

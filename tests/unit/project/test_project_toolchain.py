@@ -31,14 +31,19 @@ def releases(tmp_path, monkeypatch):
     return folder
 
 
+def put_on_path(folder, script):
+    (folder / "bin/pulumi").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "bin/pulumi").chmod(0o755)
+
+
 @pytest.mark.parametrize(("version", "used"), [("v3.125.0", "bin"), ("v3.99.0", "cache/trainup/pulumi")])
 def test_the_users_pulumi_is_used_unless_it_is_too_old(releases, tmp_path, version, used):
-    toolchain.write_script(tmp_path / "bin/pulumi", f"echo {version}")
+    put_on_path(tmp_path, f"echo {version}")
     assert toolchain.find_or_fetch() == tmp_path / used / "pulumi"
 
 
 def test_our_own_wrapper_is_never_wrapped(releases, tmp_path):
-    toolchain.write_script(tmp_path / "bin/pulumi", f"{toolchain.WRAPPER_MARK}\necho v3.200.0")
+    put_on_path(tmp_path, f"{toolchain.WRAPPER_MARK}\necho v3.200.0")
     assert toolchain.find_or_fetch() == tmp_path / "cache/trainup/pulumi/pulumi"
 
 
@@ -60,3 +65,10 @@ def test_a_mirror_with_no_scheme_is_refused(releases, monkeypatch):
     monkeypatch.setenv("TRAINUP_PULUMI_RELEASES", str(releases.parent))
     with pytest.raises(Refusal, match=r"(?s)unknown url type.*TRAINUP_PULUMI_RELEASES"):
         toolchain.find_or_fetch()
+
+
+def test_the_wrapper_tells_which_pulumi_it_runs(releases, tmp_path, monkeypatch):
+    (venv := tmp_path / "it's a venv").joinpath("bin").mkdir(parents=True)
+    toolchain.write_wrapper(venv, pulumi := toolchain.find_or_fetch())
+    monkeypatch.setattr("sys.prefix", str(venv))
+    assert toolchain.of_wrapper() == pulumi
