@@ -54,4 +54,5 @@ def _bring_up_to_date(project: Project, stack: str) -> None:
     environment = {**os.environ, REPORT_ONLY: "true"}
     done = stacks.pulumi(project, "up", "--yes", "--skip-preview", "--stack", stack, *targets, env=environment)
     if done.returncode:
-        raise refusal("", f"The stack {stack} could not be brought up to date:\n{done.stdout}{done.stderr}".rstrip())
+        message = f"The stack {stack} could not be brought up to date:\n{done.stdout}{done.stderr}".rstrip()
+        raise refusal("", message, "Mend that, and promote again.")

@@ -81,7 +81,7 @@ def every_stack() -> list[str]:
     project = _project()
     listing = pulumi(project, "stack", "ls", "--json")
     if listing.returncode:
-        raise refusal("", f"The stacks cannot be listed: {listing.stderr.strip()}")
+        raise refusal("", f"The stacks cannot be listed: {listing.stderr.strip()}", "Check `pulumi stack ls`.")
     return [stack["name"] for stack in json.loads(listing.stdout)]
 
 
@@ -112,7 +112,8 @@ def config_of(project: Project, stack: str, decrypted: Collection[str]) -> Mappi
         return config.from_files()
     done = pulumi(project, "config", "--json", "--show-secrets", "--stack", stack)
     if done.returncode:
-        raise refusal("", f"The settings of {stack} cannot be decrypted: {done.stderr.strip()}")
+        remedy = "Set PULUMI_CONFIG_PASSPHRASE to the stack's, or log in to the service that holds its key."
+        raise refusal("", f"The settings of {stack} cannot be decrypted: {done.stderr.strip()}", remedy)
     values = json.loads(done.stdout)
     secret_keys = [key for key, entry in values.items() if entry["secret"]]
     return config.from_pulumi({key: entry.get("value", "") for key, entry in values.items()}, secret_keys)

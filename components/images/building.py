@@ -189,7 +189,7 @@ class Builder:
         except Refusal as refused:
             raise Refusal(replace(each, path=each.path or at) for each in refused.problems) from None
         except OSError as error:
-            raise refusal(at, f"{error}.") from None
+            raise refusal(at, f"{error}.", "Mend that on this machine, and try again.") from None
 
 
 def archived_content(build: Build) -> str | None:

@@ -69,7 +69,8 @@ class Engine:
                     yield chunk
             if process.returncode:
                 errors.seek(0)
-                raise refusal("", f"Docker cannot write {name} out: {errors.read().decode(errors='replace').strip()}")
+                message = f"Docker cannot write {name} out: {errors.read().decode(errors='replace').strip()}"
+                raise refusal("", message, "Check that its disk has room, and try again.")
 
     def run(self, *words: str | Path, environment: Mapping[str, str] | None = None) -> str:
         done = subprocess.run(
