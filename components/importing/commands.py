@@ -96,10 +96,12 @@ def _option(words: list[str]) -> tuple[str, str]:
     word = words.pop(0)
     if word.startswith("--"):
         name, has_value, value = word[2:].partition("=")
-    elif letters := word[1:].lstrip("ditPq"):
+    elif (letters := word[1:].lstrip("ditPq")) and letters == word[1:]:
         name, has_value, value = _SHORT.get(letters[0], letters[0]), letters[1:], letters[1:].removeprefix("=")
     else:
-        return "detach" if "d" in word else "tty", ""
+        # In -dp, switches come before an option that takes a value.
+        words[:0] = [f"-{letters}"] if letters else []
+        return "detach" if "d" in word.removesuffix(letters) else "tty", ""
     return name, value if has_value or name in _SWITCHES or not words else words.pop(0)
 
 

@@ -114,6 +114,8 @@ def test_command_lines(line, expected):
     [
         ("torchrun a.py && torchrun b.py", {"after": ["a"]}),
         ("torchrun a.py &\ndocker run -dit i python c.py\ntorchrun b.py", {"after": None}),
+        ("docker run -dp 80:80 i python c.py\ntorchrun b.py", {"after": None}),
+        ("docker run -iteA=d i python c.py\ntorchrun b.py", {"after": ["c"]}),
         ("docker run -e WORLD_SIZE=8 i torchrun --nproc_per_node=8 b.py", {"nodes": None, "procsPerNode": 8}),
         ("docker run --name b i sh -c 'python b.py < in'", {"command": "sh -c 'python b.py < in'"}),
         ("services: {b: {command: python b.py, deploy: {replicas: 0}}}", {"enabled": False}),
