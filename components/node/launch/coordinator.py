@@ -7,26 +7,18 @@ or end.
 
 from __future__ import annotations
 
-import errno
-import ipaddress
-import socket
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from . import causes, network, vigil
 from .checks.rounds import Rounds
-from .errors import LaunchError
 from .plan import Plan
+from .reception import Reception
 from .records import Json
 from .wire import Link
 
 # How long to wait for earlier failures to be reported: a moment, or longer if all so far are echoes.
 _SETTLES_IN = 0.1
 _ECHOES_SETTLE_IN = 2.0
-_INTRODUCES_ITSELF_WITHIN = 10
-_SPARE_CONNECTIONS = 64
-# Any path carries packets of this size, so the launchers can still talk about one that loses larger ones.
-_SMALL_SEGMENT = 536
 
 
 @dataclass
@@ -37,44 +29,10 @@ class _Member:
     failures_seen: int = 0
 
 
-def _holder(address: str, port: int) -> str:
-    with suppress(OSError), socket.create_connection((address, port), timeout=1) as connection:
-        if (greeting := connection.recv(64)).startswith(b"SSH-"):
-            return f": {network.who_answers(greeting)}"
-    return ""
-
-
-def _listen(plan: Plan) -> socket.socket:
-    family, address = network.resolve(plan.leader)
-    is_name = not network.is_literal(plan.leader)
-    if is_name and plan.leader != "localhost" and not plan.is_alone and ipaddress.ip_address(address).is_loopback:
-        raise LaunchError(
-            f"On {plan.host}, {plan.leader} means {address}, which the other nodes cannot reach.",
-            "Give the host's IP address instead of its name, or correct its /etc/hosts.",
-        )
-    try:
-        listener = socket.create_server((address, plan.port), family=family, backlog=1024)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            problem = f"Port {plan.port} is taken on {plan.host}{_holder(address, plan.port)}."
-            raise LaunchError(problem, "Start the run again. `ss -ltnp` there shows who holds it.") from None
-        if is_name:
-            raise  # the name may still point to the pod that this one replaces
-        raise LaunchError(
-            f"{plan.host} cannot listen on {address}, which is not one of its own addresses.",
-            "Give the address of the interface by which the other nodes reach it.",
-        ) from None
-    listener.setblocking(False)
-    with suppress(OSError):
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SMALL_SEGMENT)
-    return listener
-
-
 class Coordinator:
     def __init__(self, plan: Plan, now: float) -> None:
         self._plan = plan
-        self._listener = _listen(plan)
-        self._newcomers: list[Link] = []
+        self._reception = Reception(plan)
         self._members: dict[int, _Member] = {}
         self._ever_joined: set[int] = set()
         self._failures: list[Json] = []
@@ -100,11 +58,11 @@ class Coordinator:
         return [rank for rank in range(self._plan.nodes) if rank not in self._members]
 
     def descriptors(self) -> list[int]:
-        links = [*self._newcomers, *(member.link for member in self._members.values())]
-        return [self._listener.fileno(), *(link.socket.fileno() for link in links)]
+        return [*self._reception.descriptors(), *(member.link.socket.fileno() for member in self._members.values())]
 
     def step(self, now: float) -> None:
-        self._admit(now)
+        for link, status in self._reception.arrivals(now):
+            self._admit(link, status, now)
         for rank, member in list(self._members.items()):
             for status in member.link.receive(now):
                 self._take(member, status, now)
@@ -137,28 +95,12 @@ class Coordinator:
             self._checks.close()
         self._checks = None
 
-    def _admit(self, now: float) -> None:
-        while True:
-            try:
-                self._newcomers.append(Link(self._listener.accept()[0], self._plan.token, "leader", now))
-            except OSError:
-                break
-            if len(self._newcomers) > self._plan.nodes + _SPARE_CONNECTIONS:
-                self._newcomers.pop(0).close()
-        for link in list(self._newcomers):
-            statuses = link.receive(now)
-            if statuses and statuses[-1]["rank"] in range(self._plan.nodes):
-                status = statuses[-1]
-                if status["rank"] in self._members:
-                    self._lose(status["rank"], "its launcher started again")
-                self._members[status["rank"]] = member = _Member(link, status)
-                self._ever_joined.add(status["rank"])
-                self._take(member, status, now)
-            elif link.problem or now - link.heard > _INTRODUCES_ITSELF_WITHIN:
-                link.close()
-            else:
-                continue
-            self._newcomers.remove(link)
+    def _admit(self, link: Link, status: Json, now: float) -> None:
+        if status["rank"] in self._members:
+            self._lose(status["rank"], "its launcher started again")
+        self._members[status["rank"]] = member = _Member(link, status)
+        self._ever_joined.add(status["rank"])
+        self._take(member, status, now)
 
     def _take(self, member: _Member, status: Json, now: float) -> None:
         member.status = status
@@ -214,7 +156,7 @@ class Coordinator:
             # A start that an earlier release began may have been finished by this one.
             can_check = all("check" in member.status for member in self._members.values())
             plan = self._plan if can_check else replace(self._plan, checks="off")
-            self._checks = Rounds(plan, (self._listener.getsockname()[0], port), attempt == 1, now)
+            self._checks = Rounds(plan, (self._reception.address, port), attempt == 1, now)
         if self._checks.refusal:
             self._fail(self._checks.refusal, now)
         elif self._checks.are_judged:
