@@ -57,6 +57,7 @@ class Ssh:
     def set_up_client(self, peers: list[Json], programs: Path, in_home: bool) -> None:
         """`programs` comes first on the job's PATH. Only a container's home is ours to write to."""
         known, config = self._folder / "known_hosts", self._folder / "ssh_config"
+        is_included = in_home and self._include_in_home(config)
         known.write_text("".join(f"node-{rank} {peer['key']}\n" for rank, peer in enumerate(peers)))
         config.write_text(
             "".join(
@@ -68,19 +69,25 @@ class Ssh:
                 for rank, peer in enumerate(peers)
             )
             # For all other hosts, -F would hide the user's own settings.
-            + ("" if in_home else "Match all\nInclude ~/.ssh/config /etc/ssh/ssh_config\n")
+            + ("" if is_included else "Match all\nInclude ~/.ssh/config /etc/ssh/ssh_config\n")
         )
         programs.mkdir(parents=True, exist_ok=True)
         for name in ("ssh", "scp"):
             real = Path(self._programs["ssh"]).with_name(name)
             (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(real))} -F {config} "$@"\n')
             (programs / name).chmod(0o700)
-        if in_home:
-            own, include = Path(self.account.pw_dir, ".ssh", "config"), f"Include {config}\n"
+
+    def _include_in_home(self, config: Path) -> bool:
+        """Only for an ssh that is not found through the job's PATH, so a home that is read-only does no harm."""
+        own, include = Path(self.account.pw_dir, ".ssh", "config"), f"Include {config}\n"
+        try:
             own.parent.mkdir(0o700, parents=True, exist_ok=True)
-            earlier = own.read_text() if own.exists() else ""
-            own.write_text(include + earlier.replace(include, ""))
+            own.touch()
             own.chmod(0o600)
+            own.write_text(include + own.read_text().replace(include, ""))
+        except OSError:
+            return False
+        return True
 
     def server(self, peers: list[Json], rank: int, login: str) -> list[str]:
         """The command that lets the run's nodes in, and nobody else. Each login goes through `login`."""

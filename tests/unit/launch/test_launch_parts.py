@@ -4,12 +4,17 @@ import os
 import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from launch_machines import until
 
-from trainup.node.launch import causes, environment, logs, network, output, processes, report
+from trainup.node.launch import causes, environment, launchers, logs, network, output, plan, processes, report, ssh
+from trainup.node.launch.crew import Crew
+from trainup.node.launch.gpus import Shares
 from trainup.node.launch.masking import Masker
+from trainup.node.launch.records import Execution
+from trainup.node.launch.setting import Setting
 from trainup.node.launch.wire import Link
 
 
@@ -122,6 +127,44 @@ def test_ports_are_not_among_those_of_outgoing_connections():
 
 def test_nccl_is_kept_from_taking_a_name_as_a_prefix():
     assert environment.for_interface("eth1", ["eth1", "eth10"])["NCCL_SOCKET_IFNAME"] == "=eth1"
+
+
+def test_open_mpi_gets_the_network_that_holds_all_nodes():
+    peers = [{"address": "192.0.2.11"}, {"address": "192.0.2.70"}]
+
+    assert launchers.variables(peers, "eth1")["OMPI_MCA_btl_tcp_if_include"] == "192.0.2.0/25"
+
+
+@pytest.mark.skipif(bool(ssh.lacking(os.defpath)), reason="needs OpenSSH")
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_ssh_knows_the_other_nodes_whether_or_not_the_containers_home_can_be_written(tmp_path, is_writable):
+    home = tmp_path / "home"
+    if not is_writable:
+        home.touch()  # which stops root too
+    client = ssh.Ssh(tmp_path, os.defpath, "node 0")
+    client.account = SimpleNamespace(pw_dir=home)
+    peer = {"address": "127.0.0.1", "names": ["alpha"], "port": 2222, "user": "me", "key": client.public_key}
+
+    client.set_up_client([peer], tmp_path / "bin", in_home=True)
+
+    assert "\nport 2222\n" in subprocess.check_output([tmp_path / "bin/ssh", "-G", "node-0"], text=True)
+    assert (home / ".ssh/config").exists() == is_writable
+
+
+def test_an_attempt_that_ends_at_once_has_none_of_the_previous_ones_failures(tmp_path):
+    request = {"job": "train", "command": ["./main"], "workdir": str(tmp_path)}
+    setting = Setting(plan.from_request(request), Execution(tmp_path), os.urandom(8).hex(), Shares(1))
+    crew = Crew(setting, 0, output.Log(tmp_path / "log", Masker([]), echo=False), None)
+
+    def failures_of(attempt):
+        crew.start({"attempt": attempt, "port": 0, "peers": []}, "127.0.0.1", "127.0.0.1")
+        crew.kill()
+        return crew.failures
+
+    assert "cannot start ./main" in failures_of(1)[0]["text"]
+    (tmp_path / "main").write_text("#!/bin/sh\n")
+    (tmp_path / "main").chmod(0o755)
+    assert failures_of(2) == []
 
 
 def test_processes_are_found_without_proc_as_on_macos(monkeypatch):

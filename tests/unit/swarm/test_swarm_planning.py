@@ -2,7 +2,6 @@
 
 import pytest
 
-from trainup.node.launch import launchers
 from trainup.node.provision import swarm_gpus
 from trainup.spec.problems import Refusal
 from trainup.targets.swarm import membership, parts, stack_file
@@ -114,9 +113,3 @@ def test_the_users_own_swarm_resource_keeps_its_place():
 def test_names_and_networks_fit():
     assert stack_file.name("v1." + "x" * 60, "0123abcd") == f"trainup-v1-{'x' * 29}-0123abcd"
     assert [stack_file.prefix_length(nodes) for nodes in (1, 13, 14, 256)] == [27, 27, 26, 22]
-
-
-def test_open_mpi_gets_the_network_that_holds_all_nodes():
-    peers = [{"address": "192.0.2.11"}, {"address": "192.0.2.70"}]
-
-    assert launchers.variables(peers, "eth1")["OMPI_MCA_btl_tcp_if_include"] == "192.0.2.0/25"
