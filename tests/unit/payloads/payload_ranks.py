@@ -4,11 +4,12 @@ import gzip
 import multiprocessing
 import os
 import runpy
-import socket
 import struct
 import sys
 import time
 from pathlib import Path
+
+from trainup.node.launch import network
 
 CHECKOUT = Path(__file__).parents[3]
 PATIENCE = 180
@@ -21,9 +22,7 @@ class Ranks:
 
     def __init__(self, folder, size, function, arguments, environment):
         folder.mkdir()
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = network.reserved_port()
         self.paths = [folder / f"{rank}.log" for rank in range(size)]
         self.processes = []
         for rank, path in enumerate(self.paths):
