@@ -19,9 +19,8 @@ def dockerd() -> Path:
     """Debian 13's engine, which runs on Debian 12 too. That one's own engine kills tasks that hold GPUs."""
 
     def fetch(program):
-        mirror = packages.apt_get("indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian").split()[
-            0
-        ]
+        sources = packages.apt_get("indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian")
+        mirror = sources.split()[0]
         with tempfile.TemporaryDirectory() as scratch:
             os.chmod(scratch, 0o755)
             Path(scratch, "lists/partial").mkdir(parents=True)
