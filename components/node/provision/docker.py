@@ -30,6 +30,11 @@ def info() -> Json | None:
     return None
 
 
+def needs_root(reason: str) -> HostError:
+    error = privilege.needs_root("Using Docker", reason)
+    return HostError(error.message, f"{error.remedy} Or add the user to the group docker.")
+
+
 def _containers() -> list[str]:
     listing = system.attempt([*CLIENT, "ps", "--format", "{{.Names}}"])
     if listing.status == system.TIMED_OUT or (not listing.ok and info()):
@@ -94,6 +99,9 @@ def differences(request: Json) -> list[str]:
 
 
 def check(request: Json) -> None:
+    # To such a user an engine that runs looks like one that does not.
+    if request["noRoot"] and os.path.exists(SOCKET) and not os.access(SOCKET, os.W_OK):
+        raise needs_root(request["noRoot"])
     change = _Change(request["owner"], request["settings"])
     if not _installed():
         packages.require_supported("Docker Engine")

@@ -69,7 +69,7 @@ def _docker(message: Json) -> Json:
     try:
         client = images.Client(message)
     except HostError as error:
-        return {**found, "complaint": [error.message, f"{error.remedy} Or add the user to the group docker."]}
+        return {**found, "complaint": [error.message, error.remedy]}
     answer, about = client.attempt("info", "--format", "{{json .}}", timeout=_PATIENCE), {}
     if answer.status == system.TIMED_OUT:
         return {**found, "complaint": [f"Docker does not answer in {_PATIENCE} s.", "See `journalctl -u docker`."]}

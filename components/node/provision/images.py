@@ -27,6 +27,8 @@ class Client:
 
     def __init__(self, message: Json) -> None:
         allowed = os.access(docker.SOCKET, os.W_OK)
+        if not allowed and (reason := privilege.obstacle(message)):
+            raise docker.needs_root(reason)
         self._words, self._first = ([], "") if allowed else privilege.prefix(message, "Using Docker")
 
     def attempt(self, *words: str, stdin: str = "", timeout: float = 300) -> Result:
