@@ -10,7 +10,7 @@ def observer(stack: Stack) -> Observer:
 
 
 def target(stack: Stack) -> Target:
-    from .deployment import RUNTIMES
     from .observe import HostsObserver
+    from .runtimes import RUNTIMES
 
     return RUNTIMES[stack.settings.target.runtime](stack, HostsObserver(stack))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from ...images import needs
-from ...images.references import InvalidImageError, parse
 from ...machines import errors, parts, setup
 from ...machines import history as machine_history
 from ...machines.errors import HostError
@@ -16,25 +15,17 @@ from ...machines.ssh.client import check_agent
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
-from ...spec.machines import Docker
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
 from ...supplies import Needs
 from ..base import Resources, Stack, Target
-from ..support import Limit
-from . import built_images, downloads, history, orders, placement, records, render, shell, staging
+from . import built_images, downloads, history, placement, records, render, rooms, shell, staging
 from .observe import HostsObserver
-from .pulls import HostPulls
 
 if TYPE_CHECKING:
     import pulumi
     from pulumi_command.remote import Command
 
     from .resources import Hosts
-
-_LIMITS = {
-    "jobs.kubernetes": Limit("there is no cluster"),
-    "volumes.size": Limit("a volume is as large as the disk under it"),
-}
 
 
 class HostsTarget(Target):
@@ -50,8 +41,9 @@ class HostsTarget(Target):
         self._warnings: list[Problem] = []
         self._launches: list[staging.Launch] = []
 
+    @abstractmethod
     def _runtime(self, host: Remote) -> parts.Part:
-        raise NotImplementedError
+        """What a host needs to run jobs in this way."""
 
     def _parts(self, host: Remote) -> Sequence[parts.Part]:
         """All that it needs besides the volumes."""
@@ -129,7 +121,8 @@ class HostsTarget(Target):
 
         from .resources import after
 
-        names = placement.choose(step.run.job, self._rooms(), self._hosts_of_checkpoints(step))
+        free = rooms.look(self._fleet.hosts, self.observer.statuses(), self._launches)
+        names = placement.choose(step.run.job, free, self._hosts_of_checkpoints(step))
         hosts = [self._fleet.hosts[name] for name in names]
         launch = staging.Launch(step, hosts, history.new_ticket(step.run), self._fleet.outputs)
         self._launches.append(launch)
@@ -179,78 +172,3 @@ class HostsTarget(Target):
     def _hosts_of_checkpoints(self, step: Step) -> list[str]:
         resumes_locally = step.run.job.resume and not self._fleet.outputs
         return records.placed_on(step.latest) if resumes_locally and step.latest else []
-
-    def _rooms(self) -> dict[str, placement.Room]:
-        """Runs that this `up` has placed count from then on, though they may start minutes later."""
-        hosts, statuses = self._fleet.hosts, self.observer.statuses()
-        free = on_each((host for host in hosts.values() if host.facts.gpus), lambda host: host.call("free-gpus"))
-        begun = {records.ticket_of(status) for status in statuses.values() if status.native}
-        rooms = {}
-        for name, host in hosts.items():
-            gpus, answer = len(host.facts.gpus), free.get(name)
-            coming = [each.step.run.job for each in self._launches if host in each.hosts and each.ticket not in begun]
-            going = [each for each in statuses.values() if not each.ended and name in records.placed_on(each)]
-            unclaimed = len(answer["uuids"]) if isinstance(answer, dict) else 0
-            promised = sum(placement.gpus_taken(job, gpus) for job in coming)
-            rooms[name] = placement.Room(gpus, max(0, unclaimed - promised), len(coming) + len(going))
-        return rooms
-
-
-class ProcessTarget(HostsTarget):
-    _NO_CONTAINER = Limit("jobs run as plain processes unless runtime is docker")
-    limits: ClassVar[Mapping[str, Limit]] = _LIMITS | dict.fromkeys(
-        (
-            *("jobs.image", "jobs.resources.cpu", "jobs.resources.memory", "jobs.resources.shm"),
-            *("images", "mirrors", "fillMirrors", "registries"),
-        ),
-        _NO_CONTAINER,
-    )
-
-    def _runtime(self, host: Remote) -> parts.Part:
-        return parts.python(host.settings.python, self._settings.packages)
-
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
-        yield from super().mistakes(runs)
-        if self._settings.docker != Docker():
-            yield Problem("target.docker", "it is set, but runtime is process.", "Set runtime: docker, or remove it.")
-
-    def _remarks(self, run: Run) -> Iterator[Problem]:
-        yield from super()._remarks(run)
-        own = [name for name, host in self._fleet.hosts.items() if host.settings.python]
-        if run.requirements is not None and own:
-            message = f"nothing is installed on {', '.join(own)}, where the settings name a Python."
-            yield Problem(f"jobs.{run.name}.requirements", message)
-
-
-class DockerTarget(HostsTarget):
-    loads_images = True
-    limits: ClassVar[Mapping[str, Limit]] = _LIMITS | {
-        "jobs.requirements": Limit("a container has the packages of its image")
-    }
-
-    def _runtime(self, host: Remote) -> parts.Part:
-        return parts.docker(self._settings.docker, self._settings.packages)
-
-    def images(self, runs: Mapping[str, Run], *, surveyed: bool = False) -> list[needs.Need]:
-        uses = ((orders.source_image(run), f"jobs.{name}.image", name) for name, run in runs.items() if not run.build)
-        return needs.listed([*uses, *needs.bases(run.build for run in runs.values())], self.stack.settings.mirrors)
-
-    def pulls(self, runs: Mapping[str, Run]) -> HostPulls:
-        return HostPulls(self._fleet, self.stack.settings, runs)
-
-    def loaded_images(self, run: Run) -> list[str | None]:
-        hosts = self._fleet.hosts
-        return built_images.contents(run, [host for name, host in hosts.items() if name in (run.job.hosts or hosts)])
-
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
-        yield from super().mistakes(runs)
-        if any(host.settings.python for host in self._fleet.hosts.values()):
-            yield Problem("target", "python is set, but containers use the Python of their image.", "Remove it.")
-        for name, run in runs.items():
-            try:
-                parse(run.job.image or "default")
-            except InvalidImageError as error:
-                yield Problem(f"jobs.{name}.image", f"{error}.", "Write it like registry.example.com/team/torch:2.7.")
-
-
-RUNTIMES: Mapping[str, type[HostsTarget]] = {"process": ProcessTarget, "docker": DockerTarget}

@@ -15,7 +15,7 @@ from ...runs.status import RunStatus
 from ...spec.problems import Problem
 from ..base import Resources
 from ..hosts import placement, records, staging
-from ..hosts.deployment import DockerTarget
+from ..hosts.runtimes import DockerTarget
 from . import membership, parts, render, services
 
 if TYPE_CHECKING:
