@@ -33,7 +33,8 @@ main()
 @cache
 def program() -> str:
     """A zip that Python can run, in base64. The same sources give the same text."""
-    files = {f"{_PACKAGE}/{path.relative_to(_SOURCE).as_posix()}": path.read_bytes() for path in _SOURCE.rglob("*.py")}
+    sources = [*_SOURCE.rglob("*.py"), *_SOURCE.rglob("*.sh")]
+    files = {f"{_PACKAGE}/{path.relative_to(_SOURCE).as_posix()}": path.read_bytes() for path in sources}
     files["__main__.py"] = _MAIN.encode()
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as packed:

@@ -21,8 +21,6 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Facts:
-    os: str
-    systemd: bool
     machine: str
     login: str
     folder: str
@@ -67,8 +65,6 @@ class Remote:
     def facts(self) -> Facts:
         found = self.call("look", paths=self.folders_of_interest)
         return Facts(
-            os=found["os"],
-            systemd=found["systemd"],
             machine=found["machine"],
             login=found["login"],
             folder=found["folder"],

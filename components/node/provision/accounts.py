@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import pwd
-from pathlib import Path
 
-from . import images, system
+from . import images, installation, system
 from .system import Json
 
 _HOME = "/tmp"
@@ -28,7 +27,7 @@ def mounts(message: Json, image: str, python: str) -> list[Json]:
     others = [fields for fields in (line.split(":") for line in lines) if len(fields) == len(own)]
     kept = [fields for fields in others if fields[0] != own[0] and fields[2] != own[2]]
     text = "".join(f"{':'.join(fields)}\n" for fields in [*kept, own])
-    file = Path(message["folder"], "programs", f"passwd-{system.fingerprint(text)[:16]}")
+    file = installation.programs(message) / f"passwd-{system.fingerprint(text)[:16]}"
     system.make_folders(file.parent, 0o700)
     if not file.exists():
         system.write_text(file, text)

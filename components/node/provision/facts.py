@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 import pwd
 import socket
 from contextlib import suppress
@@ -49,8 +48,6 @@ def look(message: Json) -> Json:
     machine = (system.read_text("/etc/machine-id") or "").strip() or socket.gethostname()
     connection = os.environ.get("SSH_CONNECTION", "").split()
     return {
-        "os": system.os_release().get("PRETTY_NAME", platform.system()),
-        "systemd": system.has_systemd(),
         "machine": system.fingerprint(machine)[:16],
         "login": user.pw_name,
         "folder": str(place),

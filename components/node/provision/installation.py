@@ -7,11 +7,11 @@ import shutil
 import sys
 from pathlib import Path
 
-from . import files, packages, parts, system
+from . import files, system
 from .system import Json
 
 PROGRAM = "agent.pyz"
-_RECORD = "agent.json"
+RECORD = "agent.json"
 
 
 def folder(message: Json) -> Path:
@@ -27,7 +27,7 @@ def token(place: Path) -> str | None:
     """The token of the installed copy, if that is the very program that is running."""
     program = place / PROGRAM
     if program.exists() and files.digest_of(program) == files.digest_of(sys.path[0]):
-        return (system.load(place / _RECORD) or {}).get("token")
+        return (system.load(place / RECORD) or {}).get("token")
     return None
 
 
@@ -35,20 +35,20 @@ def install(message: Json) -> Json:
     place = folder(message)
     system.make_folders(place, 0o700)
     system.write_bytes(place / PROGRAM, Path(sys.path[0]).read_bytes())
-    system.store(place / _RECORD, {"token": message["token"]})
+    system.store(place / RECORD, {"token": message["token"]})
     return {}
 
 
-def uninstall(message: Json) -> Json:
-    """Also undoes what a killed `up` began and Pulumi never heard of. Logs and outputs stay."""
-    from . import runs  # Slow to compile, and every verb loads this module.
+def programs(message: Json) -> Path:
+    return Path(message["folder"], "programs")
 
-    place = folder(message)
-    runs.close_all(message)
-    parts.remove_all(message)
-    shutil.rmtree(place / packages.SUPPLIED, ignore_errors=True)
-    for name in (PROGRAM, _RECORD):
-        system.delete(place / name)
-    above = [each for each in reversed(place.parents) if work_dir(message) in (each, *each.parents)]
-    system.remove_empty([*above, place, place / "parts"])
-    return {}
+
+def unpacked(message: Json) -> Path:
+    """A copy that never changes, so that an upgrade of trainup cannot upset a run."""
+    copy = programs(message) / files.digest_of(sys.path[0])[:16]
+    system.make_folders(copy.parent, 0o700)
+    with system.locked(copy.parent):
+        if not copy.exists():
+            shutil.unpack_archive(sys.path[0], copy.with_suffix(".new"), "zip")
+            copy.with_suffix(".new").rename(copy)
+    return copy

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
-from typing import Callable
 
 from . import environments, files, packages, parts, system
 from .system import HostError, Json
@@ -57,10 +56,3 @@ def environment(message: Json) -> Json:
         return {"python": environments.of_wheels(cache, message["files"], folder if message["follow"] else None)}
     finally:
         packages.remove_supplied(folder)
-
-
-VERBS: dict[str, Callable[[Json], Json]] = {
-    "supply-needs": needs,
-    "supply-packages": receive_packages,
-    "supply-environment": environment,
-}

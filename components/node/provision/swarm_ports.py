@@ -14,7 +14,6 @@ import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Callable
 
 from . import privilege
 from .system import Json
@@ -101,6 +100,3 @@ def probe(message: Json) -> Json:
         calls = [pool.submit(_connects, address, port, deadline) for address, port in message["calls"]]
         heard = _exchange(message, deadline) if message["peers"] else set()
     return {"connected": [call.result() for call in calls], "heard": sorted(heard)}
-
-
-VERBS: dict[str, Callable[[Json], Json]] = {"may-listen": may_listen, "probe-swarm-ports": probe}

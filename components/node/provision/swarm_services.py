@@ -7,10 +7,9 @@ import os
 import time
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Callable
 
 from ..launch import gpus
-from . import accounts, containers, daemon_json, docker, images, nvidia, runs, swarm_gpus, system
+from . import accounts, containers, daemon_json, docker, images, installation, nvidia, swarm_gpus, system
 from .system import HostError, Json
 
 _STARTS_WITHIN = 180
@@ -66,7 +65,7 @@ def prepare(message: Json) -> Json:
         mounts += accounts.mounts(message, message["image"], message["python"])
     shm = os.statvfs("/dev/shm")
     return {
-        "program": str(runs.unpack_program(message)),
+        "program": str(installation.unpacked(message)),
         "user": f"{os.getuid()}:{os.getgid()}",
         "env": accounts.variables(),
         "mounts": mounts,
@@ -130,28 +129,22 @@ def _wait_for_tasks(client: images.Client, name: str, count: int) -> None:
         time.sleep(0.3)
 
 
+def own(message: Json) -> Json:
+    """The services are deployed while the run is staged. Their resource is there to remove them."""
+    return {}
+
+
 def remove(message: Json) -> Json:
     """`docker stack rm` returns before the network has gone, and fails while a task still has it."""
     client, ours = images.Client(message), f"--filter=label=com.docker.stack.namespace={message['name']}"
 
     def is_gone() -> bool:
         left = [kind for kind in ("service", "network") if client.attempt(kind, "ls", "--quiet", ours).output.strip()]
-        return not left or not client.attempt("stack", "rm", message["name"])
+        if left:
+            client.attempt("stack", "rm", message["name"])
+        return not left
 
     is_manager = client.attempt("info", "--format={{.Swarm.ControlAvailable}}").output.strip() == "true"
     if is_manager and not system.wait_until(is_gone, 120):
         raise HostError(f"The swarm does not remove {message['name']}.", "See `docker stack ps` for it, and try again.")
     return {}
-
-
-VERBS: dict[str, Callable[[Json], Json]] = {
-    "look-at-swarm": look,
-    "swarm-token": token,
-    "leave-note": leave_note,
-    "prepare-service": prepare,
-    "gpu-holders": gpu_holders,
-    "deploy-services": deploy,
-    # They are deployed while the run is staged. Their resource is there to remove them.
-    "own-services": lambda message: {},
-    "remove-services": remove,
-}

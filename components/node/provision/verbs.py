@@ -21,7 +21,7 @@ _VERBS = {
     "source": ("facts", "source"),
     "review": ("parts", "review"),
     "install": ("installation", "install"),
-    "uninstall": ("installation", "uninstall"),
+    "uninstall": ("closing", "uninstall"),
     "apply": ("parts", "apply"),
     "remove": ("parts", "remove"),
     "perform": ("parts", "perform"),
@@ -32,8 +32,34 @@ _VERBS = {
     "listen": ("links", "listen"),
     "stop-listening": ("links", "stop_listening"),
     "dial": ("links", "dial"),
+    "runs": ("runs", "status"),
+    "run-logs": ("runs", "logs"),
+    "stop-run": ("runs", "stop"),
+    "free-gpus": ("staging", "free_gpus"),
+    "prepare-run": ("staging", "prepare"),
+    "reserve-run": ("staging", "reserve"),
+    "stage-run": ("staging", "stage"),
+    "start-run": ("starting", "start"),
+    "launch": ("starting", "launch"),
+    "close-run": ("closing", "close"),
+    "keep-container": ("containers", "keep_open"),
+    "shell-command": ("visits", "shell_command"),
+    "find-image": ("images", "find"),
+    "load-image": ("images", "load"),
+    "supply-needs": ("supplies", "needs"),
+    "supply-packages": ("supplies", "receive_packages"),
+    "supply-environment": ("supplies", "environment"),
+    "may-listen": ("swarm_ports", "may_listen"),
+    "probe-swarm-ports": ("swarm_ports", "probe"),
+    "look-at-swarm": ("swarm_services", "look"),
+    "swarm-token": ("swarm_services", "token"),
+    "leave-note": ("swarm_services", "leave_note"),
+    "prepare-service": ("swarm_services", "prepare"),
+    "gpu-holders": ("swarm_services", "gpu_holders"),
+    "deploy-services": ("swarm_services", "deploy"),
+    "own-services": ("swarm_services", "own"),
+    "remove-services": ("swarm_services", "remove"),
 }
-_WITH_MORE_VERBS = ("runs", "supplies", "swarm_ports", "swarm_services")
 _SECRET_KEYS = ("secrets", "sudoPassword")
 
 
@@ -48,22 +74,19 @@ def _secrets(value: Any, inside: bool = False) -> Iterator[str]:
         yield value
 
 
-def _function(verb: str) -> Callable[[Json], Json] | None:
-    if verb in _VERBS:
-        module, name = _VERBS[verb]
-        function: Callable[[Json], Json] = getattr(import_module(f".{module}", __package__), name)
-        return function
-    tables = (import_module(f".{module}", __package__).VERBS for module in _WITH_MORE_VERBS)
-    return next((table[verb] for table in tables if verb in table), None)
+def _function(verb: str) -> Callable[[Json], Json]:
+    module, name = _VERBS[verb]
+    function: Callable[[Json], Json] = getattr(import_module(f".{module}", __package__), name)
+    return function
 
 
 def _answer(verb: str, message: Json) -> Json:
     try:
-        if message.get("format", FORMAT) > FORMAT or not (function := _function(verb)):
+        if message.get("format", FORMAT) > FORMAT or verb not in _VERBS:
             raise HostError("trainup's program on this host is too old.", "Run `pulumi up`.")
         if "workDir" in message:
             message["folder"] = str(installation.folder(message))
-        return {"result": function(message)}
+        return {"result": _function(verb)(message)}
     except (HostError, LaunchError) as error:
         text, remedy = error.message, error.remedy
     except OSError as error:

@@ -7,10 +7,10 @@ import os
 from pathlib import Path
 
 from ..launch import verbs as launcher
-from . import docker, images, nvidia, protocol
+from . import docker, images, installation, nvidia, protocol
 from .system import HostError, Json
 
-_ANY_SHELL = 'if [ $# -gt 0 ]; then exec "$@"; fi; command -v bash >/dev/null && exec bash; exec sh'
+_SCRIPT = "trainup_node/provision/visit.sh"
 
 
 def _container(client: images.Client, message: Json) -> str:
@@ -40,7 +40,9 @@ def shell_command(message: Json) -> Json:
     if report["door"]:
         inside = ["/bin/sh", f"{report['door']}/login"]
     else:
-        inside = ["/bin/sh", "-c", f'cd "$0" || exit; {_ANY_SHELL}', str(Path(report["logs"]).with_name("code"))]
+        # A container sees the stack's folder too.
+        script = installation.unpacked(message) / _SCRIPT
+        inside = ["/bin/sh", str(script), str(Path(report["logs"]).with_name("code"))]
     if not message["inContainer"]:
         return {"words": inside}
     sudo = [] if os.access(docker.SOCKET, os.W_OK) else ["sudo"]

@@ -1,0 +1,41 @@
+"""What a deletion does: closes a run, or takes all that the stack has off the host."""
+
+from __future__ import annotations
+
+import shutil
+
+from ..launch import verbs as launcher
+from . import containers, installation, packages, parts, runs, system
+from .system import Json
+
+
+def close(message: Json) -> Json:
+    """An older execution was closed when its successor started."""
+    for file in runs.waiting(message):
+        system.delete(file)
+    execution = runs.started(message)
+    if execution:
+        launcher.close(execution)
+    containers.remove(message)
+    return {}
+
+
+def _close_all(message: Json) -> None:
+    for job, report in runs.reports(message).items():
+        if report["open"]:
+            close({**message, "job": job, "ticket": report["notes"]["ticket"]})
+    for folder in (runs.inbox(message), installation.programs(message)):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def uninstall(message: Json) -> Json:
+    """Also undoes what a killed `up` began and Pulumi never heard of. Logs and outputs stay."""
+    place = installation.folder(message)
+    _close_all(message)
+    parts.remove_all(message)
+    shutil.rmtree(place / packages.SUPPLIED, ignore_errors=True)
+    for name in (installation.RECORD, installation.PROGRAM):
+        system.delete(place / name)
+    above = [each for each in reversed(place.parents) if installation.work_dir(message) in (each, *each.parents)]
+    system.remove_empty([*above, place, place / "parts"])
+    return {}
