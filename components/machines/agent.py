@@ -2,12 +2,14 @@
 
 import base64
 import io
+import threading
 import zipfile
 from functools import cache
 from pathlib import Path
 
 _SOURCE = Path(__file__).parent.parent / "node"
 _PACKAGE = "trainup_node"
+_PACKING = threading.Lock()
 _MAIN = f"""\
 import sys
 import zipimport
@@ -30,9 +32,15 @@ main()
 """
 
 
-@cache
 def program() -> str:
     """A zip that Python can run, in base64. The same sources give the same text."""
+    # All hosts' threads ask at once.
+    with _PACKING:
+        return base64.b64encode(_packed()).decode()
+
+
+@cache
+def _packed() -> bytes:
     sources = [*_SOURCE.rglob("*.py"), *_SOURCE.rglob("*.sh")]
     files = {f"{_PACKAGE}/{path.relative_to(_SOURCE).as_posix()}": path.read_bytes() for path in sources}
     files["__main__.py"] = _MAIN.encode()
@@ -40,4 +48,4 @@ def program() -> str:
     with zipfile.ZipFile(archive, "w") as packed:
         for name, data in sorted(files.items()):
             packed.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    return base64.b64encode(archive.getvalue()).decode()
+    return archive.getvalue()

@@ -63,7 +63,7 @@ def command(
     )
     return provider.Command(
         resource_name(thing, host.name),
-        connection=_connection(host.session.connection),
+        connection=_connection(host.connection),
         create=shlex.join([*program, create]) if create else None,
         delete=shlex.join([*program, delete]) if delete else None,
         stdin=fields.apply(stdin) if isinstance(fields, pulumi.Output) else stdin(fields),

@@ -66,7 +66,7 @@ class Fleet:
     def exposed_keys(self) -> Iterator[Problem]:
         """The provider is given a key file's content, and the state keeps it. Every host must have answered."""
         for name, host in self.hosts.items() if self.state_is_open() else ():
-            login = host.session.connection
+            login = host.connection
             if "private_key" in login or "private_key" in login.get("proxy", {}):
                 message = "its private key would be kept in the state, and this stack's passphrase is empty."
                 yield Problem(f"target.hosts.{name}", message, f"Load the key with ssh-add, or {_GIVE_PASSPHRASE}")

@@ -1,11 +1,11 @@
 """Looks at all hosts at once, each over one connection that stays open for further questions."""
 
 import atexit
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,8 @@ from .ssh import route
 from .ssh.session import Session
 
 T = TypeVar("T")
+# One for questions and one for long work, since a start takes several such steps in a row.
+_KEPT_OPEN = 2
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,25 @@ class Remote:
     folders_of_interest: tuple[str, ...] = ()
     reviews: dict[str, Json] = field(default_factory=dict, init=False)
     """The host's answers about parts, by name."""
-    _spares: list[Session] = field(default_factory=list, init=False)
+    connection: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    """What pulumi-command needs to log in as we did. Set by the first call."""
+    # Not cached_property: in Python 3.11 all instances share its lock, and so hosts would be dialled one by one.
+    _hop: route.Hop | None = field(default=None, init=False)
+    _facts: Facts | None = field(default=None, init=False)
+    _idle: list[Session] = field(default_factory=list, init=False)
+    _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
 
-    @cached_property
-    def session(self) -> Session:
-        session = Session(route.resolve(self.settings, self.root))
-        atexit.register(session.close)
-        return session
+    @property
+    def hop(self) -> route.Hop:
+        self._hop = self._hop or route.resolve(self.settings, self.root)
+        return self._hop
 
-    @cached_property
+    @property
     def facts(self) -> Facts:
+        self._facts = self._facts or self._look()
+        return self._facts
+
+    def _look(self) -> Facts:
         found = self.call("look", paths=self.folders_of_interest)
         return Facts(
             machine=found["machine"],
@@ -80,7 +91,7 @@ class Remote:
     @property
     def address(self) -> str:
         """Where the other hosts reach it: by default, the address at which it accepted our login."""
-        return self.settings.training_address or self.facts.reached_at or self.session.hop.address
+        return self.settings.training_address or self.facts.reached_at or self.hop.address
 
     def message(self, **fields: Any) -> Json:
         """What every request to this host starts with."""
@@ -93,28 +104,36 @@ class Remote:
         return message | fields
 
     def call(self, verb: str, timeout: float = 120, **fields: Any) -> Json:
-        return self.session.call(verb, self.message(**fields), (), timeout)
+        with self._turn, self._session() as session:
+            return session.call(verb, self.message(**fields), (), timeout)
 
     def glance(self, verb: str) -> Json:
         """For a question that somebody is waiting on: a host that is off must show as such within seconds."""
-        return self.session.call(verb, self.message(), timeout=30, connect_timeout=5)
+        with self._turn, self._session() as session:
+            return session.call(verb, self.message(), timeout=30, connect_timeout=5)
 
     @contextmanager
     def apart(self) -> Iterator[Callable[..., Json]]:
-        """Gives `call(verb, data=(), **fields)` for work of any length, on a connection of its own."""
+        """Gives `call(verb, data=(), **fields)` for work of any length, which holds up no other call."""
+        with self._session() as session:
+            yield lambda verb, data=(), **fields: session.call(verb, self.message(**fields), data, None)
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        """The one that was used last, or a new one if all are busy."""
         try:
-            session = self._spares.pop()
+            session = self._idle.pop()
         except IndexError:
-            session = Session(self.session.hop)
+            session = Session(self.hop)
             atexit.register(session.close)
         try:
-            yield lambda verb, data=(), **fields: session.call(verb, self.message(**fields), data, None)
+            yield session
         finally:
-            # One is kept, since a start takes several such steps in a row.
-            if self._spares:
-                session.close()
+            self.connection = self.connection or session.connection
+            if len(self._idle) < _KEPT_OPEN:
+                self._idle.append(session)
             else:
-                self._spares.append(session)
+                session.close()
 
 
 def on_each(remotes: Iterable[Remote], work: Callable[[Remote], T]) -> dict[str, T | HostError]:

@@ -77,7 +77,7 @@ def _visit(target: HostsTarget, host: Remote, runs: Mapping[str, Run], needs: Se
     in_containers, python = settings.target.runtime == "docker", host.settings.python
     seen = host.call("examine", docker=in_containers, python=python, images=[need.pulled for need in needs])
     has_gpus = bool(seen["gpus"]["names"])
-    findings = [place.ok("ssh", f"{host.facts.login}@{host.session.hop}"), _sudo(place, host, seen["noRoot"])]
+    findings = [place.ok("ssh", f"{host.facts.login}@{host.hop}"), _sudo(place, host, seen["noRoot"])]
     findings += machine.gpus(place, seen["gpus"])
     if python and not in_containers:
         findings += machine.torch(place, python, seen["torch"], runs, has_gpus=has_gpus)

@@ -40,6 +40,6 @@ def enter(host: Remote, status: RunStatus, command: Sequence[str], *, in_contain
     except HostError as error:
         raise Refusal([errors.problem(host.name, error)]) from None
     with tempfile.TemporaryDirectory(prefix="trainup-ssh-") as folder:
-        client = Client(host.session.hop, Path(folder))
+        client = Client(host.hop, Path(folder))
         ssh = client.argv("-o", "LogLevel=ERROR", *["-t"] * tty)
         return subprocess.run([*ssh, shlex.join([*words, *command])], env=client.environment()).returncode
