@@ -9,6 +9,8 @@ from pathlib import Path
 
 import yaml
 
+from ..spec.loader import LOADER
+
 FOLDER = Path(__file__).with_name("failures")
 
 
@@ -50,7 +52,7 @@ class Failure:
 def failures() -> tuple[Failure, ...]:
     found = []
     for file in sorted(FOLDER.glob("*.yaml")):
-        group = yaml.load(file.read_text(encoding="utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        group = yaml.load(file.read_text(encoding="utf-8"), LOADER)
         for name, entry in group["failures"].items():
             signs = tuple(Sign(text, *map(re.compile, rest)) for text, *rest in entry["signs"])
             level, needs_failure = Level[entry.get("level", "cause").upper()], entry.get("needs_failure", False)

@@ -12,9 +12,9 @@ from typing import Any
 
 import yaml
 
+from ..spec.loader import LOADER
 from ..spec.problems import refusal
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
 _FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -27,7 +27,7 @@ def pulumi_home() -> Path:
 def compose(path: Path) -> yaml.Node | None:
     """The file as nodes, which still show how each value was written."""
     try:
-        node: yaml.Node | None = yaml.compose(path.read_bytes(), _LOADER)
+        node: yaml.Node | None = yaml.compose(path.read_bytes(), LOADER)
     except FileNotFoundError:
         return None
     except (OSError, yaml.YAMLError) as error:

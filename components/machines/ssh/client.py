@@ -12,6 +12,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from ...node.launch.ssh import quoted
 from ..errors import HostError, UnreachableError
 from .route import Hop
 
@@ -31,10 +32,6 @@ _NO_ANSWER = re.compile(
     "timed out|Connection refused|No route to host|Network is unreachable|Host is down"
     "|Could not resolve|Connection (closed|reset)|open failed|not responding"
 )
-
-
-def _quoted(path: object) -> str:
-    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 class Client:
@@ -61,12 +58,12 @@ class Client:
         options = {
             **_OPTIONS,
             "ConnectTimeout": self._timeout,
-            "UserKnownHostsFile": _quoted(f"{escaped}/known_hosts"),
+            "UserKnownHostsFile": quoted(f"{escaped}/known_hosts"),
             "PreferredAuthentications": methods,
             "IdentitiesOnly": "yes" if hop.only_those_keys else "no",
         }
         if hop.agent:
-            options["IdentityAgent"] = _quoted(hop.agent)
+            options["IdentityAgent"] = quoted(hop.agent)
         if self._bastion:
             forward = self._bastion.argv("-W", f"[{hop.address}]:{hop.port}")
             options["ProxyCommand"] = shlex.join(forward).replace("%", "%%")
@@ -74,7 +71,7 @@ class Client:
         if hop.key:
             self._write("key", hop.key.replace("\r\n", "\n").strip() + "\n")
             keys = [f"{escaped}/key"]
-        lines = [*options.items(), *(("IdentityFile", _quoted(key)) for key in keys)]
+        lines = [*options.items(), *(("IdentityFile", quoted(key)) for key in keys)]
         return "".join(f"{name} {value}\n" for name, value in lines)
 
     def argv(self, *options: str) -> list[str]:

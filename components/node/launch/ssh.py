@@ -17,7 +17,7 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/openssh/sftp-server", "/usr/lib/ssh/sftp-server")
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
 
 
@@ -62,7 +62,7 @@ class Ssh:
         config.write_text(
             "".join(
                 f"Host node-{rank} {peer['address']} {' '.join(peer['names'])}\n"
-                f"  HostName {peer['address']}\n  Port {peer['port']}\n  User {_quoted(peer['user'])}\n"
+                f"  HostName {peer['address']}\n  Port {peer['port']}\n  User {quoted(peer['user'])}\n"
                 f"  HostKeyAlias node-{rank}\n  UserKnownHostsFile {known}\n  StrictHostKeyChecking yes\n"
                 f"  IdentityFile {self._folder}/key\n  IdentitiesOnly yes\n  BatchMode yes\n  CheckHostIP no\n"
                 "  ConnectionAttempts 30\n"

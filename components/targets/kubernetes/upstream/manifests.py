@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from .... import cache
+from ....spec.loader import LOADER
 from ....supplies import Supplies
 from ..errors import KubernetesError
 from ..objects import Object, containers
@@ -16,7 +17,6 @@ from . import download
 from .releases import Manifest
 
 FOLDER_VARIABLE = "TRAINUP_MANIFESTS"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _parse(content: bytes) -> list[Object]:
-    return [document for document in yaml.load_all(content, _LOADER) if document]
+    return [document for document in yaml.load_all(content, LOADER) if document]
 
 
 def _from_folder(path: Path, manifest: Manifest) -> list[Object]:
