@@ -2,27 +2,41 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from trainup.machines import agent
+from trainup.machines.ssh import route, session
 from trainup.node.launch import verbs as launcher
-from trainup.node.provision import protocol, verbs, visits
+from trainup.node.provision import installation, system, verbs, visits
+from trainup.runs.lifecycle import decide
+from trainup.targets.hosts import staging
+from trainup.targets.preparation import prepare
 
 
 @pytest.fixture
-def message(tmp_path):
-    return {"format": 1, "stack": "demo/dev", "host": "h1", "workDir": str(tmp_path / "work"), "sudo": False}
+def ready(tmp_path, monkeypatch):
+    """A stack whose one host is this machine, reached by a shell in place of ssh."""
+    monkeypatch.setattr(route, "resolve", lambda *_: "here")
+    client = SimpleNamespace(argv=lambda: ["sh", "-c"], environment=lambda: None, connection=dict)
+    monkeypatch.setattr(session, "Client", lambda *_: client)
+    host = {"address": "192.0.2.1", "trainingAddress": "127.0.0.1", "workDir": str(tmp_path / "work"), "sudo": False}
+    target = {"kind": "hosts", "hosts": {"h1": host | {"python": sys.executable}}}
+    return prepare("demo", "dev", tmp_path, {"target": target, "jobs": {"a": {"command": "true", "checks": False}}})
 
 
-def served(message, *requests):
-    """The replies of one session."""
-    lines = [agent.program(), *(json.dumps(message | each) for each in requests)]
-    argv = [sys.executable, *protocol.CARRIED[1:], "serve"]
-    done = subprocess.run(argv, input="\n".join(lines) + "\n", capture_output=True, text=True, check=True)
-    return [protocol.unwrap(protocol.find_reply(line)) for line in done.stdout.splitlines()[1:]]
+@pytest.fixture
+def host(ready):
+    return ready.target.observer.fleet.hosts["h1"]
+
+
+def as_a_command(host, verb, **fields):
+    program = [sys.executable, "-I", f"{host.facts.folder}/{installation.PROGRAM}", verb]
+    return subprocess.run(program, input=json.dumps(host.message(**fields)), capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("verb", verbs._VERBS)
@@ -30,10 +44,22 @@ def test_each_verb_has_its_function(verb):
     assert callable(verbs._function(verb))
 
 
-def test_a_fresh_host_has_nothing_and_a_look_leaves_nothing(message, tmp_path):
-    facts, runs = served(message, {"verb": "look"}, {"verb": "runs"})
-    assert (facts["agent"], facts["parts"], runs) == (None, {}, {"jobs": {}, "waiting": []})
-    assert list(tmp_path.iterdir()) == []
+def test_a_fresh_host_has_nothing_and_a_look_leaves_nothing(ready, host, tmp_path):
+    assert (host.facts.agent, host.facts.parts, ready.target.observer.statuses()) == (None, {}, {})
+    assert not (tmp_path / "work").exists()
+
+
+def test_a_run_is_staged_started_and_closed(ready, host):
+    statuses, run = ready.target.observer.statuses, {"job": "a", "ticket": "t1", "secrets": {}}
+    host.call("install", token="first")
+    staging.stage(staging.Launch(decide(ready.runs["a"], None), [host], "t1", None), ready.target.stack.settings, print)
+    assert as_a_command(host, "start-run", **run).stderr == ""
+    system.wait_until(lambda: statuses()["a"].ended, 120)
+    assert (statuses()["a"].state, statuses()["a"].open) == ("succeeded", True)
+    assert as_a_command(host, "close-run", **run).stderr == ""
+    assert not statuses()["a"].open
+    assert as_a_command(host, "uninstall").stderr == ""
+    assert sorted(os.listdir(host.facts.folder)) == ["outputs", "runs"]
 
 
 def test_a_visit_runs_a_command_or_a_shell_beside_the_jobs_code(tmp_path, monkeypatch):
