@@ -35,16 +35,17 @@ class Site:
         return cls(Owner(stack.project, stack.name), stack.settings.target, stack.settings.mirrors, stack.folder)
 
     def without_mirrors(self, *, offline: bool) -> "Site":
-        """On which every image has its published name. It shares what has been read of the cluster."""
+        """On which every image has its published name. It shares what has been read so far."""
         site = replace(self, mirrors={}, offline=offline)
+        vars(site).update(manifests=self.manifests)
         if not offline:
             vars(site).update(cluster=self.cluster, survey=self.survey)
         return site
 
     def mistakes(self) -> Iterator[Problem]:
         runtimes = self.target.trainer.runtimes if self.target.trainer else {}
-        images = {f"trainer.runtimes.{name}.image": each.image for name, each in runtimes.items() if each.image}
-        for path, image in {**images, "helperImage": self.target.helper_image}.items():
+        named = {f"trainer.runtimes.{name}.image": each.image for name, each in runtimes.items() if each.image}
+        for path, image in {**named, "helperImage": self.target.helper_image}.items():
             try:
                 parse(image)
             except InvalidImageError as error:

@@ -31,23 +31,23 @@ def proxy(tmp_path, monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.content = [], CONTENT
-        server.store = ManifestStore(proxy=f"http://127.0.0.1:{server.server_port}/")
+        server.store = lambda: ManifestStore(proxy=f"http://127.0.0.1:{server.server_port}/")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
 
 
 def test_a_manifest_comes_through_the_proxy_once_and_again_if_its_copy_is_damaged(proxy):
-    assert proxy.store.objects(MANIFEST) == proxy.store.objects(MANIFEST) != []
+    assert proxy.store().objects(MANIFEST) == proxy.store().objects(MANIFEST) != []
     assert proxy.asked == ["/https://raw.githubusercontent.com/org/a/c0ffee/a.yaml"]
     (cache_folder() / "a.yaml").write_bytes(CONTENT[:20])
-    assert proxy.store.objects(MANIFEST)[0]["kind"] == "Namespace" and len(proxy.asked) == 2
+    assert proxy.store().objects(MANIFEST)[0]["kind"] == "Namespace" and len(proxy.asked) == 2
 
 
 def test_what_a_proxy_has_altered_is_neither_used_nor_cached(proxy):
     proxy.content += b"# more\n"
     with pytest.raises(Refusal, match="is not what org/a published"):
-        proxy.store.objects(MANIFEST)
+        proxy.store().objects(MANIFEST)
     assert not cache_folder().exists()
 
 
@@ -62,7 +62,7 @@ def test_an_archive_with_one_file_too_many_is_refused(proxy):
             archive.addfile(member, io.BytesIO(content))
     proxy.content = packed.getvalue()
     with pytest.raises(Refusal, match="is not what org/a published"):
-        proxy.store.objects(replace(MANIFEST, source=source, overlay="manifests"))
+        proxy.store().objects(replace(MANIFEST, source=source, overlay="manifests"))
 
 
 @pytest.mark.parametrize(

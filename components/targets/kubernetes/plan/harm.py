@@ -20,8 +20,9 @@ _FILES_TYPE = "trainup/kubernetes:Files"
 
 def refuse_a_move(site: Site, previous: Resources) -> None:
     """Elsewhere a stack would see none of its runs, and start them all again."""
-    for before in _outputs(previous, CLUSTER_TYPE) if site.survey else ():
-        assert site.survey
+    if site.survey is None:
+        return
+    for before in _outputs(previous, CLUSTER_TYPE):
         refuse_another_cluster(before, site.survey.identity)
         if before["namespace"] != site.namespace:
             message = f"{site.namespace}, but this stack's runs and data are in {before['namespace']}."

@@ -9,9 +9,9 @@ from ....node.pod_paths import SCRATCH
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.job import DEFAULT_IMAGE
-from ....spec.kubernetes import DEFAULT_MPI_RUNTIME, DEFAULT_RUNTIME, Limits
+from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
-from ....spec.problems import Problem, nearest
+from ....spec.problems import Problem
 from .. import helper, names
 from ..errors import KubernetesError, shaped
 from ..objects import Object, containers, dig, digest, key, merge
@@ -19,7 +19,7 @@ from ..observe.records import Record
 from ..render import amounts, delivery, mpi, pods, pytorchjob, runtimes, torchtune, trainjob
 from ..render.volumes import Mount
 from ..site import Site
-from . import runtimes as plan_runtimes
+from . import selection
 
 
 @dataclass(frozen=True)
@@ -98,34 +98,12 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
     home = f"{around.output.path}/{folder}" if around.output else f"{SCRATCH}/run"
     output = (job.resume and earlier and _output_of(earlier, around)) or f"{home}/output"
     settings = settings_of(site, run)
-    selected = _runtime(around, run, settings) if uses_trainer(site, run) else None
+    selected = selection.runtime_for(site, around.runtimes or {}, run, settings) if uses_trainer(site, run) else None
     if selected and mpi.is_mpi(selected):
         selected = mpi.as_group(selected, name, job.nodes)
     is_torchtune = selected is not None and runtimes.is_torchtune(selected)
-    code = run.snapshot.archive if run.snapshot and not is_torchtune else b""
-    on_volume = len(code) > delivery.MAX_CODE_BYTES
-    if on_volume and around.output is None:
-        raise KubernetesError(
-            f"jobs.{run.name}.code",
-            f"it packs to {len(code) >> 20} MiB, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
-            "Add one under trainup:volumes, or list what is not code in .gitignore.",
-        )
-    parts = delivery.split(b"" if on_volume else code)
-    nodes = pods.Nodes(
-        name=name,
-        namespace=site.namespace,
-        labels={names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name},
-        count=job.nodes,
-        image=_image(run, selected),
-        limits=Limits(cpu=job.resources.cpu, memory=job.resources.memory, gpu=job.resources.gpu),
-        shm=job.resources.shm,
-        stop_grace=job.stop_grace,
-        hosts=job.hosts,
-        mounts=around.mounts,
-        settings=settings,
-        delivery=delivery.names(name, len(parts)),
-        over_ssh=job.launcher not in TORCH_LAUNCHERS,
-    )
+    parts, code_for_volume = ([], None) if is_torchtune else _code(around, run)
+    nodes = _nodes(around, run, name, selected, settings, len(parts))
     procs = _procs(run, nodes, selected)
     restarts = job.restarts
     if selected and "restarts" not in job.model_fields_set:
@@ -154,7 +132,7 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
             # The kubelet has handed out the GPUs already.
             "gpus": 0 if job.resources.gpu == 0 else None,
         }
-        code_path = f"{home}/{delivery.CODE_FILE}" if on_volume else None
+        code_path = f"{home}/{delivery.CODE_FILE}" if code_for_volume else None
         support += delivery.config_maps(nodes, {"request": request, "home": home, "code": code_path}, parts)
     record = Record(
         name=name,
@@ -175,7 +153,42 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
         folder=folder,
         helper=helper_pod(site, settings, job.hosts),
     )
-    return Submission(record, support, run.secret_env, code if on_volume else None)
+    return Submission(record, support, run.secret_env, code_for_volume)
+
+
+def _code(around: Surroundings, run: Run) -> tuple[list[bytes], bytes | None]:
+    """The parts that go by ConfigMaps, or else the whole that goes by the volume."""
+    code = run.snapshot.archive if run.snapshot else b""
+    if len(code) <= delivery.MAX_CODE_BYTES:
+        return delivery.split(code), None
+    if around.output is None:
+        raise KubernetesError(
+            f"jobs.{run.name}.code",
+            f"it packs to {len(code) >> 20} MiB, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
+            "Add one under trainup:volumes, or list what is not code in .gitignore.",
+        )
+    return [], code
+
+
+def _nodes(
+    around: Surroundings, run: Run, name: str, selected: Object | None, settings: JobSettings, code_parts: int
+) -> pods.Nodes:
+    site, job = around.site, run.job
+    return pods.Nodes(
+        name=name,
+        namespace=site.namespace,
+        labels={names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name},
+        count=job.nodes,
+        image=_image(run, selected),
+        limits=Limits(cpu=job.resources.cpu, memory=job.resources.memory, gpu=job.resources.gpu),
+        shm=job.resources.shm,
+        stop_grace=job.stop_grace,
+        hosts=job.hosts,
+        mounts=around.mounts,
+        settings=settings,
+        delivery=delivery.names(name, code_parts),
+        over_ssh=job.launcher not in TORCH_LAUNCHERS,
+    )
 
 
 def helper_pod(site: Site, settings: JobSettings, hosts: tuple[str, ...] = ()) -> Object:
@@ -215,43 +228,6 @@ def _procs(run: Run, nodes: pods.Nodes, runtime: Object | None) -> int:
     if nodes.limits.gpu is not None or runtime is None:
         return nodes.limits.gpu or 1
     return max([1, *map(amounts.gpus, containers(runtimes.trainer_job(runtime)))])
-
-
-def _runtime(around: Surroundings, run: Run, settings: JobSettings) -> Object:
-    default = DEFAULT_RUNTIME if run.job.launcher in TORCH_LAUNCHERS else DEFAULT_MPI_RUNTIME
-    path, name = f"jobs.{run.name}.kubernetes", settings.runtime or default
-    declared = around.runtimes or {}
-    known = declared if name in declared else {**plan_runtimes.found(around.site), **declared}
-    if name not in known and around.site.offline:
-        # The cluster's own runtime cannot be read, so the stock one stands for it.
-        shipped = plan_runtimes.stock(around.site, getattr(around.site.target.trainer, "version", "v2.1.0"))
-        if getattr(around.site.target.trainer, "install", None) is False:
-            known = {name: shipped.get(name, shipped[default])}
-    if name not in known and name == DEFAULT_MPI_RUNTIME and not settings.runtime:
-        message = f"{run.job.launcher}, but the cluster lacks its runtime, {name}."
-        remedy = "Add that to target.trainer.stockRuntimes, or name another in the job's kubernetes.runtime."
-        raise KubernetesError(f"jobs.{run.name}.launcher", message, remedy)
-    if name not in known:
-        raise KubernetesError(f"{path}.runtime", f"there is no runtime {name}.", nearest(name, known, "runtimes"))
-    runtime = known[name]
-    if unfit := _unfit(runtime, run.job.launcher):
-        raise KubernetesError(f"{path}.runtime", f"{name} {unfit}.", f"Use {default}, and set the job's image.")
-    for step in settings.initializer.model_fields_set - set(runtimes.initializers(runtime)):
-        message = f"the runtime {name} has no {step} initializer."
-        raise KubernetesError(f"{path}.initializer.{step}", message, "Remove it, or choose another runtime.")
-    if settings.queue and runtimes.volcano_policy(runtime) is None:
-        message = f"a queue is Volcano's, and the runtime {name} is not gang-scheduled."
-        raise KubernetesError(f"{path}.queue", message, f"Add gang to target.trainer.runtimes.{name}.")
-    return runtime
-
-
-def _unfit(runtime: Object, launcher: str) -> str | None:
-    is_torch = dig(runtime, "spec", "mlPolicy", "torch") is not None and runtimes.trainer_job(runtime) is not None
-    if launcher in TORCH_LAUNCHERS:
-        return None if is_torch else f"is no torch runtime, and the job's launcher is {launcher}"
-    if mpi.is_mpi(runtime):
-        return None if mpi.has_both_jobs(runtime) else "lacks the replicated job launcher or node"
-    return None if is_torch and not runtimes.is_torchtune(runtime) else f"cannot run launcher: {launcher}"
 
 
 def _torchtune_volume(around: Surroundings, run: Run, name: str) -> Mount:

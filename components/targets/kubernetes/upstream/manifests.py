@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
@@ -24,10 +24,14 @@ class ManifestStore:
     folder: Path | None = None
     proxy: str | None = None
     bundle: Supplies | None = None
+    _parsed: dict[Manifest, list[Object]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def objects(self, manifest: Manifest) -> list[Object]:
-        file = self._file(manifest)
-        return _from_folder(file, manifest) if file else _parse(self._cached(manifest))
+        """All callers get the same objects, and so must copy one to change it."""
+        if manifest not in self._parsed:
+            file = self._file(manifest)
+            self._parsed[manifest] = _from_folder(file, manifest) if file else _parse(self._cached(manifest))
+        return self._parsed[manifest]
 
     def content(self, manifest: Manifest) -> bytes:
         if file := self._file(manifest):
