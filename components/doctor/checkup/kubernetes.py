@@ -33,7 +33,7 @@ def examine(target: KubernetesTarget, runs: Mapping[str, Run] | None, *, measure
     target.observer.takes_notes = False
     try:
         # First, and briefly: every later question to a silent cluster would take a minute.
-        site.cluster.run("get", "--raw", "/api", _FIRST_ANSWER)
+        site.cluster.run("get", *site.cluster.raw("/api"), _FIRST_ANSWER)
         version = dig(site.cluster.read("/version"), "gitVersion")
         report.findings.append(_PLACE.ok("access", f"Kubernetes {version} in context {site.cluster.context}"))
         report.findings += permissions.examine(site, target.stack.settings.volumes, runs or {})

@@ -1,27 +1,19 @@
 """Talks to a cluster through the user's kubectl, so that every kind of login works."""
 
 import json
-import os
-import shutil
-import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import quote
+from functools import cached_property
+from urllib.parse import urlencode, urlsplit
 
-from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError, UnreachableError
+from . import kubectl
+from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
 from .objects import Object, dig
+from .proxy import Proxy
 
 REQUEST_SECONDS = 60
-_UNREACHABLE = (
-    "unable to connect to the server",
-    "connection to the server",
-    "connection refused",
-    "deadline exceeded",
-    "timeout exceeded",
-    "i/o timeout",
-    "serviceunavailable",
-)
 
 _TRAINER = "apis/trainer.kubeflow.org/v1alpha1"
 _VOLCANO = "apis/scheduling.volcano.sh/v1beta1"
@@ -48,28 +40,6 @@ _COLLECTIONS = {
 }
 
 
-def kubectl_command(words: Sequence[str]) -> list[str]:
-    if (program := shutil.which("kubectl")) is None:
-        raise KubernetesError(
-            "target.kind",
-            "kubernetes needs kubectl, and none is on PATH.",
-            "Install it: https://kubernetes.io/docs/tasks/tools/",
-        )
-    return [program, *words]
-
-
-def kubectl_environment() -> dict[str, str]:
-    """Login plugins run under kubectl, and have no business with the stack's secrets."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
-
-
-def run_kubectl(words: Sequence[str], stdin: bytes = b"") -> bytes:
-    done = subprocess.run(kubectl_command(words), input=stdin, capture_output=True, env=kubectl_environment())
-    if done.returncode:
-        raise failure(done.stderr.decode(errors="replace"))
-    return done.stdout
-
-
 def until(condition: Callable[[], object], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -77,18 +47,6 @@ def until(condition: Callable[[], object], seconds: float) -> bool:
             return False
         time.sleep(0.3)
     return True
-
-
-def failure(stderr: str) -> KubectlError:
-    lines = [line for line in stderr.splitlines() if line and "memcache.go" not in line]
-    said = " ".join(lines[-6:])
-    if "(NotFound)" in said or "doesn't have a resource type" in said:
-        return NotFoundError(said)
-    if "(Forbidden)" in said:
-        return ForbiddenError(said)
-    if "webhook" not in said and any(sign in said.lower() for sign in _UNREACHABLE):
-        return UnreachableError(said)
-    return KubectlError(said)
 
 
 def _path(kind: str, namespace: str = "", name: str = "") -> str:
@@ -115,7 +73,29 @@ class Cluster:
 
     def run(self, *words: str, stdin: bytes = b"") -> str:
         timed = [*self.flags, f"--request-timeout={REQUEST_SECONDS}s", *words]
-        return run_kubectl(timed, stdin).decode(errors="replace")
+        return kubectl.run(timed, stdin).decode(errors="replace")
+
+    @cached_property
+    def server(self) -> str:
+        return self.run("config", "view", "--minify", "-ojsonpath={..cluster.server}")
+
+    @property
+    def _prefix(self) -> str:
+        """The path in the server's address, by which a gateway such as Rancher tells its clusters apart."""
+        return urlsplit(self.server).path.rstrip("/") if "://" in self.server else ""
+
+    def raw(self, path: str) -> list[str]:
+        """kubectl's options for a raw request. Left alone, 1.32 drops the prefix and 1.34 adds it."""
+        origin = [f"--server={self.server.rstrip('/').removesuffix(self._prefix)}"] if self._prefix else []
+        return [*origin, f"--raw={self._prefix}{path}"]
+
+    @cached_property
+    def _proxy(self) -> Proxy:
+        return Proxy(self.flags)
+
+    def _text(self, path: str) -> str:
+        content = self._proxy.ask("GET", self._prefix + path)
+        return self.run("get", *self.raw(path)) if content is None else content.decode(errors="replace")
 
     def pinned(self) -> "Cluster":
         """This cluster under the name of its context, which `destroy` will go by later."""
@@ -136,11 +116,11 @@ class Cluster:
             uid = dig(self.get("Namespace", "kube-system"), "metadata", "uid")
         except ForbiddenError:
             uid = ""
-        return {"uid": uid or "", "server": self.run("config", "view", "--minify", "-ojsonpath={..cluster.server}")}
+        return {"uid": uid or "", "server": self.server}
 
     def read(self, path: str) -> Object | None:
         try:
-            found: Object = json.loads(self.run("get", "--raw", path))
+            found: Object = json.loads(self._text(path))
         except NotFoundError:
             return None
         return found
@@ -149,9 +129,12 @@ class Cluster:
         return self.read(_path(kind, namespace, name))
 
     def find(self, kind: str, namespace: str = "", labels: str = "", fields: str = "") -> list[Object]:
-        query = f"?labelSelector={quote(labels)}&fieldSelector={quote(fields)}"
-        found = self.read(_path(kind, namespace) + query) or {}
+        query = urlencode({"labelSelector": labels, "fieldSelector": fields})
+        found = self.read(f"{_path(kind, namespace)}?{query}") or {}
         return [{"apiVersion": found["apiVersion"], "kind": kind, **item} for item in found.get("items") or []]
+
+    def log(self, pod: str, namespace: str, options: Mapping[str, object]) -> str:
+        return self._text(f"{_path('Pod', namespace, pod)}/log?{urlencode(options)}")
 
     def live(self, objects: Sequence[Object]) -> list[Object]:
         """The cluster's copies of those of the objects that exist."""
@@ -176,27 +159,21 @@ class Cluster:
         self.run("apply", *manner, "-f", "-", stdin=_listing(objects))
 
     def patch(self, kind: str, name: str, namespace: str, patch: Object) -> None:
-        place = [f"--namespace={namespace}"] if namespace else []
-        self.run(
-            "patch",
-            _resource(kind),
-            name,
-            *place,
-            "--type=merge",
-            "--patch-file=/dev/stdin",
-            stdin=json.dumps(patch).encode(),
-        )
+        path, body = self._prefix + _path(kind, namespace, name), json.dumps(patch).encode()
+        if self._proxy.ask("PATCH", f"{path}?fieldManager=kubectl-patch", body) is None:
+            place = [f"--namespace={namespace}"] if namespace else []
+            self.run("patch", _resource(kind), name, *place, "--type=merge", "--patch-file=/dev/stdin", stdin=body)
 
     def annotate(self, kind: str, name: str, namespace: str, values: dict[str, str]) -> None:
         self.patch(kind, name, namespace, {"metadata": {"annotations": values}})
 
     def delete(self, kind: str, name: str, namespace: str = "") -> None:
         """Ask for a deletion, and leave what the object owns to the garbage collector."""
+        path = _path(kind, namespace, name)
         options = json.dumps({"propagationPolicy": "Background"}).encode()
-        try:
-            self.run("delete", "--raw", _path(kind, namespace, name), "-f", "-", stdin=options)
-        except NotFoundError:
-            return
+        with suppress(NotFoundError):
+            if self._proxy.ask("DELETE", self._prefix + path, options) is None:
+                self.run("delete", *self.raw(path), "-f", "-", stdin=options)
 
 
 def _resource(kind: str) -> str:

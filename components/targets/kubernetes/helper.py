@@ -11,11 +11,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from .cluster import Cluster, failure, kubectl_command, kubectl_environment, run_kubectl, until
+from . import kubectl
+from .cluster import Cluster, until
 from .errors import ForbiddenError, KubernetesError
 from .names import PART
 from .objects import Object, dig, digest, merge
 from .observe import pods
+from .scripts import script
 
 ROOT = "/volume"
 START_SECONDS = 300
@@ -24,13 +26,8 @@ LIFETIME_SECONDS = 24 * 3600
 _TASK = "trainup/task"
 
 # When its input ends, `kubectl exec` can drop what is still on the way, and yet exit with 0.
-# So the input stays open, and comes in frames of stated length; a length of 0 ends it.
+# So the input stays open, and comes in frames of stated length.
 _FRAME_BYTES = 4 << 20
-_UNFRAME = """set -o pipefail
-while read -r size || { echo "the transfer was cut short" >&2; exit 1; }; [ "$size" != 0 ]; do
-  dd bs="$size" count=1 iflag=fullblock 2>/dev/null || exit
-done | "$@"
-"""
 
 
 def template(image: str, pod: Object, labels: dict[str, str]) -> Object:
@@ -61,15 +58,15 @@ class Helper:
     name: str
 
     def run(self, *command: str) -> bytes:
-        return run_kubectl(self._exec(command))
+        return kubectl.run(self._exec(command))
 
     def feed(self, write: Callable[[IO[bytes]], object], *command: str) -> bytes:
         """Run a command whose standard input `write` fills."""
-        words = kubectl_command(self._exec(["sh", "-c", _UNFRAME, "sh", *command], "--stdin"))
+        words = kubectl.command(self._exec([*script("unframe"), *command], "--stdin"))
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as said:
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": output, "stderr": said}
             # A command that has ended early says why by itself.
-            with suppress(BrokenPipeError), subprocess.Popen(words, env=kubectl_environment(), **pipes) as process:
+            with suppress(BrokenPipeError), subprocess.Popen(words, env=kubectl.environment(), **pipes) as process:
                 assert process.stdin
                 with io.BufferedWriter(_Framed(process.stdin), _FRAME_BYTES) as stream:
                     write(stream)
@@ -78,9 +75,12 @@ class Helper:
                 process.wait()
             if process.wait():
                 said.seek(0)
-                raise failure(said.read().decode(errors="replace"))
+                raise kubectl.failure(said.read().decode(errors="replace"))
             output.seek(0)
             return output.read()
+
+    def write(self, path: str, content: bytes) -> None:
+        self.feed(lambda stream: stream.write(content), *script("write"), path)
 
     def _exec(self, command: Sequence[str], *options: str) -> list[str]:
         return [*self.cluster.flags, "exec", *options, f"--namespace={self.namespace}", self.name, "--", *command]

@@ -15,8 +15,6 @@ from .plan.jobs import Submission
 from .render import delivery
 from .teardown import release_runtime
 
-_SAVE = '(umask 0 && mkdir -p "$1") && cat >"$1/$2"'
-
 
 def prepare(cluster: Cluster, submission: Submission) -> None:
     """Make all that the run's workload needs. Its record comes last."""
@@ -25,8 +23,7 @@ def prepare(cluster: Cluster, submission: Submission) -> None:
     if record.claim and (code := submission.code_for_volume):
         pod = helper.for_writing(cluster, record.namespace, record.helper, f"jobs.{record.job}")
         with helper.mounted(cluster, record.namespace, record.claim, pod) as files:
-            place = (f"{helper.ROOT}/{record.folder}", delivery.CODE_FILE)
-            files.feed(lambda stream: stream.write(code), "sh", "-c", _SAVE, "sh", *place)
+            files.write(f"{helper.ROOT}/{record.folder}/{delivery.CODE_FILE}", code)
     secret = delivery.secret(record.metadata, submission.secret_env, secrets.token_hex(16))
     cluster.apply([*submission.support, secret])
     _await_admission(cluster, record)
@@ -55,7 +52,7 @@ def close(cluster: Cluster, tag: str, namespace: str, run: str, kind: str, stop_
                 cluster.annotate("PersistentVolumeClaim", claim, namespace, summary)
     _remove_support(cluster, namespace, run, kind)
     # Ended pods hold their claims, and the garbage collector may not know the workload's kind yet.
-    cluster.run("delete", "pods", f"--namespace={namespace}", f"--selector={selector}", "--wait=false")
+    _delete_all(cluster, "Pod", namespace, selector)
     cluster.delete("ConfigMap", run, namespace)
 
 
@@ -69,8 +66,13 @@ def _remove_support(cluster: Cluster, namespace: str, run: str, kind: str) -> No
             # With Trainer down its webhook refuses this too. The runtime then goes when Trainer does.
             with suppress(KubectlError):
                 release_runtime(cluster, runtime)
-    selector = f"--selector={RUN}={run},{PART}!=record"
-    cluster.run("delete", "configmaps,secrets", f"--namespace={namespace}", selector, "--wait=false")
+    for each in ("ConfigMap", "Secret"):
+        _delete_all(cluster, each, namespace, f"{RUN}={run},{PART}!=record")
+
+
+def _delete_all(cluster: Cluster, kind: str, namespace: str, selector: str) -> None:
+    for item in cluster.find(kind, namespace, selector):
+        cluster.delete(kind, key(item).name, namespace)
 
 
 def _await_admission(cluster: Cluster, record: records.Record) -> None:

@@ -13,15 +13,12 @@ from ...spec.kubernetes import Volume
 from ...spec.problems import FROM_PROJECT, Problem
 from .errors import KubernetesError
 from .helper import ROOT, Helper
+from .scripts import script
 from .site import Site
 
 MAX_FILES = 2_000_000
 # Every `up` looks at every file, so large ones are told apart by size and time alone.
 HASHED_BYTES = 4 << 20
-
-_READ = '[ ! -e "$1" ] || cat "$1"'
-_WRITE = '(umask 0 && mkdir -p "${1%/*}") && cat >"$1.new" && mv "$1.new" "$1"'
-_DIGESTS = r"""for f; do [ ! -e "$f" ] || printf '%s\0%s\0' "$(sha256sum <"$f")" "$f"; done"""
 
 
 def sources(site: Site, volume: Volume) -> dict[str, Path]:
@@ -51,11 +48,10 @@ def fingerprint(site: Site, volume_name: str, volume: Volume) -> str:
 def upload(helper: Helper, tag: str, path: str, files: Mapping[str, Path]) -> None:
     """Only files that this stack has copied there are replaced, and nothing is deleted."""
     ledger = f"{ROOT}/trainup/copied-{tag}.json"
-    ours = set(json.loads(helper.run("sh", "-c", _READ, "sh", ledger) or '{"files": []}')["files"])
+    ours = set(json.loads(helper.run(*script("read"), ledger) or '{"files": []}')["files"])
     if new := {name: file for name, file in _entries(path, files) if name not in ours}:
         _refuse_to_overwrite(helper, path, new)
-        listing = json.dumps({"format": 1, "files": sorted(ours | new.keys())})
-        helper.feed(lambda stream: stream.write(listing.encode()), "sh", "-c", _WRITE, "sh", ledger)
+        helper.write(ledger, json.dumps({"format": 1, "files": sorted(ours | new.keys())}).encode())
 
     def pack(stream: IO[bytes]) -> None:
         with tarfile.open(fileobj=stream, mode="w|", dereference=True, bufsize=1 << 20) as archive:
@@ -67,9 +63,7 @@ def upload(helper: Helper, tag: str, path: str, files: Mapping[str, Path]) -> No
 
 def _refuse_to_overwrite(helper: Helper, path: str, files: Mapping[str, Path]) -> None:
     names = b"".join(os.fsencode(f"{ROOT}/{name}\0") for name in files)
-    found = os.fsdecode(
-        helper.feed(lambda stream: stream.write(names), "xargs", "-0", "sh", "-c", _DIGESTS, "sh")
-    ).split("\0")
+    found = os.fsdecode(helper.feed(lambda stream: stream.write(names), "xargs", "-0", *script("digests"))).split("\0")
     for theirs, place in zip(found[::2], found[1::2], strict=False):
         name = place.removeprefix(f"{ROOT}/")
         with files[name].open("rb") as content:

@@ -5,7 +5,7 @@ import pytest
 from .. import kube
 from ..swarm import programs
 from . import mpi_images, scripts, users
-from .users import inventory, on_volume, pods_of, project_in, until
+from .users import on_volume, pods_of, project_in, until
 
 pytestmark = pytest.mark.extended
 
@@ -21,11 +21,6 @@ def lab(request):
         gang = {"deepspeed-distributed": {"gang": {"queue": "default"}}}
         started.config["trainup:target"]["trainer"] = {"version": request.param, "runtimes": gang}
         yield started
-
-
-@pytest.fixture(scope="module")
-def empty(lab):
-    return inventory(lab.node)
 
 
 @pytest.fixture(scope="module")

@@ -30,11 +30,6 @@ def lab():
 
 
 @pytest.fixture(scope="module")
-def empty(lab):
-    return inventory(lab.node)
-
-
-@pytest.fixture(scope="module")
 def project(lab, empty, tmp_path_factory):
     settings = users.example(lab, "operator")
     del settings["target"]["manifests"]

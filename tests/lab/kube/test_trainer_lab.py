@@ -26,11 +26,6 @@ def lab():
 
 
 @pytest.fixture(scope="module")
-def empty(lab):
-    return inventory(lab.node)
-
-
-@pytest.fixture(scope="module")
 def platform(lab, empty, tmp_path_factory):
     """The example's stack, which installs Trainer."""
     settings = users.example(lab, "trainer")

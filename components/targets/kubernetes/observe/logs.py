@@ -7,15 +7,13 @@ from contextlib import suppress
 from ....node.pod_report import LONG_REPORT
 from ...base import LogBatch
 from ..cluster import Cluster
-from ..errors import KubectlError, UnreachableError
+from ..errors import ForbiddenError, KubectlError
 from ..helper import ROOT, Helper
 from ..objects import Object, key
+from ..scripts import script
 from . import pods
 
 _LAST_LINES = 50
-# The folder comes as an argument, so that its name stays text.
-_LIST = 'cd "$1" 2>/dev/null || exit 0; ls'
-_READ_REPORTS = 'cat "$1"/node-*.json 2>/dev/null || true'
 
 
 def from_pods(
@@ -27,10 +25,10 @@ def from_pods(
     for pod in sorted(found, key=lambda pod: (pods.attempt(pod), pods.node_rank(pod) is not None)):
         uid = pod["metadata"]["uid"]
         since = reached.get(uid, "")
-        window = [f"--since-time={since}"] if since else []
+        window: dict[str, object] = {"sinceTime": since} if since else {}
         if cursor is None and tail is not None:
-            window = [f"--tail={max(tail, 1)}"]
-        lines = [line.partition(" ") for line in _read(cluster, pod, "--timestamps", *window).split("\n") if line]
+            window = {"tailLines": max(tail, 1)}
+        lines = [line.partition(" ") for line in _read(cluster, pod, timestamps="true", **window).split("\n") if line]
         if fresh := [(stamp, text) for stamp, _, text in lines if stamp > since and stamp[:1].isdigit()]:
             reached[uid] = max(stamp for stamp, _ in fresh)
         if shown := "".join(f"{text}\n" for _, text in fresh if not text.startswith(LONG_REPORT)):
@@ -41,7 +39,7 @@ def from_pods(
 
 def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int | None) -> LogBatch:
     place, texts = f"{ROOT}/{folder}/logs", {}
-    for name in files.run("sh", "-c", _LIST, "sh", place).decode().split():
+    for name in files.run(*script("list"), place).decode().split():
         if (rank := name.removeprefix("node-").removesuffix(".log")).isdigit():
             reader = ["cat"] if tail is None else ["tail", "-n", str(tail)]
             texts[int(rank)] = files.run(*reader, f"{place}/{name}").decode(errors="replace")
@@ -51,7 +49,7 @@ def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int |
 def last_lines(cluster: Cluster, nodes: Sequence[Object]) -> list[str]:
     """Of node 0, as a terminal would show them."""
     first = next((pod for pod in nodes if pods.node_rank(pod) == 0), None)
-    lines = _read(cluster, first, f"--tail={_LAST_LINES}").rstrip().split("\n") if first else []
+    lines = _read(cluster, first, tailLines=_LAST_LINES).rstrip().split("\n") if first else []
     return [line.rstrip().rpartition("\r")[2][:1000] for line in lines if not line.startswith(LONG_REPORT)]
 
 
@@ -62,29 +60,27 @@ def reports(cluster: Cluster, found: Sequence[Object]) -> list[Object]:
         if report := pods.report(pod):
             if report.get("shortened"):
                 with suppress(ValueError):
-                    report = json.loads(_read(cluster, pod, "--tail=1").removeprefix(LONG_REPORT))
+                    report = json.loads(_read(cluster, pod, tailLines=1).removeprefix(LONG_REPORT))
             collected.append(report)
     return collected
 
 
 def saved_reports(files: Helper, folder: str) -> list[Object]:
     found = []
-    for line in files.run("sh", "-c", _READ_REPORTS, "sh", f"{ROOT}/{folder}/logs").splitlines():
+    for line in files.run(*script("reports"), f"{ROOT}/{folder}/logs").splitlines():
         with suppress(ValueError):
             found.append(json.loads(line))
     return found
 
 
-def _read(cluster: Cluster, pod: Object, *options: str) -> str:
+def _read(cluster: Cluster, pod: Object, **options: object) -> str:
     if not pods.has_started(pod):
         return ""
-    place = [f"--namespace={key(pod).namespace}", f"--container={pods.main_container(pod)}"]
     try:
-        return cluster.run("logs", pods.name(pod), *place, *options)
-    except UnreachableError:
-        # The API server has just listed this pod, so it is the pod's machine that does not answer.
-        return ""
+        return cluster.log(pods.name(pod), key(pod).namespace, {"container": pods.main_container(pod), **options})
     except KubectlError as error:
-        if "(Forbidden)" in error.said and "--timestamps" in options:
+        # Only whoever asked for the log itself is told that it may not be read.
+        if isinstance(error, ForbiddenError) and "timestamps" in options:
             raise
+        # The API server has just listed this pod, so it has gone since, or its machine does not answer.
         return ""

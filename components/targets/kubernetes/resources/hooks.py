@@ -5,6 +5,7 @@ Do not move or rename them, and go on reading old inputs.
 """
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,10 +17,11 @@ from ..errors import KubernetesError
 
 FORMAT = 1
 Inputs = dict[str, Any]
+_shared_cluster = cache(Cluster)
 
 
 def _cluster(inputs: Inputs) -> Cluster:
-    cluster = Cluster(inputs["kubeconfig"], inputs["context"])
+    cluster = _shared_cluster(inputs["kubeconfig"], inputs["context"])
     refuse_another_cluster(inputs, cluster.identity())
     return cluster
 

@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..cluster import run_kubectl
+from .. import kubectl
 from ..errors import KubernetesError
 from .releases import Manifest, Source
 
@@ -36,7 +36,7 @@ def build(manifest: Manifest, proxy: str | None) -> bytes:
         for path, content in files.items():
             Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, path).write_bytes(content)
-        return run_kubectl(["kustomize", str(Path(folder, manifest.overlay))])
+        return kubectl.run(["kustomize", str(Path(folder, manifest.overlay))])
 
 
 def folder_digest(files: dict[str, bytes]) -> str:

@@ -1,0 +1,120 @@
+"""How requests get to a cluster through the real kubectl, seen by a server that has a path in its address."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.engine.harness import descendants, until
+from trainup.targets.kubernetes.cluster import Cluster
+from trainup.targets.kubernetes.errors import ForbiddenError
+
+from .. import kube
+from . import node, users
+
+PREFIX = "/k8s/clusters/c-1"
+PODS = f"{PREFIX}/api/v1/namespaces/a/pods"
+REASONS = {403: "Forbidden", 404: "NotFound"}
+KEEPS_ASKING = """
+import sys, time
+from trainup.targets.kubernetes.cluster import Cluster
+cluster = Cluster(sys.argv[1])
+while cluster.get("Pod", "there", "a"):
+    time.sleep(0.05)
+"""
+
+
+def kubeconfig(path, server):
+    context = {"name": "lab", "context": {"cluster": "lab"}}
+    clusters = [{"name": "lab", "cluster": {"server": server}}]
+    path.write_text(json.dumps({"current-context": "lab", "contexts": [context], "clusters": clusters}))
+    return str(path)
+
+
+class Gateway(BaseHTTPRequestHandler):
+    def answer(self):
+        path = self.path.partition("?")[0]
+        self.server.asked.append((self.command, path))
+        self.server.is_proxied = "Kubectl-Session" not in self.headers
+        code = {f"{PODS}/there": 200, f"{PODS}/theirs": 403}.get(path, 404)
+        failure = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": REASONS.get(code)}
+        self.send_response(code)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"kind": "Pod"} if code == 200 else failure | {"message": "no"}).encode())
+
+    do_GET = do_DELETE = do_PATCH = answer
+
+
+@pytest.fixture
+def gateway(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(node.install()), prepend=os.pathsep)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as server:
+        server.asked, server.is_proxied = [], False
+        server.kubeconfig = kubeconfig(tmp_path / "config", f"http://127.0.0.1:{server.server_port}{PREFIX}")
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("by_proxy", [True, False])
+def test_requests_keep_the_servers_path_and_mean_the_same_either_way(gateway, by_proxy, tmp_path, monkeypatch):
+    if not by_proxy:
+        (too_long_for_a_socket := tmp_path / ("x" * 120)).mkdir()
+        monkeypatch.setattr(tempfile, "tempdir", str(too_long_for_a_socket))
+    cluster = Cluster(gateway.kubeconfig)
+    until(lambda: cluster.get("Pod", "there", "a") and gateway.is_proxied == by_proxy)
+    gateway.asked.clear()
+
+    assert cluster.get("Pod", "there", "a") == {"kind": "Pod"}
+    assert cluster.get("Pod", "gone", "a") is None
+    cluster.delete("Pod", "gone", "a")
+
+    assert gateway.asked == [("GET", f"{PODS}/there"), ("GET", f"{PODS}/gone"), ("DELETE", f"{PODS}/gone")]
+    assert gateway.is_proxied == by_proxy
+    with pytest.raises(ForbiddenError, match="administrator"):
+        cluster.get("Pod", "theirs", "a")
+
+
+def test_the_proxy_is_private_and_goes_when_its_program_is_killed(gateway):
+    with tempfile.TemporaryDirectory() as temporary:
+        words = [sys.executable, "-c", KEEPS_ASKING, gateway.kubeconfig]
+        with subprocess.Popen(words, env=os.environ | {"TMPDIR": temporary}) as program:
+            try:
+                until(lambda: gateway.is_proxied)
+                started, (folder,) = descendants(program.pid), Path(temporary).iterdir()
+                assert len(started) >= 2 and folder.stat().st_mode & 0o077 == 0
+            finally:
+                program.kill()
+
+        until(lambda: not folder.exists() and not any(map(is_alive, started)))
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] not in ("", "Z")
+
+
+@pytest.mark.extended
+def test_a_stack_lives_behind_a_gateway(tmp_path):
+    with kube.start("operator") as lab:
+        before = users.inventory(lab.node)
+        serve = ["kubectl", "proxy", "--port=8001", f"--api-prefix={PREFIX}/", "--disable-filter"]
+        lab.sandbox.spawn("gateway", serve, env=lab.environment())
+        target = lab.config["trainup:target"] | {
+            "kubeconfig": kubeconfig(tmp_path / "config", f"http://127.0.0.1:8001{PREFIX}")
+        }
+        jobs = {"hello": {"command": "echo hello", "nodes": 2, "image": lab.image, "wait": "finished"}}
+        with users.project_in(lab, tmp_path, jobs=jobs, target=target) as project:
+            project.up()
+            assert project.status("hello")["state"] == "succeeded" and "hello" in project.trainup("logs", "hello")
+            project.assert_settled()
+            project.destroy()
+        users.assert_only_data_is_left(lab.node, before, "demo-dev")
