@@ -19,6 +19,8 @@ MAX_VALUES = 200_000
 _UNREAD = "https://encrypted.invalid"
 _JOB_MAPS = ("jobs", "overrides")
 _VERBATIM = ("args", "command", "env", "image", "script", "code")
+_PACKAGE_MIRRORS = ("apt", "pipIndex", "pipExtraIndexes")
+_URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
 _UNCHANGED = re.compile(r"0|-?[1-9]\d*|true|false")
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?([Tt ]+\d\d?:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?")
 
@@ -54,7 +56,7 @@ class StackConfig:
                 key, value = full_key.removeprefix(PREFIX), _decoded(text)
                 node = None if _is_secret(self._nodes.get(key)) else self._nodes.get(key)
                 if full_key in secret_keys and not _has_secret(node):
-                    settings[key] = _with_secret_env(value)
+                    settings[key] = _with_likely_secrets(value)
                 else:
                     settings[key] = _marked(value, node, (key,))
         return settings
@@ -121,11 +123,13 @@ def _marked(value: Any, node: yaml.Node | None, path: tuple[str, ...]) -> Any:
     return Retyped(node.value) if verbatim and rewritten else value
 
 
-def _with_secret_env(value: Any, in_env: bool = False) -> Any:
+def _with_likely_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
     """Where the file does not show which value is the secret one, each that may be is taken for it."""
     if isinstance(value, dict):
-        return {
-            key: _with_secret_env(item, key == "env" or (in_env and isinstance(item, str)))
-            for key, item in value.items()
-        }
-    return SecretStr(value) if in_env and isinstance(value, str) else value
+        return {key: _with_likely_secrets(item, (*path, key)) for key, item in value.items()}
+    if path and path[-1] in _PACKAGE_MIRRORS and isinstance(value, list):
+        return [_with_likely_secrets(item, path) for item in value]
+    if not isinstance(value, str) or not path:
+        return value
+    has_login = path[-1] in _PACKAGE_MIRRORS and _URL_WITH_LOGIN.search(value)
+    return SecretStr(value) if has_login or path[-2:-1] == ("env",) else value

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from pydantic import SecretStr
 
 from trainup.project.config import StackConfig
 from trainup.project.files import Project
@@ -45,6 +46,13 @@ def test_secrets_are_marked(config, text, kinds):
     job = config(text).from_pulumi(passed, passed)["overrides"]["j"]
     assert [type(value).__name__ for value in job["env"].values()] == kinds
     assert job["args"] == "x"
+
+
+def test_a_mirrors_login_is_a_secret_where_the_file_does_not_tell(config):
+    private, public = "https://me:pw@example.com/simple", "https://example.com/simple"
+    passed = {"trainup:target": json.dumps({"packages": {"pipIndex": private, "pipExtraIndexes": [public, private]}})}
+    packages = config("environment: [from-esc]\n").from_pulumi(passed, passed)["target"]["packages"]
+    assert packages == {"pipIndex": SecretStr(private), "pipExtraIndexes": [public, SecretStr(private)]}
 
 
 @pytest.mark.parametrize(
