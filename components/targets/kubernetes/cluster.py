@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import urlencode, urlsplit
+from itertools import dropwhile
+from urllib.parse import quote, urlencode, urlsplit
 
 from . import kubectl
 from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
-from .objects import Object, dig
+from .objects import Object, dig, key
 from .proxy import Proxy
 
 REQUEST_SECONDS = 60
+# Up to this many objects are asked for one by one, which with no proxy takes a kubectl for each.
+_FEW = 3
+_MANAGER = "trainup"
 
 _TRAINER = "apis/trainer.kubeflow.org/v1alpha1"
 _VOLCANO = "apis/scheduling.volcano.sh/v1beta1"
@@ -51,8 +55,12 @@ def until(condition: Callable[[], object], seconds: float) -> bool:
 
 def _path(kind: str, namespace: str = "", name: str = "") -> str:
     api, plural = _COLLECTIONS[kind]
-    parts = [api, *(["namespaces", namespace] if namespace else []), plural, name]
+    parts = [api, *(["namespaces", namespace] if namespace else []), plural, quote(name, safe="")]
     return "/" + "/".join(part for part in parts if part)
+
+
+def _has_known_path(item: Object) -> bool:
+    return item["kind"] in _COLLECTIONS and _COLLECTIONS[item["kind"]][0].partition("/")[2] == item["apiVersion"]
 
 
 def _listing(objects: Iterable[Object]) -> bytes:
@@ -138,8 +146,8 @@ class Cluster:
 
     def live(self, objects: Sequence[Object]) -> list[Object]:
         """The cluster's copies of those of the objects that exist."""
-        if not objects:
-            return []
+        if len(objects) <= _FEW and all(map(_has_known_path, objects)):
+            return list(filter(None, (self.read(_path(*key(each))) for each in objects)))
         names = [
             {
                 "apiVersion": each["apiVersion"],
@@ -154,13 +162,25 @@ class Cluster:
         found = json.loads(text or '{"items": []}')
         return list(found.get("items", [found]))
 
-    def apply(self, objects: Iterable[Object], *options: str) -> None:
-        manner = ["--server-side", "--force-conflicts", "--field-manager=trainup", *options]
-        self.run("apply", *manner, "-f", "-", stdin=_listing(objects))
+    def apply(self, objects: Iterable[Object], *, dry_run: bool = False) -> None:
+        if rest := list(dropwhile(lambda each: self._applied_by_proxy(each, dry_run), objects)):
+            manner = ["--server-side", "--force-conflicts", f"--field-manager={_MANAGER}"]
+            self.run("apply", *manner, f"--dry-run={'server' if dry_run else 'none'}", "-f", "-", stdin=_listing(rest))
+
+    def _applied_by_proxy(self, item: Object, dry_run: bool) -> bool:
+        if not _has_known_path(item):
+            return False
+        manner = {"force": "true", "fieldManager": _MANAGER, "fieldValidation": "Strict"}
+        path = f"{self._prefix}{_path(*key(item))}?{urlencode(manner | ({'dryRun': 'All'} if dry_run else {}))}"
+        try:
+            return self._proxy.ask("PATCH", path, json.dumps(item).encode(), "application/apply-patch+yaml") is not None
+        except NotFoundError:
+            # kubectl says what it is that is missing.
+            return False
 
     def patch(self, kind: str, name: str, namespace: str, patch: Object) -> None:
         path, body = self._prefix + _path(kind, namespace, name), json.dumps(patch).encode()
-        if self._proxy.ask("PATCH", f"{path}?fieldManager=kubectl-patch", body) is None:
+        if self._proxy.ask("PATCH", f"{path}?fieldManager=kubectl-patch", body, "application/merge-patch+json") is None:
             place = [f"--namespace={namespace}"] if namespace else []
             self.run("patch", _resource(kind), name, *place, "--type=merge", "--patch-file=/dev/stdin", stdin=body)
 

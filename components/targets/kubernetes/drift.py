@@ -36,7 +36,7 @@ def revision(wanted: Object, live: Object | None) -> Revision:
 
 def difference(wanted: Any, live: Any, path: str = "") -> str | None:
     """The first declared field that has another value. What others added does not count."""
-    if wanted is None:
+    if wanted is None or wanted == live:
         return None
     if isinstance(wanted, dict):
         found = live if isinstance(live, dict) else {}
@@ -48,7 +48,7 @@ def difference(wanted: Any, live: Any, path: str = "") -> str | None:
                 counterpart = live[index] if index < len(live or []) else None
                 return difference(each, counterpart, f"{path}[{index}]") or path.lstrip(".")
         return None
-    if wanted == live or (not wanted and not live):
+    if not wanted and not live:
         return None
     if (amount := quantities.parse(wanted)) is not None and amount == quantities.parse(live):
         return None

@@ -25,9 +25,10 @@ class Proxy:
         self._process: subprocess.Popen[bytes] | None = None
         self._address = ""
 
-    def ask(self, method: str, path: str, body: bytes | None = None) -> bytes | None:
+    def ask(
+        self, method: str, path: str, body: bytes | None = None, content_type: str = "application/json"
+    ) -> bytes | None:
         """None where kubectl itself must be asked: the proxy is still starting, or there is a failure to explain."""
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         with socket.socket(socket.AF_UNIX) as channel:
             channel.settimeout(_PATIENCE_SECONDS)
             try:

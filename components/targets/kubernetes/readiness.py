@@ -43,7 +43,7 @@ def await_webhook(cluster: Cluster, path: str, probe: Object) -> None:
     deadline = time.monotonic() + WEBHOOK_SECONDS
     while True:
         try:
-            cluster.apply([probe], "--dry-run=server")
+            cluster.apply([probe], dry_run=True)
         except KubectlError as error:
             if "denied the request" in error.said:
                 return

@@ -80,7 +80,7 @@ def _await_admission(cluster: Cluster, record: records.Record) -> None:
 
     def knows_runtime() -> bool:
         try:
-            cluster.apply([record.workload], "--dry-run=server")
+            cluster.apply([record.workload], dry_run=True)
         except KubectlError as error:
             if "not found" not in error.said and "must be created" not in error.said:
                 raise KubectlError(error.said, f"jobs.{record.job}", f"the cluster refuses its {record.kind}") from None

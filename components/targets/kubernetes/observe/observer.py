@@ -22,12 +22,16 @@ from .records import Ending, Record
 
 
 class ClusterObserver(Observer):
-    poll_seconds = 1.5
+    poll_seconds = 0.4
 
     def __init__(self, site: Site) -> None:
         self.site = site
         self.takes_notes = True
         """Whether what is seen is added to the records, to outlive the pods. A preview adds nothing."""
+
+    def pause(self, waited: float) -> float:
+        """A look is five requests to a server that others use too."""
+        return max(self.poll_seconds, min(3, waited / 60))
 
     def statuses(self) -> dict[str, RunStatus]:
         cluster, namespace, owner = self.site.cluster, self.site.namespace, self.site.owner
