@@ -11,7 +11,6 @@ from pulumi_command import remote as provider
 
 from ..node.provision import installation, protocol
 from ..node.provision.system import Json
-from . import agent
 from .errors import HostError, problem
 from .history import resource_name
 from .reach import Remote
@@ -39,23 +38,19 @@ def command(
     create: str | None = None,
     delete: str | None = None,
     triggers: Sequence[str] = (),
-    carry_program: bool = False,
+    deletes_program: bool = False,
     secret_reply: bool = False,
 ) -> provider.Command:
     """`create` and `delete` are verbs. `create` also runs on every update, so it must be repeatable.
 
     Only a new trigger or another machine replaces the resource; new credentials do not.
     """
-    program: Sequence[str] = ["python3", "-I", f"{host.facts.folder}/{installation.PROGRAM}"]
-    if carry_program:
-        program = protocol.CARRIED
+    program, python = f"{host.facts.folder}/{installation.PROGRAM}", ("python3", "-I")
+    for_deleting = protocol.IF_INSTALLED if deletes_program else python
 
     def stdin(fields: Json) -> pulumi.Input[str]:
         message = host.message(**fields)
         text = json.dumps(message, sort_keys=True) + "\n"
-        if carry_program:
-            # No secret, but nobody wants to read it in a diff.
-            return pulumi.Output.secret(f"{agent.program()}\n{text}")
         return pulumi.Output.secret(text) if _holds_secrets(message) else text
 
     ours = pulumi.ResourceOptions(
@@ -64,8 +59,8 @@ def command(
     return provider.Command(
         resource_name(thing, host.name),
         connection=_connection(host.connection),
-        create=shlex.join([*program, create]) if create else None,
-        delete=shlex.join([*program, delete]) if delete else None,
+        create=shlex.join([*python, program, create]) if create else None,
+        delete=shlex.join([*for_deleting, program, delete]) if delete else None,
         stdin=fields.apply(stdin) if isinstance(fields, pulumi.Output) else stdin(fields),
         triggers=[host.facts.identity, *triggers],
         logging=provider.Logging.NONE,

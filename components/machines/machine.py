@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import pulumi
 from pulumi_command.remote import Command
@@ -32,14 +33,19 @@ class Machine(pulumi.ComponentResource):
             token = self.host.facts.agent
         except HostError as error:
             raise pulumi.RunError(str(Problem(name, error.message, error.remedy))) from None
+        wanted = token or _new_token()
+        message: pulumi.Output[Json] = pulumi.Output.from_input({"token": wanted})
+        if not token:
+            # Over our own login: as the command's input, the state would hold the program twice for each host.
+            message = commands.once_ready([], self.host, partial(self.host.call, "install", token=wanted), message)
         self.agent = commands.command(
             history.AGENT,
             self.host,
-            {"token": token or _new_token()},
+            message,
             pulumi.ResourceOptions(parent=self),
-            create="install",
+            create="confirm",
             delete="uninstall",
-            carry_program=True,
+            deletes_program=True,
         )
         self.register_outputs({})
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from . import files, system
-from .system import Json
+from .system import HostError, Json
 
 PROGRAM = "agent.pyz"
 RECORD = "agent.json"
@@ -36,6 +36,13 @@ def install(message: Json) -> Json:
     system.make_folders(place, 0o700)
     system.write_bytes(place / PROGRAM, Path(sys.path[0]).read_bytes())
     system.store(place / RECORD, {"token": message["token"]})
+    return {}
+
+
+def confirm(message: Json) -> Json:
+    """The installed copy says whether it is the one that was just sent."""
+    if token(folder(message)) != message["token"]:
+        raise HostError("trainup's program was not brought up to date on this host.", "Run `pulumi up` again.")
     return {}
 
 

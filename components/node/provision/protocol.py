@@ -16,6 +16,13 @@ CARRIED = (
     "f.write(base64.b64decode(sys.stdin.buffer.readline()));f.flush();"
     'runpy.run_path("/proc/self/fd/%d"%f.fileno(),run_name="__main__")',
 )
+# Runs the program at the path that follows, unless it is gone: a deletion that was cut short is made again.
+IF_INSTALLED = (
+    "python3",
+    "-I",
+    "-c",
+    'import os,runpy,sys;p=sys.argv.pop(1);os.path.exists(p) and runpy.run_path(p,run_name="__main__")',
+)
 # Login scripts may print anything, so a reply is marked.
 _MARK = "trainup-reply "
 

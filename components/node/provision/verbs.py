@@ -21,6 +21,7 @@ _VERBS = {
     "source": ("facts", "source"),
     "review": ("parts", "review"),
     "install": ("installation", "install"),
+    "confirm": ("installation", "confirm"),
     "uninstall": ("closing", "uninstall"),
     "apply": ("parts", "apply"),
     "remove": ("parts", "remove"),

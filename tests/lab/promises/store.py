@@ -21,7 +21,7 @@ def store(commit: str, kind: str, folder: Path) -> Path:
             entries += stored_clusters.take(lab, kind, entries)
             values |= stored_clusters.values(lab)
         else:
-            entries += stored_machines.take(lab, entries)
+            entries += stored_machines.take(lab)
             values |= stored_machines.values(lab)
     file = stored.write(commit, kind, entries, values)
     if left := [path for path in (folder, CACHE, CHECKOUT, Path.home()) if f"{path}/" in file.read_text()]:

@@ -1,6 +1,5 @@
 """Takes a stack's records off the lab's hosts, and puts them on those of another lab."""
 
-import json
 from contextlib import ExitStack, contextmanager
 
 from tests.releases import stored
@@ -16,18 +15,9 @@ def values(lab) -> dict[str, str]:
     return {**keys, "TORCH": str(packages.torch_env())}
 
 
-def take(lab, entries) -> list[dict]:
-    for resource in (each["resource"] for each in entries if "resource" in each):
-        if resource["urn"].rpartition("::")[2].startswith("agent@"):
-            for side in ("inputs", "outputs"):
-                _drop_program(resource[side]["stdin"])
+def take(lab) -> list[dict]:
     homes = {name: host.path(_HOME) for name, host in lab.hosts.items()}
     return [each for name, home in homes.items() for each in stored.take_records(name, home, ".trainup/*/*/*")]
-
-
-def _drop_program(secret):
-    """The line before the message is the release's whole program for the hosts."""
-    secret["plaintext"] = json.dumps("the program\n" + json.loads(secret["plaintext"]).partition("\n")[2])
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pytest
 from trainup.machines import agent
 from trainup.machines.ssh import route, session
 from trainup.node.launch import verbs as launcher
-from trainup.node.provision import installation, system, verbs, visits
+from trainup.node.provision import installation, protocol, system, verbs, visits
 from trainup.runs.lifecycle import decide
 from trainup.targets.hosts import staging
 from trainup.targets.preparation import prepare
@@ -60,6 +60,20 @@ def test_a_run_is_staged_started_and_closed(ready, host):
     assert not statuses()["a"].open
     assert as_a_command(host, "uninstall").stderr == ""
     assert sorted(os.listdir(host.facts.folder)) == ["outputs", "runs"]
+
+
+def test_only_the_copy_that_was_sent_confirms_itself(host):
+    host.call("install", token="first")
+    assert as_a_command(host, "confirm", token="first").returncode == 0
+    assert "not brought up to date" in as_a_command(host, "confirm", token="second").stderr
+
+
+def test_the_program_can_be_deleted_twice(host, tmp_path):
+    host.call("install", token="first")
+    words = [*protocol.IF_INSTALLED, f"{host.facts.folder}/{installation.PROGRAM}", "uninstall"]
+    for _ in range(2):
+        subprocess.run(words, input=json.dumps(host.message()), text=True, check=True)
+        assert not (tmp_path / "work").exists()
 
 
 def test_a_visit_runs_a_command_or_a_shell_beside_the_jobs_code(tmp_path, monkeypatch):
