@@ -35,6 +35,9 @@ def _blocks(file: Path) -> Iterator[str]:
     try:
         with nullcontext(sys.stdin.buffer) if file == STANDARD_INPUT else file.open("rb") as stream:
             yield from reading.blocks(stream)
+    except FileNotFoundError:
+        remedy = "Name a log file. For a job of this project, `trainup status` names the cause."
+        raise refusal("", f"{file} cannot be read: there is no such file.", remedy) from None
     except OSError as error:
         raise refusal("", f"{file} cannot be read: {error.strerror}.", "Check its path and permissions.") from None
     except reading.UnreadableError as error:

@@ -17,8 +17,9 @@ from ..doctor.checkup import examination
 from ..doctor.checkup.findings import CLUSTER, HERE, STACK, WORST_FIRST, Finding, Report, rate, worst
 from ..doctor.checkup.network import EVERY_PAIR_UP_TO
 from ..project import passphrase
-from ..project.files import Project
+from ..project.files import Project, repeated_keys
 from ..project.wrapper import memory_of
+from ..spec.problems import refuse_any
 from . import stacks
 from .exits import Exit
 from .report import print_table
@@ -29,6 +30,7 @@ _COLOURS = {"ok": "green", "problem": "red", "warning": "yellow", "unknown": "ma
 
 def show(name: str | None, *, as_json: bool, measure: bool) -> Exit:
     project, name = stacks.chosen(name)
+    refuse_any([*repeated_keys(project.file), *repeated_keys(project.stack_file(name))])
     config = stacks.config_of(project, name, decrypted=("target", "volumes", "registries"))
     _see_the_passphrase_as_up_does(project, name)
     with redirect_stdout(sys.stderr):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from typing import Any
 import yaml
 
 from ..spec.loader import LOADER
-from ..spec.problems import refusal
+from ..spec.problems import Problem, refusal
 
 _INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
 _FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
@@ -34,6 +35,26 @@ def compose(path: Path) -> yaml.Node | None:
         reason = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         raise refusal("", f"{path.name} cannot be read: {reason}.", "Correct the file.") from None
     return node
+
+
+def repeated_keys(path: Path) -> Iterator[Problem]:
+    """Pulumi refuses YAML that has any. `entries` takes the last, so that a run can still be watched and stopped."""
+    waiting, seen = [None if path.suffix == ".json" else compose(path)], set()
+    while waiting:
+        if (node := waiting.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        elif isinstance(node, yaml.MappingNode):
+            lines = dict[str, int]()
+            for key, value in node.value:
+                name, line = text(key), key.start_mark.line + 1
+                if name in lines:
+                    message = f"{path.name} has {name} twice, on lines {lines[name]} and {line}."
+                    yield Problem("", message, "Pulumi refuses that. Delete one, or merge the two.")
+                lines[name] = line
+                waiting.append(value)
 
 
 def child(node: yaml.Node | None, key: str) -> yaml.Node | None:

@@ -12,6 +12,7 @@ from trainup.doctor.checkup import capacity, machine, network
 from trainup.doctor.checkup.findings import HERE, Place, Report
 from trainup.doctor.checkup.ports import Ports
 from trainup.node.provision import links
+from trainup.spec.problems import Refusal
 
 H1 = Place("h1")
 
@@ -159,3 +160,19 @@ def test_a_large_fleet_takes_a_line_for_each_host_and_a_hosts_words_stay_text(ca
     assert len(printed.splitlines()) < 90 and printed.endswith("1 problem.\n")
     data = json.loads(json.dumps(command.as_data(report)))
     assert (data["state"], data["hosts"]["h1"], data["hosts"]["h2"]) == ("problem", "problem", "ok")
+
+
+@pytest.mark.parametrize(
+    ("project", "stack", "expected"),
+    [
+        ("", "config:\n  trainup:target: {kind: local}\n" * 2, "Pulumi.dev.yaml has config twice, on lines 1 and 3."),
+        ("config:\n  x: &x [*x, {a: 1,\n    a: 2}]\n", "", "Pulumi.yaml has a twice, on lines 3 and 4."),
+    ],
+)
+def test_a_repeated_key_is_refused_as_pulumi_would(tmp_path, monkeypatch, project, stack, expected):
+    (tmp_path / "Pulumi.yaml").write_text(f"name: demo\n{project}")
+    (tmp_path / "Pulumi.dev.yaml").write_text(stack)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Refusal) as refused:
+        command.show("dev", as_json=False, measure=False)
+    assert [problem.message for problem in refused.value.problems] == [expected]

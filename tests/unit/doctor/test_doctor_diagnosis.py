@@ -200,6 +200,7 @@ def test_memory_does_not_grow_with_the_log(filler):
         (["-"], "\n".join(traceback("", "KeyError: 1")), 1, "Cause: unknown"),
         (["--json"], HEALTHY, 1, json.dumps({"verdict": "healthy"}, indent=2)),
         (["no such.log"], "", 2, "no such.log cannot be read"),
+        (["resnet"], "", 2, "For a job of this project, `trainup status`"),
     ],
 )
 def test_the_command(tmp_path, arguments, text, code, expected):
