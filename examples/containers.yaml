@@ -13,7 +13,10 @@ config:
   trainup:mirrors:
     docker.io: registry.example.com:2443
   trainup:volumes:
-    data: {mount: /data}
+    data:
+      mount: /data
+      # Without this, the job fetches MNIST onto the share by itself.
+      # files: {mnist: ./data/mnist}
   trainup:jobs:
     allreduce:
       script: payloads/allreduce.py

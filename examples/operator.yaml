@@ -7,6 +7,7 @@ config:
     manifests:
       proxy: https://proxy.example.com/
   trainup:volumes:
+    # From the default storage class, which must offer ReadWriteMany. With none, add nfs, smb or hostPath.
     data: {mount: /data, size: 256Gi}
     # Or a claim that the namespace has already:
     # data: {mount: /data, existingClaim: shared}
@@ -17,4 +18,5 @@ config:
       resources: {cpu: 1, memory: 2Gi}
     digits:
       # PyTorch's image has no scikit-learn, so this trains on MNIST, which it fetches unless the volume has it.
+      # To copy yours there, give the volume `files: {mnist: ./data/mnist}`.
       args: --data ${volumes.data}/mnist --epochs 1

@@ -21,7 +21,10 @@ config:
         # apt: https://apt.example.com/ubuntu
       registry: registry.example.com:2443/team   # without it, the hosts get the image over SSH
   trainup:volumes:
-    data: {mount: /data}
+    data:
+      mount: /data
+      # Without this, the job fetches MNIST onto the share by itself.
+      # files: {mnist: ./data/mnist}
   trainup:jobs:
     mnist:
       script: payloads/classifier.py

@@ -17,8 +17,10 @@ config:
     ghcr.io: registry.example.com:2443
     registry.k8s.io: registry.example.com:2443
   trainup:volumes:
+    # From the default storage class, which must offer ReadWriteMany. With none, add nfs, smb or hostPath.
     data: {mount: /data, size: 256Gi}
   trainup:overrides:
     digits:
       # PyTorch's image has no scikit-learn, so this trains on MNIST, which it fetches unless the volume has it.
+      # To copy yours there, give the volume `files: {mnist: ./data/mnist}`.
       args: --data ${volumes.data}/mnist --epochs 1
