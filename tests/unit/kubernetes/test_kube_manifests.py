@@ -72,3 +72,11 @@ def test_a_wrong_file_in_the_folder_is_refused(tmp_path, text, complaint):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(Refusal, match=complaint):
         ManifestStore(tmp_path).objects(MANIFEST)
+
+
+def test_a_folder_from_the_environment_is_said_to_come_from_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINUP_MANIFESTS", str(tmp_path))
+    with pytest.raises(Refusal, match="TRAINUP_MANIFESTS names this folder"):
+        ManifestStore().objects(MANIFEST)
+    with pytest.raises(Refusal, match=r"has run\.$"):
+        ManifestStore(tmp_path / "from-the-settings").objects(MANIFEST)

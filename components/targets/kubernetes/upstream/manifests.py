@@ -79,6 +79,8 @@ def _parse(content: bytes) -> list[Object]:
 def _from_folder(path: Path, manifest: Manifest) -> list[Object]:
     def refuse(reason: str) -> KubernetesError:
         remedy = f"Copy it from {cache_folder()} on a machine where `trainup render` has run."
+        if (named := os.environ.get(FOLDER_VARIABLE)) and Path(named).expanduser() == path.parent:
+            remedy += f" {FOLDER_VARIABLE} names this folder; unset it to download the manifests."
         return KubernetesError("target.manifests.folder", f"{path} {reason}.", remedy)
 
     try:
