@@ -165,7 +165,14 @@ def whole_number(minimum: int, maximum: int = 10**12) -> Callable[[str], int]:
 
 
 def run(main: Callable[[], int]) -> None:
+    """Exit with the status of `main`, and skip Python's shutdown, which gloo's threads can turn into a SIGABRT."""
     try:
-        sys.exit(main())
+        status = main()
     except PayloadError as error:
-        sys.exit(f"error: {error}")
+        sys.stderr.write(f"error: {error}\n")
+        status = 1
+    if {"horovod", "mpi4py"} & sys.modules.keys():
+        sys.exit(status)  # they take leave of MPI during that shutdown
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

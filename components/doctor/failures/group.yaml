@@ -46,6 +46,13 @@ failures:
     cause: A rank crashed in native code, most often in an extension that was built for another torch or CUDA.
     remedy: Set PYTHONFAULTHANDLER=1 to see where, and rebuild or reinstall that extension.
     source: PyTorch 2.16, torchrun; CPython, faulthandler
+  aborted-while-exiting:
+    level: symptom
+    signs:
+      - [terminate called without an active exception]
+    cause: A native thread was still at work while the process exited. Gloo's threads do that now and then, even after a script that went well.
+    remedy: If the script had reached its end, its results are whole. Have it close its files, flush its output and finish with os._exit(0).
+    source: libstdc++; https://github.com/pytorch/pytorch/issues/190489
   terminal-closed:
     signs:
       - [SignalException, 'got signal: 1\b']

@@ -42,6 +42,10 @@ killed:
   - "trainer-1 exited with code 137"
 crashed:
   - "E1225 10:02:11 api.py:882] failed (exitcode: -11) local_rank: 0 (pid: 77) of binary: /usr/bin/python3"
+aborted-while-exiting:
+  - |
+    saved the last checkpoint
+    terminate called without an active exception
 terminal-closed:
   - "torch.distributed.elastic.multiprocessing.api.SignalException: Process 5120 got signal: 1"
 collectives-differ:

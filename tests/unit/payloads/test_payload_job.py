@@ -1,5 +1,7 @@
 import math
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import job
@@ -57,3 +59,10 @@ def test_a_rank_without_a_gpu_is_refused(monkeypatch):
 def test_the_output_folder_has_a_default(monkeypatch):
     monkeypatch.delenv("TRAINUP_OUTPUT", raising=False)
     assert job.output_folder("classifier") == Path("outputs/classifier")
+
+
+def test_a_crash_that_awaits_pythons_shutdown_costs_neither_the_status_nor_the_output():
+    script = "import atexit, job, os; atexit.register(os.abort); job.run(lambda: print('last words') or 7)"
+    environment = os.environ | {"PYTHONPATH": str(Path(job.__file__).parent), "PYTHONUNBUFFERED": ""}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (7, "last words\n")
