@@ -136,7 +136,8 @@ def _await_start(cluster: Cluster, namespace: str, name: str, claim: str) -> Non
         if dig(pod, "status", "phase") == "Running":
             return
         waited = time.monotonic() - started
-        events = cluster.find("Event", namespace, fields="type=Warning") if waited > 5 else []
+        selectors = pods.TELLING_EVENTS if waited > 5 else ()
+        events = [event for fields in selectors for event in cluster.find("Event", namespace, fields=fields)]
         obstacle = pods.obstacle(pod, events)
         patience = UNSCHEDULABLE_SECONDS if obstacle else START_SECONDS
         if (obstacle and obstacle.final) or waited > patience or pods.has_ended(pod):

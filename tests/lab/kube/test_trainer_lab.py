@@ -16,6 +16,7 @@ from .node import MIRROR
 from .users import beginnings, inventory, on_volume, pods_of, project_in, until
 
 PASSWORD = "planted-7f3a9c-$(HOME)"
+TEAM_TARGET = {"kind": "kubernetes", "namespace": "training"}
 AWKWARD = ["$(HOME)", "$$", "a b", "", "'\"", "é\n✓"]
 
 
@@ -41,7 +42,7 @@ def team(lab, tmp_path_factory):
     """Another stack, which finds Trainer there and uses the first stack's claim as an existing one."""
     claim = lab.node.get("pvc", "--namespace=training")["items"][0]["metadata"]["name"]
     settings = {
-        "target": {"kind": "kubernetes", "namespace": "training", "pendingTimeout": "3s"},
+        "target": TEAM_TARGET,
         "volumes": {"data": {"mount": "/data", "existingClaim": claim}},
     }
     with project_in(lab, tmp_path_factory.mktemp("team"), "team", passphrase="not empty", **settings) as project:
@@ -179,7 +180,10 @@ def test_a_pod_that_cannot_start_is_reported_and_holds_no_correction_back(team):
     team.set_jobs({"stuck": idle | {"image": "pytorch/pytorch:misspelt"}})
     assert "pytorch/pytorch:misspelt" in team.refused()
     team.set_jobs({"stuck": idle | {"kubernetes": {"nodeSelector": {"pool": "none"}}}})
-    assert "didn't match Pod's node affinity/selector" in team.refused()
+    team.set(target=TEAM_TARGET | {"pendingTimeout": "3s"})
+    said = team.refused()
+    team.set(target=TEAM_TARGET)
+    assert "didn't match Pod's node affinity/selector" in said
 
 
 def test_a_killed_up_starts_no_second_copy_and_a_deleted_pod_restarts_the_group(lab, team):

@@ -64,6 +64,18 @@ def test_an_unschedulable_pod_gets_its_time_and_a_failed_pull_gets_none():
     assert "ImagePullBackOff" in status.progress(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}))).stuck
 
 
+@pytest.mark.parametrize(("pull_second", "is_stuck"), [(None, True), (4, True), (5, False), (6, False)])
+def test_a_failed_mount_is_over_once_the_pull_has_begun(pull_second, is_stuck):
+    def event(reason, second):
+        return {"involvedObject": {"uid": "u"}, "reason": reason, "lastTimestamp": f"2026-01-01T00:00:0{second}Z"}
+
+    creating = pod(0, {"waiting": {"reason": "ContainerCreating"}})
+    creating["metadata"]["uid"] = "u"
+    events = [event("FailedMount", 5), *([event("Pulling", pull_second)] if pull_second else [])]
+    progress = status.progress(replace(seen(creating, pod(1, RUNNING), after=600), events=lambda: events))
+    assert ("FailedMount" in progress.stuck) == is_stuck
+
+
 def test_a_restart_that_waits_for_room_is_never_stuck():
     progress = status.progress(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}, attempt=1), after=999))
     assert (progress.state, progress.stuck) == ("running", "")

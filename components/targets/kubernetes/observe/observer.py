@@ -81,7 +81,7 @@ def look(cluster: Cluster, found: list[Record], selector: str, *, take_notes: bo
             for batch in pool.map(lambda kind: cluster.find(kind, going[0].namespace, selector), kinds):
                 listed += batch
         listed += cluster.find("Pod", going[0].namespace, selector)
-    events = cache(lambda: _optional(cluster, "Event", found[0].namespace, "type=Warning"))
+    events = cache(lambda: _events(cluster, found[0].namespace))
     groups = cache(lambda: _optional(cluster, "PodGroup", found[0].namespace))
     seen = []
     for record in found:
@@ -163,6 +163,10 @@ def _ending(cluster: Cluster, seen: status.Sighting, *, may_start_pod: bool) -> 
         with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
             reports = logs.saved_reports(files, record.folder)
     return status.ending(seen, reports)
+
+
+def _events(cluster: Cluster, namespace: str) -> list[Object]:
+    return [event for fields in pods.TELLING_EVENTS for event in _optional(cluster, "Event", namespace, fields)]
 
 
 def _optional(cluster: Cluster, kind: str, namespace: str, fields: str = "") -> list[Object]:

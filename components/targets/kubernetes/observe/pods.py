@@ -8,6 +8,8 @@ from ..names import FIRST_RANK
 from ..objects import Object, annotation, dig, label
 
 MAIN_CONTAINERS = ("node", "pytorch")
+# The field selectors of the events that `obstacle` reads.
+TELLING_EVENTS = ("type=Warning", "reason=Pulling")
 
 _PULL_REMEDY = (
     "Check the name, trainup:mirrors, and the target's registries and pullSecrets. If the nodes have the image "
@@ -136,12 +138,20 @@ def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
     if any(each["type"] == "PodReadyToStartContainers" and each["status"] == "True"
            for each in status.get("conditions", [])):  # fmt: skip
         return None
-    for event in reversed(events):
-        if dig(event, "involvedObject", "uid") == dig(pod, "metadata", "uid") and (
-            event.get("reason") in _EVENT_REASONS
-        ):
-            return Obstacle(f"{event['reason']}: {event.get('message', '')}")
-    return None
+    return _standing_warning(pod, events)
+
+
+def _standing_warning(pod: Object, events: list[Object]) -> Obstacle | None:
+    """A warning outlives its cause. A pull begins only once the volumes and the sandbox stand, and may take minutes."""
+    own = [each for each in events if dig(each, "involvedObject", "uid") == dig(pod, "metadata", "uid")]
+    latest = max(
+        (each for each in own if each.get("reason") in (*_EVENT_REASONS, "Pulling")),
+        key=lambda each: (each.get("lastTimestamp") or "", each["reason"] == "Pulling"),
+        default=None,
+    )
+    if latest is None or latest["reason"] == "Pulling":
+        return None
+    return Obstacle(f"{latest['reason']}: {latest.get('message', '')}")
 
 
 def lookup_obstacle(workers: list[Object], master: Object, now: float) -> Obstacle | None:
