@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from .. import kube
-from .users import inventory, project_in
+from .users import inventory, project_in, until
 
 JOB = {"command": ["python3", "-c", "print(1)"], "nodes": 2, "resources": {"cpu": "100m", "memory": "128Mi"}}
 
@@ -14,6 +14,8 @@ JOB = {"command": ["python3", "-c", "print(1)"], "nodes": 2, "resources": {"cpu"
 @pytest.fixture(scope="module")
 def lab():
     with kube.start("operator") as lab:
+        # The node's clock is read from its lease, which can come 10 s after the node is ready.
+        until(lambda: lab.node.get("leases", "--namespace=kube-node-lease")["items"])
         yield lab
 
 
