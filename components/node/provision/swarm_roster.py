@@ -124,10 +124,27 @@ def _settle(node: Json, request: Json, host: str) -> None:
     _update(node["ID"], host, lambda now: _wanted(now, request, host))
 
 
+def _is_manager() -> bool:
+    """One that the others have just removed still calls itself a manager, though its control socket is gone."""
+    answers = []
+
+    def has_settled() -> bool:
+        try:
+            answers.append(bool(swarm_member.state().get("ControlAvailable") and engine.call("GET", "/nodes")))
+        except HostError as error:
+            if "control.sock" not in error.message:
+                raise
+            answers.append(False)
+        return True
+
+    _insist(has_settled, "The swarm's manager does not answer")
+    return answers[-1]
+
+
 def remove(request: Json) -> None:
     """If another manager has taken the roster over, no mark names this one any more."""
     swarm_member.take_note(request)
-    if not swarm_member.state().get("ControlAvailable"):
+    if not _is_manager():
         return
     # What an `up` had begun when it was killed.
     for kind in ("services", "networks"):
