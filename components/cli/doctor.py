@@ -17,6 +17,7 @@ from ..doctor.checkup import examination
 from ..doctor.checkup.findings import CLUSTER, HERE, STACK, WORST_FIRST, Finding, Report, rate, worst
 from ..doctor.checkup.network import EVERY_PAIR_UP_TO
 from ..project import passphrase
+from ..project.config import StackConfig
 from ..project.files import Project, repeated_keys
 from ..project.wrapper import memory_of
 from ..spec.problems import refuse_any
@@ -31,10 +32,14 @@ _COLOURS = {"ok": "green", "problem": "red", "warning": "yellow", "unknown": "ma
 def show(name: str | None, *, as_json: bool, measure: bool) -> Exit:
     project, name = stacks.chosen(name)
     refuse_any([*repeated_keys(project.file), *repeated_keys(project.stack_file(name))])
+    StackConfig(project, name).refuse_if_too_large()
     config = stacks.config_of(project, name, decrypted=("target", "volumes", "registries"))
     _see_the_passphrase_as_up_does(project, name)
     with redirect_stdout(sys.stderr):
-        report = examination.examine(project.name, stacks.short(name), project.folder, config, measure=measure)
+        home = stacks.identity_of(project, name).home
+        report = examination.examine(
+            project.name, stacks.short(name), project.folder, config, measure=measure, home=home
+        )
     if as_json:
         print(json.dumps(as_data(report), indent=2))
     else:

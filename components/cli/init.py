@@ -2,16 +2,14 @@
 
 import os
 import re
-import site
 import sys
-import sysconfig
-import venv
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..project import toolchain
+from ..project import borrowing, toolchain
 from ..project.files import Project
 from ..spec.problems import refusal
+from ..store import hide_from_git
 
 STARTER = Path(__file__).parents[1] / "starter"
 GITIGNORE = "/.venv\n/.trainup/\n__pycache__/\n"
@@ -55,19 +53,15 @@ def _differs(path: Path, content: bytes) -> bool:
 
 
 def _make_virtualenv(folder: Path) -> None:
-    """A folder of its own keeps our `pulumi` out of the user's environment, and takes no time or space."""
     if folder.resolve() == Path(sys.prefix).resolve():
+        hide_from_git(folder)
         return
-    borrowed = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}), "trainup-borrowed.pth")
-    if folder.exists() and not borrowed.exists():
+    if folder.exists() and not borrowing.mark_of(folder).exists():
         raise refusal(
             "",
             f"{folder} is a virtualenv of your own.",
             f"Install trainup in it, and run {folder}/bin/trainup init; or move it away.",
         )
-    sources = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
-    borrowed.parent.mkdir(parents=True, exist_ok=True)
-    borrowed.write_text("".join(f"import site; site.addsitedir({source!a})\n" for source in sources))
-    venv.create(folder, symlinks=True)
+    borrowing.create(folder)
     toolchain.write_command(folder, "trainup", "trainup.cli")
     toolchain.write_command(folder, "pip", "pip")

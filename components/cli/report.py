@@ -4,13 +4,14 @@ import json
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from math import isfinite
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..runs.status import RunStatus
+from ..runs.status import RunStatus, numbers
 
 _COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "stopped": "yellow", "unknown": "magenta"}
 _COLUMNS = ("STATE", "RUN", "RANKS", "TIME", "LATEST")
@@ -29,12 +30,21 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
         table.add_row(job, *(_cells(status) if status else ["not started"]))
     print_table(table)
     for job, status in statuses.items():
-        if status and status.state in ("failed", "unknown", "queued") and (why := status.stuck or status.cause):
+        if (
+            status
+            and status.state in ("failed", "unknown", "queued", "stopped")
+            and (why := status.stuck or status.cause)
+        ):
             from ..doctor.wording import advice
 
             print(f"\n{job}: {why.rstrip()}\n{advice(why)}".rstrip())
         for concern in status.concerns if status and status.open else ():
             print(f"\n{job}: warning: {concern}")
+        if status and status.stale and status.open:
+            print(f"\n{job}: stale: {status.stale}. To run it again, change jobs.{job}.run.")
+        if status and status.is_held_back:
+            when = "`pulumi up`" if status.ended else "`pulumi up` after this run's end or with interrupt: true,"
+            print(f"\n{job}: this run is from before an edit, which the last `up` held back. {when} starts it.")
 
 
 def show_stacks(by_stack: Mapping[str, Mapping[str, RunStatus | None]], *, as_json: bool) -> None:
@@ -74,6 +84,7 @@ def _fields(status: RunStatus) -> dict[str, Any]:
         "endedAt": _moment(status.ended_at),
         "cause": status.stuck or status.cause or None,
         "warnings": list(status.warnings),
+        "heldBack": status.is_held_back,
         "stalled": status.stalled_since is not None,
         "stalledSince": _moment(status.stalled_since),
     }
@@ -85,6 +96,7 @@ def _moment(seconds: float | None) -> str | None:
 
 def _cells(status: RunStatus) -> list[str | Text]:
     notes = [f"attempt {status.attempt}"] * (status.attempt > 1) + ["destroyed"] * (not status.open)
+    notes += ["stale"] * bool(status.stale) + ["edit held back"] * status.is_held_back
     if status.stalled_since:
         notes.append(f"stalled for {_span(time.time() - status.stalled_since)}")
     state = Text(", ".join([status.state, *notes]), _COLOURS.get(status.state, ""))
@@ -105,9 +117,11 @@ def _span(length: float) -> str:
 
 
 def _latest(status: RunStatus) -> str:
-    if status.ended:
-        numbers = [(key, value) for key, value in status.metrics.items() if isinstance(value, float)]
-        text = " ".join(f"{key}={value:.4g}" for key, value in numbers[:_METRICS_SHOWN])
-    else:
-        text = status.progress
+    """A metric that is not finite comes first, and shows while the run goes on too."""
+    broken = [
+        (key, value) for key, value in numbers(status.metrics) if isinstance(value, float) and not isfinite(value)
+    ]
+    sound = [(key, value) for key, value in status.metrics.items() if isinstance(value, float) and status.ended]
+    shown = [f"{key}={value:.4g}" for key, value in [*broken, *sound[:_METRICS_SHOWN]]]
+    text = " ".join(shown if status.ended else [*shown, status.progress])
     return "".join(filter(str.isprintable, text))[:100]

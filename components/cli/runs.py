@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..runs.status import PATIENCE_SECONDS
 from ..spec.base import Duration
-from ..spec.problems import Refusal, refusal
+from ..spec.problems import Refusal, refusal, refuse_any
 from . import report, stacks
 from .exits import Exit
 from .stacks import Observed
@@ -19,7 +19,7 @@ from .stacks import Observed
 def status(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     selected = observed.select(jobs)
     report.show(selected, as_json=as_json)
-    for warning in observed.observer.warnings():
+    for warning in (*observed.observer.warnings(), *observed.foreign(selected.values())):
         print(warning, file=sys.stderr)
     return Exit.of(status for status in selected.values() if status and status.open)
 
@@ -69,6 +69,7 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
 def stop(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     statuses = observed.started(jobs)
     going = [status for status in statuses.values() if not status.ended]
+    refuse_any(observed.foreign(going))
     for status in going:
         print(f"Stopping {status.job}; it has its stopGrace to end by itself.", file=sys.stderr)
     with ThreadPoolExecutor(max(1, len(going))) as threads:

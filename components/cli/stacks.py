@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..project import backend, identity
 from ..project.config import StackConfig
 from ..project.files import Project
+from ..project.identity import Identity
+from ..runs import lifecycle, staleness
 from ..runs.status import RunStatus
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
 class Observed:
     stack: Stack
     observer: Observer
+    who: Identity
 
     @property
     def enabled(self) -> list[str]:
@@ -34,7 +40,10 @@ class Observed:
 
     def select(self, jobs: Sequence[str]) -> dict[str, RunStatus | None]:
         """The named jobs, or else all that are in the settings or still on the target. None has not started."""
-        statuses = self.observer.statuses()
+        statuses = staleness.marked(self.observer.statuses(), self.stack.settings.jobs, self.observer.files())
+        for job, execution in self.who.held_back.items():
+            if (status := statuses.get(job)) and status.open and status.execution == execution:
+                statuses[job] = replace(status, is_held_back=True)
         known = {*statuses, *self.stack.settings.jobs}
         refuse_any(
             Problem("", f"The stack {self.stack.name} has no job {job}.", nearest(job, known, "jobs"))
@@ -43,6 +52,10 @@ class Observed:
         )
         present = [job for job, status in statuses.items() if status.open or not status.ended]
         return {job: statuses.get(job) for job in jobs or [*self.enabled, *present]}
+
+    def foreign(self, statuses: Iterable[RunStatus | None]) -> list[Problem]:
+        found = (each for each in statuses if each and each.open and each.is_foreign(self.who.owner, self.who.is_new))
+        return [lifecycle.of_another_copy(each) for each in found]
 
     def started(self, jobs: Sequence[str]) -> dict[str, RunStatus]:
         """As `select`, but a job that is named must have a run."""
@@ -61,15 +74,32 @@ def observed(name: str | None) -> Observed:
     parsed = parse(config_of(project, name, decrypted=("target",)))
     if parsed.settings.target is None:
         raise Refusal(parsed.problems)
-    stack = Stack(project.name, short(name), project.folder, parsed.settings)
-    return Observed(stack, observer_of(stack))
+    who = identity_of(project, name)
+    stack = Stack(project.name, short(name), project.folder, parsed.settings, who.home)
+    return Observed(stack, observer_of(stack), who)
+
+
+def identity_of(project: Project, stack: str) -> Identity:
+    """Pulumi is slow to ask, so that is only done where nothing on this machine tells."""
+    if identity.is_noted(project, short(stack)):
+        return identity.of(project, short(stack))
+    resources = identity.private_state(project, short(stack))
+    if resources is None and backend.of_the_user(project, os.environ):
+        with suppress(Refusal, ValueError):
+            exported = pulumi(project, "--non-interactive", "stack", "export", "--stack", stack).stdout
+            resources = (json.loads(exported)["deployment"] or {}).get("resources") or []
+        if resources is None:
+            return replace(identity.of(project, short(stack)), owner="", is_new=False)
+    return identity.of(project, short(stack), resources or ())
 
 
 def prepared(name: str | None) -> Prepared:
     from ..targets.preparation import prepare
 
     project, name = chosen(name)
-    return prepare(project.name, short(name), project.folder, config_of(project, name, decrypted=()))
+    StackConfig(project, name).refuse_if_too_large()
+    config = config_of(project, name, decrypted=())
+    return prepare(project.name, short(name), project.folder, config, home=identity_of(project, name).home)
 
 
 def settings_as_written(project: Project, stack: str) -> Settings:

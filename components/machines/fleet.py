@@ -22,8 +22,9 @@ def natural(name: str) -> list[str | int]:
 class Fleet:
     """Making one dials nobody."""
 
-    def __init__(self, settings: Cluster, volumes: Mapping[str, Volume], stack: str, root: Path) -> None:
-        """`stack` is PROJECT/STACK, and `root` the folder that relative paths start from."""
+    def __init__(self, settings: Cluster, volumes: Mapping[str, Volume], stack: str, root: Path, name: str) -> None:
+        """`stack` is PROJECT/STACK as the hosts know it, `name` its name now, and `root` the project's folder."""
+        self._name = name
         self.settings, self.volumes, self.stack, self.root = settings, volumes, stack, root
         served = tuple(volume.path or volume.mount for volume in volumes.values() if volume.kind == "samba")
         self.abandoned = [name for name, host in settings.hosts.items() if host.abandon]
@@ -35,11 +36,9 @@ class Fleet:
         """Without the abandoned ones."""
 
     @property
-    def outputs(self) -> str | None:
-        """The shared folder that holds the stack's outputs, if there is a volume for it."""
+    def output_volume(self) -> Volume | None:
         writable = (name for name, volume in sorted(self.volumes.items()) if "ro" not in volume.options)
-        name = self.settings.outputs or next(writable, None)
-        return f"{self.volumes[name].mount}/outputs/{self.stack}" if name else None
+        return self.volumes.get(self.settings.outputs or next(writable, ""))
 
     def mistakes(self) -> Iterator[Problem]:
         """Those that show without dialling."""
@@ -60,7 +59,7 @@ class Fleet:
         """Whether the state's secrets are encrypted with an empty passphrase, as those of `dev` are."""
         if os.environ.get("PULUMI_CONFIG_PASSPHRASE") != "":
             return False
-        files = self.root.glob(f"Pulumi.{self.stack.rpartition('/')[2]}.y*ml")
+        files = self.root.glob(f"Pulumi.{self._name}.y*ml")
         return any("encryptionsalt" in file.read_text(errors="replace") for file in files)
 
     def exposed_keys(self) -> Iterator[Problem]:

@@ -1,15 +1,15 @@
-"""A pod's main process: it unpacks the code, and runs one node under the launcher."""
+"""A pod's main process: it runs one node under the launcher."""
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import tarfile
 import time
 from pathlib import Path
 
-from .launch import door, environment, foreground, plan, report
+from . import image_code
+from .launch import door, environment, foreground, plan, records, report
 from .launch.checks import findings
 from .launch.errors import LaunchError
 from .launch.records import Json
@@ -44,7 +44,8 @@ def main() -> int:
         request["sharedOutput"] = not order["home"].startswith(SCRATCH)
         if attempt > 1 or len(starts) > 1:
             request.setdefault("checks", "warn")
-        folder = _unpack(order["code"], logs)
+        folder = _launchers_folder(logs)
+        request["links"] = {**_bring_code(order["code"], records.Execution(folder).archive), **request.get("links", {})}
         request_here = _completed(request, rank, attempt, under_jobset)
         # Every pod has the same image, and no restart would add to it.
         door.check(plan.from_request(request_here), f"Node {rank}")
@@ -97,18 +98,22 @@ def _note_start(path: Path) -> list[float]:
     return starts
 
 
-def _unpack(on_volume: str | None, logs: Path) -> Path:
-    """The launcher's folder: the pod's own, but for the logs."""
+def _launchers_folder(logs: Path) -> Path:
+    """The pod's own, but for the logs."""
     folder = Path(SCRATCH, f"launch-{os.urandom(4).hex()}")
     folder.mkdir()
     (folder / "logs").symlink_to(logs)
-    parts = [Path(on_volume)] if on_volume else sorted(Path(DELIVERY).glob("code.*"))
-    if parts:
-        (folder / "code").mkdir()
-        with tarfile.open(fileobj=io.BytesIO(b"".join(part.read_bytes() for part in parts))) as archive:
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)
-            archive.extractall(folder / "code")
     return folder
+
+
+def _bring_code(on_volume: str | None, archive: Path) -> dict[str, str]:
+    """Return the links that it needs."""
+    archive.parent.mkdir()
+    parts = [Path(on_volume)] if on_volume else sorted(Path(DELIVERY).glob("code.*"))
+    if not parts:
+        return image_code.pack(Path.cwd(), archive)
+    archive.write_bytes(b"".join(part.read_bytes() for part in parts))
+    return {}
 
 
 def _explained(error: Exception, rank: int) -> str:

@@ -40,7 +40,7 @@ def _exit() -> NoReturn:
 
 
 class PreviousState:
-    """The stack's resources before this `up`. They are read in the background, while the settings are checked."""
+    """The stack's resources before this `up`. They are read in the background, while the program is imported."""
 
     def __init__(self) -> None:
         # A file back end from before project-scoped stacks knows only the short name.

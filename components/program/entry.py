@@ -1,7 +1,9 @@
 """From the engine's configuration to a deployed stack."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,15 @@ import pulumi
 from pulumi.runtime import config as engine_config
 from pydantic import SecretStr
 
-from ..project import passphrase
+from .. import store
+from ..project import borrowing, identity, passphrase
 from ..project.config import PREFIX, StackConfig
 from ..project.files import Project
+from ..project.identity import Identity
 from ..project.wrapper import REPORT_ONLY, memory_of
 from ..spec.parsing import KEYS
 from ..spec.problems import Problem, Refusal, refusal
+from ..targets.base import Resources
 from ..targets.preparation import Prepared, prepare
 from . import engine
 from .deployment import deploy
@@ -22,13 +27,15 @@ from .deployment import deploy
 
 async def run(previous: engine.PreviousState) -> None:
     try:
-        prepared = prepare_stack()
-        pulumi.export("runs", await deploy(prepared, previous.resources(), report_only=REPORT_ONLY in os.environ))
+        prepared, who = prepare_stack(resources := previous.resources())
+        pulumi.export("runs", await deploy(prepared, who, resources, report_only=REPORT_ONLY in os.environ))
     except Refusal as refused:
         engine.refuse(refused)
 
 
-def prepare_stack(amend: Callable[[dict[str, Any]], Mapping[str, Any]] = dict) -> Prepared:
+def prepare_stack(
+    previous: Resources, amend: Callable[[dict[str, Any]], Mapping[str, Any]] = dict
+) -> tuple[Prepared, Identity]:
     """`amend` is given the stack's `trainup:` keys, and returns those that count."""
     project, stack = Project.around(Path(os.getcwd())), pulumi.get_stack()
     if project is None:
@@ -38,7 +45,13 @@ def prepare_stack(amend: Callable[[dict[str, Any]], Mapping[str, Any]] = dict) -
     settings = amend(StackConfig(project, stack).from_pulumi(config, secret_keys))
     secret_keys |= {PREFIX + key for key, value in settings.items() if _holds_a_secret(value)}
     problems = [*_misplaced(config), *_unprotected(project, stack, secret_keys)]
-    return prepare(pulumi.get_project(), stack, project.folder, settings, problems)
+    with suppress(OSError):  # Nothing needs it yet, and whatever does says what is wrong.
+        store.create(project.folder)
+    who = identity.of(project, stack, previous)
+    prepared = prepare(pulumi.get_project(), stack, project.folder, settings, problems, who.home)
+    if prepared.target.stack.settings.kind == "local" and any(run.command for run in prepared.runs.values()):
+        borrowing.add_commands(Path(sys.prefix))
+    return prepared, who
 
 
 def _misplaced(config: Mapping[str, str]) -> Iterator[Problem]:

@@ -15,9 +15,8 @@ from ..runs.status import PATIENCE_SECONDS, RunStatus
 from ..spec.problems import Problem, Refusal
 from ..targets.base import Target
 from .progress import Progress
+from .state import JOB_TYPE
 from .watch import Watch
-
-JOB_TYPE = "trainup:index:TrainingJob"
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ class TrainingJob(pulumi.ComponentResource):
         if step.starts and await self._may_start():
             return await self._start()
         self._keep()
-        if step.action is Action.HOLD:
+        if step.action in (Action.HOLD, Action.SKIP):
             self._warn(lifecycle.held_back(step))
         elif step.action is Action.KEEP and step.latest and step.latest.state in ("failed", "stopped", "unknown"):
             self._warn(_as_found(step.latest))
@@ -174,7 +173,9 @@ def _failure(status: RunStatus) -> Problem:
 def _as_found(status: RunStatus) -> Problem:
     path = f"jobs.{status.job}"
     if status.state == "unknown":
-        return Problem(path, f"its state is unknown: {status.cause}", "Run `pulumi up` again when the target answers.")
+        # A cause of several lines has its remedy with it.
+        remedy = "" if "\n  " in status.cause else "Run `pulumi up` again when the target answers."
+        return Problem(path, f"its state is unknown: {status.cause}", remedy)
     if status.state == "stopped":
         return Problem(path, "its run was stopped, and is not started again.", _again(status))
     lines = status.cause.strip().splitlines()
@@ -183,4 +184,4 @@ def _as_found(status: RunStatus) -> Problem:
 
 
 def _again(status: RunStatus) -> str:
-    return f"To run it again, edit it or change jobs.{status.job}.run; with resume: true it keeps its output folder."
+    return f"To run it again, edit it or change jobs.{status.job}.run; with resume: true it goes on in its folders."

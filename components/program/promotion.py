@@ -19,11 +19,12 @@ from .state import histories_in
 async def vouched(plan: Plan, target: Target) -> Plan:
     """The plan with its images pinned. The earlier stack is not read, and need not exist, unless a run is to start."""
     settings = target.stack.settings.promote_from
-    starting = [step.run for step in plan.steps.values() if step.starts]
+    starting = [name for name, step in plan.steps.items() if step.starts]
     if settings is None or not starting:
         return plan
     steps, has_images = dict(plan.steps), "jobs.image" not in target.limits
-    for job, release in promotion.vouchers(starting, await _histories(settings), settings).items():
+    runs, jobs = {name: step.run for name, step in steps.items()}, target.stack.settings.jobs
+    for job, release in promotion.vouchers(starting, runs, jobs, await _histories(settings), settings).items():
         passed = f"{job}: release {release.release} succeeded in {settings.stack}"
         if release.image_digest and has_images:
             steps[job] = replace(steps[job], run=replace(steps[job].run, image_digest=release.image_digest))

@@ -1,10 +1,11 @@
 """What the program keeps in Pulumi's state beside the output `runs`."""
 
+from ..project.identity import TARGET_TYPE
 from ..runs import releases
 from ..runs.releases import Release
 from ..targets.base import Resources
 
-TARGET_TYPE = "trainup:index:Target"
+JOB_TYPE = "trainup:index:TrainingJob"
 
 
 def histories_in(resources: Resources) -> dict[str, list[Release]]:

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pulumi
 
+from ..runs import staleness
 from ..runs.status import RunStatus
+from ..spec.job import Job
 from ..spec.problems import Problem, Refusal
 from ..targets.base import Observer
 from . import engine
@@ -17,8 +19,9 @@ _THREADS = ThreadPoolExecutor(64)
 
 
 class Watch:
-    def __init__(self, observer: Observer, statuses: Mapping[str, RunStatus]) -> None:
-        self.statuses = dict(statuses)
+    def __init__(self, observer: Observer, statuses: Mapping[str, RunStatus], jobs: Mapping[str, Job]) -> None:
+        self.statuses = staleness.marked(statuses, jobs, observer.files())
+        self._jobs = jobs
         self.failed = False
         self.listeners: list[Callable[[], None]] = []
         """Called after each reading."""
@@ -72,6 +75,7 @@ class Watch:
                 self.statuses |= await asyncio.get_running_loop().run_in_executor(_THREADS, self._observer.statuses)
             except Refusal as refused:
                 self.statuses = {job: status.out_of_sight(str(refused)) for job, status in self.statuses.items()}
+            self.statuses = staleness.marked(self.statuses, self._jobs, self._observer.files())
             self._read_at = time.monotonic()
             for listener in self.listeners:
                 listener()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,19 +10,21 @@ from typing import Any
 import yaml
 from pydantic import SecretStr
 
-from ..spec.base import Quoted, Retyped
+from ..spec.base import LongNumber, Quoted, Retyped
 from ..spec.problems import refusal
 from .files import Project, child, compose, entries, typed
 
 PREFIX = "trainup:"
 MAX_VALUES = 200_000
+MAX_BYTES = 128 << 10
 # Stands for a secret that is left encrypted. It must pass the checks of every setting that can be one, URLs too.
 _UNREAD = "https://encrypted.invalid"
 _JOB_MAPS = ("jobs", "overrides")
-_VERBATIM = ("args", "command", "env", "image", "script", "code")
+_VERBATIM = ("args", "command", "env", "image", "script", "code", "links")
 _PACKAGE_MIRRORS = ("apt", "pipIndex", "pipExtraIndexes")
 _URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
 _UNCHANGED = re.compile(r"0|-?[1-9]\d*|true|false")
+_LONG_NUMBER = re.compile(r"-?[1-9]\d{15,}")
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?([Tt ]+\d\d?:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?")
 
 
@@ -42,6 +45,17 @@ class StackConfig:
     def from_files(self) -> dict[str, Any]:
         """Secrets are left encrypted."""
         return {key: _marked(self._plain(node), node, (key,)) for key, node in self._nodes.items()}
+
+    def refuse_if_too_large(self) -> None:
+        """Pulumi hands all settings to the program in one variable, as JSON in JSON."""
+        values = {key: self._plain(node) for key, node in self._nodes.items()}
+        texts = {
+            PREFIX + key: value if isinstance(value, str) else _as_pulumi_writes(value) for key, value in values.items()
+        }
+        if (size := len(f"PULUMI_CONFIG={_as_pulumi_writes(texts)}".encode())) >= MAX_BYTES and sys.platform == "linux":
+            largest = max(texts, key=lambda key: len(texts[key])).removeprefix(PREFIX)
+            message = f"the settings come to {size >> 10} KiB, and Pulumi can pass on only {MAX_BYTES >> 10} KiB."
+            raise refusal(largest, message, "Move long values into files of the code, or split the jobs over stacks.")
 
     def retyped(self, key: str) -> list[str]:
         """The values under a key of the stack file that YAML changes, as they are written."""
@@ -74,9 +88,16 @@ class StackConfig:
         return node and (node.value if getattr(node, "style", None) else typed(node.value))
 
 
+def _as_pulumi_writes(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
 def _retyped(value: Any) -> Iterator[str]:
     if isinstance(value, Retyped):
         yield value.written
+    elif isinstance(value, LongNumber):
+        yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _retyped(item)
@@ -114,6 +135,8 @@ def _marked(value: Any, node: yaml.Node | None, path: tuple[str, ...]) -> Any:
         return value
     if node.style:
         return Quoted(value) if value == node.value and _DATE.match(value) else value
+    if _LONG_NUMBER.fullmatch(node.value):
+        return LongNumber(node.value)
     verbatim = len(path) > 2 and path[0] in _JOB_MAPS and path[2] in _VERBATIM
     verbatim = verbatim or (len(path) > 2 and path[0] == "images" and path[2] in ("args", "revision"))
     if isinstance(value, str):

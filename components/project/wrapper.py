@@ -3,19 +3,19 @@
 Whatever the user has set up, a back end or a passphrase, comes first.
 """
 
-import json
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from .. import store
 from ..spec.problems import Refusal
-from . import REAL_PULUMI, passphrase
-from .files import Project, child, pulumi_home
+from . import REAL_PULUMI, backend, passphrase
+from .files import Project
 
-STATE_FOLDER = ".trainup"
 REPORT_ONLY = "TRAINUP_REPORT_ONLY"
 """With this variable the program brings its outputs up to date, and starts, stops and waits for nothing."""
 _PASSPHRASES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
@@ -23,33 +23,20 @@ _WITH_VALUE = ("-s", "--stack", "-C", "--cwd", "--color", "--secrets-provider", 
 
 
 def memory_of(project: Project) -> Path:
-    return project.folder / STATE_FOLDER / ".passphrases"
+    return project.folder / store.FOLDER / ".passphrases"
 
 
 def defaults(project: Project, arguments: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
     added = {}
     words = _words(arguments)
-    if words[:1] not in (["login"], ["logout"]) and not _has_own_backend(project, environment):
-        state = project.folder / STATE_FOLDER
-        state.mkdir(exist_ok=True)
-        (state / ".gitignore").write_text("*\n")
-        added["PULUMI_BACKEND_URL"] = "file://" + re.sub("[%#?]", lambda found: f"%{ord(found[0]):X}", str(state))
+    if words[:1] not in (["login"], ["logout"], ["version"], ["plugin"]):
+        store.find(project.folder)
+        if (url := backend.of_the_user(project, environment)) is None:
+            added["PULUMI_BACKEND_URL"] = url = backend.of_the_project(project)
+        backend.clear_torn_writes(project, url)
     if not any(name in environment for name in _PASSPHRASES) and _needs_no_passphrase(project, arguments):
         added["PULUMI_CONFIG_PASSPHRASE"] = ""
     return added
-
-
-def _has_own_backend(project: Project, environment: Mapping[str, str]) -> bool:
-    if environment.get("PULUMI_BACKEND_URL") or child(project.document, "backend"):
-        return True
-    # A later login for another project must not hide the stacks that are here.
-    if any((project.folder / STATE_FOLDER / ".pulumi" / "stacks").glob("*/*.json")):
-        return False
-    with suppress(OSError, ValueError):
-        folder = Path(environment.get("PULUMI_CREDENTIALS_PATH") or pulumi_home())
-        if json.loads((folder / "credentials.json").read_text()).get("current"):
-            return True
-    return bool(environment.get("PULUMI_ACCESS_TOKEN"))
 
 
 def _needs_no_passphrase(project: Project, arguments: Sequence[str]) -> bool:
@@ -91,6 +78,27 @@ def _would_expose_a_secret(project: Project, arguments: Sequence[str]) -> bool:
     return bool(salt) and passphrase.is_empty(salt, memory_of(project))
 
 
+def _refuse_if_too_large(project: Project, arguments: Sequence[str]) -> None:
+    if _words(arguments)[:1] in (["up"], ["update"], ["preview"]) and (stack := _stack(project, arguments)):
+        written = b"".join(file.read_bytes() for file in (project.file, project.stack_file(stack)) if file.exists())
+        # An anchor can stand for much.
+        if len(written) > 16 << 10 or re.search(rb"[\s\[,]\*\w", written):
+            from .config import StackConfig  # Too slow to import for every command.
+
+            StackConfig(project, stack).refuse_if_too_large()
+
+
+def _rename(project: Project, arguments: Sequence[str], command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """The stack's things on the target stay where they are, so its new name must lead to them."""
+    from . import identity
+
+    old, new = ((name or "").rpartition("/")[2] for name in (_stack(project, arguments), _words(arguments)[2]))
+    who = identity.of(project, old, identity.private_state(project, old) or ())
+    if not (code := subprocess.run(command, env=environment).returncode) and old:
+        identity.note(project, new, who)
+    return code
+
+
 def _option(arguments: Sequence[str], *names: str) -> str | None:
     for word, following in zip(arguments, [*arguments[1:], None], strict=False):
         for name in names:
@@ -106,24 +114,39 @@ def _words(arguments: Sequence[str]) -> list[str]:
     return [word for before, word in pairs if not word.startswith("-") and before not in _WITH_VALUE]
 
 
+def _readable_project(arguments: Sequence[str]) -> Project | None:
+    """A project file that cannot be read is left for Pulumi to complain of."""
+    with suppress(Refusal, OSError):
+        if (project := Project.around(Path(_option(arguments, "-C", "--cwd") or ".").resolve())) and project.document:
+            return project
+    return None
+
+
 def main(pulumi: str, arguments: list[str]) -> None:
     environment = dict(os.environ)
     environment[REAL_PULUMI] = pulumi
     environment.setdefault("PULUMI_SKIP_UPDATE_CHECK", "true")
     # Last, since a conda environment brings a python3 of its own.
     environment["PATH"] = os.pathsep.join([str(Path(sys.prefix, "bin")), *os.get_exec_path(), os.path.dirname(pulumi)])
-    # A file that cannot be read is left for Pulumi to complain of.
-    with suppress(Refusal, OSError):
-        if project := Project.around(Path(_option(arguments, "-C", "--cwd") or ".").resolve()):
+    try:
+        if project := _readable_project(arguments):
             environment |= defaults(project, arguments, environment)
             # Else each run tries to download every provider's plugin; the program fetches those that it needs.
             environment.setdefault("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
+            _refuse_if_too_large(project, arguments)
             if _would_expose_a_secret(project, arguments):
                 sys.exit(f"error: this stack's passphrase is empty, so it can keep no secret.\n  {passphrase.REMEDY}")
             if values := _would_rewrite(project, arguments):
                 sys.exit(
                     f"error: this would rewrite {', '.join(values)} in the stack file.\n  Put that in quotes first."
                 )
+            if _words(arguments)[:2] == ["stack", "rename"] and _words(arguments)[2:]:
+                sys.exit(_rename(project, arguments, [pulumi, *arguments], environment))
+    except Refusal as refused:
+        sys.exit(f"error: {refused}")
+    except OSError as error:
+        remedy = "Check the permissions and the free space there."
+        sys.exit(f"error: {error.filename or 'the project'}: {error.strerror}.\n  {remedy}")
     try:
         os.execve(pulumi, [pulumi, *arguments], environment)
     except OSError as error:

@@ -8,16 +8,19 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from ..node.launch.environment import RESERVED
+from ..node.launch.plan import OUTPUT
 from ..spec.base import reveal
 from ..spec.job import Job
 from ..spec.problems import FROM_PROJECT, Problem, Refusal, nearest, refusal
-from . import snapshot
+from . import one_group, snapshot
 from .code_files import CodeError
 from .run import Run
 from .snapshot import Snapshot
 
 MAX_REQUIREMENTS_BYTES = 1 << 20
-_PLACEHOLDER = re.compile(r"\$\$\{|\$\{(volumes?\.)([^}]*)(\}?)")
+_PLACEHOLDER = re.compile(r"\$\$\{(?!TRAINUP_OUTPUT\})|\$\{(volumes?\.)([^}]*)(\}?)")
+# Where it is plainly a path. Within a line for a shell it is that shell's to replace.
+_BARE_OUTPUT = re.compile(r"^([\w.+-]+=)?\$TRAINUP_OUTPUT(?=(/[\w./+-]*)?$)")
 
 
 class RunBuilder:
@@ -26,17 +29,17 @@ class RunBuilder:
     def __init__(self, project: Path, volumes: Mapping[str, str], not_code: Collection[Path] = ()) -> None:
         self.problems: list[Problem] = []
         self._project, self._volumes, self._not_code = project, volumes, not_code
-        self._snapshots: dict[Path, Snapshot | CodeError] = {}
-        self._named: set[str] = set()
+        self._snapshots: dict[tuple[Path, frozenset[str]], Snapshot | CodeError] = {}
 
     def build(self, name: str, job: Job) -> Run | None:
         """None if the job has a mistake, which is then in `problems`."""
         before, at = len(self.problems), f"jobs.{name}"
-        self._named.clear()
         env = {key: self._filled(f"{at}.env.{key}", text) for key, text in job.env.items() if isinstance(text, str)}
         secret_env = {key: reveal(value) for key, value in job.env.items() if isinstance(value, SecretStr)}
         command = tuple(self._filled(f"{at}.command", word) for word in job.command)
         args = tuple(self._filled(f"{at}.args", word) for word in job.args)
+        links = {key: self._filled(f"{at}.links.{key}", target) for key, target in job.links.items()}
+        self.problems += one_group.mistakes(name, job)
         for key in job.env:
             if key in RESERVED or key.startswith("PULUMI_"):
                 self.problems.append(Problem(f"{at}.env.{key}", "trainup decides this variable.", "Remove it."))
@@ -47,7 +50,7 @@ class RunBuilder:
             self.problems += refused.problems
         if len(self.problems) > before:
             return None
-        return Run(name, job, code, script, command, args, env, secret_env, requirements, frozenset(self._named))
+        return Run(name, job, code, script, command, args, env, secret_env, requirements, links)
 
     def _filled(self, at: str, text: str) -> str:
         def fill(found: re.Match[str]) -> str:
@@ -60,10 +63,10 @@ class RunBuilder:
                 self.problems.append(
                     Problem(at, f"{found[0]} names no volume.", nearest(name, self._volumes, "volumes"))
                 )
-            self._named.add(name)
             return self._volumes.get(name, "")
 
-        return _PLACEHOLDER.sub(fill, text)
+        # The launcher replaces ${TRAINUP_OUTPUT}, and takes the second $ off a literal one.
+        return _PLACEHOLDER.sub(fill, _BARE_OUTPUT.sub(rf"\1{OUTPUT}", text))
 
     def _path(self, written: str) -> Path:
         return Path(os.path.abspath(self._project / os.path.expanduser(written)))
@@ -89,8 +92,8 @@ class RunBuilder:
             raise refusal(f"{at}.code", f"{job.code} is not a folder.", FROM_PROJECT)
         if job.script is None:
             folder = folder or (self._project if job.module and self._has_module(job.module) else None)
-            return (self._snapshot(at, folder) if folder else None), None
-        if job.script.startswith("${volume"):
+            return (self._snapshot(at, folder, job) if folder else None), None
+        if job.script.startswith(("${volume", OUTPUT)):
             if folder:
                 raise refusal(f"{at}.code", "nothing is shipped for a script on a volume.", "Remove code.")
             return None, self._filled(f"{at}.script", job.script)
@@ -98,9 +101,9 @@ class RunBuilder:
         folder = folder or script.parent
         if not script.is_relative_to(folder):
             raise refusal(f"{at}.script", f"{job.script} is not in {job.code}.", "Name a folder above it as code.")
-        code, name = self._snapshot(at, folder), script.relative_to(folder).as_posix()
+        code, name = self._snapshot(at, folder, job), script.relative_to(folder).as_posix()
         if name not in code.files:
-            remedy = "Take it out of .gitignore, or move it out of any virtualenv or output folder."
+            remedy = f"Add the line !{name} to .trainupignore, or move it out of any output folder or link."
             raise refusal(f"{at}.script", f"{job.script} is among the files that are not shipped.", remedy)
         return code, name
 
@@ -122,13 +125,14 @@ class RunBuilder:
         path = self._project.joinpath(*module.split("."))
         return os.path.isfile(f"{path}.py") or os.path.isfile(path / "__main__.py")
 
-    def _snapshot(self, at: str, folder: Path) -> Snapshot:
-        if folder not in self._snapshots:
+    def _snapshot(self, at: str, folder: Path, job: Job) -> Snapshot:
+        key = folder, frozenset(job.links)
+        if key not in self._snapshots:
             try:
-                self._snapshots[folder] = snapshot.take(folder, self._project, self._not_code)
+                self._snapshots[key] = snapshot.take(folder, self._project, self._not_code, job.links)
             except CodeError as error:
-                self._snapshots[folder] = error
-        if isinstance(found := self._snapshots[folder], CodeError):
+                self._snapshots[key] = error
+        if isinstance(found := self._snapshots[key], CodeError):
             shown = os.path.relpath(folder, self._project)
             raise refusal(f"{at}.code", f"the folder {shown} {found.message}", found.remedy)
         return found

@@ -1,13 +1,15 @@
 """What an `up` does about each job, given what the target's records say."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from ..spec.job import Job
 from ..spec.problems import Problem
 from .run import Run
-from .status import RunStatus
+from .status import Provenance, RunStatus
+
+TAKE_OVER = "TRAINUP_TAKE_OVER"
 
 
 class Action(Enum):
@@ -15,6 +17,7 @@ class Action(Enum):
     INTERRUPT = "the running execution is stopped, and a new one starts"
     KEEP = "this very run is on the target already"
     HOLD = "the job has changed, but its earlier run is left to go on"
+    SKIP = "this `up` was told to leave the job as it is"
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,19 @@ def decide(run: Run, latest: RunStatus | None) -> Step:
     return Step(run, action, latest)
 
 
-def plan(jobs: Mapping[str, Job], runs: Mapping[str, Run], statuses: Mapping[str, RunStatus]) -> Plan:
-    steps = {name: decide(run, statuses.get(name)) for name, run in runs.items()}
+def plan(
+    jobs: Mapping[str, Job],
+    runs: Mapping[str, Run],
+    statuses: Mapping[str, RunStatus],
+    skipped: Collection[str] = (),
+    owner: str = "",
+) -> Plan:
+    """Nothing of the `skipped` jobs is started or stopped. New runs are marked as `owner`'s."""
+    steps: dict[str, Step] = {}
+    for name, run in runs.items():
+        after = {earlier: steps[earlier].execution for earlier in run.job.after}
+        step = decide(replace(run, provenance=Provenance(owner, after)), statuses.get(name))
+        steps[name] = replace(step, action=Action.SKIP) if step.starts and name in skipped else step
     stopping, undisturbed, problems = [], {}, []
     for name, status in statuses.items():
         if status.ended:
@@ -71,6 +85,8 @@ def plan(jobs: Mapping[str, Job], runs: Mapping[str, Run], statuses: Mapping[str
                 stopping.append(status)
             else:
                 undisturbed[name] = status
+        elif name in skipped:
+            undisturbed[name] = status
         elif name in jobs and jobs[name].interrupt and status.state != "unknown":
             stopping.append(status)
         else:
@@ -82,14 +98,12 @@ def _has_succeeded(step: Step) -> bool:
     return step.action is Action.KEEP and step.latest is not None and step.latest.state == "succeeded"
 
 
-def without_changes(plan: Plan, statuses: Mapping[str, RunStatus]) -> Plan:
-    """The plan of an `up` that only reports."""
-    steps = {name: replace(step, action=Action.HOLD) if step.starts else step for name, step in plan.steps.items()}
-    return Plan(steps, (), {name: status for name, status in statuses.items() if not status.ended}, plan.problems)
-
-
 def held_back(step: Step) -> Problem:
     name = step.run.name
+    if step.action is Action.SKIP:
+        return Problem(f"jobs.{name}", "it is left as it is, since this update does not include it.")
+    if step.latest and step.latest.is_damaged:
+        return Problem(f"jobs.{name}", f"it is left as it is: {step.latest.cause}")
     if step.latest and step.latest.state == "unknown":
         message = f"the change is held back, since its earlier run may still be going: {step.latest.cause}"
         return Problem(f"jobs.{name}", message, "Run `pulumi up` again when the target answers.")
@@ -97,6 +111,29 @@ def held_back(step: Step) -> Problem:
         f"jobs.{name}",
         "its settings or code have changed while it runs. The run is left alone, and the change is held back.",
         f"Run `pulumi up` again when it has ended or after `trainup stop {name}`, or set interrupt: true.",
+    )
+
+
+def stale(status: RunStatus) -> Problem:
+    remedy = f"To run it again, change jobs.{status.job}.run."
+    return Problem(f"jobs.{status.job}", f"its result is stale: {status.stale}.", remedy)
+
+
+def foreign(plan: Plan, statuses: Mapping[str, RunStatus], owner: str, *, is_new: bool) -> Iterator[Problem]:
+    """Runs that this `up` would take for its own, or whose checkpoints it would write over."""
+    for name, status in statuses.items():
+        resumes = name in plan.steps and plan.steps[name].starts and plan.steps[name].run.job.resume
+        if (status.open or resumes) and status.is_foreign(owner, is_new):
+            yield of_another_copy(status)
+
+
+def of_another_copy(status: RunStatus) -> Problem:
+    where = f", {status.provenance.owner}" if status.provenance else ""
+    return Problem(
+        f"jobs.{status.job}",
+        f"the target has a run of it ({status.state}) from another copy of this project{where}.",
+        "Use another stack name here, or one back end in both. "
+        f"If that copy is gone for good, take its runs over with `{TAKE_OVER}=true pulumi up`.",
     )
 
 

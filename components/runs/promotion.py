@@ -1,7 +1,9 @@
 """Whether an earlier stack vouches for a run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from ..spec.job import Job
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.promotion import Gate, Promotion
 from .releases import Release
@@ -13,24 +15,41 @@ MAX_NAMED_FILES = 8
 def voucher(run: Run, history: Sequence[Release], promotion: Promotion) -> Release:
     """The release in the earlier stack's `history` that lets `run` start. Raises Refusal."""
     path, source, wanted = f"jobs.{run.name}", promotion.stack, Release.of(run)
-    run_there = f"Run it there first: `pulumi up --stack {source}`."
     if wanted.code is None:
         message = "a script on a volume cannot be promoted, since it can change unseen."
         raise refusal(f"{path}.script", message, "Keep the script in the project.")
-    if not history:
-        raise refusal(path, f"it has not run in {source}, or that stack was destroyed.", run_there)
-    same = next((each for each in history if each.code == wanted.code and _has_its_image(each, wanted)), None)
-    if same is None:
+    same = _same(wanted, history)
+    if history and same is None:
         differences = "; ".join(_differences(history[0], wanted))
-        raise refusal(path, f"this is not what ran in {source}: {differences}.", f"{run_there} Or undo the change.")
-    if same.state in ("failed", "stopped"):
-        ending = "failed" if same.state == "failed" else "was stopped"
+        remedy = f"Run it there first: `pulumi up --stack {source}`. Or undo the change."
+        raise refusal(path, f"this is not what ran in {source}: {differences}.", remedy)
+    return _passed(run.name, same, promotion)
+
+
+def _same(wanted: Release, history: Sequence[Release]) -> Release | None:
+    return next((each for each in history if each.code == wanted.code and _has_its_image(each, wanted)), None)
+
+
+def _passed(job: str, release: Release | None, promotion: Promotion) -> Release:
+    path, source = f"jobs.{job}", promotion.stack
+    if release is None:
+        remedy = f"Run it there first: `pulumi up --stack {source}`."
+        raise refusal(path, f"it has not run in {source}, or that stack was destroyed.", remedy)
+    if release.state in ("failed", "stopped"):
+        ending = "failed" if release.state == "failed" else "was stopped"
         raise refusal(path, f"this release {ending} in {source}.", f"See `trainup status --stack {source}`.")
-    if same.state != "succeeded":
-        message = f"this release is still going in {source}, as of that stack's last `up` ({same.state})."
+    if release.state != "succeeded":
+        message = f"this release is still going in {source}, as of that stack's last `up` ({release.state})."
         raise refusal(path, message, "When it has ended, `trainup promote` takes note of that and goes on.")
-    refuse_any(_missed(run.name, same, promotion))
-    return same
+    if release.stale:
+        raise _stale(job, release.stale, source)
+    refuse_any(_missed(job, release, promotion))
+    return release
+
+
+def _stale(job: str, why: str, source: str) -> Refusal:
+    remedy = f"Change jobs.{job}.run, and run it again there: `pulumi up --stack {source}`."
+    return refusal(f"jobs.{job}", f"its result in {source} is stale: {why}.", remedy)
 
 
 def _has_its_image(there: Release, wanted: Release) -> bool:
@@ -63,6 +82,8 @@ def _missed(job: str, release: Release, promotion: Promotion) -> Iterator[Proble
         if value is None:
             message = f"the run in {promotion.stack} reported no such number."
             yield Problem(path, message, nearest(metric, release.metrics, "metrics"))
+        elif not math.isfinite(value):
+            yield Problem(path, f"it was {value} in {promotion.stack}.", remedy)
         elif gate.min is not None and value < gate.min:
             yield Problem(path, f"it was {value} in {promotion.stack}, and must be at least {gate.min}.", remedy)
         elif gate.max is not None and value > gate.max:
@@ -70,13 +91,34 @@ def _missed(job: str, release: Release, promotion: Promotion) -> Iterator[Proble
 
 
 def vouchers(
-    runs: Sequence[Run], histories: Mapping[str, Sequence[Release]], promotion: Promotion
+    starting: Collection[str],
+    runs: Mapping[str, Run],
+    jobs: Mapping[str, Job],
+    histories: Mapping[str, Sequence[Release]],
+    promotion: Promotion,
 ) -> dict[str, Release]:
+    """For the `starting` runs. A gate on a later job judges them too, though that job may not start here."""
+
+    def judged(name: str) -> Release | None:
+        history = histories.get(name, ())
+        return _same(Release.of(runs[name]), history) if name in runs else next(iter(history), None)
+
+    def follows_a_start(name: str, seen: frozenset[str] = frozenset()) -> bool:
+        here, there = jobs[name].after if name in jobs else (), (history := histories.get(name)) and history[0].after
+        return name in starting or any(follows_a_start(each, seen | {name}) for each in {*here, *(there or ())} - seen)
+
     found, problems = {}, list[Problem]()
-    for run in runs:
+    for name in dict.fromkeys([*starting, *filter(follows_a_start, promotion.gates)]):
         try:
-            found[run.name] = voucher(run, histories.get(run.name, ()), promotion)
+            if name in runs:
+                found[name] = voucher(runs[name], histories.get(name, ()), promotion)
+            else:
+                found[name] = _passed(name, judged(name), promotion)
+            # After a rollback, each may have passed on its own, and yet not together.
+            for earlier, execution in found[name].after.items():
+                if (other := judged(earlier)) and other.execution not in (0, execution):
+                    raise _stale(name, f"it came after another run of {earlier} than this one", promotion.stack)
         except Refusal as refused:
             problems += refused.problems
     refuse_any(problems)
-    return found
+    return {name: found[name] for name in starting}

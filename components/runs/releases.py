@@ -5,13 +5,14 @@ import hashlib
 import json
 import posixpath
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from . import staleness
 from .run import Run
 from .snapshot import Snapshot
-from .status import RunStatus
+from .status import Provenance, RunStatus, numbers
 
 FORMAT = 1
 MAX_KEPT = 20
@@ -31,6 +32,11 @@ class Release:
     release: str | None = None
     image_digest: str | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
+    execution: int = 0
+    after: Mapping[str, int] = field(default_factory=dict)
+    volumes: Mapping[str, str] = field(default_factory=dict)
+    """This and `after` are from its provenance."""
+    stale: str = ""
 
     @classmethod
     def of(cls, run: Run) -> "Release":
@@ -39,18 +45,26 @@ class Release:
 
     def as_reported(self, summary: Mapping[str, Any]) -> "Release":
         """With the state in an entry of the output `runs`."""
-        metrics = dict(_numbers(summary.get("metrics") or {}))
-        return replace(self, state=summary["state"], release=summary.get("release"), metrics=metrics)
+        metrics = dict(numbers(summary.get("metrics") or {}))
+        stale = summary.get("stale") or ""
+        return replace(self, state=summary["state"], release=summary.get("release"), metrics=metrics, stale=stale)
 
 
-def updated(history: Sequence[Release], run: Run, status: RunStatus) -> list[Release]:
+def updated(history: Sequence[Release], run: Run | None, status: RunStatus) -> list[Release]:
     """Newest first: the job's latest run, and before it those that succeeded."""
-    known = [Release.of(run), *history]
+    known = [*([Release.of(run)] if run else []), *history]
     if (latest := next((each for each in known if each.run_id == status.run_id), None)) is None:
         return list(history)
+    made_from = status.provenance or Provenance()
     latest = replace(latest.as_reported(status.summary()), image_digest=status.image_digest)
+    latest = replace(latest, execution=status.execution, after=made_from.after, volumes=made_from.files)
     passed = [each for each in history if each.state == "succeeded" and each.release != latest.release]
     return [latest, *(replace(each, files={}) for each in passed)][:MAX_KEPT]
+
+
+def with_changed_files(history: Sequence[Release], files: Mapping[str, str]) -> list[Release]:
+    reasons = (staleness.changed_files(Provenance(files=each.volumes), files) for each in history)
+    return [replace(each, stale=why[0]) if why else each for each, why in zip(history, reasons, strict=True)]
 
 
 def pack(history: Sequence[Release]) -> dict[str, Any]:
@@ -81,11 +95,3 @@ def _listing(snapshot: Snapshot) -> dict[str, str]:
         if len(groups) <= MAX_LISTED_FILES:
             return {group: hashlib.sha256("".join(parts).encode()).hexdigest()[:8] for group, parts in groups.items()}
     return {"./": snapshot.digest[:8]}
-
-
-def _numbers(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for name, value in metrics.items():
-        if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{name}.")
-        elif isinstance(value, int | float) and not isinstance(value, bool):
-            yield prefix + name, value

@@ -3,15 +3,17 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
+from ..node.launch.plan import OUTPUT
 from ..spec.job import Job
 from ..spec.kubernetes_job import PLACEMENT
 from .snapshot import Snapshot
+from .status import Provenance
 
 if TYPE_CHECKING:
     from ..images.builds import Build
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 # These say when and where a run happens. `code` and `requirements` count by content, not by path.
 _NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
 # Nor do those that only watch a run: tuning them must not train it again.
-_NOT_IN_ID |= {"checks", "stall_after", "on_stall"}
+_NOT_IN_ID |= {"checks", "stall_after", "on_stall", "keep_output"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Run:
     name: str
     job: Job
     snapshot: Snapshot | None = field(repr=False)
-    """None where nothing is shipped. Its top is the working folder."""
+    """None where nothing is shipped. It is unpacked into the working folder."""
     script: str | None
     """From the top of the snapshot, or an absolute path on a volume."""
     command: tuple[str, ...]
@@ -39,14 +41,19 @@ class Run:
     secret_env: Mapping[str, str] = field(repr=False)
     requirements: str | None
     """The requirements file's text."""
-    volumes: frozenset[str] = frozenset()
-    """The volumes that its settings name."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
     image_digest: str | None = None
     """Set by promotion: the run must use its image at this digest, wherever the tag points."""
     build: "Build | None" = None
     """Where `image` named an entry of `trainup:images`. The job's `image` is then that build's reference."""
     bundled: "BundledImage | None" = None
     """Where the hosts get its image from a loaded bundle, and from no registry."""
+
+    def with_files(self, versions: Mapping[str, str]) -> "Run":
+        """As it starts, when the files on each volume have that version."""
+        files = {volume: versions.get(volume, "") for volume in sorted(self.job.named_volumes)}
+        return replace(self, provenance=replace(self.provenance, files=files))
 
     @property
     def image_identity(self) -> str | None:
@@ -70,7 +77,7 @@ class Run:
 
     @property
     def script_is_on_a_volume(self) -> bool:
-        return self.script is not None and self.script.startswith("/")
+        return self.script is not None and self.script.startswith(("/", OUTPUT))
 
     @property
     def _script_as_written(self) -> str | None:
@@ -92,6 +99,8 @@ class Run:
             **{key: value for key, value in entry.items() if value},
             "args": list(self.args),
             "env": dict(self.env),
+            **({"links": dict(self.links)} if self.links else {}),
+            **({"leftOut": self.snapshot.left_out} if self.snapshot and self.snapshot.left_out else {}),
             "launcher": self.job.launcher,
             "nodes": self.job.nodes,
             "procsPerNode": self.job.procs_per_node,
@@ -103,6 +112,7 @@ class Run:
             "stallAfter": self.job.stall_after,
             "onStall": self.job.on_stall,
             "resume": self.job.resume,
+            **({"provenance": asdict(self.provenance)} if self.provenance.owner else {}),
         }
 
 

@@ -1,5 +1,6 @@
 """A folder's code, frozen in memory, so that what runs is what was hashed."""
 
+import glob
 import gzip
 import hashlib
 import io
@@ -7,15 +8,17 @@ import os
 import tarfile
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from .code_files import CodeError, CodeFile, walk
+from .code_files import CodeError, CodeFile, Walk
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 50_000
-_SLIMMING = "List what is not code in .gitignore, put data on a volume, or name a smaller folder as code."
+_SLIMMING = "List what is not code in .trainupignore, put data on a volume, or name a smaller folder as code."
+_NAMED_ONE_BY_ONE = 10
+_MOST_LEFT_OUT = 500
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Entry:
 class Snapshot:
     files: dict[str, Entry]
     """By path from the folder, sorted."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Patterns for what the folder holds besides, each with the reason. A folder's ends with a slash."""
 
     @cached_property
     def digests(self) -> dict[str, str]:
@@ -52,20 +57,39 @@ class Snapshot:
         return packed.getvalue()
 
 
-def take(folder: Path, project: Path, excluded: Collection[Path] = ()) -> Snapshot:
+def take(folder: Path, project: Path, excluded: Collection[Path] = (), replaced: Collection[str] = ()) -> Snapshot:
     """Raises CodeError. Sizes are added up before anything is read."""
     found: list[CodeFile] = []
-    size = 0
-    for file in walk(folder, project, excluded):
+    walk, size = Walk(excluded, replaced), 0
+    for file in walk.files(folder, project):
         found.append(file)
         size += file.size
         if len(found) > MAX_FILES:
             most = _top((each.name, 1) for each in found)
             raise CodeError(f"holds more than {MAX_FILES:,} files, most of them in {most}.", _SLIMMING)
         if size > MAX_BYTES:
-            most = _top((each.name, each.size) for each in found)
-            raise CodeError(f"holds more than {MAX_BYTES >> 20} MiB, most of it in {most}.", _SLIMMING)
-    return Snapshot({file.name: Entry(file.read(), file.executable) for file in sorted(found)})
+            most, largest = _top((each.name, each.size) for each in found), max(found, key=lambda each: each.size)
+            culprit = f"Its largest file so far is {largest.name}, with {largest.size / (1 << 20):,.1f} MiB."
+            raise CodeError(f"holds more than {MAX_BYTES >> 20} MiB, most of it in {most}. {culprit}", _SLIMMING)
+    files = {
+        file.name: Entry(content, file.executable) for file in sorted(found) if (content := file.read()) is not None
+    }
+    return Snapshot(files, _in_short(walk.left_out))
+
+
+def _in_short(left_out: dict[str, str]) -> dict[str, str]:
+    """Many files of one kind in a folder become one pattern."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name, reason in left_out.items():
+        folder, _, own = name.rstrip("/").rpartition("/")
+        kind = "/" if name.endswith("/") else os.path.splitext(own)[1]
+        groups.setdefault((os.path.join(glob.escape(folder), f"*{kind}"), reason), []).append(name)
+    patterns = {
+        pattern: reason
+        for (all_of_them, reason), names in groups.items()
+        for pattern in (map(glob.escape, names) if len(names) <= _NAMED_ONE_BY_ONE else [all_of_them])
+    }
+    return dict(sorted(patterns.items(), key=lambda each: each[0].count("/"))[:_MOST_LEFT_OUT])
 
 
 def _top(weights: Iterable[tuple[str, int]]) -> str:

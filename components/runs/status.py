@@ -1,9 +1,11 @@
 """How a job's latest execution stands, according to its record on the target."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from ..node.launch.logs import LOG_GAP
 
 State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
 MAX_METRICS_DEPTH = 16
@@ -11,6 +13,22 @@ PATIENCE_SECONDS = 120
 """How long a wait outlasts a target that does not answer."""
 _STALL_REMEDY = "`py-spy dump` shows where a rank waits. If it is only quiet, raise stallAfter for later runs."
 _NODES_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Who started a run, and what it was made from besides its own code and settings."""
+
+    owner: str = ""
+    """Tells its stack from one of the same name in another copy of the project."""
+    after: Mapping[str, int] = field(default_factory=dict)
+    """The execution of each job that it came after."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """For each volume that it names, the version of the files that `up` had put there."""
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any] | None) -> "Provenance | None":
+        return cls(stored["owner"], stored["after"], stored["files"]) if stored else None
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class RunStatus:
     world_size: int | None = None
     nodes: int = 1
     output: str | None = None
+    cwd: str | None = None
     logs: str | None = None
     metrics: Mapping[str, Any] = field(default_factory=dict)
     attempt: int = 1
@@ -43,6 +62,11 @@ class RunStatus:
     """What may harm it, each with its remedy: doubts of the checks before the run, or a node that has gone silent."""
     stalled_since: float | None = None
     """When it last printed anything, if that is longer ago than its stallAfter."""
+    provenance: Provenance | None = None
+    stale: str = ""
+    """Why its result is out of date."""
+    is_held_back: bool = False
+    """Whether the last `up` left an edit of the job waiting."""
     native: Any = field(default=None, compare=False, repr=False)
     """The target's own record."""
 
@@ -50,14 +74,24 @@ class RunStatus:
     def ended(self) -> bool:
         return self.state in ("succeeded", "failed", "stopped")
 
+    @property
+    def is_damaged(self) -> bool:
+        """Its record is there, and cannot be read."""
+        return self.native is not None and not self.run_id
+
+    def is_foreign(self, owner: str, is_new: bool) -> bool:
+        """Whether a stack of the same name and with another state has started it. One that `is_new` has no runs."""
+        theirs = self.provenance.owner if self.provenance else owner
+        return (is_new and self.open and self.execution > 0) or owner not in ("", theirs)
+
     def out_of_sight(self, cause: str) -> "RunStatus":
         return self if self.ended else replace(self, state="unknown", cause=cause)
 
     @classmethod
     def from_report(cls, report: Mapping[str, Any]) -> "RunStatus":
-        """From the launcher's report. That of an earlier release lacks the notices."""
-        cut_off, is_queued = _cut_off(report.get("cutOff", [])), report["state"] == "queued"
-        warnings = [*report.get("warnings", []), report.get("silence"), "" if is_queued else " ".join(cut_off.split())]
+        """From the launcher's report."""
+        cut_off, is_queued = _cut_off(report["cutOff"]), report["state"] == "queued"
+        warnings = [*report["warnings"], report["silence"], "" if is_queued else " ".join(cut_off.split())]
         return cls(
             job=report["job"],
             run_id=report["runId"],
@@ -68,6 +102,8 @@ class RunStatus:
             world_size=report["worldSize"],
             nodes=report["nodes"],
             output=report["output"],
+            cwd=report["cwd"],
+            provenance=Provenance.read(report["provenance"]),
             logs=report["logs"],
             metrics=report["metrics"] or {},
             attempt=report["attempt"],
@@ -77,7 +113,7 @@ class RunStatus:
             progress=report["lastLine"] or "",
             stuck=cut_off if is_queued else "",
             warnings=tuple(filter(None, warnings)),
-            stalled_since=report.get("stalledSince"),
+            stalled_since=report["stalledSince"],
             native=report,
         )
 
@@ -85,7 +121,9 @@ class RunStatus:
     def concerns(self) -> list[str]:
         """What to tell a user who looks at it now."""
         stall = f"it has stalled: no node has printed anything for longer than its stallAfter. {_STALL_REMEDY}"
-        return [] if self.state in ("succeeded", "stopped") else [*self.warnings, *[stall] * bool(self.stalled_since)]
+        if self.state in ("succeeded", "stopped"):
+            return [each for each in self.warnings if LOG_GAP in each]
+        return [*self.warnings, *[stall] * bool(self.stalled_since)]
 
     def summary(self) -> dict[str, Any]:
         """The job's entry in the stack output `runs`."""
@@ -95,9 +133,22 @@ class RunStatus:
             "release": self.release,
             "worldSize": self.world_size,
             "output": self.output,
+            "cwd": self.cwd,
             "logs": self.logs,
+            "stale": self.stale or None,
             "metrics": _storable(self.metrics),
         }
+
+
+def numbers(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """By dotted name. Those that JSON cannot hold have come as text."""
+    for name, value in metrics.items():
+        if isinstance(value, Mapping):
+            yield from numbers(value, f"{prefix}{name}.")
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            yield prefix + name, value
+        elif value in ("nan", "inf", "-inf"):
+            yield prefix + name, float(value)
 
 
 def _cut_off(complaints: list[str]) -> str:

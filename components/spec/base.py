@@ -58,6 +58,10 @@ class Quoted(str):
     """Text that is known to be as the user wrote it."""
 
 
+class LongNumber(Quoted):
+    """An unquoted whole number with more digits than Pulumi keeps, as the user wrote it."""
+
+
 def _text(value: Any) -> str:
     if isinstance(value, SecretStr):
         raise ValueError("cannot be a secret. Only credentials and env values can; set it without --secret.")
@@ -118,6 +122,16 @@ def matching(pattern: str, complaint: str) -> AfterValidator:
         if not re.fullmatch(pattern, reveal(value)):
             raise ValueError(complaint)
         return value
+
+    return AfterValidator(check)
+
+
+def inside(place: str) -> AfterValidator:
+    def check(value: str) -> str:
+        steps = [step for step in value.split("/") if step not in ("", ".")]
+        if value.startswith("/") or ".." in steps or "\0" in value:
+            raise ValueError(f"must be a path inside {place}. Use one such as data/mnist.")
+        return "/".join(steps) or "."
 
     return AfterValidator(check)
 

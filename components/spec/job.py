@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, model_validator
 
-from .base import Count, Credential, Duration, Model, Name, Size, Text, listed, matching
+from . import words
+from .base import Count, Credential, Duration, Model, Name, Size, Text, inside, listed, matching
 from .kubernetes_job import Cpus, JobSettings
 
 ENTRY_POINTS = ("script", "module", "command")
@@ -15,21 +16,26 @@ MAX_NODES = 1024
 MAX_PROCS = 1024
 
 
-def _words(value: Any) -> Any:
+def _words(value: Any, *, is_command: bool = False) -> Any:
     if isinstance(value, SecretStr):
         raise ValueError("cannot be a secret, since any user of a machine can list arguments. Pass it in env.")
-    if not isinstance(value, str):
-        return listed(value)
-    if "\u00a0" in re.sub(r"""'[^']*'|"(?:[^"\\]|\\.)*\"""", "", value):
-        raise ValueError("has a no-break space, as text from a web page does. Type a plain one, or quote the word.")
-    try:
-        # As in a shell, a backslash at the end of a line joins it to the next, except in single quotes.
-        joined = re.sub(r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\[^\r\n])|\\\r?\n""", r"\1", value, flags=re.DOTALL)
-        return shlex.split(joined)
-    except ValueError as error:
-        raise ValueError(
-            f"cannot be split into words: {str(error).lower()}. Mend the quoting, or write a list."
-        ) from None
+    return words.split(value, is_command=is_command) if isinstance(value, str) else listed(value)
+
+
+def _command(value: Any) -> Any:
+    if isinstance(value, list) and "&&" in value:
+        line = " ".join(word if word == "&&" else shlex.quote(str(word)) for word in value)
+        raise ValueError(f"has && in it, which only a shell understands. {words.through_a_shell(line)}")
+    return _words(value, is_command=True)
+
+
+def _link_names(links: dict[str, str]) -> dict[str, str]:
+    for name in links:
+        if name == ".":
+            raise ValueError("has a link in place of the working folder itself. Name a path in it, such as data.")
+        if outer := next((other for other in links if name.startswith(f"{other}/")), None):
+            raise ValueError(f"has {name}, which would be made inside what {outer} leads to. Remove one of them.")
+    return links
 
 
 def _procs(value: Any) -> int | Literal["auto"]:
@@ -51,6 +57,7 @@ def _positive(seconds: float) -> float:
 
 
 Words = Annotated[tuple[Text, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])]
+Command = Annotated[tuple[Text, ...], BeforeValidator(_command, json_schema_input_type=str | list[str])]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 Filled = Annotated[Text, matching(r"(?s).*\S.*", "is empty. Fill it in, or remove the key.")]
 EnvName = Annotated[
@@ -58,6 +65,14 @@ EnvName = Annotated[
 ]
 ModuleName = Annotated[
     Text, matching(r"(?!.*\.py$)\w[\w-]*(\.[\w-]+)*", "is not a module's name. Write it like pkg.train, or use script.")
+]
+
+LinkTarget = Annotated[
+    Text,
+    matching(
+        r"(?s)(/|~|\$\{volume|\$\{?TRAINUP_OUTPUT).*",
+        "is not a path on the target. Start it with / or ${volumes.NAME}; a volume's files copies data there.",
+    ),
 ]
 
 
@@ -79,10 +94,14 @@ class Job(Model):
     """Any torchrun script. `${volumes.NAME}/x.py` runs one that is on a volume, and ships nothing."""
     module: ModuleName | None = None
     """As `python -m`. If it is in the project's folder, that folder is shipped."""
-    command: Words = ()
-    """Runs as given, once per node, with the `PET_*` variables set."""
+    command: Command = ()
+    """[One program](settings.md#commands), which runs once on each node, with the `PET_*` variables set."""
     code: Filled | None = None
-    """The folder that is shipped, and the job's working folder; by default the script's."""
+    """The folder that is shipped into the job's working folder; by default the script's."""
+    links: Annotated[dict[Annotated[str, inside("the working folder")], LinkTarget], AfterValidator(_link_names)] = (
+        Field(default_factory=dict)
+    )
+    """[Symbolic links](settings.md#links) in the working folder, each with the path on the target that it leads to."""
     args: Words = ()
     """One string, split as a shell would, or a list."""
     env: dict[EnvName, Credential] = Field(default_factory=dict)
@@ -124,13 +143,21 @@ class Job(Model):
     hold: bool = False
     """[Keeps the nodes open](launchers.md#holding-nodes-open) for `trainup shell`."""
     resume: bool = False
-    """Goes on in the job's latest output folder."""
+    """Goes on in the job's latest output folder and working folder."""
+    keep_output: bool = True
+    """`false` lets the job run where nothing that it writes would last: on Kubernetes with no volume."""
     interrupt: bool = False
     """Lets `up` stop the running job when it is edited or disabled."""
     enabled: bool = True
     """`false` leaves the job out."""
     kubernetes: JobSettings = Field(default_factory=JobSettings)
     """[That target's](kubernetes.md#jobs) own settings."""
+
+    @property
+    def named_volumes(self) -> frozenset[str]:
+        texts = [self.script, *self.command, *self.args, *self.env.values(), *self.links.values()]
+        found = (re.findall(r"(?<!\$)\$\{volumes\.([^}]*)\}", text) for text in texts if isinstance(text, str))
+        return frozenset().union(*found)
 
     @model_validator(mode="after")
     def _has_one_entry_point(self) -> "Job":

@@ -39,6 +39,13 @@ class Stack:
     folder: Path
     """Holds Pulumi.yaml. Relative paths in the settings start here."""
     settings: Settings
+    former: str | None = None
+    """Its `home`, where that may not be its name."""
+
+    @property
+    def home(self) -> str:
+        """PROJECT/STACK in all that it has on the target. No renaming changes it."""
+        return self.former or f"{self.project}/{self.name}"
 
     def path(self, written: str) -> Path:
         return self.folder / os.path.expanduser(written)
@@ -69,6 +76,10 @@ class Observer(ABC):
     def warnings(self) -> Iterable[Problem]:
         """What the last `statuses` noticed that concerns no run, such as an idle host that does not answer."""
         return ()
+
+    @abstractmethod
+    def files(self) -> Mapping[str, str]:
+        """By volume, a version that changes whenever an `up` copies files there; as of the last `statuses`."""
 
     @abstractmethod
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
@@ -143,6 +154,10 @@ class Target(ABC):
     @abstractmethod
     def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
         """Register the platform and the volumes. `start` and `keep` add their own dependencies on them."""
+
+    @abstractmethod
+    def volumes(self) -> pulumi.Input[Sequence[pulumi.Resource]]:
+        """After `declare`: the resources that are done when the volumes have their files."""
 
     @abstractmethod
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:

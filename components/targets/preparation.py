@@ -23,12 +23,17 @@ class Prepared:
 
 
 def prepare(
-    project: str, stack: str, folder: Path, config: Mapping[str, Any], known: Iterable[Problem] = ()
+    project: str,
+    stack: str,
+    folder: Path,
+    config: Mapping[str, Any],
+    known: Iterable[Problem] = (),
+    home: str | None = None,
 ) -> Prepared:
     """Raises one Refusal with all mistakes, those in `known` included."""
     parsed = parse(config)
     settings, problems = parsed.settings, [*known, *_left_out(config), *parsed.problems]
-    target = target_of(Stack(project, stack, folder, settings)) if settings.target else None
+    target = target_of(Stack(project, stack, folder, settings, home)) if settings.target else None
     volumes = {name: f"/{name}" for name in parsed.volume_names} | dict(target.volume_paths() if target else {})
     builder = RunBuilder(folder, volumes, list(target.not_code()) if target else [])
     runs = {name: run for name, job in settings.jobs.items() if job.enabled and (run := builder.build(name, job))}

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from trainup.targets.local.observe import LocalObserver
@@ -11,7 +14,7 @@ def project(tmp_path):
     made = Project(tmp_path / "my project #1")
     yield made
     made.close()
-    for runs in tmp_path.glob("*/.trainup/*/*/runs"):
+    for runs in [Path(folder, "runs") for folder, below, _ in os.walk(tmp_path) if "runs" in below]:
         observer = LocalObserver(runs.parent)
         for status in observer.statuses().values():
             if not status.ended:

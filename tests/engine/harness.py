@@ -53,7 +53,8 @@ def kill_family(pid):
 def clean_environment(home):
     """Ours, without any Pulumi account, back end or passphrase of the person who runs the tests."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
-    return {**inherited, "PULUMI_HOME": str(home), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    homes = {"PULUMI_HOME": str(home), "XDG_DATA_HOME": str(Path(home).with_name("data-home"))}
+    return {**inherited, **homes, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
 
 class Project:
@@ -161,6 +162,10 @@ class Project:
         kill_family(process.pid)
         self.transcript += process.communicate()[0]
         self.pulumi("cancel", "--yes")
+
+    @property
+    def store(self):
+        return Path((self.folder / ".trainup/.store").read_text())
 
     def state_file(self):
         return self.folder / ".trainup/.pulumi/stacks" / self.name / "dev.json"

@@ -30,7 +30,7 @@ def steered(**settings):
 
 
 def output_of(project, job, execution=1):
-    return project.folder / ".trainup" / project.name / "dev" / "outputs" / job / str(execution)
+    return project.store / project.name / "dev" / "outputs" / job / str(execution)
 
 
 def starts(project, job, execution=1):
@@ -54,7 +54,7 @@ def is_alive(pid):
 
 
 def processes_of(project):
-    """Those that name the project's folder, or work in it."""
+    """Those that name the project's folder or its store, or work in one."""
     found = []
     listing = subprocess.run(["ps", "-axww", "-o", "pid=,args="], capture_output=True, text=True, check=True).stdout
     for line in listing.splitlines():
@@ -62,6 +62,6 @@ def processes_of(project):
             folder = os.readlink(Path("/proc", line.split()[0], "cwd"))
         except OSError:
             folder = ""
-        if str(project.folder) in line + folder:
+        if any(str(each) in line + folder for each in (project.folder, project.store)):
             found.append(line)
     return found

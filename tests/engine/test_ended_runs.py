@@ -6,7 +6,7 @@ from .jobs import executions, output_of, quick, shell, starts
 
 
 def files_of(project):
-    return sorted((project.folder / ".trainup" / project.name).glob("**/*"))
+    return [*project.folder.glob(f".trainup/{project.name}"), *project.store.glob(project.name)]
 
 
 def test_only_what_was_edited_runs_again(project):
@@ -16,7 +16,7 @@ def test_only_what_was_edited_runs_again(project):
 
     project.up()
     before = project.runs()
-    assert set(before["first"]) == {"id", "state", "release", "worldSize", "output", "logs", "metrics"}
+    assert set(before["first"]) == {"id", "state", "release", "worldSize", "output", "cwd", "logs", "metrics", "stale"}
     assert before["second"]["output"] == str(output_of(project, "second"))
     project.pulumi("refresh", "--yes", "--skip-preview", "--expect-no-changes")
     project.assert_settled()
@@ -31,6 +31,7 @@ def test_only_what_was_edited_runs_again(project):
     project.up()
     assert project.runs()["first"] == before["first"] | {
         "output": str(output_of(project, "first", 3)),
+        "cwd": before["first"]["cwd"].removesuffix("1") + "3",
         "logs": before["first"]["logs"].replace("/1/", "/3/"),
     }
 

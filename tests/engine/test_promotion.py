@@ -3,7 +3,7 @@
 import pytest
 
 from .harness import until
-from .jobs import end, steered
+from .jobs import end, shell, steered
 
 pytestmark = pytest.mark.slow
 
@@ -70,3 +70,24 @@ def test_a_stack_with_another_passphrase_is_named_as_the_cause(project):
     project.pulumi("stack", "init", "prod")
     project.set("prod", promoteFrom="dev")
     assert "dev has another passphrase" in project.refused()
+
+
+def test_a_stale_score_does_not_promote_a_model_that_has_diverged(project):
+    score = shell("""echo '{"score": 1}' > "$TRAINUP_OUTPUT/metrics.json" """, after="train", wait="finished")
+    project.write("code/model.py", "RATE = 0.1")
+    project.create({"train": shell("true", code="code"), "job": score})
+    project.up()
+    project.pulumi("stack", "init", "prod")
+    project.set("prod", promoteFrom=GATED)
+    project.trainup("promote", "dev", "prod", "--yes")
+
+    project.write("code/model.py", "RATE = 1e9")
+    project.up("--stack", "dev")
+    project.trainup("wait", "--stack", "dev")
+    assert "jobs.job: its result in dev is stale" in project.trainup("promote", "dev", "prod", "--yes", code=2)
+    assert project.status("train")["execution"] == 1
+
+    project.set(overrides={"job": {"run": 2}})
+    project.up("--stack", "dev")
+    project.trainup("promote", "dev", "prod", "--yes")
+    assert project.status("train")["execution"] == 2

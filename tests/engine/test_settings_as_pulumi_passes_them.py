@@ -75,7 +75,8 @@ def test_a_secret_reaches_the_job_and_nothing_else(project):
 
     given = output_of(project, "job") / "env"
     assert f"TOKEN={SECRET}" in given.read_text() and "PULUMI_" not in given.read_text()
-    stored = [file for file in (project.folder / ".trainup").glob("**/*") if file.is_file() and file != given]
+    stored = [file for file in project.store.glob("**/*") if file.is_file() and file != given]
+    assert project.state_file().resolve() in stored
     assert [file for file in stored if SECRET.encode() in file.read_bytes()] == []
 
     project.pulumi("config", "set", "--secret", "--path", "trainup:overrides.job.env.TOKEN", "rotated")
@@ -106,3 +107,11 @@ def test_a_volume_is_filled_repaired_and_kept(project):
     project.up()
     project.destroy()
     assert copy.read_text() == "two, longer"
+
+
+def test_settings_that_pulumi_cannot_pass_on_are_refused_by_every_command(project):
+    project.create({"job": quick(env={"A": "<" * 20_000})})
+    for said in (project.refused(), project.trainup("render", code=2), project.trainup("doctor", code=2)):
+        assert "Pulumi can pass on only 128 KiB" in said
+    project.set_jobs({"job": quick(env={"A": "<" * 17_000})})
+    project.pulumi("preview")

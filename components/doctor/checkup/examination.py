@@ -20,18 +20,20 @@ SETTINGS = "settings"
 _EXAMINERS = {"local": "local", "hosts": "hosts", "swarm": "hosts", "kubernetes": "kubernetes"}
 
 
-def examine(project: str, stack: str, folder: Path, config: Mapping[str, Any], *, measure: bool) -> Report:
+def examine(
+    project: str, stack: str, folder: Path, config: Mapping[str, Any], *, measure: bool, home: str | None = None
+) -> Report:
     """Raises Refusal only if the settings do not say what the target is."""
     place = Place(STACK)
     runs: Mapping[str, Run] | None
     try:
-        prepared = prepare(project, stack, folder, config)
+        prepared = prepare(project, stack, folder, config, home=home)
         target, runs, findings = prepared.target, prepared.runs, [place.ok(SETTINGS, "settings")]
     except Refusal as refused:
         settings = parse(config).settings
         if settings.target is None:
             raise
-        target, runs = target_of(Stack(project, stack, folder, settings)), None
+        target, runs = target_of(Stack(project, stack, folder, settings, home)), None
         findings = [place.problem(SETTINGS, str(Problem(p.path, p.message)), p.remedy) for p in refused.problems]
         findings.append(place.skipped("setup", "Jobs, volumes and images are checked once the settings are sound."))
     examiner = import_module(f".{_EXAMINERS[target.stack.settings.kind]}", __package__)

@@ -1,5 +1,11 @@
 title: Code and packages
 failures:
+  file-left-out:
+    signs:
+      - [" was left out of the job's code, since "]
+    cause: The script needs a file that is in your folder, and that was not shipped.
+    remedy: Ship it with a line such as !data/vocab.json in .trainupignore. For data, put it on a volume and name it under the job's links.
+    source: trainup, the launcher
   module-missing:
     signs:
       - ["No module named ", '(ModuleNotFoundError|ImportError|python[\d.]*): No module named']
@@ -23,8 +29,8 @@ failures:
     signs:
       - ["FileNotFoundError: [Errno 2]"]
       - ["can't open file ", Errno 2]
-    cause: A file is not there on this node. If other nodes find it, the folder is not really shared.
-    remedy: Put data on a volume, and name it with ${volumes.NAME}. Relative paths start from the top of the job's code.
+    cause: A file is not there on this node.
+    remedy: Put data on a volume, and name it with ${volumes.NAME} or under the job's links. Relative paths start from the job's working folder. If other nodes find the file, its folder is not really shared.
     source: CPython
   no-internet:
     signs:

@@ -38,6 +38,18 @@ failures:
     cause: The run could not have saved anything.
     remedy: Outputs outlive `destroy`, so those of earlier executions may be what fills it.
     source: trainup, the launcher
+  exited-early:
+    signs:
+      - [exited with code 0 while other ranks were still at work.]
+    cause: A rank ended its script without an error, and its peers then missed it in a collective.
+    remedy: Look for an exit, a return or a break that only that rank takes, and check that all ranks have as many batches.
+    source: trainup, the launcher
+  own-group:
+    signs:
+      - [This launcher would form a group of its own]
+    cause: The job's command starts a launcher that knows of only one node, so each node would train a model of its own.
+    remedy: Name the Python file under script, or leave --standalone and --nnodes out of torchrun's options. If the nodes are meant to work apart, set checks to false.
+    source: trainup, the launcher
   stalled:
     level: symptom
     signs:

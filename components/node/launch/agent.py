@@ -74,6 +74,11 @@ def watch_workers(launcher: Launcher, outputs: list[int]) -> None:
 
 def run_torchrun(order: dict[str, Any]) -> None:
     torchrun = importlib.import_module(TORCHRUN)
+    if order["storeAddress"]:
+        hooks: dict[str, Any] = {"__name__": "hooks"}
+        with open(order["hooks"], "rb") as source:
+            exec(source.read(), hooks)
+        hooks["bind_stores"](sys.modules["torch.distributed"], order["storeAddress"])
     # The script's words bypass the parser, which would take some for abbreviations of its own options.
     options = torchrun.parse_args([*order["options"], "script"])
     # torchrun treats them as templates, in which $$ stands for $.

@@ -6,6 +6,7 @@ import re
 import signal
 from contextlib import suppress
 
+from .checks.findings import listing
 from .records import Json
 
 # How much a failure says about the cause, most first.
@@ -26,7 +27,7 @@ _ECHO = re.compile(
 _PYTHONS_OWN = re.compile(r"\[Errno \d+\] Connection reset by peer|ConnectionResetError\(.*")
 
 
-def continues_a_chain(before: list[str]) -> bool:
+def _continues_a_chain(before: list[str]) -> bool:
     """Whether a traceback after these lines belongs with the one before it."""
     return any(line.startswith(_CHAINED) for line in before[-2:])
 
@@ -37,7 +38,7 @@ def last_traceback(lines: list[str]) -> list[str]:
     end = len(lines)
     if starts and any("ChildFailedError" in line for line in lines[starts[-1] :]):
         end = starts.pop()
-    while len(starts) > 1 and continues_a_chain(lines[: starts[-1]]):
+    while len(starts) > 1 and _continues_a_chain(lines[: starts[-1]]):
         starts.pop()
     return lines[starts[-1] : end] if starts else []
 
@@ -67,5 +68,11 @@ def failure(headline: str, lines: list[str], age: float, code: int | None = None
     return {"weight": ECHO if is_echo else ORIGINAL, "age": age, "text": text}
 
 
-def first(failures: list[Json]) -> str:
-    return str(min(failures, key=lambda each: (each["weight"], each["at"]))["text"])
+def first(failures: list[Json], succeeded: list[str]) -> str:
+    """`succeeded` are those that exited with code 0. They are the cause where the others only missed them."""
+    failure = min(failures, key=lambda each: (each["weight"], each["at"]))
+    return (f"{left_early(succeeded)}\n" if succeeded and failure["weight"] == ECHO else "") + str(failure["text"])
+
+
+def left_early(succeeded: list[str]) -> str:
+    return f"{listing(succeeded)} exited with code 0 while other ranks were still at work."

@@ -7,7 +7,7 @@ or end.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from . import causes, network, vigil
 from .checks.rounds import Rounds
@@ -36,6 +36,7 @@ class Coordinator:
         self._members: dict[int, _Member] = {}
         self._ever_joined: set[int] = set()
         self._failures: list[Json] = []
+        self._succeeded: list[str] = []  # the ranks that exited with code 0 while the attempt ran
         self._failed_at: float | None = None
         self._since = now
         self._checks: Rounds | None = None
@@ -88,7 +89,10 @@ class Coordinator:
     def _notices(self, now: float) -> Json:
         quiet_for = self._stalls.quiet_for(now) if self._order["phase"] == "run" else None
         silence = vigil.silence(self._silent(now), self._plan)
-        return {"warnings": self._warnings, "quietFor": quiet_for, "silence": silence}
+        if self._order["phase"] == "run" and self._succeeded and self._stalls.since_output(now) > self._plan.silence:
+            silence = silence or f"{causes.left_early(self._succeeded)} They are quiet, and may wait for it in vain."
+        is_unpacked = 0 in self._members and self._members[0].status.get("isUnpacked", True)
+        return {"warnings": self._warnings, "quietFor": quiet_for, "silence": silence, "isUnpacked": is_unpacked}
 
     def _drop_checks(self) -> None:
         if self._checks:
@@ -111,6 +115,8 @@ class Coordinator:
         if member.takes_part and status["attempt"] == self._order["attempt"]:
             self._failures += [{**each, "at": now - each["age"]} for each in status["failures"][member.failures_seen :]]
             member.failures_seen = len(status["failures"])
+            if self._order["phase"] == "run":
+                self._succeeded += [name for name in status.get("succeeded", []) if name not in self._succeeded]
 
     def _lose(self, rank: int, why: str) -> None:
         member = self._members.pop(rank)
@@ -143,7 +149,8 @@ class Coordinator:
         elif used > self._plan.restarts:
             self._fail("Node 0 was lost, and no restart is left.", now)
         elif len(ready) == self._plan.nodes:
-            self._check_and_begin(used + 1, now)
+            if all(status.get("isUnpacked", True) for status in ready.values()):
+                self._check_and_begin(used + 1, now)
         elif now - self._since > patience:
             missing = ", ".join(str(rank) for rank in range(self._plan.nodes) if rank not in ready)
             where = f"{self._plan.leader} port {self._plan.port}"
@@ -153,14 +160,12 @@ class Coordinator:
     def _check_and_begin(self, attempt: int, now: float) -> None:
         if not self._checks:
             port = network.free_port(avoid=(self._order["port"], self._plan.port))
-            # A start that an earlier release began may have been finished by this one.
-            can_check = all("check" in member.status for member in self._members.values())
-            plan = self._plan if can_check else replace(self._plan, checks="off")
-            self._checks = Rounds(plan, (self._reception.address, port), attempt == 1, now)
+            self._checks = Rounds(self._plan, (self._reception.address, port), attempt == 1, now)
         if self._checks.refusal:
             self._fail(self._checks.refusal, now)
         elif self._checks.are_judged:
-            self._failures, self._failed_at, self._stalls = [], None, vigil.Stalls(self._plan, now)
+            self._failures, self._succeeded, self._failed_at = [], [], None
+            self._stalls = vigil.Stalls(self._plan, now)
             for member in self._members.values():
                 member.takes_part, member.failures_seen = True, 0
             cards = [self._members[rank].status["card"] for rank in sorted(self._members)]
@@ -183,7 +188,7 @@ class Coordinator:
             self._enter("drain", now, verdict={"state": "succeeded", "cause": ""})
         elif self._plan.restarts_on_stall and (quiet := self._stalls.quiet_for(now)) and not self._silent(now):
             text = f"The run stalled: no node printed anything for {quiet:g} s."
-            self._failures.append({"weight": causes.ORIGINAL, "at": now, "text": text})
+            self._failures.append({"weight": causes.ECHO, "at": now, "text": text})
         elif self._all_are("running", "finished"):
             self._order["started"] = True
 
@@ -199,6 +204,6 @@ class Coordinator:
         if self._order["verdict"]:
             self._enter("end", now)
         elif self._order["attempt"] > self._plan.restarts:
-            self._fail(causes.first(self._failures), now)
+            self._fail(causes.first(self._failures, self._succeeded), now)
         else:
-            self._enter("gather", now, cause=causes.first(self._failures))
+            self._enter("gather", now, cause=causes.first(self._failures, self._succeeded))

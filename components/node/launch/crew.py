@@ -38,6 +38,10 @@ class Crew:
             return "finished"
         return "running" if self._workers.have_started else "starting"
 
+    @property
+    def succeeded(self) -> list[str]:
+        return self._workers.succeeded if self._workers and not self.is_stopping else []
+
     def descriptors(self) -> list[int]:
         return self._workers.descriptors() if self._workers else []
 

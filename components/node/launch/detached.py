@@ -20,12 +20,13 @@ def main() -> None:
         os._exit(0)
     os.setsid()
     request, execution = order["request"], records.Execution(Path(order["folder"]))
+    execution.follow()
     wanted = plan.from_request(request)
     setting = Setting(wanted, execution, os.urandom(16).hex(), gpus.Shares(wanted.procs or 1))
     running = supervisor.Supervisor(setting)
     try:
         setting.shares = gpus.claim(wanted)
-        os.makedirs(wanted.output, exist_ok=True)
+        supervisor.make_folders(wanted)
     except LaunchError as error:
         setting.refusal = str(error)
     except OSError as error:
@@ -33,7 +34,7 @@ def main() -> None:
     setting.refusal = Masker(wanted.secret_env.values()).mask_text(setting.refusal)
     supervisor.prepare(setting)
     # The record is written here, so that none exists without a supervisor, whenever the starter is killed.
-    records.write(execution.record, supervisor.record_of(setting, request))
+    records.write_twice(execution.record, supervisor.record_of(setting, request))
     os.close(order["turn"])
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):

@@ -66,15 +66,12 @@ class Visitor:
 class Door:
     def __init__(self, setting: Setting, rank: int) -> None:
         self.folder = setting.plan.door
-        self.site = self.folder / "site"  # first on a rank's PYTHONPATH
         self.listener = socket.socket(socket.AF_UNIX)
         self._host, node = setting.plan.host, setting.name_of(rank)
         shutil.rmtree(self.folder, ignore_errors=True)
         try:
             self.folder.mkdir(0o700)
             shutil.copyfile(setting.enter_file, self.folder / "enter.py")
-            self.site.mkdir()
-            shutil.copyfile(setting.site_file, self.site / "sitecustomize.py")
             enter = shlex.join([sys.executable, "-I", "-S", str(self.folder / "enter.py")])
             (self.folder / "rank").write_text(f"exec {enter} rank\n")
             (self.folder / "login").write_text(f'exec {enter} login "$@"\n')

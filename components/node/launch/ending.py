@@ -3,56 +3,80 @@
 from __future__ import annotations
 
 import fcntl
-import os
 import shutil
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Callable
 
 from . import processes, records
-from .errors import LaunchError
-from .records import Execution
+from .errors import DamagedError, LaunchError
+from .records import Execution, Json
 
 # Beyond the grace: time to give up on a silent peer, and for killed processes to go.
 _MARGIN = 90
+_UNKNOWN_GRACE = 600
 
 
 def stop(execution: Execution, wait: bool) -> None:
-    record = records.read(execution.record)
+    """An execution whose record is damaged is closed too, since nothing else would show that it has ended."""
+    record: Json = {}
+    with suppress(DamagedError):
+        record = execution.read()
     if execution.is_alive():
         execution.stop.touch()
-    deadline = time.monotonic() + record["stopGrace"] + _MARGIN
-    while wait and execution.is_alive() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    if wait or not execution.is_alive():
-        # If the supervisor and its launchers were killed together, nobody else has done this.
-        processes.kill_all(record["tag"])
-        if record.get("door"):
-            shutil.rmtree(record["door"], ignore_errors=True)
-    if wait and execution.is_alive():
+        if not wait:
+            return
+    _wait_while(execution.is_alive, record.get("stopGrace", _UNKNOWN_GRACE) + _MARGIN)
+    # A copy has the tag of the original, whose processes are not its to end.
+    if record and not record["copiedFrom"]:
+        _end_strays(execution, record)
+    if execution.is_alive():
         raise LaunchError(
-            f"The launcher of job {record['job']} on {record['host']} does not end.",
+            f"The launcher of job {execution.folder.parent.name} does not end.",
             f"Kill the processes that hold {execution.lock}, and try again.",
         )
+    if not record:
+        execution.closed.touch()
+
+
+def _wait_while(condition: Callable[[], object], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _end_strays(execution: Execution, record: Json) -> None:
+    """If the supervisor and its launchers were killed together, nobody else has done this."""
+    if strays := processes.find(record["tag"]):
+        for pid in strays:
+            processes.send(pid, signal.SIGTERM)
+        _wait_while(lambda: processes.find(record["tag"]), record["stopGrace"])
+        processes.kill_all(record["tag"])
+    if record.get("door"):
+        shutil.rmtree(record["door"], ignore_errors=True)
+    for rank in record["ranks"]:
+        node: Json = {}
+        with suppress(DamagedError):
+            node = records.read(execution.node(rank), "state")
+            if not strays or node.get("state") in records.ENDED:
+                continue
+        with suppress(OSError):
+            records.write(execution.node(rank), {**node, "state": "stopped", "cause": "", "endedAt": time.time()})
 
 
 def close(execution: Execution) -> None:
     if not execution.closed.exists():
         stop(execution, wait=True)
-    for folder in (execution.code, execution.scratch):
-        # A job may have made folders of its own read-only.
-        for path, _, _ in os.walk(folder):
-            with suppress(OSError):
-                os.chmod(path, 0o700)
-        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(execution.scratch, ignore_errors=True)
     execution.closed.touch()
 
 
 def clear_broken_starts(job: Path) -> None:
-    """A starter that was killed has left the code that it had unpacked, and no record by which to close it."""
+    """A starter that was killed has left the packed code, and no record by which to close it."""
     with suppress(FileNotFoundError), (job / "start.lock").open("r+b") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
         for execution in (Execution(job / str(number)) for number in records.numbers_in(job)):
-            if not execution.record.exists() and not execution.is_alive():
-                for folder in (execution.code, execution.scratch):
-                    shutil.rmtree(folder, ignore_errors=True)
+            if not execution.exists() and not execution.is_alive():
+                shutil.rmtree(execution.scratch, ignore_errors=True)

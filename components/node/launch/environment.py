@@ -15,6 +15,7 @@ RESERVED = frozenset(
         TAG,
         "TRAINUP_OUTPUT",
         "TRAINUP_HOSTFILE",
+        "TRAINUP_HOOKS",
         "RANK",
         "LOCAL_RANK",
         "GROUP_RANK",
@@ -59,6 +60,7 @@ def of_job(plan: Plan, tag: str) -> dict[str, str]:
     path = variables.get("PATH", os.defpath)
     if programs and programs not in path.split(os.pathsep)[:1]:
         variables["PATH"] = programs + os.pathsep + path
+    variables["PWD"] = plan.workdir
     return {**variables, **plan.env, **plan.secret_env, "TRAINUP_OUTPUT": plan.output, TAG: tag}
 
 

@@ -13,3 +13,7 @@ class LaunchError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message}\n  {self.remedy}" if self.remedy else self.message
+
+
+class DamagedError(LaunchError):
+    """A record that cannot be read."""

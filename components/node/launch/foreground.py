@@ -19,10 +19,7 @@ def run(request: Json, folder: str | Path, *, echo: bool = True, on_term: str = 
     This takes over the process's signals and, at the end, kills all of its descendants.
     """
     execution = records.Execution(Path(folder).absolute())
-    defaults = {
-        "workdir": str(execution.code) if execution.code.is_dir() else os.getcwd(),
-        "output": str(execution.folder / "output"),
-    }
+    defaults = {key: str(execution.folder / key) for key in ("output", "cwd")}
     request = {**request, **{key: value for key, value in defaults.items() if not request.get(key)}}
     wanted = plan.from_request(plan.with_connection(request))
     earlier = records.read(execution.node(wanted.ranks[0])).get("state")
@@ -32,7 +29,7 @@ def run(request: Json, folder: str | Path, *, echo: bool = True, on_term: str = 
     setting.leaves_on_term = on_term == "leave"
     running = supervisor.Supervisor(setting)
     try:
-        os.makedirs(wanted.output, exist_ok=True)
+        supervisor.make_folders(wanted)
     except OSError as error:
         setting.refusal = f"{wanted.host} cannot write {error.filename}: {error.strerror}."
     supervisor.prepare(setting)

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from . import records
+from .errors import DamagedError
+from .logs import LOG_GAP
 from .metrics import Metrics
 from .output import Log
 from .records import Json
 from .setting import Setting
 
+# Room for the last record, with the largest metrics and cause, and for the log's last lines.
+_RESERVE = 128 << 10
+
 
 class Journal:
     def __init__(self, setting: Setting, rank: int, log: Log) -> None:
-        self._path, self._log = setting.execution.node(rank), log
-        self._saved = records.read(self._path)
+        self._execution, self._rank, self._log = setting.execution, rank, log
+        self._name = setting.name_of(rank)
+        self._saved: Json = {}
+        with suppress(DamagedError):
+            self._saved = records.read(self._execution.node(rank))
+        with suppress(OSError):
+            self._reserve.write_bytes(os.urandom(_RESERVE))  # which no file system can compress
         self.state: Json = {"state": "queued", "attempt": 0, "startedAt": None, **self._saved}
         is_first, earlier = rank == setting.plan.ranks[0], self._saved.get("earlierMetrics")
         self._metrics = Metrics(setting.plan.output, log.masker, earlier) if is_first else None
@@ -24,17 +36,26 @@ class Journal:
     def attempt(self) -> int:
         return int(self.state["attempt"])
 
+    @property
+    def _reserve(self) -> Path:
+        return self._execution.scratch / f"reserve-{self._rank}"
+
     def begin(self, attempt: int, world_size: int) -> None:
         self.state.update(attempt=attempt, worldSize=world_size, startedAt=self.state["startedAt"] or time.time())
         self.save()
 
     def save(self) -> None:
-        if self._metrics:
-            self.state.update(metrics=self._metrics.latest, earlierMetrics=self._metrics.earlier)
+        self._update()
         if self.state != self._saved:
             with suppress(OSError):  # on a full disk, the next step tries again
-                records.write(self._path, self.state)
+                records.write(self._execution.node(self._rank), self.state)
                 self._saved = dict(self.state)
+
+    def _update(self) -> None:
+        if self._metrics:
+            self.state.update(metrics=self._metrics.latest, earlierMetrics=self._metrics.earlier)
+        if self._log.why_lost:
+            self.state["logGap"] = f"Some output of {self._name} {LOG_GAP}: {self._log.why_lost}."
 
     def finish(self, outcome: Json | None) -> None:
         """With no `outcome`, the run goes on without this launcher."""
@@ -42,7 +63,15 @@ class Journal:
             self._metrics.read_now()
             if self._metrics.problem:
                 self._log.say(self._metrics.problem)
-        if outcome:
-            self.state.update(outcome, endedAt=time.time())
-            self._log.say(f"The run {outcome['state']}. {outcome['cause']}".strip())
-        self.save()
+        if not outcome:
+            self.save()
+            return
+        self.state.update(outcome, endedAt=time.time())
+        self._update()
+        try:
+            records.write_twice(self._execution.node(self._rank), self.state, self._reserve)
+        except OSError:
+            # Where files are never written in place, only its removal makes room.
+            self._reserve.unlink(missing_ok=True)
+            self.save()
+        self._log.say(f"The run {outcome['state']}. {outcome['cause']}".strip())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import mmap
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -10,30 +11,40 @@ from typing import BinaryIO
 from .records import Json
 
 OURS = "[trainup] "
+LOG_GAP = "is missing from its log"
 PIECE = 1 << 20
+_WIDEST = 1 << 13
 
 
-def _start_of_tail(file: BinaryIO, lines: int) -> int:
-    end = file.seek(0, os.SEEK_END)
-    if lines <= 0:
-        return end
-    end -= 1  # the last newline starts no line
-    while end > 0:
-        start = file.seek(max(0, end - (1 << 16)))
-        block = file.read(end - start)
-        if block.count(b"\n") >= lines:
-            return start + len(block.rsplit(b"\n", lines)[0]) + 1
-        lines, end = lines - block.count(b"\n"), start
-    return 0
+def as_shown(line: str) -> str:
+    """A progress bar rewrites one line for hours. This is its last state."""
+    last = line.rstrip("\r").rpartition("\r")[2]
+    return last if len(last) <= _WIDEST else f"[...]{last[-_WIDEST:]}"
+
+
+def _tail(file: BinaryIO, count: int) -> Json:
+    size = file.seek(0, os.SEEK_END)
+    lines: list[str] = []
+    if not size:
+        return {"text": "", "offset": 0, "more": False}
+    with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as content:
+        is_whole = content[-1:] == b"\n"
+        end = size - is_whole
+        while end >= 0 and len(lines) < count:
+            start = content.rfind(b"\n", 0, end) + 1
+            lines.append(as_shown(content[max(start, end - 8 * _WIDEST) : end].decode(errors="replace")))
+            end = start - 1
+        ending = "\n" if is_whole else "\r" if content[-1:] == b"\r" else ""
+    return {"text": "\n".join(reversed(lines)) + ending * bool(lines), "offset": size, "more": False}
 
 
 def read(path: Path, offset: int | None, tail: int | None) -> Json:
     """`tail` is a number of lines, and counts where there is no offset yet."""
     try:
         with path.open("rb") as file:
-            if offset is None:
-                offset = 0 if tail is None else _start_of_tail(file, tail)
-            file.seek(offset)
+            if offset is None and tail is not None:
+                return _tail(file, tail)
+            offset = file.seek(offset or 0)
             data = file.read(PIECE)
             more = bool(file.read(1))
     except FileNotFoundError:

@@ -20,6 +20,7 @@ from .notices import Notices
 from .output import Log
 from .records import Json
 from .setting import Setting
+from .unpacking import Unpacking
 from .uplink import Uplink
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "stopped": 128 + signal.SIGTERM}
@@ -46,6 +47,7 @@ class Node:
         self._inspection: Inspection | None = None
         self._coordinator: Coordinator | None = None
         self._uplink = Uplink(self._plan)
+        self._unpacking = Unpacking(setting, rank, self._log.say)
         door = None if setting.refusal else self._open_door()
         self._introduction = door.introduction() if door else {}
         self._crew = Crew(setting, rank, self._log, door)
@@ -70,7 +72,7 @@ class Node:
             self._outcome = _failed(f"The launcher of {self._name} died.")
         while not self._outcome:
             self._step(self._clock.now())
-            self._wait(0 if self._outcome else _TICK)
+            self._wait(0 if self._outcome else _TICK / 10 if self._unpacking.is_busy else _TICK)
         self._crew.kill()
         self._inspect(None, 0)
         self._uplink.close()
@@ -91,6 +93,11 @@ class Node:
         if now >= self._next_look:
             self._next_look = now + _TICK / 2
             self._look_around()
+        if not self._wish:
+            self._unpacking.step(self._uplink.standing_order.get("isUnpacked", False))
+            if self._unpacking.problem:
+                self._setting.refusal = self._log.masker.mask_text(self._unpacking.problem)
+                self._wish = _failed(self._setting.refusal)
         if self._coordinator:
             self._coordinator.step(now)
         if self._uplink.is_open:
@@ -150,6 +157,8 @@ class Node:
             "attempt": self._journal.attempt,
             "phase": self._crew.phase,
             "failures": self._crew.failures[:_MOST_FAILURES],
+            "succeeded": self._crew.succeeded[:_MOST_FAILURES],
+            "isUnpacked": self._unpacking.is_done,
             "verdict": self._wish,
             "leaves": self._leaves,
             "check": self._inspection.status() if self._inspection else None,

@@ -6,34 +6,48 @@ import os
 import sys
 import time
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 
-from . import causes, uncaught
+from . import causes, hooks
 from .logs import OURS
 from .masking import Masker
 
 _LONGEST_LINE = 1 << 16
 _UNFINISHED_FOR = 1.0
 _EXITS_WITHIN = 1.5
+_UNCAUGHT = f"{hooks.UNCAUGHT}\n".encode()
+
+
+def _write(descriptor: int, data: bytes) -> tuple[int, str]:
+    """Return how much was not written, and why."""
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except OSError as error:
+        return len(data), error.strerror or "an error"
+    return 0, ""
 
 
 class Log:
-    """A full disk or a closed terminal costs lines, never the run."""
+    """A full disk or a closed terminal costs lines, never the run. The log says where some are missing."""
 
     def __init__(self, path: Path, masker: Masker, echo: bool) -> None:
         self.masker = masker
         self.job_spoke_at = 0.0
-        self._targets = [os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)]
-        self._targets += [sys.stdout.fileno()] if echo else []
+        self.why_lost = ""
+        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self._echo = echo
+        self._lost = 0
         self._is_midline = False
 
     def write(self, masked: bytes) -> None:
-        for target in self._targets:
-            rest = masked
-            with suppress(OSError):
-                while rest:
-                    rest = rest[os.write(target, rest) :]
+        if self._echo:
+            _write(sys.stdout.fileno(), masked)
+        if self._lost:
+            gap = f"\n{OURS}{self._lost} bytes of output are missing here: {self.why_lost}.\n"
+            self._lost *= bool(_write(self._file, gap.encode())[0])
+        unwritten, why = (len(masked), self.why_lost) if self._lost else _write(self._file, masked)
+        self._lost, self.why_lost = self._lost + unwritten, why or self.why_lost
         self._is_midline = not masked.endswith(b"\n")
 
     def say(self, text: str) -> None:
@@ -85,14 +99,13 @@ class Stream:
         if not length:
             return
         masked = self._log.masker.mask(pending[:length])
-        self._log.write(masked)
+        if _UNCAUGHT in masked:
+            self.is_uncaught, masked = True, masked.replace(_UNCAUGHT, b"")
+        if masked:
+            self._log.write(masked)
         for line in masked.decode(errors="replace").splitlines()[-400:]:
             if line.endswith(causes.TRACEBACK):
-                is_chained = self.is_uncaught and causes.continues_a_chain(self.last_words())
                 self.traceback_at = time.monotonic()
-                # torch puts the rank in front only of exceptions that nothing has caught.
-                is_marked = bool(self._lines) and self._lines[-1].endswith(uncaught.MARK)
-                self.is_uncaught = is_marked or bool(causes.RANK_PREFIX.match(line)) or is_chained
             self._lines.append(causes.RANK_PREFIX.sub("", line[:2000]))
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import socket
 import sys
 from dataclasses import dataclass, field
@@ -17,12 +18,14 @@ from .records import Json
 MOST_PROCS_PER_NODE = 240
 TORCH_LAUNCHERS = ("torchrun", "torch-launch")
 LAUNCHERS = (*TORCH_LAUNCHERS, "deepspeed", "mpirun", "horovod")
+OUTPUT = "${TRAINUP_OUTPUT}"
 
 
 @dataclass(frozen=True)
 class Plan:
     job: str
     run_id: str
+    execution: int | None
     owner: str
     host: str
     script: str | None
@@ -33,6 +36,10 @@ class Plan:
     python: str
     workdir: str
     output: str
+    carried: dict[str, str]  # an earlier execution's folders that are elsewhere, each with where it is copied to
+    links: dict[str, str]
+    makes_links: bool  # else the volume's server has
+    left_out: dict[str, str]  # see left_out.py
     env: dict[str, str]
     secret_env: dict[str, str] = field(repr=False)
     token: str = field(repr=False)
@@ -71,6 +78,11 @@ class Plan:
         return Path("/tmp", f"trainup-{hashlib.sha256(f'door {self.token}'.encode()).hexdigest()[:16]}")
 
 
+def with_output(text: str, output: str) -> str:
+    """Only the launcher knows the output folder on every target. A second $ keeps the placeholder as it is."""
+    return re.sub(rf"(\$?){re.escape(OUTPUT)}", lambda found: OUTPUT if found[1] else output, text)
+
+
 def with_connection(request: Json) -> Json:
     """A run that is all on this machine can choose its own port and token."""
     nodes = request.get("nodes") or 1
@@ -84,20 +96,29 @@ def from_request(request: Json) -> Plan:
     given = {key: value for key, value in request.items() if value is not None}
     nodes = given.get("nodes", 1)
     procs = given.get("procsPerNode", 1)
+
+    def filled(text: str) -> str:
+        return with_output(text, given.get("output", ""))
+
     plan = Plan(
         job=given["job"],
         run_id=given.get("runId", ""),
+        execution=given.get("execution"),
         owner=given.get("owner", ""),
         host=given.get("host") or socket.gethostname(),
-        script=given.get("script"),
+        script=filled(given.get("script", "")) or None,
         module=given.get("module"),
-        command=given.get("command"),
-        args=given.get("args", []),
+        command=[*map(filled, given.get("command", []))] or None,
+        args=[*map(filled, given.get("args", []))],
         launcher=given.get("launcher", "torchrun"),
         python=given.get("python", sys.executable),
-        workdir=given.get("workdir", ""),
+        workdir=given.get("cwd", ""),
         output=given.get("output", ""),
-        env=given.get("env", {}),
+        carried=given.get("carried", {}),
+        links={name: filled(target) for name, target in given.get("links", {}).items()},
+        makes_links=given.get("makesLinks", True),
+        left_out=given.get("leftOut", {}),
+        env={name: filled(value) for name, value in given.get("env", {}).items()},
         secret_env=given.get("secretEnv", {}),
         token=given.get("token", ""),
         nodes=nodes,

@@ -31,8 +31,8 @@ class Setting:
         return self.execution.scratch / "enter.py"
 
     @property
-    def site_file(self) -> Path:
-        return self.execution.scratch / "uncaught.py"
+    def hooks_file(self) -> Path:
+        return self.execution.scratch / "site" / "sitecustomize.py"
 
     def tag_of(self, rank: int) -> str:
         return f"{self.tag}/{rank}/"

@@ -1,9 +1,8 @@
-"""Numbering an execution, unpacking its code and handing it to a supervisor."""
+"""Numbering an execution, choosing its folders and handing it to a supervisor."""
 
 from __future__ import annotations
 
 import fcntl
-import io
 import itertools
 import json
 import os
@@ -11,9 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
-import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from . import ending, environment, plan, records, report
 from .errors import LaunchError
@@ -42,16 +39,16 @@ def start(request: Json, code: bytes | None) -> Execution:
 
 def _adopt(request: Json, job: Path) -> Execution | None:
     for execution in records.executions(job)[-1:]:
-        record = records.read(execution.record)
-        is_meant = record["runId"] == request["runId"] and request.get("execution") in (None, record["execution"])
-        if is_meant and not execution.closed.exists():
+        found = report.of(execution)
+        is_meant = found["runId"] == request["runId"] and request.get("execution") in (None, found["execution"])
+        if is_meant and found["open"]:
             return execution
     return None
 
 
 def _start_next(request: Json, code: bytes | None, job: Path, turn: int) -> Execution:
     earlier = records.executions(job)
-    outputs = job.parent.parent / "outputs" / job.name
+    outputs, cwds = (job.parent.parent / kind / job.name for kind in ("outputs", "cwd"))
     latest = int(earlier[-1].folder.name) if earlier else 0
     number = request.get("execution") or max([latest, *records.numbers_in(outputs)]) + 1
     if number <= latest:
@@ -64,56 +61,34 @@ def _start_next(request: Json, code: bytes | None, job: Path, turn: int) -> Exec
                 f"Wait for it, or end it with `trainup stop {job.name}`.",
             )
 
-    output = request.get("output") or (request.get("resume") and _latest_output(earlier, outputs))
+    resumed = _resumed(earlier, outputs) if request.get("resume") else {}
+    name = Path(resumed["output"]).name if resumed else str(number)
+    name += "" if resumed else unused_suffix(outputs / name, cwds / name)
+    folders = {"output": request.get("output") or str(outputs / name), "cwd": request.get("cwd") or str(cwds / name)}
+    carried = {resumed[key]: path for key, path in folders.items() if resumed.get(key) not in (None, path)}
     execution = Execution(job / str(number))
     shutil.rmtree(execution.folder, ignore_errors=True)
-    execution.code.mkdir(parents=True)
+    execution.scratch.mkdir(parents=True)
     if code:
-        _unpack(code, execution.code)
+        execution.archive.write_bytes(code)
     for older in still_open:
         ending.close(older)
-    chosen = {
-        "execution": number,
-        "output": str(output or _new_output(outputs, number)),
-        "workdir": str(execution.code),
-    }
-    _detach({**request, **chosen, "workdir": request.get("workdir") or chosen["workdir"]}, execution, turn)
+    _detach({**request, **folders, "execution": number, "carried": carried}, execution, turn)
     return execution
 
 
-def _latest_output(earlier: list[Execution], outputs: Path) -> str | None:
-    if earlier:
-        return str(records.read(earlier[-1].record)["output"])
+def _resumed(earlier: list[Execution], outputs: Path) -> Json:
+    """The folders to go on in. They may have outlived their record."""
+    if earlier and (latest := report.of(earlier[-1]))["output"]:
+        return latest
     numbered = [path for path in outputs.glob("*") if re.fullmatch(r"[0-9]+(-[0-9]+)?", path.name)]
-    return str(max(numbered, key=lambda path: [*map(int, path.name.split("-"))])) if numbered else None
+    return {"output": str(max(numbered, key=lambda path: [*map(int, path.name.split("-"))]))} if numbered else {}
 
 
-def _new_output(outputs: Path, number: int) -> Path:
-    """Outputs may have outlived the records of their executions."""
-    names = itertools.chain([str(number)], (f"{number}-{count}" for count in itertools.count(2)))
-    return next(outputs / name for name in names if not (outputs / name).exists())
-
-
-def _unpack(code: bytes, folder: Path) -> None:
-    """By hand, since Python 3.8 has no safe extraction. Links come last, so that nothing is written through one."""
-    try:
-        with tarfile.open(fileobj=io.BytesIO(code)) as archive:
-            members = archive.getmembers()
-            links = {PurePosixPath(member.name) for member in members if member.issym()}
-            for member in sorted(members, key=tarfile.TarInfo.issym):
-                name = PurePosixPath(member.name)
-                if name.is_absolute() or ".." in name.parts or links.intersection(name.parents):
-                    raise LaunchError(f"The job's code has a file outside its folder: {member.name}.")
-                path = folder / name
-                (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
-                if member.issym():
-                    path.symlink_to(member.linkname)
-                elif content := archive.extractfile(member):
-                    with path.open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    path.chmod(0o755 if member.mode & 0o100 else 0o644)
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise LaunchError(f"The job's code arrived damaged: {error}.", "Run `pulumi up` again.") from None
+def unused_suffix(*folders: str | Path) -> str:
+    """What makes all these names new. Folders may have outlived the records of their executions."""
+    suffixes = itertools.chain([""], (f"-{count}" for count in itertools.count(2)))
+    return next(each for each in suffixes if not any(os.path.exists(f"{folder}{each}") for folder in folders))
 
 
 def _detach(request: Json, execution: Execution, turn: int) -> None:

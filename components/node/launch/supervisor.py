@@ -15,9 +15,11 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 
-from . import agent, enter, environment, processes, records, uncaught
+from . import agent, enter, environment, hooks, processes, records
 from .clock import AwakeClock
+from .errors import DamagedError
 from .node import EXIT_CODES, Node
+from .plan import Plan
 from .records import Json
 from .setting import Setting
 
@@ -33,20 +35,25 @@ class _Launcher:
     heard: float
 
 
+def make_folders(plan: Plan) -> None:
+    for folder in (plan.output, plan.workdir):
+        os.makedirs(folder, exist_ok=True)
+
+
 def prepare(setting: Setting) -> None:
     """The programs that run alone become files of the run, so that an upgrade of trainup cannot change them."""
-    for folder in (setting.execution.logs, setting.execution.nodes, setting.execution.scratch):
+    for folder in (setting.execution.logs, setting.execution.nodes, setting.hooks_file.parent):
         folder.mkdir(parents=True, exist_ok=True)
     setting.agent_file.write_text(inspect.getsource(agent), encoding="utf-8")
+    setting.hooks_file.write_text(inspect.getsource(hooks), encoding="utf-8")
     if setting.plan.has_door:
         setting.enter_file.write_text(inspect.getsource(enter), encoding="utf-8")
-        setting.site_file.write_text(inspect.getsource(uncaught), encoding="utf-8")
 
 
 def record_of(setting: Setting, request: Json) -> Json:
     plan = setting.plan
     return {
-        **{key: request.get(key) for key in ("execution", "release", "notes")},
+        **{key: request.get(key) for key in ("execution", "release", "provenance", "notes")},
         "job": plan.job,
         "runId": plan.run_id,
         "host": plan.host,
@@ -55,6 +62,10 @@ def record_of(setting: Setting, request: Json) -> Json:
         "worldSize": plan.nodes * setting.shares.procs,
         "port": plan.port,
         "output": plan.output,
+        "cwd": plan.workdir,
+        # These tell a work folder that was moved from one that was copied.
+        "root": str(setting.execution.root),
+        "inode": setting.execution.lock.stat().st_ino,
         "stopGrace": plan.stop_grace,
         "tag": setting.tag,
         "door": str(plan.door) if plan.has_door else None,
@@ -164,7 +175,9 @@ class Supervisor:
         if code not in EXIT_CODES.values():
             processes.kill_all(setting.tag_of(rank))
             self._deaths[rank] += 1
-            state = records.read(setting.execution.node(rank))
+            state: Json = {}
+            with suppress(DamagedError):
+                state = records.read(setting.execution.node(rank))
             if state.get("state") not in records.ENDED:
                 if self._deaths[rank] <= setting.plan.restarts + 1:
                     self._start(rank)

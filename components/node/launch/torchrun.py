@@ -35,7 +35,9 @@ class Torchrun(Workers):
             "words": [f"./{entry}" if entry.startswith("-") else entry, *self._plan.args],
             "passLocalRank": self._plan.launcher == "torch-launch",
             "env": self._node_env,
-            "workerEnv": self._restart_env,
+            "workerEnv": {**self._restart_env, **self._hooks(mark=True)},
+            "hooks": str(self._setting.hooks_file),
+            "storeAddress": self._store_address,
         }
 
     def _connect(self) -> None:

@@ -46,7 +46,7 @@ def logs(message: Json) -> Json:
     return {
         "logs": {
             str(rank): log_files.read(execution.log(rank), offsets.get(str(rank)), message.get("tail"))
-            for rank in records.read(execution.record)["ranks"]
+            for rank in report.of(execution)["ranks"]
         }
     }
 
@@ -60,7 +60,7 @@ def stop(message: Json) -> Json:
 
 
 def close(message: Json) -> Json:
-    """Stop the run and remove its code. Its record, logs and outputs stay."""
+    """Stop the run for good. Its record, logs, outputs and working folder stay."""
     from . import ending
 
     ending.clear_broken_starts(records.job_folder(message["root"], message["job"]))

@@ -32,6 +32,9 @@ class Stalls:
             self._last_output = now
         self._printed[rank] = printed
 
+    def since_output(self, now: float) -> float:
+        return now - self._last_output
+
     def quiet_for(self, now: float) -> float | None:
         """None unless that is too long."""
-        return self._limit if self._limit and now - self._last_output > self._limit else None
+        return self._limit if self._limit and self.since_output(now) > self._limit else None

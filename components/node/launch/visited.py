@@ -102,18 +102,8 @@ class Launched(Visited):
         self._seats[visitor] = local_rank
         worker = self._workers[local_rank]
         worker.name = f"Rank {rank} on {self._node}"
-        place = {
-            "RANK": rank,
-            "LOCAL_RANK": local_rank,
-            "GROUP_RANK": self._rank,
-            "WORLD_SIZE": sum(peer["procs"] for peer in self._attempt.peers),
-            "LOCAL_WORLD_SIZE": len(self._workers),
-            "MASTER_ADDR": self._attempt.address,
-            "MASTER_PORT": self._attempt.port,
-        }
-        env = {**self._env, **{name: str(value) for name, value in place.items()}}
-        if not self._plan.command:
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self._door.site), env.get("PYTHONPATH")]))
+        env = {**self._env, **self._place(rank, local_rank, sum(peer["procs"] for peer in self._attempt.peers))}
+        env.update(self._hooks(mark=not self._plan.command, address=self._store_address))
         words = launchers.rank_command(self._plan, local_rank)
         visitor.answer({"cwd": self._plan.workdir, "env": env, "words": words}, worker.stream.writer)
 
@@ -134,6 +124,7 @@ class Held(Visited):
         super().__init__(setting, rank, attempt, log, door, 0)
         self._logins = f"{self._tag}login/"
         self._env.update({**self._torchrun_defaults(), environment.TAG: self._logins})
+        self._env.update(self._hooks(address=self._store_address))
         self._program = torchrun.start(setting, rank, attempt, log) if has_program else None
         self._reported = 0
         self._is_terminated = False

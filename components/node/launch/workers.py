@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
+import os
 import signal
 import subprocess
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Sequence
 
-from . import causes, environment, processes
+from . import causes, environment, hooks, left_out, processes
 from .output import Log, Stream
 from .records import Json
 from .setting import Setting
@@ -52,6 +55,7 @@ class Workers(ABC):
         self._node_env[environment.TAG] = self._tag
         if setting.shares.devices is not None:
             self._node_env["CUDA_VISIBLE_DEVICES"] = ",".join(setting.shares.devices[rank])
+        self._store_address = attempt.address if rank == 0 else None
         self._restart_env = {
             "TORCHELASTIC_RESTART_COUNT": str(attempt.number - 1),
             "TORCHELASTIC_MAX_RESTARTS": str(self._plan.restarts),
@@ -64,6 +68,10 @@ class Workers(ABC):
     @property
     def have_ended(self) -> bool:
         return all(worker.code is not None for worker in self._workers)
+
+    @property
+    def succeeded(self) -> list[str]:
+        return [worker.name for worker in self._workers if worker.code == 0]
 
     def descriptors(self) -> list[int]:
         return [stream.reader for stream in self._streams]
@@ -106,6 +114,24 @@ class Workers(ABC):
         options = {**self._rendezvous(), "shutdown_timeout": int(self._plan.stop_grace) + 1}
         return {f"PET_{name.upper()}": str(value) for name, value in options.items()}
 
+    def _place(self, rank: int, local_rank: int, world_size: int) -> dict[str, str]:
+        """What torchrun would tell a rank."""
+        place = {
+            "RANK": rank,
+            "LOCAL_RANK": local_rank,
+            "GROUP_RANK": self._rank,
+            "WORLD_SIZE": world_size,
+            "LOCAL_WORLD_SIZE": len(self._workers),
+            "MASTER_ADDR": self._attempt.address,
+            "MASTER_PORT": self._attempt.port,
+        }
+        return {name: str(value) for name, value in place.items()}
+
+    def _hooks(self, **wanted: object) -> dict[str, str]:
+        """The variables that make a Python run hooks.py first."""
+        path = [str(self._setting.hooks_file.parent), self._job_env.get("PYTHONPATH")]
+        return {"PYTHONPATH": os.pathsep.join(filter(None, path)), hooks.WANTED: json.dumps(wanted)}
+
     def _spawn(
         self, words: list[str], output: int, env: dict[str, str], cwd: str, keep: Sequence[int] = ()
     ) -> subprocess.Popen[bytes] | None:
@@ -130,6 +156,8 @@ class Workers(ABC):
         age = time.monotonic() - stream.traceback_at if stream else 0
         headline = self._log.masker.mask_text(headline)
         failure = causes.failure(headline, stream.last_words() if stream else [], age if age < _RECENT else 0, code)
+        why = left_out.explanation(failure["text"], self._plan.left_out, self._plan.workdir)
+        failure["text"] = why + failure["text"]
         self.failures.append(failure)
         return failure
 
@@ -172,16 +200,34 @@ class Workers(ABC):
             stream.close()
 
 
+def _interpreter(program: str, workdir: str) -> list[str]:
+    """For a script of the job's on a share that shows no file as executable."""
+    path = os.path.join(workdir, program)
+    if "/" in program and not os.access(path, os.X_OK):
+        with suppress(OSError), open(path, "rb") as script:
+            if script.read(2) == b"#!":
+                return os.fsdecode(script.readline(256)).strip().split(None, 1)
+    return []
+
+
 class Command(Workers):
     def __init__(self, setting: Setting, rank: int, attempt: Attempt, log: Log) -> None:
         super().__init__(setting, rank, attempt, log, 1)
         worker = self._workers[0]
         worker.name = f"The command on {self._node}"
         env = {**self._job_env, **self._node_env, **self._torchrun_defaults(), **self._restart_env}
+        # Node 0 may well run a step of its own first.
+        needs_group = rank != 0 and self._plan.checks != "off" and not self._plan.hold
+        env.update(self._hooks(address=self._store_address, nodes=needs_group and self._plan.nodes))
+        if self._plan.nodes > 1 and setting.shares.procs == 1:
+            # So that a script which the command starts with no launcher does not train alone on each node.
+            env.update(self._place(rank, 0, self._plan.nodes))
         if self._plan.restarts_on_stall:
             env.setdefault("PYTHONUNBUFFERED", "1")  # or output that waits in a buffer would look like a stall
         words = [*(self._plan.command or []), *self._plan.args]
-        child = self._spawn(words, worker.stream.writer, env, self._plan.workdir)
+        child = self._spawn(
+            [*_interpreter(words[0], self._plan.workdir), *words], worker.stream.writer, env, self._plan.workdir
+        )
         worker.pid = child.pid if child else 0
 
     def _notice_events(self, now: float) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 
 from ..launch import verbs as launcher
-from . import containers, installation, packages, parts, runs, system
+from . import containers, files, installation, packages, parts, runs, system
 from .system import Json
 
 
@@ -23,8 +23,8 @@ def close(message: Json) -> Json:
 def _close_all(message: Json) -> None:
     for job, report in runs.reports(message).items():
         if report["open"]:
-            close({**message, "job": job, "ticket": report["notes"]["ticket"]})
-    for folder in (runs.inbox(message), installation.programs(message)):
+            close({**message, "job": job, "ticket": report["notes"].get("ticket", "damaged")})
+    for folder in (runs.inbox(message), installation.programs(message), files.versions_folder(message)):
         shutil.rmtree(folder, ignore_errors=True)
 
 

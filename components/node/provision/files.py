@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -67,6 +68,10 @@ def missing(request: Json) -> Json:
 def receive(request: Json) -> Json:
     """Store the files whose bytes follow on standard input, each whole or not at all."""
     arrived = {}
+    if request["files"]:
+        versions_folder(request).mkdir(exist_ok=True)
+        version = {"version": str(time.time_ns()), "root": request["root"]}
+        system.store(versions_folder(request) / f"{system.fingerprint(request['root'])[:16]}.json", version)
     for name, digest, size, executable in request["files"]:
         path = Path(request["root"], name)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,6 +82,20 @@ def receive(request: Json) -> Json:
     _list_file(request).parent.mkdir(exist_ok=True)
     system.store(_list_file(request), {"files": listed}, 0o644)
     return {}
+
+
+def versions_folder(message: Json) -> Path:
+    """Not on the volume, which may hang."""
+    return Path(message["folder"], "uploads")
+
+
+def versions(message: Json) -> list[list[str]]:
+    """For each volume that this host has written files to: when it last did, and the volume's path."""
+    found = []
+    for file in versions_folder(message).glob("*.json"):
+        with suppress(HostError):
+            found += [[each["version"], each["root"]] for each in [system.load(file)] if each]
+    return found
 
 
 def store_input(path: Path, digest: str, size: int, mode: int) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..launch import verbs as launcher
-from . import system
+from . import files, system
 from .system import Json
 
 
@@ -31,7 +31,8 @@ def reports(message: Json) -> Json:
 def started(message: Json) -> Json | None:
     """How the launcher knows the ticket's execution, if that is the job's latest."""
     report = reports(message).get(message["job"])
-    if report and report["notes"]["ticket"] == message["ticket"]:
+    # A damaged record has no ticket, and no other execution starts while it is open.
+    if report and (report["notes"]["ticket"] == message["ticket"] if report["notes"] else report["open"]):
         return {"root": message["folder"], "job": message["job"], "execution": report["execution"]}
     return None
 
@@ -39,7 +40,8 @@ def started(message: Json) -> Json | None:
 def status(message: Json) -> Json:
     jobs = reports(message)
     tickets = {order.stem for order in inbox(message).glob("*/*.json")}
-    return {"jobs": jobs, "waiting": sorted(tickets - {report["notes"]["ticket"] for report in jobs.values()})}
+    begun = {report["notes"].get("ticket") for report in jobs.values()}
+    return {"jobs": jobs, "waiting": sorted(tickets - begun), "files": files.versions(message)}
 
 
 def logs(message: Json) -> Json:

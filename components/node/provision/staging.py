@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import shutil
 
-from ..launch import gpus, network
+from ..launch import gpus, network, starting, workdir
 from . import containers, environments, files, nvidia, runs, system
 from .system import Json
 
@@ -26,12 +25,15 @@ def prepare(message: Json) -> Json:
 
 
 def reserve(message: Json) -> Json:
-    """On a run's first host: choose its port and its output folder. A volume may have outlived the run records."""
-    wanted, output = message["output"], None
-    if wanted:
-        names = itertools.chain([wanted], (f"{wanted}-{count}" for count in itertools.count(2)))
-        output = next(name for name in names if not os.path.exists(name))
-    return {"port": network.reserved_port(), "output": output}
+    """On a run's first host: choose its port, and names for its folders on a volume."""
+    return {"port": network.reserved_port(), "suffix": starting.unused_suffix(*message["folders"])}
+
+
+def link(message: Json) -> Json:
+    """On the server of a share, whose clients can make no links."""
+    os.makedirs(message["cwd"], exist_ok=True)
+    workdir.Workdir(message["cwd"], lambda _: None).put_links(message["links"])
+    return {}
 
 
 def stage(message: Json) -> Json:

@@ -39,6 +39,7 @@ _VERBS = {
     "free-gpus": ("staging", "free_gpus"),
     "prepare-run": ("staging", "prepare"),
     "reserve-run": ("staging", "reserve"),
+    "link-run": ("staging", "link"),
     "stage-run": ("staging", "stage"),
     "start-run": ("starting", "start"),
     "launch": ("starting", "launch"),

@@ -42,7 +42,7 @@ def shell_command(message: Json) -> Json:
     else:
         # A container sees the stack's folder too.
         script = installation.unpacked(message) / _SCRIPT
-        inside = ["/bin/sh", str(script), str(Path(report["logs"]).with_name("code"))]
+        inside = ["/bin/sh", str(script), report["cwd"]]
     if not message["inContainer"]:
         return {"words": inside}
     sudo = [] if os.access(docker.SOCKET, os.W_OK) else ["sudo"]

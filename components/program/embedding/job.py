@@ -10,6 +10,7 @@ import pulumi
 
 from ...spec.problems import Problem
 from .. import job
+from ..state import JOB_TYPE
 from .target import Settings, TrainingTarget
 
 
@@ -29,20 +30,21 @@ class TrainingJob(job.TrainingJob):
     release: pulumi.Output[str | None]
     world_size: pulumi.Output[int | None]
     output: pulumi.Output[str | None]
+    cwd: pulumi.Output[str | None]
     logs: pulumi.Output[str | None]
     metrics: pulumi.Output[dict[str, Any] | None]
 
     def __init__(self, name: str, args: TrainingJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         args.target.admit(name, self)
         # Its target begins it later, with the rest of what the base class needs.
-        pulumi.ComponentResource.__init__(self, job.JOB_TYPE, name, None, opts)
+        pulumi.ComponentResource.__init__(self, JOB_TYPE, name, None, opts)
         self._job, self.settings = name, args.job
         self._depends_on = opts.depends_on if opts else None
         self._is_begun: asyncio.Future[bool] = asyncio.get_event_loop().create_future()
         self.run = pulumi.Output({self}, self._entry(), self._is_known())
         self.run_id, self.state, self.release = self._part("id"), self._part("state"), self._part("release")
         self.world_size, self.metrics = self._part("worldSize"), self._part("metrics")
-        self.output, self.logs = self._part("output"), self._part("logs")
+        self.output, self.cwd, self.logs = self._part("output"), self._part("cwd"), self._part("logs")
 
     @cached_property
     def ready(self) -> pulumi.Output[list[pulumi.Resource]]:

@@ -74,10 +74,11 @@ class TrainingTarget(pulumi.ComponentResource):
             await self.urn.future()
             # Not as our children: with the names that `trainup.main` gives them, a stack can move between the two.
             beside = pulumi.ResourceOptions(parent=opts.parent, protect=opts.protect, depends_on=opts.depends_on)
-            prepared, previous = entry.prepare_stack(self._amend), self._previous.resources()
+            previous = self._previous.resources()
+            prepared, who = entry.prepare_stack(previous, self._amend)
             self._refuse_circles(prepared.target.stack.settings.jobs)
             report_only = REPORT_ONLY in os.environ
-            return await deploy(prepared, previous, report_only=report_only, opts=beside, job_for=self._job_for)
+            return await deploy(prepared, who, previous, report_only=report_only, opts=beside, job_for=self._job_for)
         except Refusal as refused:
             engine.refuse(refused)
         except BaseException as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
 from ...supplies import Needs
 from ..base import Resources, Stack, Target
-from . import built_images, downloads, history, placement, records, render, rooms, shell, staging
+from . import built_images, downloads, folders, history, placement, records, render, rooms, shell, staging
 from .observe import HostsObserver
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ class HostsTarget(Target):
         for name, run in runs.items():
             yield from placement.mistakes(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
             yield from shell.hold_mistakes(run, runs)
+            if len(self._fleet.hosts) > 1:
+                yield from folders.unfit_links(run, self._fleet.output_volume)
 
     def render(self, runs: Mapping[str, Run]) -> str:
         return render.render(self._fleet, self.stack.settings, runs)
@@ -93,16 +96,21 @@ class HostsTarget(Target):
         gpus = {name: len(host.facts.gpus) for name, host in self._fleet.hosts.items()}
         for name, step in plan.steps.items():
             if step.starts:
-                yield from placement.shortages(name, step.run.job, gpus, self.stack.name)
+                shortages = list(placement.shortages(name, step.run.job, gpus, self.stack.name))
+                idle = {host: placement.Room(count, count) for host, count in gpus.items()}
+                yield from shortages or folders.out_of_reach(step, self._fleet, self._place(step, idle))
                 self._warnings += self._remarks(step.run)
         for name, status in plan.undisturbed.items():
-            used = plan.steps[name].run.volumes
-            for host, change in (*self._setup.harm(records.placed_on(status)), *self._setup.replaced_files(used)):
+            used = job.named_volumes if (job := self.stack.settings.jobs.get(name)) else ()
+            for host, change in (
+                *self._setup.harm(records.placed_on(status)),
+                *self._setup.replaced_files(self._fleet.volumes.keys() & used),
+            ):
                 message = f"it is {status.state}, and this `up` would {change} on {host}."
                 yield Problem(f"jobs.{name}", message, f"Wait for it to end, or run `trainup stop {name}`.")
 
     def _remarks(self, run: Run) -> Iterator[Problem]:
-        if run.job.nodes > 1 and (run.job.restarts or run.job.resume) and not self._fleet.outputs:
+        if run.job.nodes > 1 and (run.job.restarts or run.job.resume) and not self._fleet.output_volume:
             message = "with no volume, each host has an output folder of its own, and lacks the others' checkpoints."
             yield Problem(f"jobs.{run.name}", message, "Add one under trainup:volumes.")
 
@@ -116,21 +124,30 @@ class HostsTarget(Target):
         args = HostsArgs(self._setup, self._settings.runtime == "docker", self._left, daemon)
         self._hosts = Hosts("hosts", args, opts)
 
+    def volumes(self) -> list[Command]:
+        return self._hosts.needed_on(())
+
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         import pulumi
 
         from .resources import after
 
         free = rooms.look(self._fleet.hosts, self.observer.statuses(), self._launches)
-        names = placement.choose(step.run.job, free, self._hosts_of_checkpoints(step))
+        names = self._place(step, free)
         hosts = [self._fleet.hosts[name] for name in names]
-        launch = staging.Launch(step, hosts, history.new_ticket(step.run), self._fleet.outputs)
+        volume = folders.resumed_volume(step, self._fleet.volumes) or self._fleet.output_volume
+        served = (each.home for each in self._setup.layouts.values() if each.volume is volume)
+        server = next(served) if volume and volume.kind == "samba" and len(self._fleet.hosts) > 1 else None
+        launch = staging.Launch(step, hosts, history.new_ticket(step.run), volume, server)
         self._launches.append(launch)
 
         def stage() -> None:
             if self.loads_images and built_images.is_loaded(step.run, self.stack.settings):
                 built_images.load(step.run, hosts, pulumi.log.info)
-            self._stage(launch, warnings.append)
+            if step.run.job.named_volumes:
+                self.observer.statuses()
+            run = step.run.with_files(self.observer.files())
+            self._stage(replace(launch, step=replace(step, run=run)), warnings.append)
 
         def report(refused: Refusal | None) -> Refusal | pulumi.Output[Refusal | None]:
             for warning in warnings:
@@ -144,8 +161,11 @@ class HostsTarget(Target):
 
     def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
         assert step.latest
-        if names := [name for name in records.placed_on(step.latest) if name in self._fleet.hosts]:
-            self._hold(step, names, records.ticket_of(step.latest), opts)
+        # Of a damaged record, only the state knows the hosts and the ticket.
+        stored = [each for each in self._left if each.thing == history.RUN + step.run.name and step.latest.is_damaged]
+        placed = [each.host for each in stored] or records.placed_on(step.latest)
+        if names := [name for name in placed if name in self._fleet.hosts]:
+            self._hold(step, names, stored[0].triggers[1] if stored else records.ticket_of(step.latest), opts)
 
     def _needed_on(self, hosts: Sequence[str]) -> list[Command]:
         return self._hosts.needed_on(hosts)
@@ -169,6 +189,5 @@ class HostsTarget(Target):
         if status and status.state == "failed" and not status.attempt:
             self.observer.stop(status)
 
-    def _hosts_of_checkpoints(self, step: Step) -> list[str]:
-        resumes_locally = step.run.job.resume and not self._fleet.outputs
-        return records.placed_on(step.latest) if resumes_locally and step.latest else []
+    def _place(self, step: Step, free: Mapping[str, placement.Room]) -> list[str]:
+        return placement.choose(step.run.job, free, folders.hosts_of_checkpoints(step, self._fleet.volumes))

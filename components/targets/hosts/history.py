@@ -38,6 +38,7 @@ def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, R
             release=run.get("release"),
             world_size=run.get("worldSize"),
             output=run.get("output"),
+            cwd=run.get("cwd"),
             logs=run.get("logs"),
             metrics=run.get("metrics") or {},
             cause="Its records are on a host that has left the stack.",

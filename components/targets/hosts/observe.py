@@ -19,17 +19,24 @@ class HostsObserver(Observer):
 
     def __init__(self, stack: Stack) -> None:
         settings = stack.settings
-        self.fleet = Fleet(settings.target, settings.volumes, f"{stack.project}/{stack.name}", stack.folder)
+        self.fleet = Fleet(settings.target, settings.volumes, stack.home, stack.folder, stack.name)
         self._jobs = [name for name, job in settings.jobs.items() if job.enabled]
         self._silent: list[Problem] = []
+        self._files: dict[str, str] = {}
 
     def statuses(self) -> dict[str, RunStatus]:
         answers = on_each(self.fleet.hosts.values(), lambda host: host.glance("runs"))
         self._silent = list(errors.problems(answers))
+        copied = sorted(each for answer in answers.values() if isinstance(answer, dict) for each in answer["files"])
+        volumes = self.fleet.volumes.items()
+        self._files = {name: version for version, root in copied for name, each in volumes if each.mount == root}
         return records.statuses(answers, self._jobs)
 
     def warnings(self) -> Iterable[Problem]:
         return self._silent
+
+    def files(self) -> dict[str, str]:
+        return self._files
 
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         offsets = dict(cursor or {})

@@ -33,7 +33,7 @@ def gpus_to_ask_for(job: Job, present: Sequence[int]) -> int | None:
 def choose(job: Job, rooms: Mapping[str, Room], earlier: Sequence[str] = ()) -> list[str]:
     """In the order of node ranks. `earlier` hosts come first, and among equals the order of `rooms` or the job's."""
     allowed = job.hosts or rooms
-    names = list(dict.fromkeys([*(name for name in earlier if name in allowed), *allowed]))
+    names = list(dict.fromkeys([*(name for name in earlier if name in allowed and name in rooms), *allowed]))
 
     def drawbacks(name: str) -> tuple[bool, bool, bool, bool, int]:
         room = rooms[name]

@@ -21,24 +21,29 @@ def ticket_of(status: RunStatus) -> str:
 def statuses(answers: Mapping[str, Json | HostError], expected: Iterable[str]) -> dict[str, RunStatus]:
     """`answers` are the hosts' replies to `runs`. A job in `expected` that has no record may be on a silent host."""
     silent = {host: answer for host, answer in answers.items() if isinstance(answer, HostError)}
-    heard = [answer for answer in answers.values() if not isinstance(answer, HostError)]
-    waiting = {ticket for answer in heard for ticket in answer["waiting"]}
-    reports: dict[str, list[Json]] = {}
-    for answer in heard:
+    heard = {host: answer for host, answer in answers.items() if not isinstance(answer, HostError)}
+    waiting = {ticket for answer in heard.values() for ticket in answer["waiting"]}
+    reports: dict[str, dict[str, Json]] = {}
+    for host, answer in heard.items():
         for job, each in answer["jobs"].items():
-            reports.setdefault(job, []).append(each)
+            reports.setdefault(job, {})[host] = each
     found = {job: _status(each, silent, waiting) for job, each in sorted(reports.items())}
     for job in expected if silent else ():
         found.setdefault(job, RunStatus(job, "", 0, "unknown", cause=_silence(silent)))
     return found
 
 
-def _status(reports: list[Json], silent: Mapping[str, HostError], waiting: set[str]) -> RunStatus:
+def _status(reports: Mapping[str, Json], silent: Mapping[str, HostError], waiting: set[str]) -> RunStatus:
     # A host that rejoins the stack brings closed records with it, whose numbers may have been used again since.
-    latest = max(reports, key=lambda each: (each["open"], each["execution"]))
+    latest = max(reports.values(), key=lambda each: (each["open"], each["execution"], bool(each["notes"])))
+    if not latest["notes"]:
+        hosts = [host for host, each in reports.items() if each["execution"] == latest["execution"]]
+        hosts.sort(key=lambda host: reports[host]["ranks"])
+        whole = report.combine([reports[host] for host in hosts])
+        return RunStatus.from_report({**whole, "notes": {"hosts": hosts, "ticket": "damaged"}})
     ticket = latest["notes"]["ticket"]
-    status = RunStatus.from_report(report.combine([each for each in reports if each["notes"]["ticket"] == ticket]))
-    status = replace(status, image_digest=latest["notes"]["imageDigest"])
+    parts = [each for each in reports.values() if each["notes"].get("ticket") == ticket]
+    status = replace(RunStatus.from_report(report.combine(parts)), image_digest=latest["notes"]["imageDigest"])
     lost = {host: silent[host] for host in placed_on(status) if host in silent}
     if lost and status.open and status.state != "succeeded":
         others = f"\nThe other hosts say: {status.state}. {status.cause}".rstrip()

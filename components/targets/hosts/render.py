@@ -9,7 +9,7 @@ from ...machines import parts
 from ...machines.fleet import Fleet
 from ...runs.run import Run
 from ...spec.settings import Settings
-from . import orders, placement
+from . import folders, orders, placement
 
 
 def render(fleet: Fleet, settings: Settings, runs: Mapping[str, Run]) -> str:
@@ -31,7 +31,7 @@ def _job(fleet: Fleet, settings: Settings, run: Run) -> dict[str, Any]:
         "hosts": placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.Room())),
         "container": orders.container(run, settings),
         "requirements": run.requirements if settings.target.runtime == "process" else None,
-        "output": fleet.outputs and f"{fleet.outputs}/{run.name}/1",
+        **(folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if (volume := fleet.output_volume) else {}),
         "secretEnv": list(run.secret_env),
         "request": run.launch_request(),
     }

@@ -4,15 +4,17 @@ import hashlib
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ...machines import errors, supplying
 from ...machines.errors import HostError
 from ...machines.reach import Remote, on_each
 from ...node.provision.system import Json
 from ...runs.lifecycle import Step
+from ...spec.machines import Volume
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
 from ...spec.settings import Settings
-from . import orders, placement, records
+from . import folders, orders, placement, records
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,10 @@ class Launch:
     """In the order of node ranks."""
     ticket: str
     """Tells this execution from every other, on all hosts."""
-    outputs: str | None
-    """The stack's folder of outputs on a volume."""
+    volume: Volume | None
+    """The one that takes its output."""
+    server: Remote | None = None
+    """That volume's, if it is a Samba share."""
 
 
 def stage(
@@ -47,10 +51,8 @@ def stage(
         ready = _on_all(launch, prepare)
     images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
     digest = _common_digest(run.name, images, warn) if images else None
-    try:
-        reserved = leader.call("reserve-run", output=_new_output(launch))
-    except HostError as error:
-        raise Refusal([errors.problem(leader.name, error)]) from None
+    port, shared = _reserve(launch, settings)
+    earlier = records.placed_on(launch.step.latest) if launch.step.latest else []
     container, code = orders.container(run, settings), run.snapshot.archive if run.snapshot else b""
     gpus = placement.gpus_to_ask_for(run.job, [len(host.facts.gpus) for host in launch.hosts])
     if gpus == 0 and run.job.resources.gpu is None:
@@ -63,10 +65,11 @@ def stage(
         "owner": leader.stack,
         "release": run.release(digest),
         "execution": launch.step.execution,
-        "output": _resumed_output(launch, settings, warn) or reserved["output"],
-        "sharedOutput": launch.outputs is not None,
+        **shared,
+        "sharedOutput": bool(shared),
+        "makesLinks": launch.server is None,
         "leader": leader.address,
-        "port": reserved["port"],
+        "port": port,
         "token": secrets.token_hex(32),
         "notes": notes,
         "hold": run.job.hold,
@@ -75,6 +78,8 @@ def stage(
 
     def order(host: Remote) -> Json:
         own = {"host": host.name, "ranks": [launch.hosts.index(host)], "python": ready[host.name]["python"]}
+        # What another host has is from some older execution.
+        own["resume"] = run.job.resume and host.name in earlier
         return {"request": common | own, "container": container and {**container, "image": images[host.name]["id"]}}
 
     by_host = {host.name: order(host) for host in launch.hosts}
@@ -122,19 +127,23 @@ def _common_digest(job: str, images: Mapping[str, Json], warn: Callable[[Problem
     return str(next(iter(images.values()))["digest"])
 
 
-def _new_output(launch: Launch) -> str | None:
-    return launch.outputs and f"{launch.outputs}/{launch.step.run.name}/{launch.step.execution}"
+def _reserve(launch: Launch, settings: Settings) -> tuple[int, dict[str, str]]:
+    """The run's port, and its folders on a volume. With no volume, each host chooses its own."""
+    step, volume, leader = launch.step, launch.volume, launch.hosts[0]
+    resumes = folders.resumed_volume(step, settings.volumes) is not None
+    name = f"{leader.stack}/{step.run.name}/{step.execution}"
+    if resumes and volume and step.latest:
+        name = str(step.latest.output).removeprefix(f"{volume.mount}/outputs/")
+    wanted = folders.on_volume(volume.mount, name) if volume else {}
+    reserved = _ask(leader, "reserve-run", folders=[] if resumes else list(wanted.values()))
+    chosen = {key: folder + reserved["suffix"] for key, folder in wanted.items()}
+    if launch.server and (step.run.links or resumes):
+        _ask(launch.server, "link-run", **folders.for_the_server(step.run, chosen))
+    return reserved["port"], chosen
 
 
-def _resumed_output(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> str | None:
-    """Without a volume, each host finds its own latest folder."""
-    run, latest = launch.step.run, launch.step.latest
-    if not (run.job.resume and latest and latest.output):
-        return None
-    if any(latest.output.startswith(f"{volume.mount}/") for volume in settings.volumes.values()):
-        return latest.output
-    same_place = records.placed_on(latest)[:1] == [launch.hosts[0].name]
-    if launch.outputs or not same_place or not latest.output.startswith(launch.hosts[0].facts.folder):
-        message = f"its last output, {latest.output}, is out of this run's reach, so it starts in another folder."
-        warn(Problem(f"jobs.{run.name}.resume", message, "Copy the checkpoints over."))
-    return None
+def _ask(host: Remote, verb: str, **fields: Any) -> Json:
+    try:
+        return host.call(verb, **fields)
+    except HostError as error:
+        raise Refusal([errors.problem(host.name, error)]) from None

@@ -7,7 +7,7 @@ def observer(stack: Stack) -> Observer:
     from .observe.observer import ClusterObserver
     from .site import Site
 
-    return ClusterObserver(Site.of(stack))
+    return ClusterObserver(Site.of(stack), stack.settings)
 
 
 def target(stack: Stack) -> Target:

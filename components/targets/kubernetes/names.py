@@ -16,6 +16,11 @@ FIRST_RANK = "trainup/first-rank"
 PULL_SECRET = "trainup-pull"
 
 
+def files_note(tag: str) -> str:
+    """The annotation on a claim that has the version of the files which that stack has put there."""
+    return f"trainup/files.{tag}"
+
+
 def dns_label(text: str, limit: int) -> str:
     """`text` itself where Kubernetes accepts it as a name, else a likeness that stays unique."""
     if len(text) <= limit and re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", text):

@@ -32,7 +32,7 @@ class Site:
 
     @classmethod
     def of(cls, stack: Stack) -> "Site":
-        return cls(Owner(stack.project, stack.name), stack.settings.target, stack.settings.mirrors, stack.folder)
+        return cls(Owner(*stack.home.split("/")), stack.settings.target, stack.settings.mirrors, stack.folder)
 
     def without_mirrors(self, *, offline: bool) -> "Site":
         """On which every image has its published name. It shares what has been read so far."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -41,7 +41,7 @@ class KubernetesTarget(Target):
 
     def __init__(self, stack: Stack) -> None:
         self.site = Site.of(stack)
-        super().__init__(stack, ClusterObserver(self.site))
+        super().__init__(stack, ClusterObserver(self.site, stack.settings))
         self._blueprint = Blueprint(self.site, stack.settings.volumes)
         self._runs: Mapping[str, Run] = {}
         self._previous: Resources = ()
@@ -102,13 +102,20 @@ class KubernetesTarget(Target):
         problems += harm.to_running_jobs(site, blueprint.volumes, plan.undisturbed, previous)
         if not problems:
             self._warnings += [*platform.warnings(site), *runtimes.topology_warnings(site, blueprint.runtimes)]
-        if starting and blueprint.output is None:
-            message = "there is none to write to, so outputs and logs last only as long as the pods."
-            self._warnings.append(Problem("volumes", message, "Add one under trainup:volumes."))
+        for step in starting if blueprint.output is None else ():
+            if step.run.job.keep_output:
+                message = "the stack has no volume to write to, so all that this job saves would go with its pods."
+                remedy = (
+                    "Add one under trainup:volumes. If the job saves nothing of value, set keepOutput: false on it."
+                )
+                problems.append(Problem(f"jobs.{step.run.name}", message, remedy))
         return problems
 
     def _plan_submission(self, step: Step) -> None:
-        submission = jobs.submission(self._blueprint.surroundings, step.run, step.execution, step.latest)
+        named = {name: each for name, each in self._blueprint.volumes.items() if name in step.run.job.named_volumes}
+        versions = {name: uploads.fingerprint(self.site, name, each) for name, each in named.items() if each.files}
+        run = step.run.with_files({**self.observer.files(), **versions})
+        submission = jobs.submission(self._blueprint.surroundings, run, step.execution, step.latest)
         harm.refuse_unfit(self.site, step.run, submission)
         self._submissions[step.run.name] = submission
 
@@ -130,6 +137,9 @@ class KubernetesTarget(Target):
         shared = [SharedVolume(name, VolumeArgs(cluster, each, hosts), opts).ready for name, each in wanted.items()]
         self._needs = joined(controllers, *shared, cluster.namespace(self.site.namespace) if plan.steps else [])
 
+    def volumes(self) -> pulumi.Input[Sequence[pulumi.Resource]]:
+        return self._needs  # type: ignore[return-value]
+
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         from .resources import job
 
@@ -143,11 +153,13 @@ class KubernetesTarget(Target):
 
         assert step.latest is not None
         record = step.latest.native
-        in_state = any(each.get("id") == f"{record.namespace}/{record.name}" for each in self._previous)
-        if self._cluster.survey.live(record.workload) is not None:
+        stored = [each for each in self._previous if each.get("id") == f"{record.namespace}/{record.name}"]
+        if step.latest.is_damaged:
+            job.keep_as_stored(self._cluster, record, self._needs, opts, stored[0]["inputs"] if stored else None)
+        elif self._cluster.survey.live(record.workload) is not None:
             job.keep(self._cluster, record, self._needs, opts)
         else:
-            job.keep_cleaned_up(self._cluster, record, self._needs, opts, in_state=in_state)
+            job.keep_cleaned_up(self._cluster, record, self._needs, opts, in_state=bool(stored))
 
 
 def _refusals(attempt: Callable[..., object], *arguments: object) -> list[Problem]:

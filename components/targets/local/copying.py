@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -65,7 +66,9 @@ class VolumeFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         self._ledger_file.parent.mkdir(exist_ok=True)
         try:
-            for copy in self.pending():
+            if copies := self.pending():
+                self._ledger_file.with_suffix(".version").write_text(str(time.time_ns()))
+            for copy in copies:
                 destination = self.path / copy.name
                 destination.parent.mkdir(parents=True, exist_ok=True)
                 stamp = _stamp(copy.source)
@@ -103,6 +106,10 @@ class VolumeFolder:
                 if not os.access(source, os.R_OK):
                     raise PermissionError(0, "Permission denied", str(source))
                 yield name, source
+
+
+def versions(root: Path) -> dict[str, str]:
+    return {file.stem: file.read_text() for file in (root / "copied").glob("*.version")}
 
 
 def _stamp(path: Path) -> list[int]:

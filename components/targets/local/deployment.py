@@ -6,11 +6,13 @@ import importlib.util
 import os
 import secrets
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import yaml
 
+from ... import store
 from ...node.launch import verbs
 from ...node.launch.records import numbers_in
 from ...runs.lifecycle import Plan, Step
@@ -22,7 +24,7 @@ from ..base import Observer, Resources, Stack, Target
 from ..support import Limit
 from . import render
 from .copying import CopyError, VolumeFolder
-from .observe import LocalObserver, explained, root_of
+from .observe import LocalObserver, explained, real_root, root_of, written_root
 
 if TYPE_CHECKING:
     import pulumi
@@ -61,7 +63,8 @@ class LocalTarget(Target):
 
     def __init__(self, stack: Stack, observer: Observer) -> None:
         super().__init__(stack, observer)
-        self._root = root_of(stack)
+        self._root, self._written_root = root_of(stack), written_root(stack)
+        self._previous: Resources = ()
         self._volumes: list[pulumi.Resource] = []
         self._warnings: list[Problem] = []
 
@@ -69,7 +72,7 @@ class LocalTarget(Target):
         return {name: str(self._root / "volumes" / name) for name in self.stack.settings.volumes}
 
     def not_code(self) -> list[Path]:
-        return [self._root.parent]
+        return [self._written_root.parent, self._root]
 
     def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
         python = self.stack.settings.target.python
@@ -105,6 +108,7 @@ class LocalTarget(Target):
 
     def survey(self, previous: Resources) -> dict[str, RunStatus]:
         """Outputs and logs outlast a record that was deleted by hand, and their numbers are not used again."""
+        self._previous = previous
         statuses = self.observer.statuses()
         for job in self.stack.settings.jobs:
             used = max([0, *numbers_in(self._root / "outputs" / job), *numbers_in(self._root / "runs" / job)])
@@ -115,6 +119,7 @@ class LocalTarget(Target):
 
     def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
         yield from left_behind(previous, "target.workDir", self._root)
+        yield from self._checkpoints_left_behind(plan, previous)
         for name, volume in self.stack.settings.volumes.items():
             sources = {place: self.stack.path(source) for place, source in volume.files.items()}
             folder = VolumeFolder(self._root, name, sources)
@@ -127,19 +132,39 @@ class LocalTarget(Target):
                 message = f"left as changed on the volume: {', '.join(changed[:5])}{', ...' if changed[5:] else '.'}"
                 self._warnings.append(Problem(f"volumes.{name}.files", message, "Delete one to have it copied again."))
             for job, status in plan.undisturbed.items():
-                if replaced and name in status.native["notes"]["volumes"]:
+                if replaced and name in status.native["notes"].get("volumes", [name]):
                     message = f"{replaced[0]} would be replaced while {job} is using the volume."
                     yield Problem(f"volumes.{name}.files", message, f"Wait for it to end, or run `trainup stop {job}`.")
+
+    def _checkpoints_left_behind(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
+        for name, step in plan.steps.items():
+            for old in _roots(previous) if step.starts and step.run.job.resume and not step.latest else ():
+                if (old / "outputs" / name).is_dir():
+                    message = f"true, but its files are in {old}, and target.workDir has changed."
+                    yield Problem(
+                        f"jobs.{name}.resume", message, f"Move that folder to {self._root}, or remove resume."
+                    )
 
     def warnings(self) -> list[Problem]:
         return self._warnings
 
     def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
+        import pulumi
+
         from .resources import Volume
 
+        if not pulumi.runtime.is_dry_run():
+            with suppress(OSError):  # Whatever needs the folder next says what is wrong with it.
+                # That also hides it from the snapshots of other stacks.
+                store.hide_from_git(self._written_root.parent)
+                store.keep(self.stack.folder, self._written_root)
+            self._root = root_of(self.stack)
         for name, volume in self.stack.settings.volumes.items():
             files = {place: self._portable(self.stack.path(source)) for place, source in volume.files.items()}
-            self._volumes.append(Volume(name, self._portable(self._root), files, opts))
+            self._volumes.append(Volume(name, self._portable(self._written_root), files, opts))
+
+    def volumes(self) -> list[pulumi.Resource]:
+        return self._volumes
 
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         import asyncio
@@ -155,8 +180,13 @@ class LocalTarget(Target):
         return self._execution(step.run.name, step.run.id, step.execution, opts).execution.apply(launch)
 
     def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
-        if step.latest:
-            self._execution(step.run.name, step.latest.run_id, step.latest.execution, opts)
+        if latest := step.latest:
+            # Of a damaged record, only the state knows the run.
+            stored = (each["inputs"] for each in self._previous if each["type"] == _EXECUTION_TYPE)
+            known = (
+                each["runId"] for each in stored if (each["job"], each["execution"]) == (latest.job, latest.execution)
+            )
+            self._execution(latest.job, latest.run_id or next(known, ""), latest.execution, opts)
 
     def _execution(self, job: str, run_id: str, number: int, opts: pulumi.ResourceOptions) -> Execution:
         import pulumi
@@ -164,10 +194,10 @@ class LocalTarget(Target):
         from .resources import Execution
 
         opts = opts.merge(pulumi.ResourceOptions(depends_on=self._volumes))
-        return Execution(job, self._portable(self._root), run_id, number, opts)
+        return Execution(job, self._portable(self._written_root), run_id, number, opts)
 
     def _launch(self, step: Step) -> Refusal | None:
-        run = step.run
+        run = step.run.with_files(self.observer.files())
         private = {"secretEnv": dict(run.secret_env), "token": secrets.token_hex(16)}
         request = {**render.request(self.stack, run), **private, "execution": step.execution}
         try:
@@ -181,10 +211,13 @@ class LocalTarget(Target):
         return os.path.relpath(path) if path.is_relative_to(self.stack.folder) else str(path)
 
 
+def _roots(previous: Resources) -> list[Path]:
+    return sorted(map(real_root, {each["inputs"]["root"] for each in previous if each["type"] == _EXECUTION_TYPE}))
+
+
 def left_behind(previous: Resources, setting: str, root: Path | None = None) -> Iterator[Problem]:
     """Runs that are still going in a work folder other than `root`."""
-    roots = {Path(os.path.abspath(each["inputs"]["root"])) for each in previous if each["type"] == _EXECUTION_TYPE}
-    for old in sorted(roots):
+    for old in _roots(previous):
         if root is None or old.resolve() != root.resolve():
             for job, status in LocalObserver(old).statuses().items():
                 if not status.ended:

@@ -6,15 +6,28 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ... import store
 from ...node.launch import verbs
 from ...node.launch.errors import LaunchError
 from ...runs.status import RunStatus
 from ...spec.problems import refusal
 from ..base import LogBatch, Observer, Stack
+from . import copying
+
+
+def written_root(stack: Stack) -> Path:
+    return Path(os.path.abspath(stack.path(stack.settings.target.work_dir) / stack.home))
 
 
 def root_of(stack: Stack) -> Path:
-    return Path(os.path.abspath(stack.path(stack.settings.target.work_dir) / stack.project / stack.name))
+    return store.place_of(stack.folder, written_root(stack))
+
+
+def real_root(stored: str) -> Path:
+    """Of a root as the state has it. A deletion runs with no settings, somewhere in the project."""
+    root, here = Path(os.path.abspath(stored)), Path.cwd()
+    project = next((each for each in (here, *here.parents) if any(each.glob("Pulumi.y*ml"))), here)
+    return store.place_of(project, root)
 
 
 @contextmanager
@@ -38,6 +51,9 @@ class LocalObserver(Observer):
         with explained("target"):
             reports = verbs.status({"root": str(self.root)})["jobs"]
         return {job: RunStatus.from_report(report) for job, report in reports.items()}
+
+    def files(self) -> dict[str, str]:
+        return copying.versions(self.root)
 
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         with explained(f"jobs.{status.job}"):

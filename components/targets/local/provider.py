@@ -3,7 +3,6 @@
 They keep nothing themselves. Paths in state are relative to the program's folder, so a project can be moved.
 """
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateRes
 
 from ...node.launch import verbs
 from .copying import VolumeFolder
+from .observe import real_root
 
 Properties = dict[str, Any]
 
@@ -29,7 +29,6 @@ class ExecutionProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> CreateResult:
-        _hide_from_git(props)
         return CreateResult(f"{props['job']}/{int(props['execution'])}", props)
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> DiffResult:
@@ -42,7 +41,7 @@ class ExecutionProvider(ResourceProvider):
         return UpdateResult(_news)
 
     def delete(self, _id: str, _props: Properties) -> None:
-        root = str(Path(_props["root"]).absolute())
+        root = str(real_root(_props["root"]))
         verbs.close({"root": root, "job": _props["job"], "execution": int(_props["execution"])})
 
 
@@ -52,7 +51,6 @@ class VolumeProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> CreateResult:
-        _hide_from_git(props)
         _folder(props).fill()
         return CreateResult(props["name"], props)
 
@@ -66,15 +64,6 @@ class VolumeProvider(ResourceProvider):
         return UpdateResult(_news)
 
 
-def _hide_from_git(props: Properties) -> None:
-    """And so from the snapshots of other stacks, which do not know this one's work folder."""
-    project = Path(props["root"]).parent
-    with suppress(OSError):  # Whatever needs the folder next says what is wrong with it.
-        project.mkdir(parents=True, exist_ok=True)
-        with (project / ".gitignore").open("x") as file:
-            file.write("*\n")
-
-
 def _folder(props: Properties) -> VolumeFolder:
     files = {entry["to"]: Path(entry["from"]) for entry in props["files"]}
-    return VolumeFolder(Path(props["root"]), props["name"], files)
+    return VolumeFolder(real_root(props["root"]), props["name"], files)

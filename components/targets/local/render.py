@@ -31,5 +31,5 @@ def request(stack: Stack, run: Run) -> dict[str, Any]:
         "ranks": list(range(run.job.nodes)),
         "host": "this machine",
         "leader": "127.0.0.1",
-        "notes": {"volumes": sorted(run.volumes)},
+        "notes": {"volumes": sorted(run.job.named_volumes)},
     }

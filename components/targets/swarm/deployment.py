@@ -74,8 +74,11 @@ class SwarmTarget(DockerTarget):
         if needed:
             yield from parts.unfit_for_gpus(self._looks, needed)
 
+    def _manager_of(self, status: RunStatus) -> str:
+        return self._membership.manager if status.is_damaged else str(status.native["notes"]["manager"])
+
     def _harm(self, status: RunStatus) -> str | None:
-        manager = status.native["notes"]["manager"]
+        manager = self._manager_of(status)
         if manager not in self._settings.hosts:
             return f"remove {manager}, the manager that holds its services"
         moved = [host for host in records.placed_on(status) if host in self._membership.entering]
@@ -110,7 +113,7 @@ class SwarmTarget(DockerTarget):
     ) -> list[Command]:
         import pulumi
 
-        manager = step.latest.native["notes"]["manager"] if step.latest and not staged else self._membership.manager
+        manager = self._manager_of(step.latest) if step.latest and not staged else self._membership.manager
         if manager in self._fleet.hosts:
             # Updated, not replaced: Pulumi 3.125 corrupts its state when it resumes a killed replacement of
             # something that others depend on. The next run's deployment removes the earlier services.

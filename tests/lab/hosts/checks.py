@@ -71,8 +71,8 @@ def add_mnist(project, steps=100, **settings) -> None:
 
 def assert_nowhere(project, *secrets, but=None) -> None:
     """Not in the project, its state or what Pulumi said, nor in any process list or in a host's logs and records."""
-    texts = {"output": project.transcript}
-    texts |= {str(file): file.read_text(errors="replace") for file in project.folder.rglob("*") if file.is_file()}
+    texts, ours = {"output": project.transcript}, [*project.folder.rglob("*"), *project.store.rglob("*")]
+    texts |= {str(file): file.read_text(errors="replace") for file in ours if file.is_file()}
     hosts = [host for host in project.lab.hosts.values() if host.pid]
     for machine in (project.lab.sandbox, *hosts):
         texts[f"processes of {machine.name}"] = machine.run(["ps", "-ewwo", "args"])

@@ -25,10 +25,10 @@ def _look(host):
             content = hashlib.sha256(host.path(path).read_bytes()).hexdigest()
             yield f"has {path}", [f"{host.run(['stat', '-c', '%a %U:%G', path]).strip()} {content}"]
     yield "has", _lines(host, "find", "/etc", "/sbin/", "/var/lib", "/tmp", "/run", "/dev/shm", "-xdev", *_OURS)
-    # Of the user's home, only the records and logs of closed runs, outputs and virtualenvs may stay.
-    stays = ["(", "-name", "runs", "-o", "-name", "outputs", "-o", "-name", "environments", ")", "-prune"]
+    # Of the user's home, only the records and logs of closed runs, their folders and virtualenvs may stay.
+    stays = ["-regextype", "egrep", "-regex", ".*/(runs|outputs|cwd|environments)", "-prune"]
     home = _lines(host, "find", f"/home/{USER}", *stays, "-o", "-type", "f", "-print")
-    yield "has", home + _lines(host, "find", f"/home/{USER}", "-path", "*/runs/*", "-name", "code")
+    yield "has", home + _lines(host, "find", f"/home/{USER}", "-path", "*/runs/*", "-name", "scratch")
     # Docker keeps a handle on the host's network from its first use on.
     yield "mounts", set(_lines(host, "findmnt", "-rno", "TARGET,FSTYPE")) - {"/run/docker/netns/default nsfs"}
     yield "listens", [line.split()[4] for line in _lines(host, "ss", "-Hltun")]

@@ -21,6 +21,7 @@ class Project(harness.Project):
         env = lab.environment() | {
             "PULUMI_BACKEND_URL": f"file://{folder}/state",
             "PULUMI_CONFIG_PASSPHRASE": passphrase,
+            "XDG_DATA_HOME": str(folder.with_name("data-home")),
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
         env.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -28,7 +28,7 @@ def project_in(lab, folder, name="demo", jobs=None, passphrase=None, **settings)
     """A project whose stack has the lab's settings, and `settings` in place of those."""
     env = lab.environment()
     env = {name: value for name, value in env.items() if not name.startswith("PULUMI_")}
-    env["PULUMI_HOME"] = str(folder / "pulumi-home")
+    env |= {"PULUMI_HOME": str(folder / "pulumi-home"), "XDG_DATA_HOME": str(folder / "data-home")}
     if passphrase:
         env["PULUMI_CONFIG_PASSPHRASE"] = passphrase
     project = Project(folder / name, env, lab.sandbox.command, name)

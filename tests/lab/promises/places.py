@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -32,6 +33,8 @@ class Place:
     """The folder that holds the outputs of all runs, as this machine sees it."""
     inventory: Callable[[], set]
     """All that is there, but for data."""
+    path: Callable[[str], Path] = Path
+    """Where a path on the target's volume is on this machine."""
     lab: Lab | None = None
     job_settings: dict = field(default_factory=dict)
     mark: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -97,10 +100,10 @@ def start(kind: str, folder: Path) -> Iterator[Place]:
 @contextmanager
 def _local(kind, folder):
     project = Project(folder / kind, name=kind).create(volumes={"data": {}})
-    root = project.folder / ".trainup" / kind / "dev"
+    root = project.store / kind / "dev"
 
     def inventory():
-        return {*processes_of(project), *map(str, root.glob("runs/*/*/code")), *map(str, root.glob("runs/*/*/scratch"))}
+        return {*processes_of(project), *map(str, root.glob("runs/*/*/scratch"))}
 
     yield Place(project, root / "outputs", inventory)
 
@@ -124,7 +127,7 @@ def on_hosts(lab, folder, name, mount="/data", **volume) -> Iterator[Place]:
     with users.project_in(
         lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}
     ) as project:
-        yield Place(project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab)
+        yield Place(project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab.hosts["h1"].path, lab)
 
 
 def fix_machine_ids(lab):
@@ -154,4 +157,6 @@ def _cluster(kind, folder):
             claims = [(namespace, name) for what, namespace, name in found if what == "PersistentVolumeClaim"]
             return found - users.data_of(*claims[0]) if claims else found
 
-        yield Place(project, users.on_volume(lab, "/data"), inventory, lab, {"image": lab.image})
+        yield Place(
+            project, users.on_volume(lab, "/data"), inventory, partial(users.on_volume, lab), lab, {"image": lab.image}
+        )

@@ -1,5 +1,7 @@
 """A stack that an earlier release has brought up, under today's code. It needs the repository's history."""
 
+import os
+
 import pytest
 
 from tests.releases import RELEASES, stored
@@ -25,6 +27,10 @@ def test_an_upgrade_leaves_a_running_job_alone_and_in_hand(kind, release, tmp_pa
 
         for job, state in ("ended", "succeeded"), ("long", "running"):
             status = project.status(job)
+            runs[job] |= {key: status[key] for key in ("cwd", "stale")}
+            if kind == "local":
+                # Its folders have moved to the project's store, and their old paths lead there.
+                runs[job] |= {key: os.path.realpath(runs[job][key]) for key in ("output", "logs")}
             assert (status["state"], {key: status[key] for key in runs[job]}) == (state, runs[job])
         assert "ended has begun on node 0" in project.trainup("logs", "ended")
         assert "long has begun on node 1" in project.trainup("logs", "long")

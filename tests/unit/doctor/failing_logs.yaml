@@ -4,6 +4,17 @@ hostname-is-loopback:
   - "RuntimeError: [pair.cc:799] connect [127.0.0.1]:7113: Connection refused"
 address-inside-docker-bridge:
   - "box2:71:90 [0] misc/socket.cc:484 NCCL WARN socketStartConnect: Connect to 172.17.0.4<40211> failed : Software caused connection abort"
+file-left-out:
+  - |
+    data/meta.pkl was left out of the job's code, since .gitignore lists it.
+    Rank 0 on node 0 (box1) exited with code 1:
+    Traceback (most recent call last):
+      File "train.py", line 3, in <module>
+    FileNotFoundError: [Errno 2] No such file or directory: 'data/meta.pkl'
+exited-early:
+  - "Rank 1 on node 1 (box2) exited with code 0 while other ranks were still at work."
+own-group:
+  - "This launcher would form a group of its own, of 1 of the 2 nodes."
 wrong-service-on-port:
   - "[W1225 10:00:01 TCPStore.cpp:340] retrying: Ping failed, invalid value returned from server. Expected: 812, Got: 759714643"
   - "RuntimeError: Stop_waiting response is expected"

@@ -47,7 +47,9 @@ def test_no_job_uses_a_gpu_without_claiming_it(job, present, asked):
 
 
 def answer(state, rank=0, execution=1, waiting=(), **changes):
-    report = dict.fromkeys(["release", "output", "logs", "metrics", "startedAt", "endedAt", "cause", "lastLine"])
+    report = dict.fromkeys(
+        ["release", "provenance", "output", "cwd", "logs", "metrics", "startedAt", "endedAt", "cause", "lastLine"]
+    )
     report |= {"job": "j", "runId": "id", "execution": execution, "state": state, "open": True, "ranks": [rank]}
     report |= {"worldSize": 2, "nodes": 2, "attempt": 1}
     report["notes"] = {"ticket": f"t{execution}", "hosts": ["a", "b"], "imageDigest": "sha256:abc"}

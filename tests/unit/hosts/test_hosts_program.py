@@ -59,7 +59,7 @@ def test_a_run_is_staged_started_and_closed(ready, host):
     assert as_a_command(host, "close-run", **run).stderr == ""
     assert not statuses()["a"].open
     assert as_a_command(host, "uninstall").stderr == ""
-    assert sorted(os.listdir(host.facts.folder)) == ["outputs", "runs"]
+    assert sorted(os.listdir(host.facts.folder)) == ["cwd", "outputs", "runs"]
 
 
 def test_only_the_copy_that_was_sent_confirms_itself(host):
@@ -80,7 +80,7 @@ def test_a_visit_runs_a_command_or_a_shell_beside_the_jobs_code(tmp_path, monkey
     (code := tmp_path / "it's a run/code").mkdir(parents=True)
     (program := tmp_path / "agent.pyz").write_bytes(base64.b64decode(agent.program()))
     monkeypatch.syspath_prepend(program)
-    report = {"door": None, "logs": str(code.with_name("logs"))}
+    report = {"door": None, "cwd": str(code)}
     monkeypatch.setattr(launcher, "status", lambda _: {"jobs": {"a": report}})
     words = visits.shell_command({"folder": str(tmp_path), "job": "a", "inContainer": False})["words"]
 

@@ -95,7 +95,7 @@ def test_destroy_touches_no_other_cluster_that_has_the_contexts_name(monkeypatch
 def test_a_controller_is_not_removed_from_under_a_running_job():
     site = site_with(operator={})
     site.survey.definitions = {platform.TRAINER.definition: OWNER.tag}
-    running = {"mnist": SimpleNamespace(native=SimpleNamespace(kind="TrainJob"))}
+    running = {"mnist": SimpleNamespace(native=SimpleNamespace(kind="TrainJob"), is_damaged=False)}
     (problem,) = harm.to_running_jobs(site, {}, running, [])
     assert "would take Kubeflow Trainer from mnist" in problem.message
 

@@ -6,9 +6,11 @@ import sys
 import tarfile
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from trainup.node.launch import processes, records, verbs
+from trainup.node.launch.errors import DamagedError
 
 PRELUDE = """\
 import json, os, pathlib, signal, subprocess, sys, time
@@ -93,10 +95,11 @@ class Machine:
         left = set()
         for job in (self.root / "runs").glob("*"):
             for execution in records.executions(job):
-                record = json.loads(execution.record.read_text())
-                if not execution.is_alive():
-                    left |= processes.find(record["tag"])
-                execution.stop.touch()
-                processes.kill_all(record["tag"])
-                verbs.close(self.about(job.name, execution=record["execution"]))
+                with suppress(DamagedError):
+                    tag = execution.read()["tag"]
+                    if not execution.is_alive():
+                        left |= processes.find(tag)
+                    execution.stop.touch()
+                    processes.kill_all(tag)
+                verbs.close(self.about(job.name, execution=execution.folder.name))
         return left

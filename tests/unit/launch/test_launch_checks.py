@@ -156,7 +156,8 @@ def test_an_old_complaint_about_node_0_does_not_count(machine, group, age, count
     machine.start(ranks=[1], checks="off", **group)  # so that it records no complaint of its own
     execution = records.Execution(Path(machine.report()["logs"]).parent)
     until(execution.node(1).exists)
-    records.write(execution.node(1), {"unreached": "No answer.", "triedAt": time.time() + 60 - age})
+    node = {"state": "queued", "unreached": "No answer.", "triedAt": time.time() + 60 - age}
+    records.write(execution.node(1), node)
 
     assert bool(machine.report()["unreached"]) == counts
 

@@ -82,18 +82,30 @@ def test_a_killed_supervisor_ends_the_run(machine):
 
 
 @needs_proc
-def test_closing_a_run_whose_launcher_vanished_ends_its_orphans(machine):
-    machine.start("block()")
+def test_a_run_whose_launchers_were_killed_counts_as_running_until_it_is_stopped(machine):
+    machine.start('signal.signal(signal.SIGTERM, lambda *_: (note("saved"), sys.exit())); ready(); time.sleep(600)')
     worker = machine.noted("ready-1-0")
     ours = [parent_of(worker["parent"]), worker["parent"]]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in ours:
             os.kill(pid, number)
 
+    assert "go on without it" in until(lambda: machine.report()["warnings"])[0]
+    assert machine.report()["state"] == "running" and lives(worker["pid"])
+    assert verbs.stop(machine.about())["state"] == "stopped"
+    assert not lives(worker["pid"]) and machine.noted("saved") is None
+
+
+@needs_proc
+def test_a_run_whose_processes_have_all_vanished_has_failed(machine):
+    machine.start("block()")
+    worker = machine.noted("ready-1-0")
+    everybody = [parent_of(worker["parent"]), worker["parent"], worker["pid"]]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in everybody:
+            os.kill(pid, number)
+
     assert "has vanished" in machine.ended()["cause"]
-    assert lives(worker["pid"])
-    verbs.close(machine.about())
-    assert not lives(worker["pid"])
 
 
 @needs_proc

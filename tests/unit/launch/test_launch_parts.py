@@ -85,7 +85,7 @@ def test_a_traceback_keeps_its_chain_and_drops_what_was_handled_earlier():
         ([("succeeded", True), ("running", False)], "running", None),
         ([("running", False), ("failed", False)], "failed", "1"),
         ([("failed", False), ("failed", True)], "failed", "1"),
-        ([("stopped", True), ("failed", False)], "stopped", None),
+        ([("stopped", True), ("failed", False)], "stopped", "0"),
     ],
 )
 def test_machines_reports_combine(parts, state, cause):
@@ -152,7 +152,7 @@ def test_ssh_knows_the_other_nodes_whether_or_not_the_containers_home_can_be_wri
 
 
 def test_an_attempt_that_ends_at_once_has_none_of_the_previous_ones_failures(tmp_path):
-    request = {"job": "train", "command": ["./main"], "workdir": str(tmp_path)}
+    request = {"job": "train", "command": ["./main"], "cwd": str(tmp_path)}
     setting = Setting(plan.from_request(request), Execution(tmp_path), os.urandom(8).hex(), Shares(1))
     crew = Crew(setting, 0, output.Log(tmp_path / "log", Masker([]), echo=False), None)
 

@@ -36,7 +36,7 @@ def test_each_execution_has_a_new_output_unless_it_resumes(machine):
         seen.append((machine.ended()["execution"], machine.report()["output"]))
 
     assert seen == [(8, str(outputs / "8")), (9, str(outputs / "8")), (10, str(outputs / "10"))]
-    assert [path.parent.name for path in machine.root.glob("runs/train/*/code")] == ["10"]
+    assert sorted(os.listdir(machine.root / "cwd/train")) == ["10", "8"]
 
 
 def test_an_output_that_has_outlived_its_record_is_not_reused(machine):
@@ -75,11 +75,11 @@ def test_close_removes_the_code_of_a_start_that_broke_off(machine, monkeypatch):
     monkeypatch.setattr("trainup.node.launch.starting._detach", killed)
     with pytest.raises(SystemExit):
         machine.start()
-    assert list(machine.root.rglob("main.py"))
+    assert list(machine.root.rglob("*.gz"))
 
     verbs.close(machine.about(execution=1))
 
-    assert not list(machine.root.rglob("main.py"))
+    assert not list(machine.root.rglob("*.gz"))
 
 
 def test_nothing_is_made_by_looking(machine):
@@ -138,11 +138,11 @@ def test_bad_requests_are_refused_before_anything_is_made(machine, request_, wor
 
 
 @pytest.mark.parametrize(("name", "length", "words"), [("../x", None, "outside"), ("a", 30, "damaged")])
-def test_bad_code_leaves_no_execution(machine, name, length, words):
-    code = archive({name: "b"})[:length]
-    with pytest.raises(LaunchError, match=words):
-        verbs.start(machine.about(runId="first", command=["true"]), code)
-    assert machine.start()["execution"] == 1
+def test_bad_code_fails_the_run(machine, name, length, words):
+    verbs.start(machine.about(runId="first", command=["true"]), archive({name: "b"})[:length])
+
+    assert words in machine.ended()["cause"]
+    assert not list(machine.root.rglob("x"))
 
 
 def test_a_missing_program_is_named(machine):
@@ -176,6 +176,6 @@ def test_a_run_started_from_a_zip_outlives_the_zip_and_the_starters_process_grou
 
     assert subprocess.run([sys.executable, "-IS", "-c", starter], start_new_session=True).returncode == -9
     os.remove(packed)
-    (machine.root / "runs/train/1/code/go").touch()
+    (machine.root / "cwd/train/1/go").touch()
 
     assert machine.ended()["state"] == "succeeded"

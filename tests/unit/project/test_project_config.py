@@ -65,3 +65,11 @@ def test_a_mirrors_login_is_a_secret_where_the_file_does_not_tell(config):
 def test_a_broken_file_is_refused(config, text, expected):
     with pytest.raises(Refusal, match=expected):
         config(text).from_files()
+
+
+@pytest.mark.parametrize("number", ["12345678901234567890", "9007199254740993", "-" + "9" * 400])
+def test_a_long_number_arrives_as_written(config, number):
+    read = config(f"config:\n  trainup:overrides:\n    j: {{env: {{SEED: {number}}}}}\n")
+    as_pulumi_has_it = {"trainup:overrides": json.dumps({"j": {"env": {"SEED": float(number)}}})}
+    assert read.from_pulumi(as_pulumi_has_it, [])["overrides"] == read.from_files()["overrides"]
+    assert read.from_files()["overrides"]["j"]["env"] == {"SEED": number} and read.retyped("overrides") == [number]

@@ -30,3 +30,11 @@ def test_nothing_of_the_users_is_overwritten(tmp_path, mine):
         create(tmp_path)
     assert [path for path in tmp_path.glob("**/*") if path.is_file()] == [tmp_path / mine]
     assert (tmp_path / mine).read_text() == "mine"
+
+
+def test_in_a_repository_git_ignores_the_virtualenv_and_it_has_torchrun(tmp_path):
+    (tmp_path / ".gitignore").write_text("*.bin\n")
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    create(tmp_path)
+    assert ".venv" not in subprocess.check_output(["git", "status", "--short"], cwd=tmp_path, text=True)
+    assert "usage: torchrun" in subprocess.check_output([tmp_path / ".venv/bin/torchrun", "--help"], text=True)

@@ -71,7 +71,7 @@ def test_a_secret_is_no_part_of_the_id_or_the_request(build):
 def test_only_volumes_are_substituted(build):
     run = build(args=["${volumes.data}/x", "$${volumes.data}", "${HOME}", "$$", "$$${a}"])
     assert run.args == ("/mnt/my data/x", "${volumes.data}", "${HOME}", "$$", "$${a}")
-    assert run.volumes == {"data"}
+    assert run.job.named_volumes == {"data"}
 
 
 def test_what_is_shipped(build):
@@ -90,7 +90,7 @@ def test_what_is_shipped(build):
         ({"script": "src/train.py --epochs 3"}, "put its arguments in args"),
         ({"script": "src"}, "Name the file to run"),
         ({"script": "x" * 5000}, "is not a file"),
-        ({"script": "src/secret.py"}, "Take it out of .gitignore"),
+        ({"script": "src/secret.py"}, "Add the line !secret.py to .trainupignore"),
         ({"code": "src/pkg"}, "is not in src/pkg"),
         ({"code": "needs.txt"}, "is not a folder"),
         ({"requirements": "none.txt"}, "cannot be read"),
@@ -104,3 +104,36 @@ def test_mistakes(build, builder, settings, expected):
     assert build(**settings) is None
     [problem] = builder.problems
     assert expected in str(problem)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_refused"),
+    [
+        ("accelerate launch x.py", True),
+        ("python -m accelerate.commands.launch x.py", True),
+        ("sh -c 'cd src && A=1 accelerate launch x.py'", True),
+        ("uv run deepspeed x.py", True),
+        ("/usr/bin/mpirun -np 2 python x.py", True),
+        ("torchrun --standalone x.py", True),
+        ("torchrun --nnodes=1 x.py", True),
+        ("torchrun --nnodes=16 x.py", False),
+        ("torchrun x.py --strategy deepspeed --deepspeed ds.json", False),
+        ("sh -c 'pip install deepspeed && torchrun x.py'", False),
+        ("sh -c 'accelerate launch --machine_rank $PET_NODE_RANK x.py'", False),
+    ],
+)
+def test_a_command_that_would_train_alone_on_each_node_is_refused(build, command, is_refused):
+    assert build(script=None, command=command, nodes=1)
+    assert (build(script=None, command=command, nodes=2) is None) == is_refused
+
+
+def test_the_output_folder_is_left_for_the_launcher_to_fill_in(build):
+    run = build(args=["--a=$TRAINUP_OUTPUT/x", "$${TRAINUP_OUTPUT}", "$${other}", "echo $TRAINUP_OUTPUT"])
+    assert run.args == ("--a=${TRAINUP_OUTPUT}/x", "$${TRAINUP_OUTPUT}", "${other}", "echo $TRAINUP_OUTPUT")
+
+
+def test_a_link_takes_the_place_of_what_the_code_has_there(build):
+    run = build(links={"./pkg/": "${volumes.data}/x"})
+    assert (run.links, run.job.named_volumes) == ({"pkg": "/mnt/my data/x"}, {"data"})
+    assert "pkg/run.py" in build().snapshot.files and "pkg/run.py" not in run.snapshot.files
+    assert run.id != build().id == build(keepOutput=False).id

@@ -59,7 +59,7 @@ def test_a_large_folder_is_compared_by_its_folders(build, write, monkeypatch):
         ({"state": "stopped"}, "was stopped in dev"),
         ({"state": "running"}, "still going in dev"),
         ({"accuracy": 0.9699}, "it was 0.9699 in dev, and must be at least 0.97"),
-        ({"accuracy": float("nan")}, "no such number"),
+        ({"accuracy": float("nan")}, "it was nan in dev"),
         ({"acuracy": 1.0}, "Did you mean acuracy"),
     ],
 )

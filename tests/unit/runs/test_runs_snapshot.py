@@ -1,12 +1,14 @@
 import io
+import itertools
 import os
+import shutil
 import subprocess
 import tarfile
 
 import pytest
 
-from trainup.runs import snapshot
-from trainup.runs.code_files import CodeError
+from trainup.runs import snapshot, volume_files
+from trainup.runs.code_files import CodeError, Walk
 
 
 def test_it_holds_what_git_would(tmp_path, write):
@@ -74,3 +76,70 @@ def test_too_many_files_are_refused(tmp_path, write, monkeypatch):
     write({"a.py": "", **{f"images/{number}.png": "" for number in range(4)}})
     with pytest.raises(CodeError, match="more than 3 files, most of them in images"):
         snapshot.take(tmp_path, tmp_path)
+
+
+def test_the_largest_file_is_named(tmp_path, write):
+    write({"a.py": "", "out/runs/7/huge.pt": ""})
+    os.truncate(tmp_path / "out/runs/7/huge.pt", 300 << 20)
+    with pytest.raises(CodeError, match=r"out/runs/7/huge\.pt, with 300\.0 MiB"):
+        snapshot.take(tmp_path, tmp_path)
+
+
+FILES = ["a.py", "notes.md", "x.pkl", "data/meta.pkl", "data/deep/y.bin", "sub/z.txt", "sub/m.pyc", ".trainup/s"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "shipped"),
+    [
+        ("", "notes.md"),
+        ("\ufeff*.md\r\n", ""),
+        ("!data/meta.pkl", "notes.md data/meta.pkl"),
+        ("!*.pkl", "notes.md x.pkl data/meta.pkl"),
+        ("!data/\ndata/deep", "notes.md data/meta.pkl"),
+        ("!**/deep/*.bin", "notes.md data/deep/y.bin"),
+        ("!sub/", "notes.md sub/z.txt"),
+        ("!m.pyc\n!.trainup", "notes.md sub/m.pyc"),
+        ("*\n!a.py", ""),
+    ],
+)
+def test_trainupignore_ships_or_leaves_out_anything_but_the_state(tmp_path, write, lines, shipped):
+    write({".gitignore": "data/\n*.pkl\n", "sub/.gitignore": "*.txt", ".trainupignore": lines})
+    write(dict.fromkeys(FILES, ""))
+    taken = snapshot.take(tmp_path, tmp_path).files
+    assert {name for name in taken if "ignore" not in name} == {"a.py", *shipped.split()}
+
+
+def test_it_says_what_was_left_out(tmp_path, write):
+    write({".gitignore": "*.bin\nlib/\n", ".trainupignore": "notes", "lib/a.py": "", "notes": "", "a.pyc": ""})
+    write({f"shards/{number}.bin": "" for number in range(20)})
+    (tmp_path / "broken").symlink_to("nowhere")
+    assert snapshot.take(tmp_path, tmp_path).left_out == {
+        "broken": "it is a link that leads nowhere",
+        "notes": ".trainupignore lists it",
+        "lib/": ".gitignore lists it",
+        "shards/*.bin": ".gitignore lists it",
+    }
+
+
+def test_folders_that_all_link_to_each_other_are_seen_through_one_link(tmp_path, write):
+    names = [f"f{number}" for number in range(14)]
+    write({f"{name}/a.py": "" for name in names})
+    for name, other in itertools.permutations(names, 2):
+        (tmp_path / name / other).symlink_to(f"../{other}")
+    assert len(snapshot.take(tmp_path, tmp_path).files) == len(list(volume_files.named(".", tmp_path))) == 14 * 14
+
+
+def test_a_file_that_vanishes_meanwhile_is_no_part_of_it(tmp_path, write, monkeypatch):
+    write({"a.py": "", "b.tmp": "", "c/d": "", "e.tmp": ""})
+    files = Walk.files
+
+    def while_a_build_cleans_up(*arguments):
+        for file in files(*arguments):
+            if file.name == "b.tmp":
+                shutil.rmtree(tmp_path / "c")
+                for each in tmp_path.glob("*.tmp"):
+                    each.unlink()
+            yield file
+
+    monkeypatch.setattr(Walk, "files", while_a_build_cleans_up)
+    assert list(snapshot.take(tmp_path, tmp_path).files) == ["a.py"]

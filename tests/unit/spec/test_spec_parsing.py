@@ -52,7 +52,7 @@ def test_jobs_come_after_those_they_wait_for():
         ({"target": {"kind": "locl"}}, 'target.kind: "locl" is not a kind', "Did you mean local?"),
         ({"target": {"hosts": {}}}, "target.kind: it is missing.", "local"),
         ({"target": "local"}, 'target: "local" must be a map', "{kind: local}"),
-        ({"volumes": {"v": {"files": {"../x": "x"}}}}, "volumes.v.files.../x:", "such as mnist"),
+        ({"volumes": {"v": {"files": {"../x": "x"}}}}, "volumes.v.files.../x:", "such as data/mnist"),
     ],
 )
 def test_a_mistake_has_a_path_a_value_and_a_remedy(config, start, remedy):

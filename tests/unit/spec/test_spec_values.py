@@ -1,4 +1,7 @@
+import re
+
 import pytest
+import yaml
 from pydantic import SecretStr, ValidationError
 
 from trainup.spec.job import Job
@@ -81,3 +84,60 @@ def test_small_conveniences():
 def test_refused(settings):
     with pytest.raises(ValidationError):
         job(**settings)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python a.py && python b.py",
+        "python a.py&&python b.py",
+        "python a.py || true",
+        "cd src; python a.py",
+        "python a.py | tee log",
+        "python a.py >log 2>&1",
+        "python a.py < in.txt",
+        "python a.py &",
+        "python a.py --n $(nproc)",
+        "python a.py # --quick",
+        "python a.py\npython b.py\n",
+    ],
+)
+def test_what_takes_a_shell_is_refused_with_the_form_that_works(line):
+    with pytest.raises(ValidationError) as refused:
+        Job.model_validate({"command": line})
+    form = re.search(r"command: (\[sh, .*\"\])", refused.value.errors()[0]["msg"])[1]
+    assert Job.model_validate({"command": yaml.safe_load(form)}).command[2] == line.strip()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"command": ["a", "&&", "b"]}, {"command": "a", "args": "--x 1 > log"}, {"command": "a --x 1\\ --y 2"}],
+    ids=str,
+)
+def test_the_same_in_a_list_and_in_args(settings):
+    with pytest.raises(ValidationError, match=r"only a shell|backslash"):
+        Job.model_validate(settings)
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ("command: a --x 1 \\\n  --y 2", ("a", "--x", "1", "--y", "2")),
+        ("command: |\n  a --x 1 \\  \n    y=2\n    --z\n", ("a", "--x", "1", "y=2", "--z")),
+        ("command: sh -c 'a && b > c'", ("sh", "-c", "a && b > c")),
+        ("command: a my\\ file \\; x#y", ("a", "my file", ";", "x#y")),
+        (
+            "{command: a, args: '<|endoftext|> http://example.com/?a=1&b=2'}",
+            ("a", "<|endoftext|>", "http://example.com/?a=1&b=2"),
+        ),
+    ],
+)
+def test_a_command_as_people_type_it(written, words):
+    made = Job.model_validate(yaml.safe_load(written))
+    assert (*made.command, *made.args) == words
+
+
+@pytest.mark.parametrize("links", [{"../a": "/b"}, {".": "/b"}, {"a": "b"}, {"a": "/b", "a/c": "/d"}], ids=str)
+def test_bad_links(links):
+    with pytest.raises(ValidationError):
+        job(links=links)

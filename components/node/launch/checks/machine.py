@@ -13,12 +13,11 @@ from typing import Iterator
 from .. import environment
 from ..records import Json
 from ..setting import Setting
-from .findings import finding
+from .findings import MAKE_ROOM, finding
 
 _SHM = "/dev/shm"
 _SMALL_SHM = 64 << 20
 _LITTLE_SPACE = 1 << 30
-_MAKE_ROOM = "Free space there; `df -h` and `df -i` show what is used up."
 _READS_TORCH_VERSION = """\
 import importlib.util, os
 torch = importlib.util.find_spec("torch")
@@ -56,7 +55,7 @@ def disks(setting: Setting) -> Iterator[Json]:
             trial.write(os.urandom(8 << 10))
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            yield finding("full", f"the disk of the output folder {output} is full.", _MAKE_ROOM, is_fatal=True)
+            yield finding("full", f"the disk of the output folder {output} is full.", MAKE_ROOM, is_fatal=True)
             return
     if not os.access(output, os.W_OK):
         text = f"user {os.getuid()} may not write to the output folder {output}."
@@ -64,7 +63,7 @@ def disks(setting: Setting) -> Iterator[Json]:
     for folder in (output, logs):
         free = _free(folder)
         if free is not None and free < _LITTLE_SPACE:
-            yield finding("space", f"the disk of {folder} has only {_size(free)} free.", _MAKE_ROOM)
+            yield finding("space", f"the disk of {folder} has only {_size(free)} free.", MAKE_ROOM)
             return
 
 

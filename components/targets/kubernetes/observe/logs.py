@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from ....node.launch.logs import as_shown
 from ....node.pod_report import LONG_REPORT
 from ...base import LogBatch
 from ..cluster import Cluster
@@ -31,6 +32,8 @@ def from_pods(
         lines = [line.partition(" ") for line in _read(cluster, pod, timestamps="true", **window).split("\n") if line]
         if fresh := [(stamp, text) for stamp, _, text in lines if stamp > since and stamp[:1].isdigit()]:
             reached[uid] = max(stamp for stamp, _ in fresh)
+        if "tailLines" in window:
+            fresh = [(stamp, as_shown(text)) for stamp, text in fresh]
         if shown := "".join(f"{text}\n" for _, text in fresh if not text.startswith(LONG_REPORT)):
             rank = pods.node_rank(pod) or 0
             texts[rank] = texts.get(rank, "") + shown
@@ -42,7 +45,8 @@ def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int |
     for name in files.run(*script("list"), place).decode().split():
         if (rank := name.removeprefix("node-").removesuffix(".log")).isdigit():
             reader = ["cat"] if tail is None else ["tail", "-n", str(tail)]
-            texts[int(rank)] = files.run(*reader, f"{place}/{name}").decode(errors="replace")
+            text = files.run(*reader, f"{place}/{name}").decode(errors="replace")
+            texts[int(rank)] = text if tail is None else "\n".join(map(as_shown, text.split("\n")))
     return LogBatch(texts, {pod["metadata"]["uid"]: "9999-01-01T00:00:00Z" for pod in found})
 
 
@@ -50,7 +54,7 @@ def last_lines(cluster: Cluster, nodes: Sequence[Object]) -> list[str]:
     """Of node 0, as a terminal would show them."""
     first = next((pod for pod in nodes if pods.node_rank(pod) == 0), None)
     lines = _read(cluster, first, tailLines=_LAST_LINES).rstrip().split("\n") if first else []
-    return [line.rstrip().rpartition("\r")[2][:1000] for line in lines if not line.startswith(LONG_REPORT)]
+    return [as_shown(line.rstrip())[:1000] for line in lines if not line.startswith(LONG_REPORT)]
 
 
 def reports(cluster: Cluster, found: Sequence[Object]) -> list[Object]:

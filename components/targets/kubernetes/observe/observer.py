@@ -8,14 +8,17 @@ from functools import cache
 from typing import Any
 
 from ....node.launch import notices
+from ....node.launch.report import damaged
 from ....runs.status import RunStatus
+from ....spec.settings import Settings
 from ...base import LogBatch, Observer
 from .. import helper
 from ..cluster import Cluster, until
 from ..errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
-from ..names import RUN
-from ..objects import Object, dig, key, label
+from ..names import RUN, dns_label, files_note
+from ..objects import Object, annotation, dig, key, label
 from ..plan.jobs import helper_pod
+from ..render import volumes
 from ..site import Site
 from . import logs, pods, records, status
 from .records import Ending, Record
@@ -24,8 +27,11 @@ from .records import Ending, Record
 class ClusterObserver(Observer):
     poll_seconds = 0.4
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, settings: Settings) -> None:
         self.site = site
+        self._jobs = {dns_label(name, limit): name for name in settings.jobs for limit in (48, 63)}
+        self._claims = {name: volumes.mount(name, each, site.owner).claim for name, each in settings.volumes.items()}
+        self._files: dict[str, str] = {}
         self.takes_notes = True
         """Whether what is seen is added to the records, to outlive the pods. A preview adds nothing."""
 
@@ -40,7 +46,14 @@ class ClusterObserver(Observer):
         claims = cluster.find("PersistentVolumeClaim", namespace)
         closed = [each for claim in claims for each in records.closed(owner.tag, claim)]
         both = [*closed, *look(cluster, found, owner.selector, take_notes=self.takes_notes)]
+        # A damaged record has the job's name only as a label allows it.
+        both = [replace(each, job=self._jobs.get(each.job, each.job)) if each.is_damaged else each for each in both]
+        versions = {key(claim).name: annotation(claim, files_note(owner.tag)) for claim in claims}
+        self._files = {name: version for name, claim in self._claims.items() if (version := versions.get(claim))}
         return {each.job: each for each in sorted(both, key=lambda each: (each.execution, not each.open))}
+
+    def files(self) -> dict[str, str]:
+        return self._files
 
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         cluster, namespace = self.site.cluster, self.site.namespace
@@ -65,13 +78,16 @@ class ClusterObserver(Observer):
         ending = Ending("stopped", attempt=status.attempt, at=time.time())
         records.note(cluster, record, records.ending_note(ending))
         with suppress(NotFoundError):
-            cluster.patch(record.kind, record.name, record.namespace, record.suspension)
+            if record.kind:
+                cluster.patch(record.kind, record.name, record.namespace, record.suspension)
         await_pods_gone(cluster, record.namespace, record.name, record.stop_grace)
         return self.statuses()[status.job]
 
 
 def look(cluster: Cluster, found: list[Record], selector: str, *, take_notes: bool) -> list[RunStatus]:
     """A record whose workload was never created counts for nothing: the next `up` begins it again."""
+    seen = [_of_damaged(cluster, record) for record in found if not record.run_id]
+    found = [record for record in found if record.run_id]
     going = [record for record in found if record.ending is None or record.ending.state == "stopped"]
     listed: list[Object] = []
     if going:
@@ -83,7 +99,6 @@ def look(cluster: Cluster, found: list[Record], selector: str, *, take_notes: bo
         listed += cluster.find("Pod", going[0].namespace, selector)
     events = cache(lambda: _events(cluster, found[0].namespace))
     groups = cache(lambda: _optional(cluster, "PodGroup", found[0].namespace))
-    seen = []
     for record in found:
         own = [each for each in listed if label(each, RUN) == record.name]
         workload = next((each for each in own if each["kind"] == record.kind), None)
@@ -92,6 +107,18 @@ def look(cluster: Cluster, found: list[Record], selector: str, *, take_notes: bo
             sighting = status.Sighting(record, workload, own_pods, time.time(), events, groups)
             seen.append(_status(cluster, sighting, take_notes))
     return seen
+
+
+def _of_damaged(cluster: Cluster, record: Record) -> RunStatus:
+    """It counts as going on until it is stopped, so that no second run starts beside it."""
+    selector, kinds = f"{RUN}={record.name}", ("TrainJob", "PyTorchJob")
+    kind = next((kind for kind in kinds if cluster.find(kind, record.namespace, selector)), "")
+    record = replace(record, workload={**record.workload, "kind": kind})
+    if record.ending and all(map(pods.has_ended, cluster.find("Pod", record.namespace, selector))):
+        return record.status(record.ending.state, cause=record.ending.cause, ended_at=record.ending.at)
+    return record.status(
+        "unknown", cause=damaged(record.job, f"Its record, ConfigMap {record.name}, is damaged.")["cause"]
+    )
 
 
 def await_pods_gone(cluster: Cluster, namespace: str, run: str, stop_grace: float) -> None:

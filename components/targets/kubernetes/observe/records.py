@@ -5,21 +5,24 @@ on the output claim, so that a job's executions are numbered on after a `destroy
 """
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from ....runs.run import with_image
-from ....runs.status import RunStatus, State
+from ....runs.status import Provenance, RunStatus, State
 from ..cluster import Cluster
 from ..errors import KubernetesError
-from ..names import PART, dns_label
-from ..objects import Object, annotation
+from ..names import JOB, PART, dns_label
+from ..objects import Object, annotation, label
 
 FORMAT = 1
 SUBMITTED = "trainup/submitted"
 IMAGE = "trainup/image"
 STARTED = "trainup/started"
 ENDING = "trainup/ending"
+_FILES = ("run.json", "run.copy.json")
+_UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
 _NOTES = ("submitted", "image", "started_at", "ending")
 _SUMMARY = (
     "job",
@@ -31,6 +34,7 @@ _SUMMARY = (
     "world_size",
     "nodes",
     "output",
+    "cwd",
     "logs",
     "ended_at",
 )
@@ -68,6 +72,8 @@ class Record:
     """On the claim."""
     helper: Object
     """A pod that can read the claim."""
+    cwd: str | None = None
+    provenance: Object | None = None
     # These are annotations, which are added as the run goes on.
     submitted: bool = field(default=False, compare=False)
     image: str | None = field(default=None, compare=False)
@@ -100,6 +106,8 @@ class Record:
             world_size=self.world_size,
             nodes=self.nodes,
             output=self.output,
+            cwd=self.cwd,
+            provenance=Provenance.read(self.provenance),
             logs=self.logs,
             started_at=self.started_at,
             native=self,
@@ -113,13 +121,14 @@ class Closed:
 
     claim: str
     folder: str
+    kind = ""
 
 
 def config_map(record: Record) -> Object:
     content = {name: value for name, value in asdict(record).items() if name not in _NOTES}
     metadata = record.metadata
     metadata["labels"][PART] = "record"
-    data = {"run.json": json.dumps({"format": FORMAT, **content})}
+    data = dict.fromkeys(_FILES, json.dumps({"format": FORMAT, **content}))
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 
@@ -137,27 +146,26 @@ def ending_note(ending: Ending) -> dict[str, str]:
 
 
 def parse(item: Object) -> Record:
-    name = item["metadata"]["name"]
-    try:
-        ending, started = annotation(item, ENDING), annotation(item, STARTED)
-        return Record(
-            **_known(Record, _loads(item["data"]["run.json"], name)),
-            submitted=annotation(item, SUBMITTED) is not None,
-            image=annotation(item, IMAGE),
-            started_at=float(started) if started else None,
-            ending=Ending(**_known(Ending, json.loads(ending))) if ending else None,
-        )
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise KubernetesError(
-            "target",
-            f"the record of run {name} was edited and cannot be read.",
-            f"Undo the edit, or delete ConfigMap {name} together with the job of that name.",
-        ) from None
+    """A note that cannot be read is worked out again. A record of which no copy can be read has no `run_id`."""
+    notes: Object = {"submitted": annotation(item, SUBMITTED) is not None, "image": annotation(item, IMAGE)}
+    with suppress(*_UNREADABLE):
+        notes["started_at"] = float(annotation(item, STARTED) or "")
+    with suppress(*_UNREADABLE):
+        notes["ending"] = Ending(**_known(Ending, json.loads(annotation(item, ENDING) or "")))
+    name, namespace = item["metadata"]["name"], item["metadata"]["namespace"]
+    for file in _FILES:
+        with suppress(*_UNREADABLE):
+            return Record(**_known(Record, _loads(item["data"][file], name)), **notes)
+    blank: Object = {each.name: None for each in fields(Record)} | {"run_id": "", "nodes": 1, "stop_grace": 600}
+    known = {"name": name, "namespace": namespace, "job": label(item, JOB), "execution": int(name.rpartition("-")[2])}
+    blank |= {"workload": {"kind": "", "metadata": item["metadata"]}, **known, **notes}
+    return Record(**blank)
 
 
 def summary(tag: str, status: RunStatus) -> dict[str, str]:
     """The annotation that a closed run leaves on its claim."""
     content = {"format": FORMAT, "folder": status.native.folder, **{each: getattr(status, each) for each in _SUMMARY}}
+    content["provenance"] = status.native.provenance
     return {f"{_summary_prefix(tag)}{dns_label(status.job, 48)}": json.dumps(content)}
 
 
@@ -167,12 +175,14 @@ def closed(tag: str, claim: Object) -> list[RunStatus]:
         if key.startswith(_summary_prefix(tag)):
             try:
                 content = _loads(text, key)
+                content["provenance"] = Provenance.read(content.get("provenance"))
                 found.append(
                     RunStatus(**_known(RunStatus, content), open=False, native=Closed(name, content["folder"]))
                 )
-            except (AttributeError, KeyError, TypeError, ValueError):
-                message = f"the annotation {key} of claim {name} was edited and cannot be read."
-                raise KubernetesError("target", message, "Undo the edit, or remove the annotation.") from None
+            except _UNREADABLE:
+                cause = f"The annotation {key} of claim {name} is damaged.\n  Undo the edit, or remove the annotation."
+                job = key.removeprefix(_summary_prefix(tag))
+                found.append(RunStatus(job, "", 0, "unknown", open=False, cause=cause, native=Closed(name, "")))
     return found
 
 

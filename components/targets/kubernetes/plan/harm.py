@@ -41,7 +41,7 @@ def to_running_jobs(
         (platform.VOLCANO, site.target.volcano, None),
     )
     for product, wanted, kind in products:
-        users = [name for name, status in running.items() if kind in (None, status.native.kind)]
+        users = [name for name, status in running.items() if kind in (None, status.native.kind) or status.is_damaged]
         if users and not wanted and site.survey.definitions.get(product.definition) == site.owner.tag:
             yield Problem(product.path, f"removing it would take {product.title} from {', '.join(users)}.", remedy)
     for before in _outputs(previous, _FILES_TYPE):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ....images.references import InvalidImageError, parse, pinned
-from ....node.launch.plan import TORCH_LAUNCHERS
+from ....node.launch.plan import TORCH_LAUNCHERS, with_output
 from ....node.pod_paths import SCRATCH
 from ....runs.run import Run
 from ....runs.status import RunStatus
@@ -97,6 +97,7 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
     folder = f"trainup/{site.owner}/{run.name}/{execution}-{run.id}"
     home = f"{around.output.path}/{folder}" if around.output else f"{SCRATCH}/run"
     output = (job.resume and earlier and _output_of(earlier, around)) or f"{home}/output"
+    cwd = f"{output.removesuffix('/output')}/cwd"
     settings = settings_of(site, run)
     selected = selection.runtime_for(site, around.runtimes or {}, run, settings) if uses_trainer(site, run) else None
     if selected and mpi.is_mpi(selected):
@@ -116,8 +117,9 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
         volume = _torchtune_volume(around, run, key(selected).name)
         workspace = (volume, output.removeprefix(f"{volume.path}/"))
         support.append(torchtune.own_runtime(selected, nodes, restarts, workspace, site.access))
-        words = [*run.command[len(torchtune.COMMAND) :], *run.args]
-        workload = torchtune.job(support[0], nodes, procs, words, run.env, list(run.secret_env))
+        words = [with_output(word, output) for word in (*run.command[len(torchtune.COMMAND) :], *run.args)]
+        env = {name: with_output(value, output) for name, value in run.env.items()}
+        workload = torchtune.job(support[0], nodes, procs, words, env, list(run.secret_env))
     else:
         support.append(trainjob.own_runtime(selected, nodes, restarts, site.access))
         workload = trainjob.job(support[0], nodes, procs, list(run.secret_env))
@@ -127,6 +129,7 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
             "owner": str(site.owner),
             "execution": execution,
             "output": output,
+            "cwd": cwd,
             "procsPerNode": procs,
             "restarts": restarts,
             # The kubelet has handed out the GPUs already.
@@ -152,6 +155,8 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
         claim=around.output.claim if around.output else None,
         folder=folder,
         helper=helper_pod(site, settings, job.hosts),
+        cwd=None if is_torchtune else cwd,
+        provenance=run.launch_request().get("provenance"),
     )
     return Submission(record, support, run.secret_env, code_for_volume)
 
@@ -165,7 +170,7 @@ def _code(around: Surroundings, run: Run) -> tuple[list[bytes], bytes | None]:
         raise KubernetesError(
             f"jobs.{run.name}.code",
             f"it packs to {len(code) >> 20} MiB, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
-            "Add one under trainup:volumes, or list what is not code in .gitignore.",
+            "Add one under trainup:volumes, or list what is not code in .trainupignore.",
         )
     return [], code
 
@@ -208,6 +213,9 @@ def queue_of(submitted: Submission) -> str | None:
 
 def _output_of(earlier: RunStatus, around: Surroundings) -> str | None:
     """Where an earlier execution's output is now, if it outlived its pods. The volume's mount may have moved."""
+    if earlier.is_damaged:
+        message = "true, but the record that names its earlier folders is damaged."
+        raise KubernetesError(f"jobs.{earlier.job}.resume", message, "Remove resume, and give the script their path.")
     if earlier.native.claim is None:
         return None
     if around.output is None or around.output.claim != earlier.native.claim:
@@ -236,7 +244,7 @@ def _torchtune_volume(around: Surroundings, run: Run, name: str) -> Mount:
         remedy = "Write `command: tune run`, and put the recipe's overrides in args."
         raise KubernetesError(path, f"the runtime {name} runs torchtune's own recipe.", remedy)
     stalls = {"stallAfter": "stall_after" in run.job.model_fields_set, "onStall": run.job.on_stall == "restart"}
-    unused = {"code": run.snapshot, "timeout": run.job.timeout, **stalls}
+    unused = {"code": run.snapshot, "links": run.links, "timeout": run.job.timeout, **stalls}
     if given := [setting for setting, value in unused.items() if value]:
         message = f"the runtime {name} runs torchtune with no launcher, and so cannot honour it."
         raise KubernetesError(f"{path}.{given[0]}", message, "Remove it.")

@@ -14,6 +14,7 @@ from pulumi import ResourceOptions, dynamic
 from .. import helper, submit, teardown, uploads
 from ..cluster import Cluster, refuse_another_cluster
 from ..errors import KubernetesError
+from ..names import files_note
 
 FORMAT = 1
 Inputs = dict[str, Any]
@@ -72,6 +73,10 @@ class FilesProvider(_HookProvider):
         cluster, namespace, path = _cluster(props), props["namespace"], f"volumes.{props['name']}.files"
         writer = helper.for_writing(cluster, namespace, json.loads(props["helper"]), path)
         with helper.mounted(cluster, namespace, props["claim"], writer) as pod:
+            # First, so that an upload which breaks off has made results stale too.
+            cluster.annotate(
+                "PersistentVolumeClaim", props["claim"], namespace, {files_note(props["owner"]): props["content"]}
+            )
             uploads.upload(pod, props["owner"], path, files)
         return super().create(props)
 

@@ -10,7 +10,7 @@ from pulumi import CustomResource, Output, ResourceOptions
 
 from ....spec.problems import Refusal
 from .. import submit
-from ..objects import merge
+from ..objects import Object, merge
 from ..observe import records
 from ..observe.records import Record
 from ..plan.jobs import Submission
@@ -61,6 +61,16 @@ def keep_cleaned_up(
         # This is no change, unless `up --refresh` has dropped it from the state: then it comes back suspended.
         suspended = replace(record, workload=merge(record.workload, record.suspension))
         _workload(cluster, suspended, needs, ResourceOptions.merge(opts, ResourceOptions(ignore_changes=["spec"])))
+
+
+def keep_as_stored(
+    cluster: KubernetesCluster, record: Record, needs: Dependencies, opts: ResourceOptions, workload: Object | None
+) -> None:
+    """For a run whose record is damaged."""
+    record = replace(record, workload=workload or record.workload)
+    _closer(cluster, record, needs, ResourceOptions.merge(opts, ResourceOptions(ignore_changes=["stopGrace"])))
+    if workload:
+        _workload(cluster, record, needs, opts)
 
 
 def _closer(cluster: KubernetesCluster, record: Record, needs: Dependencies, opts: ResourceOptions) -> CustomResource:

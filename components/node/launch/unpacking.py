@@ -1,0 +1,79 @@
+"""Gets a node's working folder ready. It works in a thread, since that folder may be on a slow share."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+import time
+from typing import Callable
+
+from . import workdir
+from .checks import findings
+from .errors import LaunchError
+from .setting import Setting
+
+_SHOWS_WITHIN = 3
+
+
+class Unpacking:
+    """In a folder that all nodes share, node 0 does the work and the others only look."""
+
+    def __init__(self, setting: Setting, rank: int, say: Callable[[str], object]) -> None:
+        self.is_done = rank != setting.plan.ranks[0]
+        self.problem = ""
+        self._setting, self._plan = setting, setting.plan
+        self._folder = workdir.Workdir(self._plan.workdir, say)
+        self._follows = rank != 0 and self._plan.shares_output
+        self._has_begun = self.is_done
+
+    @property
+    def is_busy(self) -> bool:
+        return self._has_begun and not (self.is_done or self.problem)
+
+    def step(self, node_0_is_done: bool) -> None:
+        if not self._has_begun and (node_0_is_done or not self._follows):
+            self._has_begun = True
+            threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            self._unpack()
+            self._check_links()
+            self.is_done = True
+        except LaunchError as error:
+            self._refuse(error.message, error.remedy)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                self._refuse(f"the disk of the output folder {self._plan.output} is full.", findings.MAKE_ROOM)
+            else:
+                text = f"the working folder cannot be set up: {error.filename or self._plan.workdir}: {error.strerror}."
+                self._refuse(text, f"Let user {os.getuid()} write there.")
+
+    def _refuse(self, text: str, remedy: str) -> None:
+        self.problem = f"{findings.FAILED}\nOn {self._plan.host}, {text}\n  {remedy}".rstrip()
+
+    def _unpack(self) -> None:
+        plan, folder = self._plan, self._folder
+        execution = f"{plan.run_id} {plan.execution}"
+        # If node 0's work never shows, the folder is not really shared, and this node needs its own.
+        deadline = time.monotonic() + _SHOWS_WITHIN * self._follows
+        while not (has_code := folder.has_code_of(execution)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for source, destination in plan.carried.items() if self._follows or not has_code else ():
+            workdir.carry_over(source, destination)
+        if not has_code:
+            if plan.makes_links:
+                folder.put_links(plan.links)
+            folder.put_code(self._setting.execution.archive, execution)
+
+    def _check_links(self) -> None:
+        """Many scripts take a missing file for a choice of the user's."""
+        for name, target in self._plan.links.items():
+            if target.startswith(f"{self._plan.output}/") and not os.path.exists(target):
+                os.makedirs(target, exist_ok=True)
+            if not os.path.exists(self._folder.path / name):
+                raise LaunchError(
+                    f"the link {name} leads to {target}, which is not there.",
+                    "Correct the job's links. A container sees only the volumes and what else is mounted in it.",
+                )

@@ -1,0 +1,97 @@
+"""The name under which a stack keeps its things on the target. It stays when the stack or the project is renamed.
+
+Pulumi's state has it. So has a note in the project's store, which outlasts `destroy` and is quick to read.
+"""
+
+import itertools
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .. import store
+from .files import Project
+
+TARGET_TYPE = "trainup:index:Target"
+Resources = Iterable[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Identity:
+    home: str
+    """PROJECT/STACK, as they were at the first `up`."""
+    owner: str
+    """Marks its runs."""
+    is_new: bool = False
+    """It has never been up, so no run on the target is its own."""
+    held_back: Mapping[str, int] = field(default_factory=dict)
+    """The jobs whose edits the last `up` could not start at once, each with the execution that it had then."""
+
+
+def of(project: Project, stack: str, resources: Resources = ()) -> Identity:
+    note, target = _note(project, stack), _target_in(resources)
+    # Whoever shares a back end shares its stacks.
+    is_private = (_states(project) / project.name / f"{stack}.json").exists()
+    owner = store.owner(project.folder) if is_private else "with a back end of its own"
+    if "home" in (inputs := (target or {}).get("inputs") or {}):
+        return Identity(inputs["home"], inputs["owner"], held_back=note.get("heldBack", {}))
+    if note:
+        return Identity(note["home"], note["owner"], held_back=note.get("heldBack", {}))
+    if target:
+        return Identity(f"{project.name}/{stack}", owner)
+    for file in sorted(_states(project).glob(f"*/{stack}.json")):
+        if _target_in(resources_in(file)):
+            return Identity(f"{file.parent.name}/{stack}", owner)
+    # A stack that had this name before may still use it.
+    taken = {store.read(file).get("home") for file in _notes(project)}
+    homes = (f"{project.name}/{stack}{f'-{count}' * (count > 1)}" for count in itertools.count(1))
+    return Identity(next(home for home in homes if home not in taken), owner, is_new=True)
+
+
+def is_noted(project: Project, stack: str) -> bool:
+    return bool(_note(project, stack))
+
+
+def private_state(project: Project, stack: str) -> list[Mapping[str, Any]] | None:
+    """The stack's resources, if it is in the project's own back end."""
+    store.find(project.folder)
+    file = _states(project) / project.name / f"{stack}.json"
+    return resources_in(file) if file.exists() else None
+
+
+def resources_in(file: Path) -> list[Mapping[str, Any]]:
+    with suppress(OSError, ValueError, KeyError):
+        return json.loads(file.read_bytes())["checkpoint"]["latest"]["resources"] or []
+    return []
+
+
+def note(project: Project, stack: str, identity: Identity) -> None:
+    """Only one stack has each home, so a note under an earlier name goes."""
+    with suppress(OSError):  # The state has it too.
+        file = store.create(project.folder) / store.STACKS / f"{stack}.json"
+        content = {"home": identity.home, "owner": identity.owner, "heldBack": dict(identity.held_back)}
+        if store.read(file) != {**content, "format": store.FORMAT}:
+            store.write(file, content)
+        for other in _notes(project):
+            if other != file and store.read(other).get("home") == identity.home:
+                other.unlink()
+
+
+def _target_in(resources: Resources) -> Mapping[str, Any] | None:
+    return next((each for each in resources if each["type"] == TARGET_TYPE), None)
+
+
+def _states(project: Project) -> Path:
+    return project.folder / store.FOLDER / store.STATE / "stacks"
+
+
+def _notes(project: Project) -> list[Path]:
+    found = store.find(project.folder)
+    return sorted((found / store.STACKS).glob("[!.]*.json")) if found else []
+
+
+def _note(project: Project, stack: str) -> dict[str, Any]:
+    found = store.find(project.folder)
+    return store.read(found / store.STACKS / f"{stack}.json") if found else {}

@@ -1,0 +1,48 @@
+"""Gives a copy of a project what `cp -a` would have, had the store been in it."""
+
+import json
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..spec.problems import refusal
+from . import ABOUT, STACKS, STATE
+
+
+def copy(store: Path, fresh: Path, original: Path) -> None:
+    print(f"This project is a copy of {original}. Copying its state and local runs to {fresh}", file=sys.stderr)
+    try:
+        shutil.copytree(store, fresh, symlinks=True, ignore=_not_copied(store), copy_function=_copy_if_there)
+        for file in (fresh / STATE / "stacks").glob("*/*.json"):
+            _disown_what_was_not_copied(file, fresh)
+    except BaseException as error:
+        shutil.rmtree(fresh, ignore_errors=True)
+        if not isinstance(error, OSError):
+            raise
+        why = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
+        remedy = "Make room, or delete .trainup in this copy to start it afresh."
+        raise refusal("", f"The state and local runs of {original} cannot be copied: {why}.", remedy) from None
+
+
+def _not_copied(store: Path) -> Callable[[str, list[str]], list[str]]:
+    unwanted = {str(store): [ABOUT], str(store / STATE): ["locks"]}
+    return lambda folder, _: unwanted.get(folder, [])
+
+
+def _copy_if_there(source: str, destination: str) -> None:
+    with suppress(FileNotFoundError, shutil.SpecialFileError):  # A job may be at work in the original.
+        shutil.copy2(source, destination)
+
+
+def _disown_what_was_not_copied(file: Path, store: Path) -> None:
+    """Runs on other machines, or in a work folder outside the project, stay the original's alone."""
+    with suppress(ValueError):
+        state = json.loads(file.read_bytes())
+        latest = state["checkpoint"].get("latest") or {}
+        real = [each for each in latest.get("resources") or [] if each["custom"] and each["type"][:7] != "pulumi:"]
+        if any(each.get("inputs", {}).get("root", "/").startswith("/") for each in real):
+            latest.update(resources=[], pending_operations=[])
+            file.write_text(json.dumps(state))
+            (store / STACKS / file.name).unlink(missing_ok=True)

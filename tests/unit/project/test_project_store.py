@@ -1,0 +1,83 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from trainup import store
+from trainup.spec.problems import Refusal
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """As an earlier release has left it."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    (tmp_path / "project/.trainup/demo/dev").mkdir(parents=True)
+    (tmp_path / "project/.trainup/demo/dev/model.pt").write_text("three days")
+    store.create(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def model(project):
+    assert store.find(project)
+    return project / ".trainup/demo/dev/model.pt"
+
+
+def copied(project, name="copy"):
+    subprocess.run(["cp", "-a", project, project.with_name(name)], check=True)
+    return project.with_name(name)
+
+
+def test_it_is_found_again_after_a_move_and_a_clean(project):
+    place = model(project).resolve()
+    moved = project.rename(project.with_name("moved"))
+    shutil.rmtree(moved / ".trainup")
+    assert model(moved).resolve() == place and not place.is_relative_to(moved)
+
+
+@pytest.mark.parametrize("original_is", ["there", "renamed", "cleaned"])
+def test_a_copy_gets_its_own(project, original_is):
+    copy = copied(project)
+    if original_is == "renamed":
+        project = project.rename(project.with_name("renamed"))
+    elif original_is == "cleaned":
+        shutil.rmtree(project / ".trainup")
+    assert model(copy).read_text() == "three days"
+    model(copy).write_text("four days")
+    assert model(project).read_text() == "three days" and store.owner(copy) != store.owner(project)
+
+
+def test_a_copy_whose_original_is_gone_was_moved(project):
+    place, copy = store.find(project), copied(project)
+    shutil.rmtree(project)
+    assert store.find(copy) == place
+
+
+def test_a_new_folder_in_the_place_of_a_deleted_one_starts_afresh(project):
+    shutil.rmtree(project)
+    project.mkdir()
+    assert store.find(project) is None
+
+
+def test_a_copy_has_only_the_stacks_whose_runs_were_copied(project):
+    store.keep(project, project / ".trainup/.pulumi")
+    (stacks := project / ".trainup/.pulumi/stacks/demo").mkdir(parents=True)
+    for name, inputs in {"near": {"root": ".trainup/demo/near"}, "apart": {"root": "/big/demo"}, "far": {}}.items():
+        resources = [{"type": "some:kind:Run", "custom": True, "inputs": inputs}]
+        (stacks / f"{name}.json").write_text(json.dumps({"checkpoint": {"latest": {"resources": resources}}}))
+    states = (store.find(copied(project)) / ".pulumi/stacks/demo").iterdir()
+    assert [file.stem for file in states if "some:kind" in file.read_text()] == ["near"]
+
+
+def test_a_project_that_came_without_its_store_does_not_start_afresh_unasked(project):
+    store.keep(project, project / ".trainup/.pulumi")
+    shutil.rmtree(store.find(project))
+    with pytest.raises(Refusal, match="which is not there"):
+        store.find(project)
+
+
+def test_it_lies_beside_the_project_where_the_home_is_on_another_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", "/dev/trainup")
+    (tmp_path / "repository/.git").mkdir(parents=True)
+    (tmp_path / "repository/project").mkdir()
+    assert store.create(tmp_path / "repository/project").parent == tmp_path / ".trainup-data"

@@ -1,0 +1,35 @@
+import pytest
+
+from trainup.program.selection import skipped_jobs
+from trainup.program.state import JOB_TYPE
+
+PREFIX = "urn:pulumi:dev::demo::"
+A, B = (f"{PREFIX}{JOB_TYPE}::{name}" for name in "ab")
+VOLUME = f"{PREFIX}x:y:Volume::data"
+STATE = [
+    {"urn": VOLUME, "type": "x:y:Volume"},
+    *({"urn": urn, "type": JOB_TYPE} for urn in (A, B)),
+    {"urn": f"{PREFIX}{JOB_TYPE}$x:y:Run::a@h1", "type": "x:y:Run", "parent": A},
+    {"urn": f"{PREFIX}{JOB_TYPE}$x:y:Run::a@h2", "type": "x:y:Run", "parent": A},
+    {"urn": f"{PREFIX}{JOB_TYPE}$x:y:Run::b", "type": "x:y:Run", "parent": B, "dependencies": [VOLUME]},
+]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "skipped"),
+    [
+        ("up -y -m message --stack dev", ""),
+        ("up --target **::b", "a"),
+        ("up -yt **::a@*", "b"),
+        ("up -t=**::a@h1 --target-replace **::b", "a"),
+        (f"up --target={A}", "ab"),
+        (f"up --target {A} --target-dependents --yes", "b"),
+        (f"up --target-dependents --target {VOLUME}", "a"),
+        (f"up --target {A} --target-dependents=false", "ab"),
+        ("up --exclude **::a@h2", "a"),
+        (f"up --exclude {VOLUME} --exclude-dependents", "b"),
+        (f"up --exclude {A}", "a"),
+    ],
+)
+def test_which_jobs_an_update_leaves_out(arguments, skipped):
+    assert skipped_jobs(arguments.split(), STATE) == set(skipped)
