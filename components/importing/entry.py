@@ -57,7 +57,7 @@ def read(draft: Draft, job: JobDraft, words: list[str], container: Container | N
     else:
         job.set("command", [literal(word) for word in words])
         job.set("procsPerNode", job.procs)
-        draft.note(f"the command of {job.name} is kept as it is. It gets the PET_* variables, not RANK or MASTER_ADDR.")
+        draft.note(f"the command of {job.name} is kept as it is. It runs once on each node, with the PET_* variables.")
     return False
 
 

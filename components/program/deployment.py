@@ -67,7 +67,7 @@ async def deploy(
         plan = await built_images.supplied(plan, target)
 
     if not is_preview and (project := Project.around(target.stack.folder)):
-        identity.note(project, target.stack.name, replace(who, held_back=_waiting_edits(plan)))
+        identity.note(project, target.stack.name, replace(who, is_new=False, held_back=_waiting_edits(plan)))
     watch = Watch(target.observer, statuses, settings.jobs)
     refuse_any(await watch.stop_all(plan.stopping))
 

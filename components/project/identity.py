@@ -38,7 +38,7 @@ def of(project: Project, stack: str, resources: Resources = ()) -> Identity:
     if "home" in (inputs := (target or {}).get("inputs") or {}):
         return Identity(inputs["home"], inputs["owner"], held_back=note.get("heldBack", {}))
     if note:
-        return Identity(note["home"], note["owner"], held_back=note.get("heldBack", {}))
+        return Identity(note["home"], note["owner"] or owner, not (note["owner"] or target), note.get("heldBack", {}))
     if target:
         return Identity(f"{project.name}/{stack}", owner)
     for file in sorted(_states(project).glob(f"*/{stack}.json")):
@@ -71,7 +71,8 @@ def note(project: Project, stack: str, identity: Identity) -> None:
     """Only one stack has each home, so a note under an earlier name goes."""
     with suppress(OSError):  # The state has it too.
         file = store.create(project.folder) / store.STACKS / f"{stack}.json"
-        content = {"home": identity.home, "owner": identity.owner, "heldBack": dict(identity.held_back)}
+        owner = None if identity.is_new else identity.owner
+        content = {"home": identity.home, "owner": owner, "heldBack": dict(identity.held_back)}
         if store.read(file) != {**content, "format": store.FORMAT}:
             store.write(file, content)
         for other in _notes(project):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..spec.problems import refusal
-from . import ABOUT, STACKS, STATE
+from . import ABOUT, STACKS, STATE, read, write
 
 
 def copy(store: Path, fresh: Path, original: Path) -> None:
@@ -45,4 +45,5 @@ def _disown_what_was_not_copied(file: Path, store: Path) -> None:
         if any(each.get("inputs", {}).get("root", "/").startswith("/") for each in real):
             latest.update(resources=[], pending_operations=[])
             file.write_text(json.dumps(state))
-            (store / STACKS / file.name).unlink(missing_ok=True)
+            if note := read(store / STACKS / file.name):
+                write(store / STACKS / file.name, {"home": note["home"], "owner": None})

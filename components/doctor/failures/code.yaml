@@ -10,7 +10,7 @@ failures:
     signs:
       - ["No module named ", '(ModuleNotFoundError|ImportError|python[\d.]*): No module named']
     cause: A Python package is missing where this rank runs, or a module of yours was not shipped.
-    remedy: Add the package to the job's requirements or image. For your own module, name a folder that holds it as code, and check .gitignore.
+    remedy: Add the package to the job's requirements or image. For your own module, name a folder that holds it as code.
     source: CPython
   extension-for-another-torch:
     signs:

@@ -120,7 +120,8 @@ class Execution:
             raise DamagedError(f"{self.record} is gone.")
         root, output = self.root, Path(record["output"])
         if "cwd" in record:
-            then, is_copy = Path(record["root"]), self.lock.exists() and self.lock.stat().st_ino != record["inode"]
+            then = Path(record["root"])
+            is_copy = then != root and self.lock.exists() and self.lock.stat().st_ino != record["inode"]
         else:
             # Its job worked in the snapshot, and only its output tells where the work folder was.
             then = output.parents[2] if output.match(f"{root.name}/outputs/*/*") else root

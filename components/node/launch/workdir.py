@@ -109,10 +109,14 @@ class Workdir:
                     self._folders.discard(folder)
 
     def _set_aside(self, path: Path) -> None:
-        names = (f"{path}.kept-{count}" for count in itertools.count(1))
-        kept = next(name for name in names if not os.path.lexists(name))
-        path.rename(kept)
-        self._say(f"{path.relative_to(self.path)} was in the way of the new code or links. It is now {kept}.")
+        name = path.relative_to(self.path)
+        self._say(f"{name} was in the way of the new code or links. It is now {set_aside(path)}.")
+
+
+def set_aside(path: Path) -> str:
+    names = (f"{path}.kept-{count}" for count in itertools.count(1))
+    os.rename(path, kept := next(name for name in names if not os.path.lexists(name)))
+    return kept
 
 
 def carry_over(source: str, destination: str) -> None:

@@ -222,8 +222,7 @@ class Command(Workers):
         if self._plan.nodes > 1 and setting.shares.procs == 1:
             # So that a script which the command starts with no launcher does not train alone on each node.
             env.update(self._place(rank, 0, self._plan.nodes))
-        if self._plan.restarts_on_stall:
-            env.setdefault("PYTHONUNBUFFERED", "1")  # or output that waits in a buffer would look like a stall
+        env.setdefault("PYTHONUNBUFFERED", "1")  # or output would wait in a buffer, and die with it
         words = [*(self._plan.command or []), *self._plan.args]
         child = self._spawn(
             [*_interpreter(words[0], self._plan.workdir), *words], worker.stream.writer, env, self._plan.workdir

@@ -67,7 +67,9 @@ def missing(request: Json) -> Json:
 
 def receive(request: Json) -> Json:
     """Store the files whose bytes follow on standard input, each whole or not at all."""
-    arrived = {}
+    from ..launch.workdir import set_aside  # here, since every look at a host loads this module
+
+    arrived, before = {}, _listed(request)
     if request["files"]:
         versions_folder(request).mkdir(exist_ok=True)
         version = {"version": str(time.time_ns()), "root": request["root"]}
@@ -75,9 +77,11 @@ def receive(request: Json) -> Json:
     for name, digest, size, executable in request["files"]:
         path = Path(request["root"], name)
         path.parent.mkdir(parents=True, exist_ok=True)
+        if (found := _measure(path, before.get(name))) and found[0] != (before.get(name) or found)[0]:
+            set_aside(path)  # somebody has written to it since its upload
         store_input(path, digest, size, 0o777 if executable else 0o666)
         arrived[name] = [digest, size, path.stat().st_mtime_ns]
-    known = {**_listed(request), **arrived}
+    known = {**before, **arrived}
     listed = {name: _measure(Path(request["root"], name), known.get(name)) for name in request["wanted"]}
     _list_file(request).parent.mkdir(exist_ok=True)
     system.store(_list_file(request), {"files": listed}, 0o644)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -49,20 +49,28 @@ def upload(helper: Helper, tag: str, path: str, files: Mapping[str, Path]) -> No
     """Only files that this stack has copied there are replaced, and nothing is deleted."""
     ledger = f"{ROOT}/trainup/copied-{tag}.json"
     ours = set(json.loads(helper.run(*script("read"), ledger) or '{"files": []}')["files"])
-    if new := {name: file for name, file in _entries(path, files) if name not in ours}:
+    wanted = dict(_entries(path, files))
+    if new := {name: file for name, file in wanted.items() if name not in ours}:
         _refuse_to_overwrite(helper, path, new)
-        helper.write(ledger, json.dumps({"format": 1, "files": sorted(ours | new.keys())}).encode())
+    if known := wanted.keys() & ours:
+        # A file keeps its time on the way, so one that is newer than the ledger has been written to on the volume.
+        helper.feed(lambda stream: stream.write(_listed(known)), "xargs", "-0", *script("keep"), ledger)
+    helper.write(ledger, json.dumps({"format": 1, "files": sorted(ours | new.keys())}).encode())
 
     def pack(stream: IO[bytes]) -> None:
         with tarfile.open(fileobj=stream, mode="w|", dereference=True, bufsize=1 << 20) as archive:
-            for name, file in _entries(path, files):
+            for name, file in wanted.items():
                 archive.add(file, name, filter=_readable_by_all)
 
     helper.feed(pack, "tar", "-x", "-o", "-f", "-", "-C", ROOT)
 
 
+def _listed(names: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(f"{ROOT}/{name}\0") for name in names)
+
+
 def _refuse_to_overwrite(helper: Helper, path: str, files: Mapping[str, Path]) -> None:
-    names = b"".join(os.fsencode(f"{ROOT}/{name}\0") for name in files)
+    names = _listed(files)
     found = os.fsdecode(helper.feed(lambda stream: stream.write(names), "xargs", "-0", *script("digests"))).split("\0")
     for theirs, place in zip(found[::2], found[1::2], strict=False):
         name = place.removeprefix(f"{ROOT}/")

@@ -100,7 +100,7 @@ class VolumeFolder:
         return None
 
     def _wanted(self) -> Iterator[tuple[str, Path]]:
-        ours = (self.path.parents[1].resolve(),)
+        ours = tuple(folder.resolve() for folder in self.path.parents[1:3])
         for place, top in sorted(self._files.items()):
             for name, source in volume_files.named(place, top, ours, broken_links=True):
                 if not os.access(source, os.R_OK):

@@ -2,12 +2,17 @@
 
 import copy
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
+from signal import SIGKILL, SIGSTOP
 
+import psutil
 import pytest
 import yaml
+
+from tests.engine.harness import kill_all
 
 from ..hosts.host import USER
 from ..sandbox import wait_for
@@ -15,7 +20,7 @@ from . import places
 from .places import FOR_EVER
 
 COUNTER = Path(__file__).with_name("counter.py").read_text()
-IN_CI = ("local", "cpu-hosts", "operator")
+IN_CI = ("local", "cpu-hosts", "trainer")
 
 
 @pytest.fixture(
@@ -129,6 +134,27 @@ def test_an_update_that_leaves_a_job_out_does_not_interrupt_it(place, project):
     assert (project.status("left")["state"], project.status("left")["heldBack"]) == ("succeeded", False)
 
 
+def test_what_was_written_over_an_uploaded_file_is_not_lost(place, project):
+    project.write("set/notes", "first")
+    job = shell(place, 'echo by the job > "$0/set/notes"; echo "$0" > "$TRAINUP_OUTPUT/volume"', args="${volumes.data}")
+    project.set_jobs({"writes": job})
+    project.up()
+    volume = place.path((place.path(project.runs()["writes"]["output"]) / "volume").read_text().strip())
+    project.write("set/three", "a reason to upload again")
+    project.up()
+    assert "by the job\n" in [file.read_text() for file in volume.glob("set/notes*")]
+
+
+def test_real_ranks_are_judged_rightly_and_meet_at_one_address(place, project):
+    project.write("ranks/ranks.py", Path(__file__).with_name("ranks.py").read_text())
+    job = {"script": "ranks/ranks.py", "nodes": 2, "wait": "finished", **place.job_settings}
+    project.set_jobs({"healthy": job, "leaves": job | {"env": {"LEAVER": "1"}, "after": "healthy"}})
+    assert re.search(r"Rank 1 on .* exited with code 0 while other ranks", project.refused())
+    assert project.runs()["healthy"]["metrics"] == {"isBoundToOneAddress": True}
+    tail = project.trainup("logs", "healthy", "--tail", "5")
+    assert "100000 of 100000" in tail and len(tail) < 2000
+
+
 def damage(place, job):
     """Every copy of the record."""
     if place.kind in ("operator", "trainer"):
@@ -173,6 +199,19 @@ def test_a_damaged_record_blocks_no_other_job_and_doubles_no_run(place, project)
     wait_for(lambda: not place.processes(), "the end of the other job", 30)
 
 
+def test_stop_ends_ranks_whose_launchers_were_killed(place, project):
+    project.set_jobs({"orphan": place.witness("orphan", FOR_EVER)})
+    project.up()
+    place.wait_for_start("orphan")
+    launchers = [each for pid in place.processes() for each in psutil.Process(pid).parents()[:2]]
+    for signal in (SIGSTOP, SIGKILL):
+        kill_all([each.pid for each in launchers], signal)
+    project.trainup("stop", "orphan")
+    # In a pod the launcher is the first process, and takes the ranks with it.
+    wait_for(lambda: not place.processes(), "the ranks' end", 30 if place.job_settings else 0)
+    assert project.status("orphan")["state"] in ("stopped", "failed")
+
+
 def test_a_renamed_stack_or_project_keeps_its_runs_and_a_copy_gets_none_of_them(place, project):
     project.set_jobs({"going": place.witness("going", FOR_EVER), "renamed": counter(place)})
     project.up()
@@ -184,23 +223,23 @@ def test_a_renamed_stack_or_project_keeps_its_runs_and_a_copy_gets_none_of_them(
         project.up()
         assert (project.runs(), place.processes()) == before
 
+    twin = copy.copy(project)
+    twin.folder = project.folder.with_name("copy")
+    subprocess.run(["cp", "-a", project.folder, twin.folder], check=True)
+    twin.pulumi("stack", "select", "dev")
+    twin.attempt("trainup", "stop", "going")
+    if place.kind != "local":
+        assert "from another copy of this project" in twin.refused()
+    twin.destroy()
+    shutil.rmtree(twin.folder)
+    assert_undisturbed()
+
     project.pulumi("stack", "rename", "other")
     assert_undisturbed()
 
     project.name += "-2"
     project.set_jobs(yaml.safe_load((project.folder / "Pulumi.yaml").read_text())["config"]["trainup:jobs"]["value"])
     project.pulumi("stack", "select", "--create", "other")
-    assert_undisturbed()
-
-    twin = copy.copy(project)
-    twin.folder = project.folder.with_name("copy")
-    subprocess.run(["cp", "-a", project.folder, twin.folder], check=True)
-    twin.pulumi("stack", "select", "other")
-    twin.attempt("trainup", "stop", "going")
-    if place.kind != "local":
-        assert "from another copy of this project" in twin.refused()
-    twin.destroy()
-    shutil.rmtree(twin.folder)
     assert_undisturbed()
 
     project.destroy()
