@@ -45,7 +45,9 @@ def main() -> int:
         if attempt > 1 or len(starts) > 1:
             request.setdefault("checks", "warn")
         folder = _launchers_folder(logs)
-        request["links"] = {**_bring_code(order["code"], records.Execution(folder).archive), **request.get("links", {})}
+        own, into_image = request.get("links", {}), _bring_code(order["code"], records.Execution(folder).archive)
+        taken = {name.partition("/")[0] for name in own}
+        request["links"] = {**{name: path for name, path in into_image.items() if name not in taken}, **own}
         request_here = _completed(request, rank, attempt, under_jobset)
         # Every pod has the same image, and no restart would add to it.
         door.check(plan.from_request(request_here), f"Node {rank}")

@@ -46,7 +46,7 @@ failures:
     source: trainup, the launcher
   own-group:
     signs:
-      - [This launcher would form a group of its own]
+      - ["has formed a group of its own, without the other nodes"]
     cause: The job's command starts a launcher that knows of only one node, so each node would train a model of its own.
     remedy: Name the Python file under script, or leave --standalone and --nnodes out of torchrun's options. If the nodes are meant to work apart, set checks to false.
     source: trainup, the launcher

@@ -13,6 +13,15 @@ from typing import Any, Callable
 
 WANTED = "TRAINUP_HOOKS"
 UNCAUGHT = "[trainup] That exception was not caught."
+OWN_GROUP = "[trainup] This rank is in a group that has none of the other nodes."
+# As torchrun, DeepSpeed, Open MPI, MPICH and Horovod call the number of ranks on this node, and that in all.
+_SIZES = {
+    "LOCAL_WORLD_SIZE": "WORLD_SIZE",
+    "LOCAL_SIZE": "WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE": "OMPI_COMM_WORLD_SIZE",
+    "MPI_LOCALNRANKS": "PMI_SIZE",
+    "HOROVOD_LOCAL_SIZE": "HOROVOD_SIZE",
+}
 
 
 def mark_uncaught() -> None:
@@ -63,16 +72,28 @@ def bind_stores(distributed: Any, address: str) -> None:
     distributed.TCPStore.__init__ = create_bound
 
 
-def require_one_group(launcher: Any, nodes: int) -> None:
-    """Every launcher that is built on torchrun comes through here, however deep in a script it was started."""
-    launch = launcher.launch_agent
+def refuse_own_group() -> None:
+    os.write(2, f"{OWN_GROUP}\n".encode())
+    os._exit(1)
 
-    def launch_checked(config: Any, *args: Any, **options: Any) -> Any:
-        if config.max_nodes < nodes:
-            sys.exit(f"This launcher would form a group of its own, of {config.max_nodes} of the {nodes} nodes.")
-        return launch(config, *args, **options)
 
-    launcher.launch_agent = launch_checked
+def is_in_own_group() -> bool:
+    """Whether a launcher has started this process, and all of its peers on this one node."""
+    return any(here in os.environ and os.environ[here] == os.environ.get(total) for here, total in _SIZES.items())
+
+
+def join_accelerate(state: Any, nodes: int) -> None:
+    """Where there is no GPU, Accelerate takes each rank for a world of its own, unless it is told to use the CPU."""
+    create, torch = state.PartialState.__init__, sys.modules["torch"]
+
+    def create_joined(self: Any, cpu: bool = False, *args: Any, **options: Any) -> None:
+        if not self._shared_state and int(os.environ.get("WORLD_SIZE", 1)) > 1 and "torch_xla" not in sys.modules:
+            cpu = cpu or not getattr(torch, "accelerator", torch.cuda).is_available()
+        create(self, cpu, *args, **options)
+        if self.num_processes < nodes:
+            refuse_own_group()
+
+    state.PartialState.__init__ = create_joined
 
 
 class AfterImport:
@@ -83,7 +104,8 @@ class AfterImport:
     def find_spec(self, name: str, *_: object) -> Any:
         if name != self._name:
             return None
-        sys.meta_path.remove(self)
+        # A new list, as the import that asks is going through the old one.
+        sys.meta_path = [each for each in sys.meta_path if each is not self]
         spec: Any = importlib.util.find_spec(name)
         if spec:
             execute = spec.loader.exec_module
@@ -97,12 +119,13 @@ class AfterImport:
         return spec
 
 
-def step_aside() -> None:
-    """Neither the script nor its children see this folder, and Python's own sitecustomize still runs."""
+def step_aside(is_inherited: bool) -> None:
+    """The script does not see this folder, and Python's own sitecustomize still runs."""
     folder = os.path.dirname(__file__)
-    rest = [each for each in os.environ.pop("PYTHONPATH").split(os.pathsep) if each != folder]
-    if rest:
-        os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+    if not is_inherited:
+        os.environ.pop(WANTED, None)
+        rest = [each for each in os.environ.pop("PYTHONPATH").split(os.pathsep) if each != folder]
+        os.environ.update({"PYTHONPATH": os.pathsep.join(rest)} if rest else {})
     sys.path.remove(folder)
     ours = sys.modules.pop("sitecustomize")
     with suppress(ImportError):
@@ -110,12 +133,17 @@ def step_aside() -> None:
     sys.modules.setdefault("sitecustomize", ours)
 
 
-if __name__ == "sitecustomize":
-    step_aside()
-    wanted = json.loads(os.environ.pop(WANTED, "{}"))
-    if wanted.get("mark"):
+def install(mark: bool = False, address: str | None = None, nodes: int = 0) -> None:
+    """A rank is `mark`ed. In a command, the ranks may be any of the Pythons below it, and must be on `nodes` nodes."""
+    step_aside(is_inherited=not mark)
+    if mark:
         mark_uncaught()
-    if wanted.get("address"):
-        AfterImport("torch.distributed", lambda module: bind_stores(module, wanted["address"]))
-    if wanted.get("nodes"):
-        AfterImport("torch.distributed.launcher.api", lambda module: require_one_group(module, wanted["nodes"]))
+    if nodes and is_in_own_group():
+        refuse_own_group()
+    if address:
+        AfterImport("torch.distributed", lambda module: bind_stores(module, address))
+    AfterImport("accelerate.state", lambda module: join_accelerate(module, nodes))
+
+
+if __name__ == "sitecustomize":
+    install(**json.loads(os.environ.get(WANTED, "{}")))

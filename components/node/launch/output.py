@@ -62,7 +62,7 @@ class Stream:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.spoke_at = self.traceback_at = -float("inf")
-        self.is_uncaught = False
+        self.is_uncaught = self.is_in_own_group = False
         self._log = log
         self._unfinished = b""
         self._unfinished_since = 0.0
@@ -101,6 +101,7 @@ class Stream:
         masked = self._log.masker.mask(pending[:length])
         if _UNCAUGHT in masked:
             self.is_uncaught, masked = True, masked.replace(_UNCAUGHT, b"")
+        self.is_in_own_group |= hooks.OWN_GROUP.encode() in masked
         if masked:
             self._log.write(masked)
         for line in masked.decode(errors="replace").splitlines()[-400:]:

@@ -218,7 +218,7 @@ class Command(Workers):
         env = {**self._job_env, **self._node_env, **self._torchrun_defaults(), **self._restart_env}
         # Node 0 may well run a step of its own first.
         needs_group = rank != 0 and self._plan.checks != "off" and not self._plan.hold
-        env.update(self._hooks(address=self._store_address, nodes=needs_group and self._plan.nodes))
+        env.update(self._hooks(address=self._store_address, nodes=self._plan.nodes if needs_group else 0))
         if self._plan.nodes > 1 and setting.shares.procs == 1:
             # So that a script which the command starts with no launcher does not train alone on each node.
             env.update(self._place(rank, 0, self._plan.nodes))
@@ -230,9 +230,15 @@ class Command(Workers):
         worker.pid = child.pid if child else 0
 
     def _notice_events(self, now: float) -> None:
-        for child in self._children:
-            if self._workers[0].code is None and child.poll() is not None:
-                self._ended(self._workers[0], child.returncode)
+        worker = self._workers[0]
+        code = self._children[0].poll() if self._children and worker.code is None else None
+        if code is not None:
+            worker.stream.pump()
+        if worker.stream.is_in_own_group and not worker.is_blamed:
+            worker.is_blamed = True
+            self._fail(f"{worker.name} has formed a group of its own, without the other nodes")
+        if code is not None:
+            self._ended(worker, code)
 
     def _send_term(self, pid: int) -> None:
         """A shell dies at once and passes nothing on. So its whole group gets the signal, and the time."""

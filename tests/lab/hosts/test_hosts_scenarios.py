@@ -105,14 +105,14 @@ def test_changes_by_hand_show_in_a_preview_and_are_repaired(story):
 def test_mounts_come_back_after_a_reboot(story):
     story.h2.stop()
     story.h2.start()
-    assert story.h2.as_user(["ls", "/data"]).split() == ["mnist", "outputs"]
+    assert story.h2.as_user(["ls", "/data"]).split() == ["cwd", "mnist", "outputs"]
 
 
 @in_both
 def test_destroy_leaves_only_data_and_packages(story):
     story.project.destroy()
     assert checks.inventories(story.lab) ^ story.before == set()
-    assert story.h1.run(["ls", "/data"]).split() == ["mnist", "outputs"]
+    assert story.h1.run(["ls", "/data"]).split() == ["cwd", "mnist", "outputs"]
 
 
 @in_one

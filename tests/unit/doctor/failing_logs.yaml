@@ -14,7 +14,7 @@ file-left-out:
 exited-early:
   - "Rank 1 on node 1 (box2) exited with code 0 while other ranks were still at work."
 own-group:
-  - "This launcher would form a group of its own, of 1 of the 2 nodes."
+  - "The command on node 1 (box2) has formed a group of its own, without the other nodes."
 wrong-service-on-port:
   - "[W1225 10:00:01 TCPStore.cpp:340] retrying: Ping failed, invalid value returned from server. Expected: 812, Got: 759714643"
   - "RuntimeError: Stop_waiting response is expected"

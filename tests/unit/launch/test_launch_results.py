@@ -68,11 +68,32 @@ def test_the_nodes_form_one_group_whose_store_listens_on_one_address(machine, co
 
 
 def test_a_launcher_that_would_train_alone_is_caught_inside_a_script(machine):
-    script = f"{sys.executable} -m torch.distributed.run --standalone --nnodes 1 main.py"
+    script = f"{sys.executable} -m torch.distributed.run --standalone --nnodes 1 main.py; exit 0"
     code = archive({"run.sh": script, "main.py": program("")})
     verbs.start(machine.about(runId="a", command=["sh", "run.sh"], nodes=2, gpus=0), code)
 
-    assert "would form a group of its own" in machine.ended()["cause"]
+    assert "has formed a group of its own" in machine.ended()["cause"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("request_", "is_one_group"),
+    [
+        ({"script": "main.py"}, True),
+        ({"command": ["sh", "run.sh"]}, True),
+        ({"command": ["sh", "run.sh"], "procsPerNode": 2}, False),
+    ],
+    ids=["script", "accelerate-launch", "accelerate-launch-with-too-few"],
+)
+def test_accelerate_never_trains_two_worlds_of_one(machine, request_, is_one_group):
+    source = 'import accelerate; note(f"size-{rank}", accelerate.Accelerator().num_processes); os._exit(0)'
+    code = archive({"run.sh": "accelerate launch main.py", "main.py": program(source)})
+    verbs.start(machine.about(runId="a", nodes=2, gpus=0, **request_), code)
+
+    if is_one_group:
+        assert [machine.noted(f"size-{rank}") for rank in (0, 1)] == [2, 2]
+    else:
+        assert "has formed a group of its own" in machine.ended()["cause"]
 
 
 LEFT_OUT = {"data/meta.pkl": "a", "lib/": "b", "shards/*.bin": "c", "secret.py": "d"}
