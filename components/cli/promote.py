@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from ..program.state import was_cut_short
 from ..project.files import Project
 from ..project.wrapper import REPORT_ONLY
 from ..spec.problems import refusal
@@ -26,7 +27,8 @@ def promote(source: str, destination: str, *, confirmed: bool) -> Exit:
     report.show(statuses, as_json=False)
     recorded = stacks.pulumi(project, "stack", "output", "runs", "--json", "--stack", source)
     runs = {} if recorded.returncode else json.loads(recorded.stdout)
-    if any(status and status.open and runs.get(job) != status.summary() for job, status in statuses.items()):
+    has_changed = any(each and each.open and runs.get(job) != each.summary() for job, each in statuses.items())
+    if has_changed or was_cut_short(stacks.resources(project, source) or ()):
         _bring_up_to_date(project, source)
 
     print(f"\nIn {destination}:", flush=True)

@@ -83,14 +83,18 @@ def identity_of(project: Project, stack: str) -> Identity:
     """Pulumi is slow to ask, so that is only done where nothing on this machine tells."""
     if identity.is_noted(project, short(stack)):
         return identity.of(project, short(stack))
-    resources = identity.private_state(project, short(stack))
-    if resources is None and backend.of_the_user(project, os.environ):
-        with suppress(Refusal, ValueError):
-            exported = pulumi(project, "--non-interactive", "stack", "export", "--stack", stack).stdout
-            resources = (json.loads(exported)["deployment"] or {}).get("resources") or []
-        if resources is None:
-            return replace(identity.of(project, short(stack)), owner="", is_new=False)
-    return identity.of(project, short(stack), resources or ())
+    state = identity.private_state(project, short(stack))
+    if state is None and backend.of_the_user(project, os.environ) and (state := resources(project, stack)) is None:
+        return replace(identity.of(project, short(stack)), owner="", is_new=False)
+    return identity.of(project, short(stack), state or ())
+
+
+def resources(project: Project, stack: str) -> list[Mapping[str, Any]] | None:
+    """None if the state cannot be read."""
+    with suppress(Refusal, ValueError):
+        exported = pulumi(project, "--non-interactive", "stack", "export", "--stack", stack).stdout
+        return (json.loads(exported)["deployment"] or {}).get("resources") or []
+    return None
 
 
 def prepared(name: str | None) -> Prepared:

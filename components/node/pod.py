@@ -46,8 +46,10 @@ def main() -> int:
             request.setdefault("checks", "warn")
         folder = _launchers_folder(logs)
         own, into_image = request.get("links", {}), _bring_code(order["code"], records.Execution(folder).archive)
-        taken = {name.partition("/")[0] for name in own}
-        request["links"] = {**{name: path for name, path in into_image.items() if name not in taken}, **own}
+        apart = (
+            name for name in into_image if not any(os.path.commonpath([name, each]) in (name, each) for each in own)
+        )
+        request["links"] = {**{name: into_image[name] for name in apart}, **own}
         request_here = _completed(request, rank, attempt, under_jobset)
         # Every pod has the same image, and no restart would add to it.
         door.check(plan.from_request(request_here), f"Node {rank}")

@@ -19,7 +19,7 @@ from ..targets.local.deployment import left_behind
 from ..targets.preparation import Prepared
 from . import engine, notices, promotion, selection
 from .job import TrainingJob, TrainingJobArgs
-from .state import histories_in
+from .state import histories_in, work_of
 from .watch import Watch
 
 
@@ -45,9 +45,8 @@ async def deploy(
             if each.provenance
         )
         who = replace(who, owner=next(owners, who.owner))
-    skipped = (
-        {*settings.jobs, *statuses} if report_only else selection.skipped_jobs(selection.engine_arguments(), previous)
-    )
+    left_out = selection.skipped_jobs(selection.engine_arguments(), previous, settings.jobs)
+    skipped = {*settings.jobs, *statuses} if report_only else left_out
     plan = lifecycle.plan(settings.jobs, prepared.runs, statuses, skipped, who.owner)
     refuse_any(() if takes_over else lifecycle.foreign(plan, statuses, who.owner, is_new=who.is_new))
     # First, since a target prepares its runs, images and all, when it checks them.
@@ -55,8 +54,11 @@ async def deploy(
     refuse_any([*plan.problems, *target.check(plan, previous)])
     for notice in (*support.notices(settings, target.limits), *notices.left_out(plan, of_all=is_preview)):
         pulumi.log.info(notice)
-    for warning in target.warnings():
+    for warning in (*target.warnings(), *notices.unused_args(plan)):
         pulumi.log.warn(str(warning))
+    for name, step in plan.steps.items():
+        if step.starts and step.run.job.resume and not step.latest:
+            pulumi.log.info(f"{name} has no earlier run on this target to resume, so it starts from nothing.")
     if not settings.jobs:
         pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
     if not report_only:
@@ -71,8 +73,10 @@ async def deploy(
     watch = Watch(target.observer, statuses, settings.jobs)
     refuse_any(await watch.stop_all(plan.stopping))
 
+    work = work_of(plan, target.copies_files and not report_only, previous)
+    inputs = {"home": who.home, "owner": who.owner, "work": work}
     # Named after the kind, which is how the next `up` knows it.
-    platform = pulumi.ComponentResource(TARGET_TYPE, settings.kind, {"home": who.home, "owner": who.owner}, opts)
+    platform = pulumi.ComponentResource(TARGET_TYPE, settings.kind, inputs, opts)
     target.declare(plan, pulumi.ResourceOptions(parent=platform))
     jobs: dict[str, TrainingJob] = {}
     for name, step in plan.steps.items():
@@ -80,7 +84,7 @@ async def deploy(
         jobs[name] = job_for(name, TrainingJobArgs(target, step, watch, after, waits=not report_only))
     histories = {name: history for name, history in histories_in(previous).items() if name in settings.jobs}
     # In an output and not awaited here, so that a resource that fails ends the program at once.
-    return pulumi.Output.from_input(_conclude(jobs, plan, target, watch, platform, histories))
+    return pulumi.Output.from_input(_conclude(jobs, plan, target, watch, platform, histories, work))
 
 
 async def _conclude(
@@ -90,6 +94,7 @@ async def _conclude(
     watch: Watch,
     platform: pulumi.ComponentResource,
     histories: dict[str, list[releases.Release]],
+    work: dict[str, Any],
 ) -> dict[str, Any]:
     for job in jobs.values():
         await job.settled
@@ -110,7 +115,8 @@ async def _conclude(
         if (status := watch.statuses.get(name)) and status.stale:
             histories[name] = releases.updated(histories[name], None, status)
     histories = {name: releases.with_changed_files(each, target.observer.files()) for name, each in histories.items()}
-    platform.register_outputs({"releases": {name: releases.pack(history) for name, history in histories.items()}})
+    packed = {name: releases.pack(history) for name, history in histories.items()}
+    platform.register_outputs({"releases": packed, "work": work})
     return {name: job.summary() for name, job in jobs.items()}
 
 

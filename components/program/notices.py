@@ -1,8 +1,10 @@
 """What an `up` or a preview tells before it changes anything."""
 
+import re
 from collections.abc import Iterator
 
 from ..runs.lifecycle import Plan
+from ..spec.problems import Problem
 
 _MOST_NAMED = 20
 
@@ -18,6 +20,16 @@ def left_out(plan: Plan, *, of_all: bool) -> Iterator[str]:
         for reason in dict.fromkeys(reason for _, reason in patterns):
             lines.append(f"  {_listed([pattern for pattern, why in patterns if why == reason])} ({reason})")
         yield "\n".join([*lines, "  To ship one, put !PATH in .trainupignore. For data, use the job's links."])
+
+
+def unused_args(plan: Plan) -> Iterator[Problem]:
+    """Not refused, since the line may still read them in a way that does not show here."""
+    for name, step in plan.steps.items():
+        command = step.run.command
+        is_a_line = len(command) == 3 and re.fullmatch(r"(.*/)?(ba|da|z)?sh -\w*c", " ".join(command[:2]))
+        if step.starts and step.run.args and is_a_line and not re.search(r"\$\{?[\d@*]", command[2]):
+            message = "the shell takes them for its own $0, $1 and so on, and its line uses none of those."
+            yield Problem(f"jobs.{name}.args", message, "Move them into the line.")
 
 
 def _listed(names: list[str]) -> str:

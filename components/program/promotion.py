@@ -13,7 +13,7 @@ from ..spec.problems import refusal
 from ..spec.promotion import Promotion
 from ..targets.base import Target
 from . import engine
-from .state import histories_in
+from .state import histories_in, was_cut_short
 
 
 async def vouched(plan: Plan, target: Target) -> Plan:
@@ -43,7 +43,10 @@ async def _histories(settings: Promotion) -> dict[str, list[Release]]:
         raise refusal("promoteFrom", f"{settings.stack} is this very stack.", "Name the one before it.")
     _require_readable(name, settings.stack)
     outputs: Mapping[str, Any] = await pulumi.StackReference(name).outputs.future() or {}
-    histories = histories_in(engine.resources_of(name))
+    if was_cut_short(resources := engine.resources_of(name)):
+        message = f"the last `up` of {settings.stack} has not finished, so its results may be stale."
+        raise refusal("promoteFrom", message, "`trainup promote` takes note of how they stand, and goes on.")
+    histories = histories_in(resources)
     for job, history in histories.items():
         summary = outputs.get("runs", {}).get(job, {})
         if history and history[0].run_id == summary.get("id"):

@@ -1,5 +1,6 @@
 """Where Pulumi keeps a project's state: in a back end of the user's, or else in the project's store."""
 
+import hashlib
 import json
 import os
 import re
@@ -33,14 +34,22 @@ def of_the_project(project: Project) -> str:
     return "file://" + re.sub("[%#?]", lambda found: f"%{ord(found[0]):X}", str(folder))
 
 
+def mark(project: Project) -> str:
+    """The same in every clone that shares the user's back end. The URL itself may hold a password."""
+    url = (of_the_user(project, os.environ) or "").partition("?")[0].rstrip("/")
+    return hashlib.sha256(os.fsencode(_folder(project, url) or url)).hexdigest()[:8]
+
+
+def _folder(project: Project, url: str) -> Path | None:
+    written = unquote(url.removeprefix("file://").partition("?")[0])
+    return (project.folder / os.path.expanduser(written)).resolve() if url.startswith("file://") else None
+
+
 def clear_torn_writes(project: Project, url: str) -> None:
     """On a full disk Pulumi leaves these empty, and from then on fails with "unexpected end of JSON input"."""
-    if url.startswith("file://"):
-        state = (
-            project.folder / os.path.expanduser(unquote(url.removeprefix("file://").partition("?")[0])) / store.STATE
-        )
+    if folder := _folder(project, url):
         for pattern in ("locks/**/*.tmp", "locks/**/*.attrs", "stacks/**/*.attrs", "*.attrs"):
-            for file in state.glob(pattern):
+            for file in (folder / store.STATE).glob(pattern):
                 with suppress(OSError):
                     if not file.stat().st_size:
                         file.unlink()

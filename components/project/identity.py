@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import store
+from . import backend
 from .files import Project
 
 TARGET_TYPE = "trainup:index:Target"
@@ -34,7 +35,7 @@ def of(project: Project, stack: str, resources: Resources = ()) -> Identity:
     note, target = _note(project, stack), _target_in(resources)
     # Whoever shares a back end shares its stacks.
     is_private = (_states(project) / project.name / f"{stack}.json").exists()
-    owner = store.owner(project.folder) if is_private else "with a back end of its own"
+    owner = store.owner(project.folder) if is_private else f"with the back end {backend.mark(project)}"
     if "home" in (inputs := (target or {}).get("inputs") or {}):
         return Identity(inputs["home"], inputs["owner"], held_back=note.get("heldBack", {}))
     if note:

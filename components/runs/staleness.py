@@ -1,5 +1,6 @@
 """Whether what a run was made from has changed since."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ def marked(
     def reason(name: str) -> str:
         if name not in reasons:
             reasons[name] = ""  # `after` may have been the other way round in an earlier run.
-            made_from = statuses[name].provenance or _likely(statuses[name], statuses, jobs)
+            made_from = _made_from(statuses[name], statuses, jobs)
             reasons[name] = next(iter([*earlier_jobs(made_from), *changed_files(made_from, files)]), "")
         return reasons[name]
 
@@ -36,13 +37,16 @@ def changed_files(made_from: Provenance, files: Mapping[str, str]) -> list[str]:
     return [f"the files that `up` puts on the volume {volume} have changed since it started" for volume in changed]
 
 
-def _likely(status: RunStatus, statuses: Mapping[str, RunStatus], jobs: Mapping[str, Job]) -> Provenance:
-    """For a record that does not say: from the job's settings, and from which run started first."""
+def _made_from(status: RunStatus, statuses: Mapping[str, RunStatus], jobs: Mapping[str, Job]) -> Provenance:
+    """Where the record does not say, as when `after` was added later, what counts is which run started first."""
     if (job := jobs.get(status.job)) is None:
-        return Provenance()
-    earlier = [statuses[name] for name in job.after if name in statuses]
-    after = {
-        each.job: 0 if each.provenance or (each.started_at or 0) > (status.started_at or 1e12) else each.execution
-        for each in earlier
-    }
-    return Provenance(after=after, files=dict.fromkeys(job.named_volumes, ""))
+        return status.provenance or Provenance()
+
+    def came_first(other: RunStatus) -> bool:
+        if other.provenance and not status.provenance:
+            return False
+        return other.started_at <= (status.started_at or math.inf) if other.started_at else other.ended
+
+    likely = {name: statuses[name].execution * came_first(statuses[name]) for name in job.after if name in statuses}
+    recorded = status.provenance or Provenance(files=dict.fromkeys(job.named_volumes, ""))
+    return replace(recorded, after={**likely, **recorded.after})

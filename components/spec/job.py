@@ -1,7 +1,6 @@
 """A job: what to train, the same on every target."""
 
 import re
-import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, model_validator
@@ -23,9 +22,8 @@ def _words(value: Any, *, is_command: bool = False) -> Any:
 
 
 def _command(value: Any) -> Any:
-    if isinstance(value, list) and "&&" in value:
-        line = " ".join(word if word == "&&" else shlex.quote(str(word)) for word in value)
-        raise ValueError(f"has && in it, which only a shell understands. {words.through_a_shell(line)}")
+    if isinstance(value, list):
+        words.refuse_operators([str(word) for word in value])
     return _words(value, is_command=True)
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from itertools import pairwise
 
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
 # YAML joins the lines of a plain value with spaces, so a backslash that ended one now stands between two.
@@ -10,6 +11,7 @@ _CONTINUATION = re.compile(rf"({_QUOTED})|\\[ \t]*\r?\n|(?<=\s)\\ |(\\.)", re.DO
 _OPERATOR = re.compile(r"&&|\|\||\d?>>?(?:&\d)?|[;|&<`]|\$\(|(?<!\S)#")
 # An argument may well hold these characters, as a URL or <|endoftext|> does.
 _OPERATOR_AMONG_ARGUMENTS = re.compile(r"&&|(?<!\S)(?:(?:\|\|?|&|<)(?!\S)|[\d&]?>>?(?!=)(?:&\d)?)|;(?!\S)")
+_OPERATOR_WORDS = ("&&", "||", ";", "|", ">", ">>", "2>", "2>&1", "<")
 _NEXT_COMMAND = re.compile(r"\S\s*\n\s*[^\s-]")
 
 
@@ -29,13 +31,21 @@ def split(line: str, *, is_command: bool) -> list[str]:
     bare = re.sub(r"\\.", "x", unquoted, flags=re.DOTALL)
     if found := (_OPERATOR if is_command else _OPERATOR_AMONG_ARGUMENTS).search(bare):
         as_text = "If it is plain text, put its word in quotes."
-        remedy = through_a_shell(joined) if is_command else 'Write the whole line as command: [sh, -c, "..."].'
+        remedy = _through_a_shell(joined) if is_command else 'Write the whole line as command: [sh, -c, "..."].'
         raise ValueError(f"has {found[0]} in it, which only a shell understands. {remedy} {as_text}")
     if is_command and _NEXT_COMMAND.search(bare):
-        remedy = through_a_shell(joined, "-ec")
+        remedy = _through_a_shell(joined, "-ec")
         raise ValueError(f"has several lines, which only a shell runs in turn. {remedy} To join lines, end them in \\.")
     return words
 
 
-def through_a_shell(line: str, option: str = "-c") -> str:
+def refuse_operators(command: list[str]) -> None:
+    """In a list, one that follows an option is taken for that option's value."""
+    for before, word in pairwise(command[:-1]):
+        if word == "&&" or (word in _OPERATOR_WORDS and not before.startswith(("-", "{}"))):
+            line = " ".join(each if each in _OPERATOR_WORDS else shlex.quote(each) for each in command)
+            raise ValueError(f"has {word} in it, which only a shell understands. {_through_a_shell(line)}")
+
+
+def _through_a_shell(line: str, option: str = "-c") -> str:
     return f"Write command: [sh, {option}, {json.dumps(line.strip(), ensure_ascii=False)}] with any args in that line."

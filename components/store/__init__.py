@@ -70,11 +70,10 @@ def keep(project: Path, path: Path) -> None:
     name = str(path.resolve().relative_to(project))
     place.parent.mkdir(parents=True, exist_ok=True)
     about = _about(store)
-    write(store / ABOUT, {**about, "links": {**about["links"], name: str(place.relative_to(store))}})
     if path.exists():
         path.resolve().rename(place)
-    place.mkdir(exist_ok=True)
     _link(project / name, place)
+    write(store / ABOUT, {**about, "links": {**about["links"], name: str(place.relative_to(store))}})
 
 
 def place_of(project: Path, path: Path) -> Path:
@@ -122,7 +121,9 @@ def _about(store: Path) -> dict[str, Any]:
 
 def _place_for(project: Path, store: Path, path: Path) -> Path | None:
     real = path.resolve()
-    if real.is_relative_to(store) or not real.is_relative_to(project) or _disk(real) != _disk(store):
+    if real.is_relative_to(store) or not real.is_relative_to(project) or _disk(real) != _disk(project):
+        return None
+    if real.exists() and _disk(real) != _disk(store):
         return None
     name = real.relative_to(project)
     return store / (name.relative_to(FOLDER) if name.is_relative_to(FOLDER) else ".work" / name)
@@ -162,7 +163,7 @@ def _named_in(project: Path) -> Path | None:
         if (written := Path(os.fsdecode((project / _POINTER).read_bytes()))).name:
             # It may have moved along with the project.
             places = (written, *(home / written.name for home in _homes(project)))
-            return next((place for place in places if place.is_dir()), None)
+            return next((place.resolve() for place in places if place.is_dir()), None)
     return None
 
 
@@ -176,13 +177,18 @@ def _own(project: Path, named: Path | None) -> Path | None:
         is_born_alike = about.get("inode") == inode and about["born"] == _birth(project)
         # Where the file system keeps no time of birth, it takes a further sign.
         if is_born_alike and (about["born"].strip("0.") or store == named or about["path"] == str(project)):
-            return store
+            return store.resolve()
     return None
 
 
 def _taken_from(store: Path, project: Path) -> Path:
-    """For a project that names a store which is another folder's. If that folder is gone, this one was moved."""
+    """For a project that names a store which is another folder's."""
     if (original := _original(store, project)) is None:
+        if _disk(store) != _disk(project):
+            # It has come from another disk. This is how the store is found once `git clean` has taken its name.
+            with suppress(OSError, StopIteration):
+                (home := next(_homes(project))).mkdir(parents=True, exist_ok=True)
+                (home / store.name).symlink_to(store)
         return store
     from .copies import copy
 
@@ -194,14 +200,16 @@ def _taken_from(store: Path, project: Path) -> Path:
 
 
 def _original(store: Path, project: Path) -> Path | None:
-    """It is where it was, or has been renamed."""
+    """None if this is the project itself: restored in its place, or moved to another disk."""
     about = _about(store)
     was = Path(about.get("path", project))
     with suppress(OSError):
         renamed = (each for each in was.parent.iterdir() if each.lstat().st_ino == about.get("inode"))
-        others = (each for each in chain([was], renamed) if each.is_dir() and not each.samefile(project))
-        return next((each for each in others if store in (_named_in(each), _own(each, None))), None)
-    return None
+        for other in (each for each in chain([was], renamed) if each.is_dir() and not each.samefile(project)):
+            if store in (_named_in(other), _own(other, None)):
+                return other
+    # A move on one disk would have kept the inode, so the original may be anywhere.
+    return was if was != project and _disk(store) == _disk(project) else None
 
 
 def _attach(project: Path, store: Path) -> None:
@@ -218,8 +226,14 @@ def _attach(project: Path, store: Path) -> None:
 
 
 def _link(link: Path, place: Path) -> None:
+    place.mkdir(parents=True, exist_ok=True)
     if link.is_symlink() and link.readlink() != place:
         link.unlink()
+    elif link.is_dir() and not link.is_symlink():
+        # A job that knows its output by this path has made it anew while the link was gone.
+        kept = link.rename(link.with_name(f"{link.name}.kept-{os.urandom(3).hex()}"))
+        for file in [each for each in kept.glob("outputs/**/*") if not each.is_dir()]:
+            os.renames(file, place / file.relative_to(kept))
     if not os.path.lexists(link):
         if not link.parent.exists():
             hide_from_git(link.parent)

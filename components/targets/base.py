@@ -103,6 +103,8 @@ class Target(ABC):
     def __init__(self, stack: Stack, observer: Observer) -> None:
         self.stack = stack
         self.observer = observer
+        self.copies_files = False
+        """After `check`: whether this `up` may put files on a volume."""
 
     @abstractmethod
     def volume_paths(self) -> Mapping[str, str]:

@@ -91,3 +91,19 @@ def test_a_stale_score_does_not_promote_a_model_that_has_diverged(project):
     project.up("--stack", "dev")
     project.trainup("promote", "dev", "prod", "--yes")
     assert project.status("train")["execution"] == 2
+
+
+@pytest.mark.parametrize("how", ["killed", "targeted"])
+def test_an_up_that_was_cut_short_hides_no_stale_result(project, how):
+    score = shell("""echo '{"score": 1}' > "$TRAINUP_OUTPUT/metrics.json" """, after="train", wait="finished")
+    project.create({"train": shell("sleep $0", args="0", wait="finished"), "job": score})
+    project.up()
+    project.set(overrides={"train": {"args": "600" if how == "killed" else "0.1", "stopGrace": 0}})
+    if how == "killed":
+        project.kill_up_when(lambda: project.status("train")["execution"] == 2)
+    else:
+        project.up("--target", "**TrainingJob::train", "--target-dependents")
+    project.pulumi("stack", "init", "prod")
+    project.set("prod", promoteFrom=GATED)
+    assert "the last `up` of dev has not finished" in project.refused()
+    assert "jobs.job: its result in dev is stale" in project.trainup("promote", "dev", "prod", "--yes", code=2)

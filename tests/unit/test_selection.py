@@ -19,6 +19,7 @@ STATE = [
     ("arguments", "skipped"),
     [
         ("up -y -m message --stack dev", ""),
+        ("up -yfs dev", ""),
         ("up --target **::b", "a"),
         ("up -yt **::a@*", "b"),
         ("up -t=**::a@h1 --target-replace **::b", "a"),
@@ -32,4 +33,9 @@ STATE = [
     ],
 )
 def test_which_jobs_an_update_leaves_out(arguments, skipped):
-    assert skipped_jobs(arguments.split(), STATE) == set(skipped)
+    assert skipped_jobs(arguments.split(), STATE, "ab") == set(skipped)
+
+
+def test_a_new_job_starts_only_if_it_is_named():
+    stack = {"urn": f"{PREFIX}pulumi:pulumi:Stack::demo-dev", "type": "pulumi:pulumi:Stack"}
+    assert skipped_jobs(["--target", "**TrainingJob::c", "--target-dependents"], [stack, *STATE], "abcd") == set("abd")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from . import gpus, plan, records, supervisor
@@ -22,6 +24,8 @@ def main() -> None:
     request, execution = order["request"], records.Execution(Path(order["folder"]))
     execution.follow()
     wanted = plan.from_request(request)
+    with suppress(OSError):
+        wanted = replace(wanted, python_folder=os.open(os.path.dirname(wanted.python), os.O_RDONLY))
     setting = Setting(wanted, execution, os.urandom(16).hex(), gpus.Shares(wanted.procs or 1))
     running = supervisor.Supervisor(setting)
     try:

@@ -87,7 +87,8 @@ def join_accelerate(state: Any, nodes: int) -> None:
     create, torch = state.PartialState.__init__, sys.modules["torch"]
 
     def create_joined(self: Any, cpu: bool = False, *args: Any, **options: Any) -> None:
-        if not self._shared_state and int(os.environ.get("WORLD_SIZE", 1)) > 1 and "torch_xla" not in sys.modules:
+        is_one_of_many = "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+        if is_one_of_many and not self._shared_state and "torch_xla" not in sys.modules:
             cpu = cpu or not getattr(torch, "accelerator", torch.cuda).is_available()
         create(self, cpu, *args, **options)
         if self.num_processes < nodes:

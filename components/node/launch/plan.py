@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class Plan:
     command: list[str] | None
     args: list[str]
     launcher: str
-    python: str
+    given_python: str
     workdir: str
     output: str
     carried: dict[str, str]  # an earlier execution's folders that are elsewhere, each with where it is copied to
@@ -63,6 +64,17 @@ class Plan:
     advice: str  # for when nodes do not meet
     hold: bool
     in_container: bool
+    python_folder: int | None = None  # a descriptor
+
+    @property
+    def python(self) -> str:
+        """It may be in a project that is moved while the job runs."""
+        if self.python_folder is not None and not os.path.exists(self.given_python):
+            with suppress(OSError):
+                folder = os.readlink(f"/proc/self/fd/{self.python_folder}")
+                if os.path.exists(moved := os.path.join(folder, os.path.basename(self.given_python))):
+                    return moved
+        return self.given_python
 
     @property
     def is_alone(self) -> bool:
@@ -111,7 +123,7 @@ def from_request(request: Json) -> Plan:
         command=[*map(filled, given.get("command", []))] or None,
         args=[*map(filled, given.get("args", []))],
         launcher=given.get("launcher", "torchrun"),
-        python=given.get("python", sys.executable),
+        given_python=given.get("python", sys.executable),
         workdir=given.get("cwd", ""),
         output=given.get("output", ""),
         carried=given.get("carried", {}),

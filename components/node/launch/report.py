@@ -13,7 +13,7 @@ from .records import ENDED, Execution, Json
 _COMPLAINT_HOLDS_FOR = 4
 _AS_RECORDED = (
     *("job", "execution", "runId", "release", "provenance", "notes"),
-    *("nodes", "ranks", "port", "door", "output", "cwd"),
+    *("nodes", "ranks", "port", "door", "output", "cwd", "carried"),
 )
 
 

@@ -66,6 +66,9 @@ def _start_next(request: Json, code: bytes | None, job: Path, turn: int) -> Exec
     name += "" if resumed else unused_suffix(outputs / name, cwds / name)
     folders = {"output": request.get("output") or str(outputs / name), "cwd": request.get("cwd") or str(cwds / name)}
     carried = {resumed[key]: path for key, path in folders.items() if resumed.get(key) not in (None, path)}
+    # An execution that never began may not have got what it was to go on from.
+    if resumed.get("carried") and not resumed["attempt"]:
+        carried.update({source: carried.get(path, path) for source, path in resumed["carried"].items()})
     execution = Execution(job / str(number))
     shutil.rmtree(execution.folder, ignore_errors=True)
     execution.scratch.mkdir(parents=True)

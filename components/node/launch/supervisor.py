@@ -53,7 +53,7 @@ def prepare(setting: Setting) -> None:
 def record_of(setting: Setting, request: Json) -> Json:
     plan = setting.plan
     return {
-        **{key: request.get(key) for key in ("execution", "release", "provenance", "notes")},
+        **{key: request.get(key) for key in ("execution", "release", "provenance", "notes", "carried")},
         "job": plan.job,
         "runId": plan.run_id,
         "host": plan.host,

@@ -70,9 +70,11 @@ class Unpacking:
     def _check_links(self) -> None:
         """Many scripts take a missing file for a choice of the user's."""
         for name, target in self._plan.links.items():
-            if target.startswith(f"{self._plan.output}/") and not os.path.exists(target):
-                os.makedirs(target, exist_ok=True)
-            if not os.path.exists(self._folder.path / name):
+            if target.startswith(f"{self._plan.output}/"):
+                # The job is yet to write it. A name with an ending is taken for a file's.
+                if not os.path.exists(target):
+                    os.makedirs(os.path.dirname(target) if os.path.splitext(target)[1] else target, exist_ok=True)
+            elif not os.path.exists(self._folder.path / name):
                 raise LaunchError(
                     f"the link {name} leads to {target}, which is not there.",
                     "Correct the job's links. A container sees only the volumes and what else is mounted in it.",

@@ -219,9 +219,10 @@ class Command(Workers):
         # Node 0 may well run a step of its own first.
         needs_group = rank != 0 and self._plan.checks != "off" and not self._plan.hold
         env.update(self._hooks(address=self._store_address, nodes=self._plan.nodes if needs_group else 0))
-        if self._plan.nodes > 1 and setting.shares.procs == 1:
+        if self._plan.nodes > 1:
             # So that a script which the command starts with no launcher does not train alone on each node.
-            env.update(self._place(rank, 0, self._plan.nodes))
+            place = self._place(rank, 0, self._plan.nodes)
+            env.update({name: place[name] for name in place if setting.shares.procs == 1 or "LOCAL" not in name})
         env.setdefault("PYTHONUNBUFFERED", "1")  # or output would wait in a buffer, and die with it
         words = [*(self._plan.command or []), *self._plan.args]
         child = self._spawn(

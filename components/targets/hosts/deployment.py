@@ -92,6 +92,8 @@ class HostsTarget(Target):
     def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
         self._setup = setup.plan(self._fleet, self._parts)
         self._warnings += self._setup.moved_volumes()
+        uploads = ((each.home, part) for each in self._setup.layouts.values() for part, _ in each.files)
+        self.copies_files = not all(parts.verdict(home, part).token for home, part in uploads)
         yield from self._setup.obstacles()
         gpus = {name: len(host.facts.gpus) for name, host in self._fleet.hosts.items()}
         for name, step in plan.steps.items():
@@ -190,4 +192,4 @@ class HostsTarget(Target):
             self.observer.stop(status)
 
     def _place(self, step: Step, free: Mapping[str, placement.Room]) -> list[str]:
-        return placement.choose(step.run.job, free, folders.hosts_of_checkpoints(step, self._fleet.volumes))
+        return placement.choose(step.run.job, free, folders.preferred_hosts(step, self._fleet.volumes))

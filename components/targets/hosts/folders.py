@@ -30,6 +30,14 @@ def hosts_of_checkpoints(step: Step, volumes: Mapping[str, Volume]) -> list[str]
     return records.placed_on(step.latest)[: step.run.job.nodes]
 
 
+def preferred_hosts(step: Step, volumes: Mapping[str, Volume]) -> list[str]:
+    """Even with its output on a volume, the earlier run may have files on its hosts that are yet to be copied there."""
+    volume, latest = resumed_volume(step, volumes), step.latest
+    if volume and latest and not (latest.attempt and (latest.cwd or "").startswith(f"{volume.mount}/cwd/")):
+        return records.placed_on(latest)[: step.run.job.nodes]
+    return hosts_of_checkpoints(step, volumes)
+
+
 def out_of_reach(step: Step, fleet: Fleet, chosen: Sequence[str]) -> Iterator[Problem]:
     latest, path = step.latest, f"jobs.{step.run.name}.resume"
     if not (step.run.job.resume and latest) or resumed_volume(step, fleet.volumes):

@@ -29,6 +29,8 @@ class Site:
     root: Path = field(default_factory=Path.cwd)
     # Plan as for an empty cluster, and talk to none.
     offline: bool = False
+    # Of each volume's files, which are read only once.
+    fingerprints: dict[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, stack: Stack) -> "Site":

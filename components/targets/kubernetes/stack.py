@@ -97,6 +97,7 @@ class KubernetesTarget(Target):
             problems += _refusals(volumes.objects, site, name, volume)
             problems += volumes.sharing_problems(site, name, volume, [step.run for step in starting])
             self._warnings += volumes.warnings(site, name, volume)
+        self.copies_files = harm.has_new_files(site, blueprint.volumes, previous)
         for step in starting:
             problems += _refusals(self._plan_submission, step)
         problems += harm.to_running_jobs(site, blueprint.volumes, plan.undisturbed, previous)
@@ -115,6 +116,9 @@ class KubernetesTarget(Target):
         named = {name: each for name, each in self._blueprint.volumes.items() if name in step.run.job.named_volumes}
         versions = {name: uploads.fingerprint(self.site, name, each) for name, each in named.items() if each.files}
         run = step.run.with_files({**self.observer.files(), **versions})
+        if step.run.job.resume and step.latest and not step.latest.is_damaged and step.latest.native.claim is None:
+            message = "its earlier run had no volume, so there is nothing to go on from."
+            self._warnings.append(Problem(f"jobs.{run.name}.resume", message))
         submission = jobs.submission(self._blueprint.surroundings, run, step.execution, step.latest)
         harm.refuse_unfit(self.site, step.run, submission)
         self._submissions[step.run.name] = submission

@@ -32,8 +32,14 @@ def mistakes(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
 
 
 def fingerprint(site: Site, volume_name: str, volume: Volume) -> str:
-    digest, path = hashlib.sha256(), f"volumes.{volume_name}.files"
-    for name, file in _entries(path, sources(site, volume)):
+    if volume_name not in site.fingerprints:
+        site.fingerprints[volume_name] = _fingerprint(f"volumes.{volume_name}.files", sources(site, volume))
+    return site.fingerprints[volume_name]
+
+
+def _fingerprint(path: str, files: Mapping[str, Path]) -> str:
+    digest = hashlib.sha256()
+    for name, file in _entries(path, files):
         try:
             facts = file.stat()
             with file.open("rb") as content:

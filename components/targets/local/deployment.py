@@ -124,10 +124,12 @@ class LocalTarget(Target):
             sources = {place: self.stack.path(source) for place, source in volume.files.items()}
             folder = VolumeFolder(self._root, name, sources)
             try:
-                replaced = [copy.name for copy in folder.pending() if copy.replaces]
+                pending = folder.pending()
             except CopyError as error:
                 yield Problem(f"volumes.{name}.files", error.message, error.remedy)
                 continue
+            replaced = [copy.name for copy in pending if copy.replaces]
+            self.copies_files |= bool(pending)
             if changed := folder.changed_in_place:
                 message = f"left as changed on the volume: {', '.join(changed[:5])}{', ...' if changed[5:] else '.'}"
                 self._warnings.append(Problem(f"volumes.{name}.files", message, "Delete one to have it copied again."))
@@ -171,13 +173,15 @@ class LocalTarget(Target):
 
         import pulumi
 
-        async def launch(recorded: float) -> Refusal | None:
-            # With `up --target` the resource may still be that of an earlier execution.
-            if pulumi.runtime.is_dry_run() or recorded != step.execution:
+        execution = self._execution(step.run.name, step.run.id, step.execution, opts)
+
+        async def launch() -> Refusal | None:
+            # With `up --target` the resource may not exist, or still be that of an earlier execution.
+            if pulumi.runtime.is_dry_run() or await execution.id.future() != f"{step.run.name}/{step.execution}":
                 return None
             return await asyncio.to_thread(self._launch, step)
 
-        return self._execution(step.run.name, step.run.id, step.execution, opts).execution.apply(launch)
+        return pulumi.Output.from_input(launch())
 
     def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
         if latest := step.latest:

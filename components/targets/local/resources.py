@@ -9,8 +9,6 @@ from .provider import ExecutionProvider, VolumeProvider
 
 
 class Execution(Resource, module="trainup", name="LocalExecution"):
-    execution: pulumi.Output[float]
-
     def __init__(self, job: str, root: str, run_id: str, execution: int, opts: pulumi.ResourceOptions) -> None:
         inputs = {"root": root, "job": job, "runId": run_id, "execution": execution}
         super().__init__(ExecutionProvider(), job, inputs, opts)

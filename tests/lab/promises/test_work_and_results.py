@@ -120,8 +120,9 @@ def test_an_update_that_leaves_a_job_out_does_not_interrupt_it(place, project):
 
     only_named = ("--target", "**TrainingJob::named", "--target-dependents")
     for change in ({"run": 2}, {"enabled": False}):
-        project.set_jobs(jobs | {"left": jobs["left"] | change})
+        project.set_jobs(jobs | {"left": jobs["left"] | change, "new": place.witness("new", FOR_EVER)})
         project.up(*only_named)
+        assert project.status("new") is None
         assert place.processes() == processes and project.status("left")["state"] == "running"
 
     project.set_jobs(jobs | {"left": jobs["left"] | {"run": 2, "interrupt": False}})

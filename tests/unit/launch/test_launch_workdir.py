@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import venv
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,8 @@ def test_what_an_earlier_release_left_in_its_snapshot_is_kept_and_resumed(machin
     (execution / "code/count").write_text("41")
     assert machine.report()["cwd"] == str(execution / "code")
 
+    machine.start(COUNTS, runId="refused", resume=True, gpus=999)
+    assert machine.ended()["state"] == "failed"
     machine.start(COUNTS, runId="edited", resume=True)
 
     assert Path(machine.ended()["cwd"], "count").read_text() == "42"
@@ -117,6 +120,23 @@ def test_the_output_folder_is_filled_in(machine):
 
     output = machine.ended()["output"]
     assert machine.noted("seen") == [f"{output}/x", "${TRAINUP_OUTPUT}", f"at {output}", f"{output}/logs"]
+
+
+def test_a_link_may_lead_to_a_file_that_the_job_is_yet_to_save(machine):
+    machine.start('open("model.pt", "w").write("weights")', links={"model.pt": "${TRAINUP_OUTPUT}/best/model.pt"})
+
+    assert Path(machine.ended()["output"], "best/model.pt").read_text() == "weights"
+
+
+def test_a_run_restarts_though_its_python_has_been_moved(machine, tmp_path):
+    venv.create(tmp_path / "project/.venv", symlinks=True)
+    source = 'ready(); wait_for("go"); note("prefix", sys.prefix); sys.exit(attempt == 1)'
+    machine.start(source, command=["python", "main.py"], python=str(tmp_path / "project/.venv/bin/python"), restarts=1)
+    machine.noted("ready-1-0")
+    (tmp_path / "project").rename(tmp_path / "moved")
+    Path(machine.report()["output"], "go").touch()
+
+    assert machine.ended()["state"] == "succeeded" and machine.noted("prefix") == str(tmp_path / "moved/.venv")
 
 
 def test_a_link_to_nothing_fails_the_run(machine):
@@ -152,7 +172,7 @@ def test_a_run_goes_on_when_its_records_are_moved_and_a_copy_cannot_end_it(machi
 
 def test_code_in_the_image_is_copied_and_the_rest_linked(tmp_path, folder, monkeypatch):
     image = tmp_path / "app"
-    for name, size in {"train.py": 1, "out/.gitkeep": 0, "weights/big.pt": 200}.items():
+    for name, size in {"train.py": 1, "out/.gitkeep": 0, "weights/big.pt": 200, "weights/notes": 0}.items():
         (image / name).parent.mkdir(parents=True, exist_ok=True)
         (image / name).write_text("x" * size)
     (image / "empty").mkdir()
@@ -161,5 +181,7 @@ def test_code_in_the_image_is_copied_and_the_rest_linked(tmp_path, folder, monke
     links = image_code.pack(image, tmp_path / "code.tar", tmp_path)
     Workdir(str(folder), print).put_code(tmp_path / "code.tar", "first")
 
-    assert links == {"weights": str(image / "weights")}
-    assert contents(folder) == {"train.py": "x", "out/.gitkeep": ""} and (folder / "empty").is_dir()
+    assert links == {"weights/big.pt": str(image / "weights/big.pt")}
+    assert (
+        contents(folder) == {"train.py": "x", "out/.gitkeep": "", "weights/notes": ""} and (folder / "empty").is_dir()
+    )

@@ -1,6 +1,8 @@
 import json
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -35,11 +37,14 @@ def test_it_is_found_again_after_a_move_and_a_clean(project):
     assert model(moved).resolve() == place and not place.is_relative_to(moved)
 
 
-@pytest.mark.parametrize("original_is", ["there", "renamed", "cleaned"])
+@pytest.mark.parametrize("original_is", ["there", "renamed", "archived", "cleaned"])
 def test_a_copy_gets_its_own(project, original_is):
     copy = copied(project)
     if original_is == "renamed":
         project = project.rename(project.with_name("renamed"))
+    elif original_is == "archived":
+        project.with_name("archive").mkdir()
+        project = project.rename(project.with_name("archive") / "project")
     elif original_is == "cleaned":
         shutil.rmtree(project / ".trainup")
     assert model(copy).read_text() == "three days"
@@ -47,10 +52,27 @@ def test_a_copy_gets_its_own(project, original_is):
     assert model(project).read_text() == "three days" and store.owner(copy) != store.owner(project)
 
 
-def test_a_copy_whose_original_is_gone_was_moved(project):
-    place, copy = store.find(project), copied(project)
+def test_a_project_that_is_restored_in_its_place_keeps_it(project):
+    place, backup = store.find(project), copied(project)
     shutil.rmtree(project)
-    assert store.find(copy) == place
+    assert store.find(backup.rename(project)) == place
+
+
+def test_a_project_that_was_moved_to_another_disk_keeps_it_also_after_a_clean(project):
+    place = store.find(project)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as disk:
+        moved = Path(shutil.move(project, disk))
+        assert store.find(moved) == place
+        shutil.rmtree(moved / ".trainup")
+        assert model(moved).read_text() == "three days"
+
+
+def test_what_a_job_saved_by_the_old_path_while_the_link_was_gone_is_taken_in(project):
+    shutil.rmtree(project / ".trainup")
+    (project / ".trainup/demo/dev/outputs/job/1").mkdir(parents=True)
+    (project / ".trainup/demo/dev/outputs/job/1/last.pt").write_text("one more step")
+    assert model(project).read_text() == "three days"
+    assert (store.find(project) / "demo/dev/outputs/job/1/last.pt").read_text() == "one more step"
 
 
 def test_a_new_folder_in_the_place_of_a_deleted_one_starts_afresh(project):

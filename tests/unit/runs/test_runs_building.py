@@ -112,6 +112,8 @@ def test_mistakes(build, builder, settings, expected):
         ("accelerate launch x.py", True),
         ("python -m accelerate.commands.launch x.py", True),
         ("sh -c 'cd src && A=1 accelerate launch x.py'", True),
+        ("conda run -n e accelerate launch --machine_rank 0 x.py", True),
+        ("timeout 1h deepspeed x.py", True),
         ("uv run deepspeed x.py", True),
         ("/usr/bin/mpirun -np 2 python x.py", True),
         ("torchrun --standalone x.py", True),

@@ -36,6 +36,11 @@ def test_a_rerun_makes_all_that_came_after_it_stale():
     }
 
 
+def test_an_after_that_was_added_later_counts():
+    assert stale(ran("train", started_at=1), ran("evaluate", started_at=2)) == {}
+    assert list(stale(ran("train", 2, started_at=3), ran("evaluate", started_at=2))) == ["evaluate"]
+
+
 def test_only_a_volume_that_it_names_counts():
     train = ran("train", files={"data": "1"})
     assert stale(train, files={"data": "1", "other": "2"}) == stale(train) == {}

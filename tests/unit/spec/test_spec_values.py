@@ -111,7 +111,12 @@ def test_what_takes_a_shell_is_refused_with_the_form_that_works(line):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"command": ["a", "&&", "b"]}, {"command": "a", "args": "--x 1 > log"}, {"command": "a --x 1\\ --y 2"}],
+    [
+        {"command": ["a", "-v", "&&", "b"]},
+        {"command": ["a", ">", "b"]},
+        {"command": "a", "args": "--x 1 > log"},
+        {"command": "a --x 1\\ --y 2"},
+    ],
     ids=str,
 )
 def test_the_same_in_a_list_and_in_args(settings):

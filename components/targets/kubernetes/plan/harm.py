@@ -52,6 +52,13 @@ def to_running_jobs(
             yield Problem(f"volumes.{name}.files", message, remedy)
 
 
+def has_new_files(site: Site, volumes: Mapping[str, Volume], previous: Resources) -> bool:
+    copied = {each["name"]: each["content"] for each in _outputs(previous, _FILES_TYPE)}
+    return any(
+        uploads.fingerprint(site, name, each) != copied.get(name) for name, each in volumes.items() if each.files
+    )
+
+
 def refuse_unfit(site: Site, run: Run, submission: jobs.Submission) -> None:
     if (survey := site.survey) is None:
         return
