@@ -39,12 +39,7 @@ async def deploy(
         engine.require_plugin(plugin)
     statuses = target.survey(previous)
     if takes_over := os.environ.get(lifecycle.TAKE_OVER, "").lower() in ("true", "1"):
-        owners = (
-            each.provenance.owner
-            for each in sorted(statuses.values(), key=lambda each: not each.open)
-            if each.provenance
-        )
-        who = replace(who, owner=next(owners, who.owner))
+        who = replace(who, owner=lifecycle.owner_of(statuses) or who.owner)
     left_out = selection.skipped_jobs(selection.engine_arguments(), previous, settings.jobs)
     skipped = {*settings.jobs, *statuses} if report_only else left_out
     plan = lifecycle.plan(settings.jobs, prepared.runs, statuses, skipped, who.owner)
@@ -52,13 +47,11 @@ async def deploy(
     # First, since a target prepares its runs, images and all, when it checks them.
     plan = await promotion.vouched(plan, target)
     refuse_any([*plan.problems, *target.check(plan, previous)])
-    for notice in (*support.notices(settings, target.limits), *notices.left_out(plan, of_all=is_preview)):
+    about_runs = (*notices.left_out(plan, of_all=is_preview), *notices.nothing_to_resume(plan))
+    for notice in (*support.notices(settings, target.limits), *about_runs):
         pulumi.log.info(notice)
     for warning in (*target.warnings(), *notices.unused_args(plan)):
         pulumi.log.warn(str(warning))
-    for name, step in plan.steps.items():
-        if step.starts and step.run.job.resume and not step.latest:
-            pulumi.log.info(f"{name} has no earlier run on this target to resume, so it starts from nothing.")
     if not settings.jobs:
         pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
     if not report_only:

@@ -22,6 +22,12 @@ def left_out(plan: Plan, *, of_all: bool) -> Iterator[str]:
         yield "\n".join([*lines, "  To ship one, put !PATH in .trainupignore. For data, use the job's links."])
 
 
+def nothing_to_resume(plan: Plan) -> Iterator[str]:
+    for name, step in plan.steps.items():
+        if step.starts and step.run.job.resume and not step.latest:
+            yield f"{name} has no earlier run on this target to resume, so it starts from nothing."
+
+
 def unused_args(plan: Plan) -> Iterator[Problem]:
     """Not refused, since the line may still read them in a way that does not show here."""
     for name, step in plan.steps.items():

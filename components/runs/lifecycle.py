@@ -127,6 +127,12 @@ def foreign(plan: Plan, statuses: Mapping[str, RunStatus], owner: str, *, is_new
             yield of_another_copy(status)
 
 
+def owner_of(statuses: Mapping[str, RunStatus]) -> str | None:
+    """Who has started the runs on the target, the open ones before all."""
+    open_first = sorted(statuses.values(), key=lambda each: not each.open)
+    return next((each.provenance.owner for each in open_first if each.provenance), None)
+
+
 def of_another_copy(status: RunStatus) -> Problem:
     where = f", {status.provenance.owner}" if status.provenance else ""
     return Problem(

@@ -200,7 +200,7 @@ def _taken_from(store: Path, project: Path) -> Path:
 
 
 def _original(store: Path, project: Path) -> Path | None:
-    """None if this is the project itself: restored in its place, or moved to another disk."""
+    """None if this is the project itself: restored in its place, moved to another disk, or brought with its store."""
     about = _about(store)
     was = Path(about.get("path", project))
     with suppress(OSError):
@@ -209,7 +209,8 @@ def _original(store: Path, project: Path) -> Path | None:
             if store in (_named_in(other), _own(other, None)):
                 return other
     # A move on one disk would have kept the inode, so the original may be anywhere.
-    return was if was != project and _disk(store) == _disk(project) else None
+    came_along = store.stat().st_ino != about.get("ownInode")
+    return was if was != project and _disk(store) == _disk(project) and not came_along else None
 
 
 def _attach(project: Path, store: Path) -> None:
@@ -217,7 +218,7 @@ def _attach(project: Path, store: Path) -> None:
     if (about.get("path"), about.get("inode")) != (str(project), inode):
         name = f"{project} on {socket.gethostname()} ({hashlib.sha256(os.fsencode(store)).hexdigest()[:6]})"
         about = {"links": {}, "owner": name, **about, "path": str(project), "inode": inode}
-        write(store / ABOUT, {**about, "born": _birth(project)})
+        write(store / ABOUT, {**about, "born": _birth(project), "ownInode": store.stat().st_ino})
     if _named_in(project) != store:
         hide_from_git(project / FOLDER)
         (project / _POINTER).write_bytes(os.fsencode(store))

@@ -47,19 +47,19 @@ def out_of_reach(step: Step, fleet: Fleet, chosen: Sequence[str]) -> Iterator[Pr
         where = ", ".join(needed) or "a host that has left the stack"
         remedy = f"Let it run there again: see its hosts and resources.gpu. {afresh}"
         yield Problem(path, f"true, but its files are on {where}, and it would run on {', '.join(chosen)}.", remedy)
-    elif not (latest.output or "").startswith(fleet.hosts[needed[0]].facts.folder) and (
-        latest.output or fleet.output_volume
-    ):
-        where = latest.output or "a folder that its damaged record no longer names"
-        yield Problem(
-            path, f"true, but its files are in {where}, which no volume holds.", f"Put that volume back. {afresh}"
-        )
+    elif latest.output and not latest.output.startswith(fleet.hosts[needed[0]].facts.folder):
+        message = f"true, but its files are in {latest.output}, which no volume holds."
+        yield Problem(path, message, f"Put that volume back. {afresh}")
+    elif latest.is_damaged and fleet.output_volume:
+        yield Problem(path, "true, but the record that names its earlier folders is damaged.", afresh)
 
 
 def unfit_links(run: Run, volume: Volume | None) -> Iterator[Problem]:
     """Samba shows its clients no links. It follows them itself, as far as they stay in the share."""
-    for name, target in run.links.items() if volume and volume.kind == "samba" else ():
-        if volume and not f"{os.path.normpath(target)}/".startswith((f"{volume.mount}/", f"{OUTPUT}/")):
+    if volume is None or volume.kind != "samba":
+        return
+    for name, target in run.links.items():
+        if not f"{os.path.normpath(target)}/".startswith((f"{volume.mount}/", f"{OUTPUT}/")):
             message = f"{target} is outside {volume.mount}, the Samba share that holds the working folder."
             remedy = "Put the data on that volume, give the script the path itself, or keep the outputs on NFS."
             yield Problem(f"jobs.{run.name}.links.{name}", message, remedy)

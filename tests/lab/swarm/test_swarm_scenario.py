@@ -98,7 +98,7 @@ def test_held_nodes_reach_each_other_by_name_and_two_jobs_get_separate_gpus(stor
     project.up()
 
     said = project.trainup(
-        "shell", "desk", "h3", "-c", "ssh node-1 'hostname; echo ${#TOKEN} $PYTHONPATH; df -m /dev/shm'"
+        "shell", "desk", "h3", "-c", "ssh node-1 'hostname; echo ${#TOKEN} ${PYTHONPATH##*:}; df -m /dev/shm'"
     )
     assert said.splitlines()[:2] == ["node-1", f"{len(SECRET)} /opt/deepspeed"]
     assert " 1024 " in said

@@ -58,6 +58,14 @@ def test_a_project_that_is_restored_in_its_place_keeps_it(project):
     assert store.find(backup.rename(project)) == place
 
 
+def test_a_project_that_is_brought_to_another_machine_with_its_store_keeps_it(project, tmp_path, monkeypatch):
+    there, brought = copied(project), copied(tmp_path / "data", "their-data") / "trainup" / store.find(project).name
+    for folder in (project, tmp_path / "data"):
+        shutil.rmtree(folder)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "their-data"))
+    assert store.find(there) == brought and model(there).read_text() == "three days"
+
+
 def test_a_project_that_was_moved_to_another_disk_keeps_it_also_after_a_clean(project):
     place = store.find(project)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as disk:
