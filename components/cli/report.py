@@ -43,8 +43,8 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
         if status and status.stale and status.open:
             print(f"\n{job}: stale: {status.stale}. To run it again, change jobs.{job}.run.")
         if status and status.is_held_back:
-            when = "`pulumi up`" if status.ended else "`pulumi up` after this run's end or with interrupt: true,"
-            print(f"\n{job}: this run is from before an edit, which the last `up` held back. {when} starts it.")
+            when = "" if status.ended else " once this run has ended, or at once with interrupt: true"
+            print(f"\n{job}: the last `up` held an edit of it back. `pulumi up` starts that{when}.")
 
 
 def show_stacks(by_stack: Mapping[str, Mapping[str, RunStatus | None]], *, as_json: bool) -> None:

@@ -128,7 +128,7 @@ def keep_open(which: Json) -> Json:
         time.sleep(0.5)
         report = launcher.status(which)["jobs"].get(which["job"])
         launched = report is not None and report["execution"] >= which["execution"]
-        active = launched and report["execution"] == which["execution"] and report["state"] in ("queued", "running")
+        active = launched and report["execution"] == which["execution"] and (report["isAlive"] or report["hasStrays"])
         children = _reap()
         if active:
             deadline = time.monotonic() + _STRAYS_END_WITHIN

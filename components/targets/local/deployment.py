@@ -61,6 +61,8 @@ class LocalTarget(Target):
         },
     }
 
+    observer: LocalObserver
+
     def __init__(self, stack: Stack, observer: Observer) -> None:
         super().__init__(stack, observer)
         self._root, self._written_root = root_of(stack), written_root(stack)
@@ -109,6 +111,8 @@ class LocalTarget(Target):
     def survey(self, previous: Resources) -> dict[str, RunStatus]:
         """Outputs and logs outlast a record that was deleted by hand, and their numbers are not used again."""
         self._previous = previous
+        if self._written_root.exists():
+            self._keep_in_store()
         statuses = self.observer.statuses()
         for job in self.stack.settings.jobs:
             used = max([0, *numbers_in(self._root / "outputs" / job), *numbers_in(self._root / "runs" / job)])
@@ -116,6 +120,16 @@ class LocalTarget(Target):
             if used > (latest.execution if latest else 0) and (latest is None or latest.ended):
                 statuses[job] = RunStatus(job, "", used, "stopped", open=False)
         return statuses
+
+    def _keep_in_store(self) -> None:
+        import pulumi
+
+        if not pulumi.runtime.is_dry_run():
+            with suppress(OSError):  # Whatever needs the folder next says what is wrong with it.
+                # That also hides it from the snapshots of other stacks.
+                store.hide_from_git(self._written_root.parent)
+                store.keep(self.stack.folder, self._written_root)
+            self._root = self.observer.root = root_of(self.stack)
 
     def check(self, plan: Plan, previous: Resources) -> Iterator[Problem]:
         yield from left_behind(previous, "target.workDir", self._root)
@@ -151,16 +165,9 @@ class LocalTarget(Target):
         return self._warnings
 
     def declare(self, plan: Plan, opts: pulumi.ResourceOptions) -> None:
-        import pulumi
-
         from .resources import Volume
 
-        if not pulumi.runtime.is_dry_run():
-            with suppress(OSError):  # Whatever needs the folder next says what is wrong with it.
-                # That also hides it from the snapshots of other stacks.
-                store.hide_from_git(self._written_root.parent)
-                store.keep(self.stack.folder, self._written_root)
-            self._root = root_of(self.stack)
+        self._keep_in_store()
         for name, volume in self.stack.settings.volumes.items():
             files = {place: self._portable(self.stack.path(source)) for place, source in volume.files.items()}
             self._volumes.append(Volume(name, self._portable(self._written_root), files, opts))

@@ -100,7 +100,7 @@ def start(kind: str, folder: Path) -> Iterator[Place]:
 @contextmanager
 def _local(kind, folder):
     project = Project(folder / kind, name=kind).create(volumes={"data": {}})
-    root = project.store / kind / "dev"
+    root = project.folder / ".trainup" / kind / "dev"
 
     def inventory():
         return {*processes_of(project), *map(str, root.glob("runs/*/*/scratch"))}

@@ -28,9 +28,6 @@ def test_an_upgrade_leaves_a_running_job_alone_and_in_hand(kind, release, tmp_pa
         for job, state in ("ended", "succeeded"), ("long", "running"):
             status = project.status(job)
             runs[job] |= {key: status[key] for key in ("cwd", "stale")}
-            if kind == "local":
-                # Its folders have moved to the project's store, and their old paths lead there.
-                runs[job] |= {key: os.path.realpath(runs[job][key]) for key in ("output", "logs")}
             assert (status["state"], {key: status[key] for key in runs[job]}) == (state, runs[job])
         assert "ended has begun on node 0" in project.trainup("logs", "ended")
         assert "long has begun on node 1" in project.trainup("logs", "long")
@@ -38,6 +35,9 @@ def test_an_upgrade_leaves_a_running_job_alone_and_in_hand(kind, release, tmp_pa
         project.up()
         assert released.ran_with(project) == CHECKOUT / "components"
         project.assert_settled()
+        for run in runs.values() if kind == "local" else ():
+            # Its folders have moved to the project's store, and their old paths lead there.
+            run |= {key: os.path.realpath(run[key]) for key in ("output", "cwd", "logs")}
         assert (project.runs(), place.processes(), place.starts()) == (runs, processes, starts)
         assert ids(project).items() >= resources.items()
 

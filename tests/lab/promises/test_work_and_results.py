@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 from signal import SIGKILL, SIGSTOP
 
@@ -189,8 +190,9 @@ def test_a_damaged_record_blocks_no_other_job_and_doubles_no_run(place, project)
     project.set_jobs(jobs | {"sound": shell(place, "true")})
     assert "trainup stop hurt" in project.up()
     assert [project.status(name)["state"] for name in ("hurt", "sound")] == ["unknown", "succeeded"]
-    assert place.processes() == processes
 
+    time.sleep(12 * (place.kind in ("containers", "swarm")))  # for which a container outlives its run
+    assert place.processes() == processes
     project.trainup("stop", "hurt")
     assert set(place.processes().values()) == {"also"} and len(list(place.output_of("hurt").glob("saved.*"))) == 2
     project.set_jobs(jobs | {"hurt": shell(place, "true")})
