@@ -19,7 +19,7 @@ from ..targets.local.deployment import left_behind
 from ..targets.preparation import Prepared
 from . import engine, notices, promotion, selection
 from .job import TrainingJob, TrainingJobArgs
-from .state import histories_in, work_of
+from .state import earlier_work, histories_in, work_of
 from .watch import Watch
 
 
@@ -66,7 +66,8 @@ async def deploy(
     watch = Watch(target.observer, statuses, settings.jobs)
     refuse_any(await watch.stop_all(plan.stopping))
 
-    work = work_of(plan, target.copies_files and not report_only, previous)
+    # It is bookkeeping, which would only clutter a preview.
+    work = earlier_work(previous) if is_preview else work_of(plan, target.copies_files and not report_only, previous)
     inputs = {"home": who.home, "owner": who.owner, "work": work}
     # Named after the kind, which is how the next `up` knows it.
     platform = pulumi.ComponentResource(TARGET_TYPE, settings.kind, inputs, opts)

@@ -17,10 +17,13 @@ def histories_in(resources: Resources) -> dict[str, list[Release]]:
     return {job: releases.unpack(packed) for by_job in stored for job, packed in by_job.items()}
 
 
+def earlier_work(resources: Resources) -> dict[str, Any]:
+    return next((each.get("inputs", {}).get("work", {}) for each in resources if each["type"] == TARGET_TYPE), {})
+
+
 def work_of(plan: Plan, copies_files: bool, previous: Resources) -> dict[str, Any]:
     """What an `up` sets out to do. The target's component has it as an input at once, and as an output at the end."""
-    before = (each.get("inputs", {}).get("work", {}) for each in previous if each["type"] == TARGET_TYPE)
-    uploads = sum(int(each.get("uploads", 0)) for each in before) + copies_files
+    uploads = int(earlier_work(previous).get("uploads", 0)) + copies_files
     executions = {name: step.execution for name, step in plan.steps.items()}
     return {"executions": executions, "uploads": uploads}
 
