@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..offline import INDEX
 from ..spec.problems import Refusal, refusal
-from ..supplies import INDEX
 from . import progress
 
 FORMAT = 1

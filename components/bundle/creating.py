@@ -10,12 +10,12 @@ from importlib import metadata
 from pathlib import Path
 
 from ..node.provision import nvidia
+from ..offline import INDEX, Needs, requirements_key
 from ..project.files import Project
 from ..runs.run import Run
 from ..spec.base import reveal
 from ..spec.machines import Packages
 from ..spec.problems import refusal
-from ..supplies import INDEX, Needs, requirements_key
 from ..targets.base import Target
 from . import archive, debs, images, loader, programs, scratch, wheels
 from .contents import Contents

@@ -10,7 +10,7 @@ from .loading import load
 
 _PACKAGES = ("", "bundle/", "project/", "spec/")
 _MODULES = (
-    *("cache", "locks", "programs", "supplies", "project/toolchain", "spec/problems"),
+    *("cache", "locks", "programs", "offline", "project/toolchain", "spec/problems"),
     *(f"bundle/{name}" for name in ("archive", "loader", "loading", "platforms", "progress", "scratch", "tools")),
 )
 _MAIN = """\

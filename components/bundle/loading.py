@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..offline import FOLDER, INDEX
 from ..project import toolchain
 from ..spec.problems import refusal
-from ..supplies import FOLDER, INDEX
 from . import platforms, progress, scratch, tools
 from .archive import Archive, Files, digest_of, require_room
 

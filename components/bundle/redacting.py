@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import yaml
 
 from ..importing.credentials import is_credential
+from ..offline import LEFT_OUT
 from ..project.files import child, entries
-from ..supplies import LEFT_OUT
 
 _KEY_MATERIAL = ("encryptionsalt", "encryptedkey", "secretsprovider")
 _PASSWORD = re.compile(r"password|sudoPassword|keyPassphrase")

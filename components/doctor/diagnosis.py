@@ -11,7 +11,7 @@ from .prefixes import Writer, writer_of
 from .tracebacks import WIDEST, Traceback
 
 # Enough to tell the first from its echoes. Past these, a flood is skipped at full speed.
-MAX_SIGHTINGS = 64
+MAX_MATCHES = 64
 MAX_TRACEBACKS = 1000
 # An unknown traceback this far before a known cause was survived.
 NEAR_LINES = 300
@@ -67,7 +67,7 @@ class _Scan:
     def __init__(self, source: str) -> None:
         self._source = source
         self._collector = tracebacks.Collector()
-        self._sightings: Counter[str] = Counter()
+        self._matches: Counter[str] = Counter()
         self._findings: list[Finding] = []
         self._summary: list[str] = []
         self._lines = 0
@@ -86,7 +86,7 @@ class _Scan:
         collecting = len(self._collector.found) < MAX_TRACEBACKS and (
             self._collector.is_busy or tracebacks.START in block
         )
-        wanted = [each for each in catalogue.failures() if self._sightings[each.id] < MAX_SIGHTINGS]
+        wanted = [each for each in catalogue.failures() if self._matches[each.id] < MAX_MATCHES]
         present = [each for each in wanted if any(sign.text in block for sign in each.signs)]
         if not self._summary and _SUMMARY in block:
             self._summary = block.partition(_SUMMARY)[2][:4000].splitlines()[:12]
@@ -100,9 +100,9 @@ class _Scan:
     def _sighted(self, failure: Failure, number: int, line: str, inside: Traceback | None) -> None:
         if inside and (not inside.message or _gives_its_reason_late(inside)):
             return  # A traceback is judged as a whole, by its last exception.
-        if self._sightings[failure.id] < MAX_SIGHTINGS:
+        if self._matches[failure.id] < MAX_MATCHES:
             self._findings.append(Finding(failure, self._source, number, writer_of(line), (_around(failure, line),)))
-        self._sightings[failure.id] += 1
+        self._matches[failure.id] += 1
 
     def _of(self, traceback: Traceback) -> Finding:
         late = traceback.message if _gives_its_reason_late(traceback) else []

@@ -94,7 +94,7 @@ class Access:
                 yield from sorted((folder / "certs.d" / host).glob("*.crt"))
 
 
-def mistakes(settings: Settings, folder: Path) -> Iterator[Problem]:
+def validate(settings: Settings, folder: Path) -> Iterator[Problem]:
     seen = set()
     for index, each in enumerate(settings.registries):
         path = f"registries[{index}]"

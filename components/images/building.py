@@ -145,7 +145,7 @@ class Builder:
         """For an engine that does not trust a registry that the stack does. Returns their names on the engine."""
         fetched = {}
         for base in self.build.bases:
-            if self._is_vouched_for(image := rewrite(base, self.mirrors)):
+            if self._is_trusted(image := rewrite(base, self.mirrors)):
                 self.progress(f"fetching {image}")
                 with scratch.folder() as folder:
                     file = folder / "image.tar"
@@ -160,7 +160,7 @@ class Builder:
                 return str(re.findall(r"digest: (\S+)", self._engine.run("push", name, environment=variables))[-1])
         except EngineError as error:
             said = self._masked(error.problems[0].message)
-            if not (_DISTRUST.search(said) and self._is_vouched_for(name)):
+            if not (_DISTRUST.search(said) and self._is_trusted(name)):
                 raise refusal("", f"it was built, but cannot be pushed to {name}: {said}", _remedy(said)) from None
         with scratch.folder() as folder:
             file = folder / "image.tar"
@@ -170,7 +170,7 @@ class Builder:
     def _push_archive(self, file: Path, name: str) -> str:
         return self._crane.run(["push", file, name], [name], progress=self.progress).strip().rpartition("@")[2]
 
-    def _is_vouched_for(self, image: str) -> bool:
+    def _is_trusted(self, image: str) -> bool:
         return parse(image).registry in {*self.access.authorities, *self.access.insecure}
 
     def _masked(self, text: str) -> str:

@@ -84,7 +84,7 @@ class Build:
 def read(name: str, image: Image, project: Path, is_left_out: Callable[[Path], bool]) -> Build:
     """Raises Refusal."""
     at = f"images.{name}"
-    for _, message, remedy in mirrors.mistakes({NO_REGISTRY: image.registry} if image.registry else {}):
+    for _, message, remedy in mirrors.validate({NO_REGISTRY: image.registry} if image.registry else {}):
         raise refusal(f"{at}.registry", message, remedy)
     try:
         if image.base:

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
+from ..offline import LoadedBundle
 from ..spec.problems import refusal
-from ..supplies import Supplies
 from .builds import NO_REGISTRY
 from .crane import Crane
 from .needs import in_full
@@ -25,7 +25,7 @@ class BundledImage:
     descriptor: Mapping[str, Any] = field(hash=False)
 
     @classmethod
-    def find(cls, bundle: Supplies | None, image: str) -> "BundledImage | None":
+    def find(cls, bundle: LoadedBundle | None, image: str) -> "BundledImage | None":
         """`image` is as published, before any mirror."""
         if not bundle or not (descriptor := bundle.images.get(in_full(image))):
             return None

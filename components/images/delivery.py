@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from ..node.provision import system
-from ..supplies import Supplies
+from ..offline import LoadedBundle
 from .bundled import BundledImage
 from .lookups import Lookups
 from .needs import Need
@@ -17,7 +17,7 @@ _RECORD = "delivered.json"
 class Delivery:
     """It notes what has arrived: an idle `up` asks no registry, and a tag that the site moves stays moved."""
 
-    def __init__(self, bundle: Supplies, needs: Iterable[Need], unseen: Collection[str]) -> None:
+    def __init__(self, bundle: LoadedBundle, needs: Iterable[Need], unseen: Collection[str]) -> None:
         mirrored = (need for need in needs if need.source != need.pulled and parse(need.pulled).registry not in unseen)
         self.images = {need: image for need in mirrored if (image := BundledImage.find(bundle, need.source))}
         self._record, self._arrived = bundle.folder / _RECORD, set[str]()

@@ -38,7 +38,7 @@ def is_in_a_mirror(image: str, mirrors: Mapping[str, str]) -> bool:
     return any(_within(name, place) or (short == place and place.startswith(f"{DOCKER_HUB}/")) for place in places)
 
 
-def mistakes(mirrors: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+def validate(mirrors: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
     """Yield (key, what is wrong, remedy) for each entry that `rewrite` could not use."""
     for source, mirror in mirrors.items():
         for place in (mirror,) if source == EVERY_REGISTRY else (source, mirror):

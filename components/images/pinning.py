@@ -19,7 +19,7 @@ class Pulls(ABC):
         """The images that the job's new run pulls, in full."""
 
     @abstractmethod
-    def may_hold(self, image: str) -> bool:
+    def may_have(self, image: str) -> bool:
         """Whether a machine has a copy, or might have, and so could do without the registry."""
 
     def has_logins_of_its_own(self, job: str) -> bool:
@@ -31,11 +31,11 @@ class Pulls(ABC):
         return ()
 
 
-def missing(job: str, image: str, *, may_be_held: bool, is_mirrored: bool) -> tuple[Problem, bool]:
+def missing(job: str, image: str, *, may_be_cached: bool, is_mirrored: bool) -> tuple[Problem, bool]:
     """What to say of an image that its registry does not have, and whether the run is sure to fail for it."""
     registry, path = parse(image).registry, f"jobs.{job}.image"
     message = f"{image} is missing: {registry} has no such image"
-    if may_be_held:
+    if may_be_cached:
         return Problem(path, f"{message}. The run starts only on machines that have a copy."), False
     remedy = "Check its name and tag" + (", or set trainup:fillMirrors: true to copy it there." if is_mirrored else ".")
     # Engines are often set to ask another registry in Docker Hub's place, and each machine has its own localhost.

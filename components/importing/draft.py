@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ..node.launch.environment import RESERVED
+from ..node.launch.workers.environment import RESERVED
 from ..spec.explain import how_to_set_secret
 from ..spec.job import ENTRY_POINTS
 from . import credentials

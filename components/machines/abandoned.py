@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import pulumi
 
 from . import commands, history
-from .history import Left
+from .history import StoredCommand
 
 
 @dataclass(frozen=True)
 class AbandonedHostArgs:
-    left: Sequence[Left]
+    left: Sequence[StoredCommand]
     """The commands that the state has for it."""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pulumi
 from pulumi_command import remote as provider
 
-from ..node.provision import installation, protocol
+from ..node.provision import installation, wire
 from ..node.provision.system import Json
 from .errors import HostError, problem
 from .history import resource_name
@@ -46,7 +46,7 @@ def command(
     Only a new trigger or another machine replaces the resource; new credentials do not.
     """
     program, python = f"{host.facts.folder}/{installation.PROGRAM}", ("python3", "-I")
-    for_deleting = protocol.IF_INSTALLED if deletes_program else python
+    for_deleting = wire.IF_INSTALLED if deletes_program else python
 
     def stdin(fields: Json) -> pulumi.Input[str]:
         message = host.message(**fields)
@@ -70,7 +70,7 @@ def command(
 
 
 def reply(resource: provider.Command) -> "pulumi.Output[Json]":
-    return resource.stdout.apply(lambda text: protocol.unwrap(protocol.find_reply(text) or {}))
+    return resource.stdout.apply(lambda text: wire.unwrap(wire.find_reply(text) or {}))
 
 
 def inert(name: str, triggers: Sequence[str], opts: pulumi.ResourceOptions) -> provider.Command:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..spec.machines import Cluster, Volume
 from ..spec.problems import Problem, nearest
 from . import history
-from .history import Left
+from .history import StoredCommand
 from .reach import Remote
 
 _GIVE_PASSPHRASE = "give the stack one with `pulumi stack change-secrets-provider passphrase`."
@@ -40,7 +40,7 @@ class Fleet:
         writable = (name for name, volume in sorted(self.volumes.items()) if "ro" not in volume.options)
         return self.volumes.get(self.settings.outputs or next(writable, ""))
 
-    def mistakes(self) -> Iterator[Problem]:
+    def validate(self) -> Iterator[Problem]:
         """Those that show without dialling."""
         if (outputs := self.settings.outputs) and outputs not in self.volumes:
             yield Problem("target.outputs", f"{outputs} is not a volume.", nearest(outputs, self.volumes, "volumes"))
@@ -76,7 +76,7 @@ class Fleet:
                 message = "whoever can read the state can read the share's password: this stack's passphrase is empty."
                 yield Problem(f"volumes.{name}", message, f"To prevent that, {_GIVE_PASSPHRASE}")
 
-    def mix_ups(self, left: Sequence[Left]) -> Iterator[Problem]:
+    def mix_ups(self, left: Sequence[StoredCommand]) -> Iterator[Problem]:
         """Names, machines and addresses that do not belong together. Every host must have answered."""
         known = {each.host: each.triggers[0] for each in left if each.thing == history.AGENT and not each.abandoned}
         seen: dict[object, str] = {}

@@ -13,7 +13,7 @@ def resource_name(thing: str, host: str) -> str:
 
 
 @dataclass(frozen=True)
-class Left:
+class StoredCommand:
     """One of our commands."""
 
     urn: str
@@ -24,7 +24,7 @@ class Left:
     abandoned: bool
 
 
-def commands(resources: Iterable[Mapping[str, Any]]) -> list[Left]:
+def commands(resources: Iterable[Mapping[str, Any]]) -> list[StoredCommand]:
     found = []
     for resource in resources:
         if resource["type"] == _COMMAND and not resource.get("delete"):
@@ -32,5 +32,7 @@ def commands(resources: Iterable[Mapping[str, Any]]) -> list[Left]:
             thing, at, host = name.rpartition("@")
             inputs = resource.get("inputs") or {}
             if at and "trainup:" in types:
-                found.append(Left(resource["urn"], thing, host, tuple(inputs["triggers"]), "create" not in inputs))
+                found.append(
+                    StoredCommand(resource["urn"], thing, host, tuple(inputs["triggers"]), "create" not in inputs)
+                )
     return found

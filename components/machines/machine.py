@@ -11,7 +11,7 @@ from pulumi_command.remote import Command
 from ..node.provision.system import Json
 from ..spec.machines import Docker, Host, Packages
 from ..spec.problems import Problem
-from . import commands, history, parts, supplying
+from . import bundled, commands, history, parts
 from .errors import HostError, problem
 from .parts import Part
 from .reach import Remote
@@ -75,7 +75,7 @@ class Machine(pulumi.ComponentResource):
             return {"part": {**vars(part), "secrets": {**part.secrets, **more}}, "token": token}
 
         message = derived.apply(fields) if derived else pulumi.Output.from_input(fields({}))
-        prepare = prepare or supplying.packages_sender(self.host, part, pulumi.log.warn)
+        prepare = prepare or bundled.packages_sender(self.host, part, pulumi.log.warn)
         if prepare and not verdict.token:
             message = commands.once_ready([self.agent, *after], self.host, prepare, message)
         return commands.command(

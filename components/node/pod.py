@@ -8,13 +8,15 @@ import tarfile
 import time
 from pathlib import Path
 
-from . import image_code
-from .launch import door, environment, foreground, plan, records, report
-from .launch.checks import findings
-from .launch.errors import LaunchError
-from .launch.records import Json
+from . import image_code, protocol, store
+from .errors import LaunchError
+from .launch import foreground, report
+from .launch.preflight import findings
+from .launch.remote import exec_server
+from .launch.workers import environment
 from .pod_paths import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE
 from .pod_report import GIVE_UP, publish
+from .store import Json
 
 # A peer may be waiting for a machine, or pulling a very large image.
 JOIN_SECONDS = 6 * 3600
@@ -45,14 +47,14 @@ def main() -> int:
         if attempt > 1 or len(starts) > 1:
             request.setdefault("checks", "warn")
         folder = _launchers_folder(logs)
-        own, into_image = request.get("links", {}), _bring_code(order["code"], records.Execution(folder).archive)
+        own, into_image = request.get("links", {}), _bring_code(order["code"], store.Execution(folder).archive)
         apart = (
             name for name in into_image if not any(os.path.commonpath([name, each]) in (name, each) for each in own)
         )
         request["links"] = {**{name: into_image[name] for name in apart}, **own}
         request_here = _completed(request, rank, attempt, under_jobset)
         # Every pod has the same image, and no restart would add to it.
-        door.check(plan.from_request(request_here), f"Node {rank}")
+        exec_server.check(protocol.from_request(request_here), f"Node {rank}")
         code = foreground.run(request_here, folder, on_term="stop" if under_jobset else "leave")
         ended = report.of_folder(folder)
         ended["cause"] = "\n".join([ended["cause"] or "", *(f"Warning: {each}" for each in ended["warnings"])])

@@ -7,7 +7,7 @@ from typing import Any
 
 import pulumi
 
-from .. import supplies
+from .. import offline
 from ..project import identity
 from ..project.files import Project
 from ..project.identity import TARGET_TYPE, Identity
@@ -45,7 +45,7 @@ async def deploy(
     plan = lifecycle.plan(settings.jobs, prepared.runs, statuses, skipped, who.owner)
     refuse_any(() if takes_over else lifecycle.foreign(plan, statuses, who.owner, is_new=who.is_new))
     # First, since a target prepares its runs, images and all, when it checks them.
-    plan = await promotion.vouched(plan, target)
+    plan = await promotion.promoted(plan, target)
     refuse_any([*plan.problems, *target.check(plan, previous)])
     about_runs = (*notices.left_out(plan, of_all=is_preview), *notices.nothing_to_resume(plan))
     for notice in (*support.notices(settings, target.limits), *about_runs):
@@ -123,7 +123,7 @@ def _waiting_edits(plan: lifecycle.Plan) -> dict[str, int]:
 def _provide_images(plan: lifecycle.Plan, target: Target, previous: Resources) -> None:
     first_up = not any(resource["type"] == TARGET_TYPE for resource in previous)
     stack, starts = target.stack, any(step.starts for step in plan.steps.values())
-    bundle = supplies.loaded(stack.folder, stack.name)
+    bundle = offline.loaded(stack.folder, stack.name)
     if not (first_up or starts or stack.settings.fill_mirrors or bundle):
         return
     if pulls := target.pulls({name: step.run for name, step in plan.steps.items()}):

@@ -14,10 +14,10 @@ from ..images.lookups import Answer, Lookups
 from ..images.needs import Need
 from ..images.pinning import Pulls
 from ..images.references import parse
+from ..offline import LoadedBundle
 from ..runs.lifecycle import Action, Plan, Step
 from ..runs.run import Run
 from ..spec.problems import Problem, Refusal
-from ..supplies import Supplies
 from ..targets.base import Target
 from .filling import Filler
 from .pinning import Pins
@@ -26,7 +26,7 @@ from .pinning import Pins
 _GLANCE_SECONDS = 8.0
 
 
-def provide(plan: Plan, target: Target, pulls: Pulls, bundle: Supplies | None, *, first_up: bool) -> None:
+def provide(plan: Plan, target: Target, pulls: Pulls, bundle: LoadedBundle | None, *, first_up: bool) -> None:
     """After the target's checks. Raises Refusal before it copies anything, unless a copy fails."""
     settings = target.stack.settings
     access = Access.of(settings, target.stack.folder)

@@ -85,7 +85,7 @@ class TrainingJob(pulumi.ComponentResource):
         if step.starts and await self._may_start():
             return await self._start()
         self._keep()
-        if step.action in (Action.HOLD, Action.SKIP):
+        if step.action in (Action.HOLD_BACK, Action.SKIP):
             self._warn(lifecycle.held_back(step))
         elif step.action is Action.KEEP and step.latest and step.latest.state in ("failed", "stopped", "unknown"):
             self._warn(_as_found(step.latest))

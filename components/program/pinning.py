@@ -58,8 +58,8 @@ class Pins:
                 why = "its registry shows this machine no such image, and the pods' pull secrets are not read."
                 self._say_unresolved(job, [image], why, "Check its name, or give a login under trainup:registries.")
             else:
-                held, mirrored = self._pulls.may_hold(image), has_source and is_in_a_mirror(image, self._mirrors)
-                problem, is_fatal = pinning.missing(job, image, may_be_held=held, is_mirrored=mirrored)
+                held, mirrored = self._pulls.may_have(image), has_source and is_in_a_mirror(image, self._mirrors)
+                problem, is_fatal = pinning.missing(job, image, may_be_cached=held, is_mirrored=mirrored)
                 if is_fatal:
                     yield problem
                 else:

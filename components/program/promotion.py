@@ -16,7 +16,7 @@ from . import engine
 from .state import histories_in, was_cut_short
 
 
-async def vouched(plan: Plan, target: Target) -> Plan:
+async def promoted(plan: Plan, target: Target) -> Plan:
     """The plan with its images pinned. The earlier stack is not read, and need not exist, unless a run is to start."""
     settings = target.stack.settings.promote_from
     starting = [name for name, step in plan.steps.items() if step.starts]
@@ -24,7 +24,7 @@ async def vouched(plan: Plan, target: Target) -> Plan:
         return plan
     steps, has_images = dict(plan.steps), "jobs.image" not in target.limits
     runs, jobs = {name: step.run for name, step in steps.items()}, target.stack.settings.jobs
-    for job, release in promotion.vouchers(starting, runs, jobs, await _histories(settings), settings).items():
+    for job, release in promotion.passed_releases(starting, runs, jobs, await _histories(settings), settings).items():
         passed = f"{job}: release {release.release} succeeded in {settings.stack}"
         if release.image_digest and has_images:
             steps[job] = replace(steps[job], run=replace(steps[job].run, image_digest=release.image_digest))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from ..node.launch.environment import RESERVED
-from ..node.launch.plan import OUTPUT
+from ..node.launch.workers.environment import RESERVED
+from ..node.protocol import OUTPUT
 from ..spec.base import reveal
 from ..spec.job import Job
 from ..spec.problems import FROM_PROJECT, Problem, Refusal, nearest, refusal
@@ -39,7 +39,7 @@ class RunBuilder:
         command = tuple(self._filled(f"{at}.command", word) for word in job.command)
         args = tuple(self._filled(f"{at}.args", word) for word in job.args)
         links = {key: self._filled(f"{at}.links.{key}", target) for key, target in job.links.items()}
-        self.problems += one_group.mistakes(name, job)
+        self.problems += one_group.validate(name, job)
         for key in job.env:
             if key in RESERVED or key.startswith("PULUMI_"):
                 self.problems.append(Problem(f"{at}.env.{key}", "trainup decides this variable.", "Remove it."))

@@ -16,7 +16,7 @@ class Action(Enum):
     START = "a new execution starts"
     INTERRUPT = "the running execution is stopped, and a new one starts"
     KEEP = "this very run is on the target already"
-    HOLD = "the job has changed, but its earlier run is left to go on"
+    HOLD_BACK = "the job has changed, but its earlier run is left to go on"
     SKIP = "this `up` was told to leave the job as it is"
 
 
@@ -58,7 +58,7 @@ def decide(run: Run, latest: RunStatus | None) -> Step:
     elif run.job.interrupt and latest.state != "unknown":
         action = Action.INTERRUPT
     else:
-        action = Action.HOLD
+        action = Action.HOLD_BACK
     return Step(run, action, latest)
 
 

@@ -21,7 +21,7 @@ _TORCHRUN_ALONE = re.compile(
 )
 
 
-def mistakes(name: str, job: Job) -> Iterator[Problem]:
+def validate(name: str, job: Job) -> Iterator[Problem]:
     """The launcher catches those that a script hides, once they have started a rank."""
     if not job.command or job.hold or job.launcher not in ("torchrun", "torch-launch"):
         return

@@ -12,7 +12,7 @@ from .run import Run
 MAX_NAMED_FILES = 8
 
 
-def voucher(run: Run, history: Sequence[Release], promotion: Promotion) -> Release:
+def passed_release(run: Run, history: Sequence[Release], promotion: Promotion) -> Release:
     """The release in the earlier stack's `history` that lets `run` start. Raises Refusal."""
     path, source, wanted = f"jobs.{run.name}", promotion.stack, Release.of(run)
     if wanted.code is None:
@@ -90,7 +90,7 @@ def _missed(job: str, release: Release, promotion: Promotion) -> Iterator[Proble
             yield Problem(path, f"it was {value} in {promotion.stack}, and must be at most {gate.max}.", remedy)
 
 
-def vouchers(
+def passed_releases(
     starting: Collection[str],
     runs: Mapping[str, Run],
     jobs: Mapping[str, Job],
@@ -111,7 +111,7 @@ def vouchers(
     for name in dict.fromkeys([*starting, *filter(follows_a_start, promotion.gates)]):
         try:
             if name in runs:
-                found[name] = voucher(runs[name], histories.get(name, ()), promotion)
+                found[name] = passed_release(runs[name], histories.get(name, ()), promotion)
             else:
                 found[name] = _passed(name, judged(name), promotion)
             # After a rollback, each may have passed on its own, and yet not together.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
-from ..node.launch.plan import OUTPUT
+from ..node.protocol import OUTPUT
 from ..spec.job import Job
 from ..spec.kubernetes_job import PLACEMENT
 from .snapshot import Snapshot

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ..node.launch.logs import LOG_GAP
+from ..node.launch.output.logs import LOG_GAP
 
 State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
 MAX_METRICS_DEPTH = 16

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..supplies import Needs
+from ..offline import Needs
 
 if TYPE_CHECKING:
     import pulumi
@@ -114,7 +114,7 @@ class Target(ABC):
         """Folders on this machine that no snapshot may include."""
         return ()
 
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterable[Problem]:
+    def validate(self, runs: Mapping[str, Run]) -> Iterable[Problem]:
         """What is wrong with the settings, as far as can be told without reaching the target."""
         return ()
 

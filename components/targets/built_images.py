@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from .. import supplies
+from .. import offline
 from ..images import builds
 from ..images.builds import NO_REGISTRY, Build
 from ..runs.code_files import is_never_code
@@ -31,7 +31,7 @@ def attach(
         except Refusal as refused:
             problems += refused.problems
             continue
-        if bundle := target and supplies.loaded(project, target.stack.name):
+        if bundle := target and offline.loaded(project, target.stack.name):
             build = replace(build, bundled=bundle.file(f"built/{build.archive.name}"))
         for run in users:
             found[run.name] = replace(run, build=build, job=run.job.model_copy(update={"image": build.reference}))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import supplies
+from .. import offline
 from ..runs.building import RunBuilder
 from ..runs.run import Run
 from ..spec.explain import Location, dotted, how_to_set_secret
@@ -41,7 +41,7 @@ def prepare(
     if settings.mirrors:
         from ..images import mirrors  # Slow to import, and few stacks have mirrors.
 
-        problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.mistakes(settings.mirrors)]
+        problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.validate(settings.mirrors)]
     if settings.images:
         from . import built_images
 
@@ -50,12 +50,12 @@ def prepare(
     if settings.registries or settings.fill_mirrors:
         from ..images import access
 
-        problems += access.mistakes(settings, folder)
+        problems += access.validate(settings, folder)
     if target:
-        problems += [*support.refusals(settings, target.limits), *target.mistakes(runs)]
+        problems += [*support.refusals(settings, target.limits), *target.validate(runs)]
     if problems or not target:
         raise Refusal(problems)
-    if target.loads_images and (bundle := supplies.loaded(folder, stack)):
+    if target.loads_images and (bundle := offline.loaded(folder, stack)):
         from .hosts import bundled_images
 
         runs = bundled_images.attach(runs, bundle, settings.mirrors)
@@ -67,7 +67,7 @@ def _left_out(value: Any, location: Location = ()) -> Iterator[Problem]:
     if isinstance(value, Mapping | list):
         for step, each in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _left_out(each, (*location, step))
-    elif value == supplies.LEFT_OUT:
+    elif value == offline.LEFT_OUT:
         remedy = how_to_set_secret(*location)
         if location[0] == "jobs":
             remedy = "Take it out of trainup:jobs, and set it as a secret under trainup:overrides."

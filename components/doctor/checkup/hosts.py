@@ -15,7 +15,7 @@ from ...runs.run import Run
 from ...spec.problems import Problem, Refusal
 from ...targets.hosts.deployment import HostsTarget
 from ...targets.swarm import ports as swarm_ports
-from . import images, machine, rehearsal, sources
+from . import dry_run, images, machine, sources
 from .findings import HERE, STACK, Finding, Place, Report, from_problems, host_of, some
 from .network import Network
 from .ports import Ports
@@ -46,7 +46,9 @@ def examine(target: HostsTarget, runs: Mapping[str, Run] | None, *, measure: boo
     for name, own in ports.items():
         report.findings += own.findings(Place(name))
     if len(visits) > 1:
-        network = Network({name: fleet.hosts[name] for name in visits}, {n: own.doors() for n, own in ports.items()})
+        network = Network(
+            {name: fleet.hosts[name] for name in visits}, {n: own.endpoints() for n, own in ports.items()}
+        )
         network.try_out(measure=measure)
         report.findings += network.findings()
         report.bandwidth = network.bandwidth
@@ -55,7 +57,7 @@ def examine(target: HostsTarget, runs: Mapping[str, Run] | None, *, measure: boo
         report.findings += _within_the_swarm(target, visits)
 
     if runs is not None:
-        report.findings += _rehearse(target, runs, list(visits))
+        report.findings += _dry_run(target, runs, list(visits))
     if needs:
         held = {name: visit.seen["docker"]["images"] for name, visit in visits.items()}
         report.findings += images.examine(target, needs, held)
@@ -162,7 +164,7 @@ def _within_the_swarm(target: HostsTarget, visits: Mapping[str, _Visit]) -> Iter
         yield from (Place(name).problem("network", each.message, each.remedy) for each in swarm_ports.problems(own))
 
 
-def _rehearse(target: HostsTarget, runs: Mapping[str, Run], present: list[str]) -> Iterator[Finding]:
+def _dry_run(target: HostsTarget, runs: Mapping[str, Run], present: list[str]) -> Iterator[Finding]:
     """`up` stops at the first host that fails it. Here that host is set aside, and the rest are asked again."""
     fleet = target.observer.fleet
     everyone, volumes = fleet.hosts, fleet.volumes
@@ -176,8 +178,8 @@ def _rehearse(target: HostsTarget, runs: Mapping[str, Run], present: list[str]) 
         try:
             whole = len(present) == len(everyone)
             statuses = target.observer.statuses() if whole else {}
-            yield from rehearsal.strays(target, statuses)
-            problems += rehearsal.refusals(target, runs if whole else {}, statuses)
+            yield from dry_run.strays(target, statuses)
+            problems += dry_run.refusals(target, runs if whole else {}, statuses)
         except Refusal as refused:
             problems += refused.problems
             if culprits := {host_of(problem, present) for problem in refused.problems} - {None}:

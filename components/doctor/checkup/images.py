@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ... import supplies
+from ... import offline
 from ...images import crane_program, pinning
 from ...images.access import Access
 from ...images.bundled import BundledImage
@@ -22,7 +22,7 @@ _FOR_MPI_JOBS = "kubeflow/kubectl-delivery"
 def examine(target: Target, needs: Sequence[Need], held: Mapping[str, Collection[str]]) -> Iterator[Finding]:
     """`held` has the images that each host or node has already."""
     stack = target.stack
-    access, bundle = Access.of(stack.settings, stack.folder), supplies.loaded(stack.folder, stack.name)
+    access, bundle = Access.of(stack.settings, stack.folder), offline.loaded(stack.folder, stack.name)
     # `up` copies a bundle's image to its mirror or, where there is none, to the hosts.
     reaches = [need for need in needs if need.pulled != need.source or target.loads_images]
     if bundled := [need for need in reaches if BundledImage.find(bundle, need.source)]:
@@ -63,7 +63,7 @@ def _count(number: int) -> str:
 def _missing(need: Need, holders: Sequence[str]) -> Finding:
     """As grave as `up` finds it."""
     mirrored = need.pulled != need.source
-    told, is_fatal = pinning.missing("", need.pulled, may_be_held=False, is_mirrored=mirrored)
+    told, is_fatal = pinning.missing("", need.pulled, may_be_cached=False, is_mirrored=mirrored)
     message = f"{need.path}: {told.message}"
     if holders:
         return _PLACE.warning("images", f"{message} There is a copy on {some(holders)}.", told.remedy)

@@ -18,7 +18,7 @@ from ...targets.kubernetes.plan.blueprint import Blueprint
 from ...targets.kubernetes.render import pytorchjob, runtimes
 from ...targets.kubernetes.site import Site
 from ...targets.kubernetes.stack import KubernetesTarget
-from . import capacity, images, machine, permissions, rehearsal
+from . import capacity, dry_run, images, machine, permissions
 from .findings import CLUSTER, STACK, Finding, Place, Report, some
 
 _PLACE = Place(CLUSTER)
@@ -42,7 +42,7 @@ def examine(target: KubernetesTarget, runs: Mapping[str, Run] | None, *, measure
         report.findings += _nodes(site, nodes)
         report.findings += _storage_classes(site)
         if runs is not None:
-            report.findings += rehearsal.findings(target, runs)
+            report.findings += dry_run.findings(target, runs)
             report.findings += _jobs(target, runs, nodes)
     except Refusal as refused:
         word = _PLACE.unknown if isinstance(refused, UnreachableError) else _PLACE.problem
@@ -136,12 +136,12 @@ def _capacity(target: KubernetesTarget, runs: Mapping[str, Run], nodes: Sequence
     }
     if not due:
         return
-    around = Blueprint(site, settings.volumes).surroundings
+    context = Blueprint(site, settings.volumes).job_context
     quotas = _read(site, f"/api/v1/namespaces/{site.namespace}/resourcequotas")
     going = _read(site, "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed") if nodes else []
     left = capacity.free(nodes or (), going)
     for name, step in due.items():
-        submission = jobs.submission(around, step.run, step.execution)
+        submission = jobs.submission(context, step.run, step.execution)
         for pod in pod_specs([submission.record.workload, *submission.support]):
             if {each.get("name") for each in pod["containers"]} & {runtimes.NODE, pytorchjob.CONTAINER}:
                 yield from capacity.of_quotas(name, step.run.job.nodes, pod, quotas)

@@ -3,21 +3,22 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from ...node.launch import gpus, network
-from ...node.launch.errors import LaunchError
+from ...node.errors import LaunchError
+from ...node.launch.group import network
+from ...node.launch.workers import gpus
 from ...node.provision import examination
 from ...runs.run import Run
 from ...targets.base import Target
 from ...targets.local.observe import root_of
 from ...targets.local.render import python_of
-from . import machine, rehearsal
+from . import dry_run, machine
 from .findings import HERE, STACK, Finding, Place, Report
 
 
 def examine(target: Target, runs: Mapping[str, Run] | None, *, measure: bool) -> Report:
     findings = list(_machine(target, runs or {}))
     if runs is not None:
-        findings += [*rehearsal.findings(target, runs), *_shortages(runs)]
+        findings += [*dry_run.findings(target, runs), *_shortages(runs)]
     return Report(findings)
 
 

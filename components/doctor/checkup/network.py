@@ -19,7 +19,7 @@ _SLOW = 0.2
 
 
 @dataclass(frozen=True)
-class Door:
+class Endpoint:
     """A port on which a host must be reached by the others."""
 
     port: str
@@ -43,12 +43,12 @@ def rounds(hosts: Sequence[str]) -> list[dict[str, str]]:
 class Network:
     """A host that stops answering is noted in `lost`, and asked no more."""
 
-    def __init__(self, hosts: Mapping[str, Remote], doors: Mapping[str, Sequence[Door]]) -> None:
-        self._hosts, self._doors = hosts, doors
+    def __init__(self, hosts: Mapping[str, Remote], endpoints: Mapping[str, Sequence[Endpoint]]) -> None:
+        self._hosts, self._endpoints = hosts, endpoints
         self._rounds = rounds(list(hosts))
         self._tokens = {name: secrets.token_hex(16) for name in hosts}
         self._opened: dict[str, dict[str, int]] = {}
-        self._results: dict[tuple[str, str, Door], Json] = {}
+        self._results: dict[tuple[str, str, Endpoint], Json] = {}
         self.lost: dict[str, str] = {}
         self.bandwidth: dict[str, dict[str, int | None]] = {}
 
@@ -56,7 +56,7 @@ class Network:
         opening = {
             name: {
                 "address": host.address,
-                "ports": [door.port for door in self._doors[name] if not door.is_served],
+                "ports": [endpoint.port for endpoint in self._endpoints[name] if not endpoint.is_served],
                 "seconds": _LISTEN_SECONDS,
                 "secrets": {"token": self._tokens[name]},
             }
@@ -76,44 +76,52 @@ class Network:
         self.lost |= {name: each.message for name, each in answers.items() if not isinstance(each, dict)}
         return {name: each for name, each in answers.items() if isinstance(each, dict)}
 
-    def _usable(self, receiver: str) -> list[Door]:
-        return [door for door in self._doors[receiver] if door.is_served or door.port in self._opened.get(receiver, {})]
+    def _usable(self, receiver: str) -> list[Endpoint]:
+        return [
+            endpoint
+            for endpoint in self._endpoints[receiver]
+            if endpoint.is_served or endpoint.port in self._opened.get(receiver, {})
+        ]
 
-    def _call(self, receiver: str, door: Door) -> Json:
-        protocol, _, port = door.port.partition("/")
+    def _call(self, receiver: str, endpoint: Endpoint) -> Json:
+        protocol, _, port = endpoint.port.partition("/")
         call = {"address": self._hosts[receiver].address, "protocol": protocol}
-        if door.is_served:
+        if endpoint.is_served:
             return {**call, "port": int(port)}
-        return {**call, "port": self._opened[receiver][door.port], "secrets": {"token": self._tokens[receiver]}}
+        return {**call, "port": self._opened[receiver][endpoint.port], "secrets": {"token": self._tokens[receiver]}}
 
     def _knock(self) -> None:
         tries = {
-            sender: [(pairs[sender], door) for pairs in self._rounds for door in self._usable(pairs[sender])]
+            sender: [(pairs[sender], endpoint) for pairs in self._rounds for endpoint in self._usable(pairs[sender])]
             for sender in self._hosts
         }
         fields = {name: {"calls": [self._call(*each) for each in own], "seconds": 0} for name, own in tries.items()}
         for sender, answer in self._ask("dial", fields).items():
-            for (receiver, door), result in zip(tries[sender], answer["results"], strict=True):
-                self._results[sender, receiver, door] = result
+            for (receiver, endpoint), result in zip(tries[sender], answer["results"], strict=True):
+                self._results[sender, receiver, endpoint] = result
 
     def _measure(self, pairs: Mapping[str, str]) -> None:
         fields = {}
         for sender, receiver in pairs.items():
-            tried = {door: self._results.get((sender, receiver, door)) for door in self._doors[receiver]}
-            if door := next((door for door, result in tried.items() if "bitsPerSecond" in (result or {})), None):
-                fields[sender] = {"calls": [self._call(receiver, door)], "seconds": _SEND_SECONDS}
-            elif any("failed" in (result or {}) for door, result in tried.items() if door.is_vital):
+            tried = {
+                endpoint: self._results.get((sender, receiver, endpoint)) for endpoint in self._endpoints[receiver]
+            }
+            if endpoint := next(
+                (endpoint for endpoint, result in tried.items() if "bitsPerSecond" in (result or {})), None
+            ):
+                fields[sender] = {"calls": [self._call(receiver, endpoint)], "seconds": _SEND_SECONDS}
+            elif any("failed" in (result or {}) for endpoint, result in tried.items() if endpoint.is_vital):
                 self.bandwidth.setdefault(sender, {})[receiver] = None
         for sender, answer in self._ask("dial", fields).items():
             self.bandwidth.setdefault(sender, {})[pairs[sender]] = answer["results"][0].get("bitsPerSecond")
 
     def findings(self) -> Iterator[Finding]:
-        failures: dict[str, dict[tuple[Door, str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
+        failures: dict[str, dict[tuple[Endpoint, str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
         callers = defaultdict(set)
-        for (sender, receiver, door), result in self._results.items():
+        for (sender, receiver, endpoint), result in self._results.items():
             callers[receiver].add(sender)
             if "failed" in result:
-                failures[receiver][door, result["failed"], result["reason"]].append(sender)
+                failures[receiver][endpoint, result["failed"], result["reason"]].append(sender)
         for name, host in self._hosts.items():
             place = Place(name)
             if name in self.lost:
@@ -123,22 +131,24 @@ class Network:
                 yield place.problem("network", message, "Set trainingAddress to one of its own addresses.")
             else:
                 yield from (_failure(host, *why, senders) for why, senders in failures[name].items())
-                if callers[name] and not any(door.is_vital for door, _, _ in failures[name]):
+                if callers[name] and not any(endpoint.is_vital for endpoint, _, _ in failures[name]):
                     interface = host.facts.addresses.get(host.address)
                     yield place.ok("network", f"reached at {host.address}" + (f" on {interface}" if interface else ""))
         yield from slow_links(self.bandwidth)
 
 
-def _failure(host: Remote, door: Door, stage: str, reason: str, senders: Sequence[str]) -> Finding:
+def _failure(host: Remote, endpoint: Endpoint, stage: str, reason: str, senders: Sequence[str]) -> Finding:
     place, who = Place(host.name), some(senders)
     if stage == "large":
         message = f"Small messages from {who} reach it at {host.address}, but large ones do not ({reason})."
         return place.problem("network", message, "Give the interfaces and the switches between them the same MTU.")
-    message = f"{who} cannot reach it at {host.address} on {door} ({reason})."
-    if not door.is_vital:
-        return place.skipped("network", f"{message} That serves only {door.purpose}.")
-    ports = "every TCP port" if door.port == ANY_PORT else str(door)
-    remedy = f"Open {ports} between the hosts, for {door.purpose}. If that is the wrong network, set trainingAddress."
+    message = f"{who} cannot reach it at {host.address} on {endpoint} ({reason})."
+    if not endpoint.is_vital:
+        return place.skipped("network", f"{message} That serves only {endpoint.purpose}.")
+    ports = "every TCP port" if endpoint.port == ANY_PORT else str(endpoint)
+    remedy = (
+        f"Open {ports} between the hosts, for {endpoint.purpose}. If that is the wrong network, set trainingAddress."
+    )
     return place.problem("network", message, remedy)
 
 

@@ -113,5 +113,5 @@ def _namespace_is_missing(site: Site) -> bool:
 def _installs(site: Site, product: platform.Product, install: bool | None) -> bool:
     try:
         return platform.installs(site, product, install)
-    except KubernetesError:  # The rehearsal of `up` tells of it.
+    except KubernetesError:  # The dry run of `up` tells of it.
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...node.provision.swarm_member import GOSSIP_PORT, MANAGEMENT_PORT
 from ...node.provision.system import Json
 from .findings import Finding, Place
-from .network import ANY_PORT, Door
+from .network import ANY_PORT, Endpoint
 
 _SMB = "tcp/445"
 _MANAGEMENT = f"tcp/{MANAGEMENT_PORT}"
@@ -45,20 +45,24 @@ class Ports:
             return
         taken = [port for port in self._wanted if self._is_taken(port)]
         for port in taken:
-            holder, door = (self._holders or {})[port] or "another program", Door(port, self._wanted[port])
+            holder, endpoint = (self._holders or {})[port] or "another program", Endpoint(port, self._wanted[port])
             other_way = "name another host as the volume's server" if port == _SMB else "use kind: hosts"
             remedy = f"End that program (`sudo ss -lntup` shows it), or {other_way}."
-            yield place.problem("ports", f"{door}, needed for {door.purpose}, is taken by {holder}.", remedy)
+            yield place.problem("ports", f"{endpoint}, needed for {endpoint.purpose}, is taken by {holder}.", remedy)
         if self._wanted and not taken:
             yield place.ok("ports", "ports")
 
-    def doors(self) -> list[Door]:
+    def endpoints(self) -> list[Endpoint]:
         """In a swarm, Docker may take its ports at any moment, so they are left to it. Only root could open Samba's."""
-        doors = [Door(ANY_PORT, "to measure bandwidth", is_vital=False) if self._swarm else Door(ANY_PORT, "training")]
+        endpoints = [
+            Endpoint(ANY_PORT, "to measure bandwidth", is_vital=False)
+            if self._swarm
+            else Endpoint(ANY_PORT, "training")
+        ]
         for port, purpose in self._wanted.items():
             if port in (self._holders or {}):
                 if port.startswith("tcp/") and not self._is_taken(port):
-                    doors.append(Door(port, purpose, is_served=True))
+                    endpoints.append(Endpoint(port, purpose, is_served=True))
             elif port != _SMB and not self._in_swarm:
-                doors.append(Door(port, purpose))
-        return doors
+                endpoints.append(Endpoint(port, purpose))
+        return endpoints

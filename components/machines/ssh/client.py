@@ -12,7 +12,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ...node.launch.ssh import quoted
+from ...node.launch.remote.ssh import quoted
 from ..errors import HostError, UnreachableError
 from .route import Hop
 

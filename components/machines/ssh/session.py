@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ...node.provision import protocol
+from ...node.provision import wire
 from ...node.provision.system import Json
 from .. import agent
 from ..errors import HostError, UnreachableError
@@ -56,7 +56,7 @@ class Session:
                 self.close()
             if reply is None:
                 raise UnreachableError(f"{self.hop} stopped answering.")
-            return protocol.unwrap(reply)
+            return wire.unwrap(reply)
 
     def _exchange(self, first: bytes, data: Iterable[bytes], timeout: float | None) -> Json | None:
         ssh = self._ssh
@@ -70,7 +70,7 @@ class Session:
                 for chunk in data:
                     ssh.stdin.write(chunk)
                 ssh.stdin.flush()
-            replies = (protocol.find_reply(line.decode(errors="replace")) for line in ssh.stdout)
+            replies = (wire.find_reply(line.decode(errors="replace")) for line in ssh.stdout)
             return next(filter(None, replies), None)
         finally:
             watchdog.cancel()
@@ -94,7 +94,7 @@ class Session:
         ):
             client = Client(self.hop, Path(folder), timeout)
             self._ssh = subprocess.Popen(
-                [*client.argv(), shlex.join([*protocol.CARRIED, "serve"])],
+                [*client.argv(), shlex.join([*wire.CARRIED, "serve"])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -9,10 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from . import gpus, plan, records, supervisor
-from .errors import LaunchError
-from .masking import Masker
-from .setting import Setting
+from .. import protocol, store
+from ..errors import LaunchError
+from . import supervisor
+from .context import NodeContext
+from .output.masking import Masker
+from .workers import gpus
 
 
 def main() -> None:
@@ -21,24 +23,24 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     os.setsid()
-    request, execution = order["request"], records.Execution(Path(order["folder"]))
+    request, execution = order["request"], store.Execution(Path(order["folder"]))
     execution.follow()
-    wanted = plan.from_request(request)
+    wanted = protocol.from_request(request)
     with suppress(OSError):
         wanted = replace(wanted, python_folder=os.open(os.path.dirname(wanted.python), os.O_RDONLY))
-    setting = Setting(wanted, execution, os.urandom(16).hex(), gpus.Shares(wanted.procs or 1))
-    running = supervisor.Supervisor(setting)
+    context = NodeContext(wanted, execution, os.urandom(16).hex(), gpus.Shares(wanted.procs or 1))
+    running = supervisor.Supervisor(context)
     try:
-        setting.shares = gpus.claim(wanted)
+        context.shares = gpus.claim(wanted)
         supervisor.make_folders(wanted)
     except LaunchError as error:
-        setting.refusal = str(error)
+        context.refusal = str(error)
     except OSError as error:
-        setting.refusal = f"{wanted.host} cannot write {error.filename}: {error.strerror}."
-    setting.refusal = Masker(wanted.secret_env.values()).mask_text(setting.refusal)
-    supervisor.prepare(setting)
+        context.refusal = f"{wanted.host} cannot write {error.filename}: {error.strerror}."
+    context.refusal = Masker(wanted.secret_env.values()).mask_text(context.refusal)
+    supervisor.prepare(context)
     # The record is written here, so that none exists without a supervisor, whenever the starter is killed.
-    records.write_twice(execution.record, supervisor.record_of(setting, request))
+    store.write_twice(execution.record, supervisor.record_of(context, request))
     os.close(order["turn"])
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):

@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Callable
 
-from . import processes, records
-from .errors import DamagedError, LaunchError
-from .records import Execution, Json
+from .. import store
+from ..errors import DamagedError, LaunchError
+from ..store import Execution, Json
+from .workers import processes
 
 # Beyond the grace: time to give up on a silent peer, and for killed processes to go.
 _MARGIN = 90
@@ -59,11 +60,11 @@ def _end_strays(execution: Execution, record: Json) -> None:
     for rank in record["ranks"]:
         node: Json = {}
         with suppress(DamagedError):
-            node = records.read(execution.node(rank), "state")
-            if not strays or node.get("state") in records.ENDED:
+            node = store.read(execution.node(rank), "state")
+            if not strays or node.get("state") in store.ENDED:
                 continue
         with suppress(OSError):
-            records.write(execution.node(rank), {**node, "state": "stopped", "cause": "", "endedAt": time.time()})
+            store.write(execution.node(rank), {**node, "state": "stopped", "cause": "", "endedAt": time.time()})
 
 
 def close(execution: Execution) -> None:
@@ -77,6 +78,6 @@ def clear_broken_starts(job: Path) -> None:
     """A starter that was killed has left the packed code, and no record by which to close it."""
     with suppress(FileNotFoundError), (job / "start.lock").open("r+b") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
-        for execution in (Execution(job / str(number)) for number in records.numbers_in(job)):
+        for execution in (Execution(job / str(number)) for number in store.numbers_in(job)):
             if not execution.exists() and not execution.is_alive():
                 shutil.rmtree(execution.scratch, ignore_errors=True)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from . import gpus, plan, records, supervisor
+from .. import protocol, store
+from ..store import Json
+from . import supervisor
+from .context import NodeContext
 from .node import EXIT_CODES
-from .records import Json
-from .setting import Setting
+from .workers import gpus
 
 
 def run(request: Json, folder: str | Path, *, echo: bool = True, on_term: str = "stop") -> int:
@@ -18,21 +20,21 @@ def run(request: Json, folder: str | Path, *, echo: bool = True, on_term: str = 
     Called again with the same folder, the node rejoins its group, or returns the same code if the run is over.
     This takes over the process's signals and, at the end, kills all of its descendants.
     """
-    execution = records.Execution(Path(folder).absolute())
+    execution = store.Execution(Path(folder).absolute())
     defaults = {key: str(execution.folder / key) for key in ("output", "cwd")}
     request = {**request, **{key: value for key, value in defaults.items() if not request.get(key)}}
-    wanted = plan.from_request(plan.with_connection(request))
-    earlier = records.read(execution.node(wanted.ranks[0])).get("state")
-    if earlier in records.ENDED:
+    wanted = protocol.from_request(protocol.with_connection(request))
+    earlier = store.read(execution.node(wanted.ranks[0])).get("state")
+    if earlier in store.ENDED:
         return EXIT_CODES[earlier]
-    setting = Setting(wanted, execution, os.urandom(16).hex(), gpus.as_given(wanted), echo=echo)
-    setting.leaves_on_term = on_term == "leave"
-    running = supervisor.Supervisor(setting)
+    context = NodeContext(wanted, execution, os.urandom(16).hex(), gpus.as_given(wanted), echo=echo)
+    context.leaves_on_term = on_term == "leave"
+    running = supervisor.Supervisor(context)
     try:
         supervisor.make_folders(wanted)
     except OSError as error:
-        setting.refusal = f"{wanted.host} cannot write {error.filename}: {error.strerror}."
-    supervisor.prepare(setting)
+        context.refusal = f"{wanted.host} cannot write {error.filename}: {error.strerror}."
+    supervisor.prepare(context)
     with execution.hold():
-        records.write(execution.record, supervisor.record_of(setting, request))
+        store.write(execution.record, supervisor.record_of(context, request))
         return running.run()

@@ -7,30 +7,30 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from . import records
-from .errors import DamagedError
-from .logs import LOG_GAP
-from .metrics import Metrics
-from .output import Log
-from .records import Json
-from .setting import Setting
+from .. import store
+from ..errors import DamagedError
+from ..store import Json
+from .context import NodeContext
+from .output.logs import LOG_GAP
+from .output.metrics import Metrics
+from .output.writer import Log
 
 # Room for the last record, with the largest metrics and cause, and for the log's last lines.
 _RESERVE = 128 << 10
 
 
 class Journal:
-    def __init__(self, setting: Setting, rank: int, log: Log) -> None:
-        self._execution, self._rank, self._log = setting.execution, rank, log
-        self._name = setting.name_of(rank)
+    def __init__(self, context: NodeContext, rank: int, log: Log) -> None:
+        self._execution, self._rank, self._log = context.execution, rank, log
+        self._name = context.name_of(rank)
         self._saved: Json = {}
         with suppress(DamagedError):
-            self._saved = records.read(self._execution.node(rank))
+            self._saved = store.read(self._execution.node(rank))
         with suppress(OSError):
             self._reserve.write_bytes(os.urandom(_RESERVE))  # which no file system can compress
         self.state: Json = {"state": "queued", "attempt": 0, "startedAt": None, **self._saved}
-        is_first, earlier = rank == setting.plan.ranks[0], self._saved.get("earlierMetrics")
-        self._metrics = Metrics(setting.plan.output, log.masker, earlier) if is_first else None
+        is_first, earlier = rank == context.request.ranks[0], self._saved.get("earlierMetrics")
+        self._metrics = Metrics(context.request.output, log.masker, earlier) if is_first else None
 
     @property
     def attempt(self) -> int:
@@ -48,7 +48,7 @@ class Journal:
         self._update()
         if self.state != self._saved:
             with suppress(OSError):  # on a full disk, the next step tries again
-                records.write(self._execution.node(self._rank), self.state)
+                store.write(self._execution.node(self._rank), self.state)
                 self._saved = dict(self.state)
 
     def _update(self) -> None:
@@ -69,7 +69,7 @@ class Journal:
         self.state.update(outcome, endedAt=time.time())
         self._update()
         try:
-            records.write_twice(self._execution.node(self._rank), self.state, self._reserve)
+            store.write_twice(self._execution.node(self._rank), self.state, self._reserve)
         except OSError:
             # Where files are never written in place, only its removal makes room.
             self._reserve.unlink(missing_ok=True)

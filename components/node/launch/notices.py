@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .logs import OURS
-from .records import Json
+from ..store import Json
+from .output.logs import OURS
 
 if TYPE_CHECKING:
-    from .output import Log
+    from .output.writer import Log
 
 _WARNING = "Warning: "
 _SILENCE = "Silence: "

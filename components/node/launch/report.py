@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from . import logs, processes, records
-from .errors import DamagedError
-from .records import ENDED, Execution, Json
+from .. import store
+from ..errors import DamagedError
+from ..store import ENDED, Execution, Json
+from .output import logs
+from .workers import processes
 
 # A node that has stood still since its last call may have made that before node 0 was up.
 _COMPLAINT_HOLDS_FOR = 4
@@ -75,7 +77,7 @@ def damaged(job: str, cause: str) -> Json:
 
 def _node(execution: Execution, record: Json, rank: int, is_alive: bool) -> Json:
     try:
-        node = {"state": "queued", **records.read(execution.node(rank), "state")}
+        node = {"state": "queued", **store.read(execution.node(rank), "state")}
     except DamagedError as error:
         return {"state": "running"} if is_alive else damaged(record["job"], error.message)
     is_fresh = node.get("unreached") and time.time() - node["triedAt"] < _COMPLAINT_HOLDS_FOR

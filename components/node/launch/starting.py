@@ -12,21 +12,23 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import ending, environment, plan, records, report
-from .errors import LaunchError
-from .records import Execution, Json
+from .. import protocol, store
+from ..errors import LaunchError
+from ..store import Execution, Json
+from . import ending, report
+from .workers import environment
 
-# Loads this package alone, from a folder or a zip, under whatever name it was installed.
+# Loads `node` alone, from a folder or a zip, under whatever name it was installed.
 _BOOT = (
-    "import sys, types; launch = sys.modules['launch'] = types.ModuleType('launch'); "
-    "launch.__path__ = [sys.argv[1]]; import launch.detached; launch.detached.main()"
+    "import sys, types; node = sys.modules['node'] = types.ModuleType('node'); "
+    "node.__path__ = [sys.argv[1]]; import node.launch.detached; node.launch.detached.main()"
 )
 
 
 def start(request: Json, code: bytes | None) -> Execution:
-    request = plan.with_connection(request)
-    plan.from_request(request)
-    job = records.job_folder(request["root"], request["job"])
+    request = protocol.with_connection(request)
+    protocol.from_request(request)
+    job = store.job_folder(request["root"], request["job"])
     try:
         job.mkdir(parents=True, exist_ok=True)
         with (job / "start.lock").open("wb") as turn:
@@ -38,7 +40,7 @@ def start(request: Json, code: bytes | None) -> Execution:
 
 
 def _adopt(request: Json, job: Path) -> Execution | None:
-    for execution in records.executions(job)[-1:]:
+    for execution in store.executions(job)[-1:]:
         found = report.of(execution)
         is_meant = found["runId"] == request["runId"] and request.get("execution") in (None, found["execution"])
         if is_meant and found["open"]:
@@ -47,15 +49,15 @@ def _adopt(request: Json, job: Path) -> Execution | None:
 
 
 def _start_next(request: Json, code: bytes | None, job: Path, turn: int) -> Execution:
-    earlier = records.executions(job)
+    earlier = store.executions(job)
     outputs, cwds = (job.parent.parent / kind / job.name for kind in ("outputs", "cwd"))
     latest = int(earlier[-1].folder.name) if earlier else 0
-    number = request.get("execution") or max([latest, *records.numbers_in(outputs)]) + 1
+    number = request.get("execution") or max([latest, *store.numbers_in(outputs)]) + 1
     if number <= latest:
         raise LaunchError(f"Job {job.name} already has an execution {latest} here.", "Run `pulumi up` again.")
     still_open = [execution for execution in earlier if not execution.closed.exists()]
     for execution in still_open:
-        if report.of(execution)["state"] not in records.ENDED:
+        if report.of(execution)["state"] not in store.ENDED:
             raise LaunchError(
                 f"Execution {execution.folder.name} of job {job.name} is still running.",
                 f"Wait for it, or end it with `trainup stop {job.name}`.",
@@ -95,7 +97,7 @@ def unused_suffix(*folders: str | Path) -> str:
 
 
 def _detach(request: Json, execution: Execution, turn: int) -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
+    here = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     with execution.hold() as alive:
         answer = subprocess.run(
             [sys.executable, "-I", "-S", "-c", _BOOT, here, "trainup-launcher", str(execution.folder)],

@@ -15,13 +15,15 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 
-from . import agent, enter, environment, hooks, processes, records
+from .. import store
+from ..errors import DamagedError
+from ..protocol import LaunchRequest
+from ..store import Json
 from .clock import AwakeClock
-from .errors import DamagedError
+from .context import NodeContext
 from .node import EXIT_CODES, Node
-from .plan import Plan
-from .records import Json
-from .setting import Setting
+from .remote import exec_client
+from .workers import agent, environment, hooks, processes
 
 _CRASHED = 70
 # A launcher may be busy for this long with processes that do not die.
@@ -35,51 +37,51 @@ class _Launcher:
     heard: float
 
 
-def make_folders(plan: Plan) -> None:
-    for folder in (plan.output, plan.workdir):
+def make_folders(request: LaunchRequest) -> None:
+    for folder in (request.output, request.workdir):
         os.makedirs(folder, exist_ok=True)
 
 
-def prepare(setting: Setting) -> None:
+def prepare(context: NodeContext) -> None:
     """The programs that run alone become files of the run, so that an upgrade of trainup cannot change them."""
-    for folder in (setting.execution.logs, setting.execution.nodes, setting.hooks_file.parent):
+    for folder in (context.execution.logs, context.execution.nodes, context.hooks_file.parent):
         folder.mkdir(parents=True, exist_ok=True)
-    setting.agent_file.write_text(inspect.getsource(agent), encoding="utf-8")
-    setting.hooks_file.write_text(inspect.getsource(hooks), encoding="utf-8")
-    if setting.plan.has_door:
-        setting.enter_file.write_text(inspect.getsource(enter), encoding="utf-8")
+    context.agent_file.write_text(inspect.getsource(agent), encoding="utf-8")
+    context.hooks_file.write_text(inspect.getsource(hooks), encoding="utf-8")
+    if context.request.has_exec_server:
+        context.exec_client_file.write_text(inspect.getsource(exec_client), encoding="utf-8")
 
 
-def record_of(setting: Setting, request: Json) -> Json:
-    plan = setting.plan
+def record_of(context: NodeContext, given: Json) -> Json:
+    request = context.request
     return {
-        **{key: request.get(key) for key in ("execution", "release", "provenance", "notes", "carried")},
-        "job": plan.job,
-        "runId": plan.run_id,
-        "host": plan.host,
-        "nodes": plan.nodes,
-        "ranks": plan.ranks,
-        "worldSize": plan.nodes * setting.shares.procs,
-        "port": plan.port,
-        "output": plan.output,
-        "cwd": plan.workdir,
+        **{key: given.get(key) for key in ("execution", "release", "provenance", "notes", "carried")},
+        "job": request.job,
+        "runId": request.run_id,
+        "host": request.host,
+        "nodes": request.nodes,
+        "ranks": request.ranks,
+        "worldSize": request.nodes * context.shares.procs,
+        "port": request.port,
+        "output": request.output,
+        "cwd": request.workdir,
         # These tell a work folder that was moved from one that was copied.
-        "root": str(setting.execution.root),
-        "inode": setting.execution.lock.stat().st_ino,
-        "stopGrace": plan.stop_grace,
-        "tag": setting.tag,
-        "door": str(plan.door) if plan.has_door else None,
-        "refusal": setting.refusal,
+        "root": str(context.execution.root),
+        "inode": context.execution.lock.stat().st_ino,
+        "stopGrace": request.stop_grace,
+        "tag": context.tag,
+        "door": str(request.exec_folder) if request.has_exec_server else None,
+        "refusal": context.refusal,
         "createdAt": time.time(),
     }
 
 
 class Supervisor:
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
+    def __init__(self, context: NodeContext) -> None:
+        self._context = context
         self._clock = AwakeClock()
         self._launchers: dict[int, _Launcher] = {}
-        self._deaths = dict.fromkeys(setting.plan.ranks, 0)
+        self._deaths = dict.fromkeys(context.request.ranks, 0)
         self._got_term = False
         self._exit_code = 0
         self._forker: subprocess.Popen[bytes] | None = None
@@ -97,28 +99,28 @@ class Supervisor:
         processes.adopt_orphans()
         try:
             self._start_forker()
-            for rank in self._setting.plan.ranks:
+            for rank in self._context.request.ranks:
                 self._start(rank)
             while self._launchers:
                 self._watch()
         finally:
-            processes.kill_all(self._setting.tag, [os.getpid()])
+            processes.kill_all(self._context.tag, [os.getpid()])
             self._reap()
-            for folder in (self._setting.execution.scratch, self._setting.plan.door):
+            for folder in (self._context.execution.scratch, self._context.request.exec_folder):
                 shutil.rmtree(folder, ignore_errors=True)
         return self._exit_code
 
     def _start_forker(self) -> None:
         """Only on Linux: macOS's own libraries do not survive a fork."""
-        setting, plan = self._setting, self._setting.plan
-        if sys.platform != "linux" or len(plan.ranks) == 1 or plan.command or setting.refusal:
+        context, request = self._context, self._context.request
+        if sys.platform != "linux" or len(request.ranks) == 1 or request.command or context.refusal:
             return
-        setting.forker, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        context.forker, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, suppress(OSError):  # the nodes then start agents of their own, and report what is wrong
             self._forker = subprocess.Popen(
-                [plan.python, str(setting.agent_file), "fork", str(theirs.fileno())],
-                cwd=plan.workdir,
-                env=environment.of_job(plan, setting.tag),
+                [request.python, str(context.agent_file), "fork", str(theirs.fileno())],
+                cwd=request.workdir,
+                env=environment.of_job(request, context.tag),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -138,9 +140,9 @@ class Supervisor:
         try:
             for pulse in (ours, *(launcher.pulse for launcher in self._launchers.values())):
                 pulse.close()
-            code = Node(self._setting, rank, theirs).run()
+            code = Node(self._context, rank, theirs).run()
         except BaseException:
-            with self._setting.execution.log(rank).open("a") as log:
+            with self._context.execution.log(rank).open("a") as log:
                 traceback.print_exc(file=log)
             traceback.print_exc()
         finally:
@@ -154,7 +156,7 @@ class Supervisor:
                 launcher.heard = now
                 if not launcher.pulse.recv(4096):
                     time.sleep(0.005)  # it is on its way out
-            elif now - launcher.heard > self._setting.plan.silence * (1 + _LEEWAY):
+            elif now - launcher.heard > self._context.request.silence * (1 + _LEEWAY):
                 processes.send(pid, signal.SIGKILL)
             if self._got_term:
                 processes.send(pid, signal.SIGTERM)
@@ -170,20 +172,20 @@ class Supervisor:
         return ended
 
     def _bury(self, launcher: _Launcher, code: int) -> None:
-        setting, rank = self._setting, launcher.rank
+        context, rank = self._context, launcher.rank
         launcher.pulse.close()
         if code not in EXIT_CODES.values():
-            processes.kill_all(setting.tag_of(rank))
+            processes.kill_all(context.tag_of(rank))
             self._deaths[rank] += 1
             state: Json = {}
             with suppress(DamagedError):
-                state = records.read(setting.execution.node(rank))
-            if state.get("state") not in records.ENDED:
-                if self._deaths[rank] <= setting.plan.restarts + 1:
+                state = store.read(context.execution.node(rank))
+            if state.get("state") not in store.ENDED:
+                if self._deaths[rank] <= context.request.restarts + 1:
                     self._start(rank)
                     return
-                cause = f"The launcher of {setting.name_of(rank)} keeps dying. See {setting.execution.log(rank)}."
+                cause = f"The launcher of {context.name_of(rank)} keeps dying. See {context.execution.log(rank)}."
                 state.update(state="failed", cause=cause, endedAt=time.time())
-                records.write(setting.execution.node(rank), state)
+                store.write(context.execution.node(rank), state)
             code = EXIT_CODES[state["state"]]
         self._exit_code = self._exit_code or code

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from . import logs as log_files
-from . import records, report
-from .errors import LaunchError
-from .records import Execution, Json
+from .. import store
+from ..errors import LaunchError
+from ..store import Execution, Json
+from . import report
+from .output import logs as log_files
 
 
 def _find(message: Json) -> Execution | None:
-    found = records.executions(records.job_folder(message["root"], message["job"]))
+    found = store.executions(store.job_folder(message["root"], message["job"]))
     if message.get("execution") is not None:
         found = [execution for execution in found if execution.folder.name == str(message["execution"])]
     return found[-1] if found else None
@@ -63,7 +64,7 @@ def close(message: Json) -> Json:
     """Stop the run for good. Its record, logs, outputs and working folder stay."""
     from . import ending
 
-    ending.clear_broken_starts(records.job_folder(message["root"], message["job"]))
+    ending.clear_broken_starts(store.job_folder(message["root"], message["job"]))
     execution = _find(message)
     if execution:
         ending.close(execution)

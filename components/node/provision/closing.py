@@ -33,7 +33,7 @@ def uninstall(message: Json) -> Json:
     place = installation.folder(message)
     _close_all(message)
     parts.remove_all(message)
-    shutil.rmtree(place / packages.SUPPLIED, ignore_errors=True)
+    shutil.rmtree(place / packages.BUNDLED, ignore_errors=True)
     for name in (installation.RECORD, installation.PROGRAM):
         system.delete(place / name)
     above = [each for each in reversed(place.parents) if installation.work_dir(message) in (each, *each.parents)]

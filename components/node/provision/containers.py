@@ -12,9 +12,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..launch import gpus
 from ..launch import verbs as launcher
-from . import accounts, docker, images, nvidia, protocol, system
+from ..launch.workers import gpus
+from . import accounts, docker, images, nvidia, system, wire
 from .system import HostError, Json
 
 _FINDS_PYTHON = "import sys; sys.version_info < (3, 8) and sys.exit('It is older than 3.8.'); print(sys.executable)"
@@ -98,7 +98,7 @@ def start(message: Json, container: Json, request: Json, program: list[str], cod
             if not created.ok:
                 raise HostError(f"Docker cannot start the container: {created.last_words}")
             order = json.dumps({"request": {**request, "gpuChoices": chosen}, "code": str(code)}) + "\n"
-            protocol.result_of(client.attempt("exec", "--interactive", name, python, *program, "launch", stdin=order))
+            wire.result_of(client.attempt("exec", "--interactive", name, python, *program, "launch", stdin=order))
         except HostError:
             remove(message)
             raise

@@ -67,7 +67,7 @@ def missing(request: Json) -> Json:
 
 def receive(request: Json) -> Json:
     """Store the files whose bytes follow on standard input, each whole or not at all."""
-    from ..launch.workdir import set_aside  # here, since every look at a host loads this module
+    from ..launch.files.workdir import set_aside  # here, since every look at a host loads this module
 
     arrived, before = {}, _listed(request)
     if request["files"]:

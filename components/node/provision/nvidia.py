@@ -35,7 +35,7 @@ def install_toolkit(request: Json) -> None:
     import http.client
 
     packages.require_supported("The NVIDIA container toolkit")
-    if packages.are_supplied(request):
+    if packages.are_bundled(request):
         packages.install(request, [TOOLKIT])
         return
     repository = request["nvidiaRepository"].rstrip("/")

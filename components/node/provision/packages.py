@@ -16,8 +16,8 @@ from .system import HostError, Json
 
 _ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 _REMEDY = "If the host cannot reach its package sources, name a mirror under packages.apt."
-_SUPPLIED_REMEDY = "They came from the bundle. If the host's own packages are newer than those, make a new bundle."
-SUPPLIED = "supplies"
+_BUNDLED_REMEDY = "They came from the bundle. If the host's own packages are newer than those, make a new bundle."
+BUNDLED = "supplies"
 COMPANIONS = {"docker.io": ("docker-cli", "apparmor")}
 """What may be installed along with a package, where the distribution has it."""
 
@@ -75,21 +75,21 @@ def _apt(mirrors: Sequence[str], extra_sources: Sequence[str]) -> Iterator[list[
         yield options + [word for place in places for word in ("-o", place)]
 
 
-def supplied_folder(stack_folder: str, name: str) -> Path:
+def bundled_folder(stack_folder: str, name: str) -> Path:
     """Where a bundle's files for one part, or one virtualenv, wait to be installed."""
-    return Path(stack_folder, SUPPLIED, name)
+    return Path(stack_folder, BUNDLED, name)
 
 
-def remove_supplied(folder: Path) -> None:
+def remove_bundled(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     system.remove_empty([folder.parent])
 
 
-def are_supplied(request: Json) -> bool:
-    return "supplies" in request and Path(request["supplies"], "Packages").exists()
+def are_bundled(request: Json) -> bool:
+    return "bundled" in request and Path(request["bundled"], "Packages").exists()
 
 
-def _supplied_source(folder: Path) -> str:
+def _bundled_source(folder: Path) -> str:
     """The bundle's list names all its packages, and only some were sent. Their checksums were verified on arrival."""
     paragraphs = (system.read_text(folder / "Packages") or "").strip().split("\n\n")
     here = [each for each in paragraphs if (folder / re.findall("(?m)^Filename: (.*)", each)[0]).exists()]
@@ -104,10 +104,10 @@ def install(
     extra_sources: Sequence[str] = (),
 ) -> None:
     require_supported(" and ".join(names))
-    supplied = are_supplied(request)
-    mirrors = [_supplied_source(Path(request["supplies"]))] if supplied else request["secrets"].get("apt")
+    bundled = are_bundled(request)
+    mirrors = [_bundled_source(Path(request["bundled"]))] if bundled else request["secrets"].get("apt")
     with _apt(mirrors or request["apt"], extra_sources) as options:
-        if supplied:
+        if bundled:
             # apt's own user may not enter the login's home.
             options += ["-o", "APT::Sandbox::User=root"]
         # One dead source fails the update, though the others may hold all that we need.
@@ -118,6 +118,4 @@ def install(
     if not result.ok:
         complaints = "\n".join(update.errors.splitlines()[:6])
         details = f"{complaints}\n{result.last_words}".strip()
-        raise HostError(
-            f"apt could not install {' '.join(names)}:\n{details}", _SUPPLIED_REMEDY if supplied else _REMEDY
-        )
+        raise HostError(f"apt could not install {' '.join(names)}:\n{details}", _BUNDLED_REMEDY if bundled else _REMEDY)

@@ -58,7 +58,7 @@ def _do(message: Json, steps: list[tuple[str, Json]]) -> list[Json]:
     for index, (function, part) in enumerate(steps):
         owner = f"{message['stack']}/{part['name']} ({user.pw_name})"
         request = {**part["request"], **who, "owner": owner, "secrets": part.get("secrets", {})}
-        request["supplies"] = str(packages.supplied_folder(message["folder"], part["name"]))
+        request["bundled"] = str(packages.bundled_folder(message["folder"], part["name"]))
         elevated = part["kind"] not in _AS_THE_USER and not no_root and user.pw_uid != 0
         calls[elevated][str(index)] = {"kind": part["kind"], "do": function, "request": request}
     results = perform(calls[False])
@@ -146,7 +146,7 @@ def apply(message: Json) -> Json:
                 remove(message)
         raise
     finally:
-        packages.remove_supplied(packages.supplied_folder(message["folder"], part["name"]))
+        packages.remove_bundled(packages.bundled_folder(message["folder"], part["name"]))
     token = message["token"]
     system.store(file, {**record, "token": token, "secrets": _secrets_digest(part, token)})
     return result

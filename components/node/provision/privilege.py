@@ -9,7 +9,7 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
-from . import protocol, system
+from . import system, wire
 from .system import HostError, Json
 
 _LONGEST_WORK = 3600
@@ -61,6 +61,6 @@ def needs_root(what: str, reason: str) -> HostError:
 def call_as_root(message: Json, verb: str, arguments: Json) -> Json:
     words, first = prefix(message, "Setting the host up")
     program = base64.b64encode(Path(sys.path[0]).read_bytes()).decode()
-    argv = [*words, sys.executable, *protocol.CARRIED[1:], verb]
+    argv = [*words, sys.executable, *wire.CARRIED[1:], verb]
     stdin = f"{first}{program}\n{json.dumps(arguments)}\n"
-    return protocol.result_of(system.attempt(argv, stdin, timeout=_LONGEST_WORK))
+    return wire.result_of(system.attempt(argv, stdin, timeout=_LONGEST_WORK))

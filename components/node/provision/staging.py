@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import shutil
 
-from ..launch import gpus, network, starting, workdir
+from ..launch import starting
+from ..launch.files import workdir
+from ..launch.group import network
+from ..launch.workers import gpus
 from . import containers, environments, files, nvidia, runs, system
 from .system import Json
 

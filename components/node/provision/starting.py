@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from ..launch import verbs as launcher
-from . import installation, protocol, runs, system
+from . import installation, runs, system, wire
 from .system import Json
 
 
@@ -22,9 +22,9 @@ def start(message: Json) -> Json:
         request = {**order["request"], "secretEnv": message["secrets"], "root": message["folder"]}
         program = ["-I", str(installation.unpacked(message))]
         if "task" in order:
-            from . import visits
+            from . import docker_exec
 
-            visits.launch_in_task(message, order["task"]["gpuVariable"], request, program, code)
+            docker_exec.launch_in_task(message, order["task"]["gpuVariable"], request, program, code)
         elif order["container"]:
             from . import containers
 
@@ -32,7 +32,7 @@ def start(message: Json) -> Json:
         else:
             stdin = json.dumps({"request": request, "code": str(code)}) + "\n"
             locale = {"LC_ALL": os.environ.get("LC_ALL", "")}
-            protocol.result_of(system.attempt([sys.executable, *program, "launch"], stdin, locale, timeout=600))
+            wire.result_of(system.attempt([sys.executable, *program, "launch"], stdin, locale, timeout=600))
     for each in (file, code):
         system.delete(each)
     return {}

@@ -8,7 +8,7 @@ import time
 from ipaddress import ip_network
 from pathlib import Path
 
-from ..launch import gpus
+from ..launch.workers import gpus
 from . import accounts, containers, daemon_json, docker, images, installation, nvidia, swarm_gpus, system
 from .system import HostError, Json
 

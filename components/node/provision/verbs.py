@@ -11,8 +11,8 @@ import sys
 from importlib import import_module
 from typing import Any, Callable, Iterator
 
-from ..launch.errors import LaunchError
-from . import installation, protocol
+from ..errors import LaunchError
+from . import installation, wire
 from .system import FORMAT, HostError, Json
 
 # Modules are loaded only when they are needed: a zip keeps no bytecode, so each start compiles all that it imports.
@@ -45,12 +45,12 @@ _VERBS = {
     "launch": ("starting", "launch"),
     "close-run": ("closing", "close"),
     "keep-container": ("containers", "keep_open"),
-    "shell-command": ("visits", "shell_command"),
+    "shell-command": ("docker_exec", "shell_command"),
     "find-image": ("images", "find"),
     "load-image": ("images", "load"),
-    "supply-needs": ("supplies", "needs"),
-    "supply-packages": ("supplies", "receive_packages"),
-    "supply-environment": ("supplies", "environment"),
+    "bundle-needs": ("bundled", "needs"),
+    "bundle-packages": ("bundled", "receive_packages"),
+    "bundle-environment": ("bundled", "environment"),
     "may-listen": ("swarm_ports", "may_listen"),
     "probe-swarm-ports": ("swarm_ports", "probe"),
     "look-at-swarm": ("swarm_services", "look"),
@@ -100,11 +100,11 @@ def _answer(verb: str, message: Json) -> Json:
 
 
 def _serve() -> None:
-    print(protocol.encode({"result": {}}), flush=True)
+    print(wire.encode({"result": {}}), flush=True)
     for line in iter(sys.stdin.buffer.readline, b""):
         message = json.loads(line)
         reply = _answer(message.pop("verb"), message)
-        print(protocol.encode(reply), flush=True)
+        print(wire.encode(reply), flush=True)
         if "error" in reply:
             return
 
@@ -120,4 +120,4 @@ def main() -> None:
         report = f"target.hosts.{message['host']}: {reply['error']}\n  {reply['remedy']}".rstrip()
         sys.stderr.buffer.write(f"\n{report}\n".encode(errors="replace"))
         sys.exit(1)
-    print(protocol.encode(reply))
+    print(wire.encode(reply))

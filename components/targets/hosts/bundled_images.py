@@ -8,13 +8,13 @@ from ...images.bundled import BundledImage
 from ...images.mirrors import rewrite
 from ...machines import errors, loading
 from ...machines.reach import Remote, on_each
+from ...offline import LoadedBundle
 from ...runs.run import Run
 from ...spec.problems import refusal, refuse_any
-from ...supplies import Supplies
 from .orders import source_image
 
 
-def attach(runs: Mapping[str, Run], bundle: Supplies, mirrors: Mapping[str, str]) -> dict[str, Run]:
+def attach(runs: Mapping[str, Run], bundle: LoadedBundle, mirrors: Mapping[str, str]) -> dict[str, Run]:
     def attached(run: Run) -> Run:
         image = source_image(run)
         if run.build or rewrite(image, mirrors) != image:
@@ -29,7 +29,7 @@ def load(run: Run, hosts: Sequence[Remote], say: Callable[[str], None]) -> None:
     assert image
 
     def ensure(host: Remote) -> None:
-        architecture = host.call("supply-needs")["system"].rpartition("/")[2]
+        architecture = host.call("bundle-needs")["system"].rpartition("/")[2]
         architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(architecture, architecture)
         content = image.content(architecture)
         if run.image_digest not in (None, content, image.digest):

@@ -13,11 +13,11 @@ from ...machines import history as machine_history
 from ...machines.errors import HostError
 from ...machines.reach import Remote, on_each
 from ...machines.ssh.client import check_agent
+from ...offline import Needs
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal, refusal, refuse_any
-from ...supplies import Needs
 from ..base import Resources, Stack, Target
 from . import built_images, downloads, folders, history, placement, records, render, rooms, shell, staging
 from .observe import HostsObserver
@@ -38,7 +38,7 @@ class HostsTarget(Target):
     def __init__(self, stack: Stack, observer: HostsObserver) -> None:
         super().__init__(stack, observer)
         self._fleet, self._settings = observer.fleet, stack.settings.target
-        self._left: list[machine_history.Left] = []
+        self._left: list[machine_history.StoredCommand] = []
         self._warnings: list[Problem] = []
         self._launches: list[staging.Launch] = []
 
@@ -59,14 +59,14 @@ class HostsTarget(Target):
     def not_code(self) -> Iterable[Path]:
         return [source for _, _, source in setup.sources(self._fleet)]
 
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
-        yield from self._fleet.mistakes()
+    def validate(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        yield from self._fleet.validate()
         for volume, place, source in setup.sources(self._fleet):
             if not source.exists():
                 yield Problem(f"volumes.{volume}.files.{place}", f"{source} does not exist.", "Correct the path.")
         for name, run in runs.items():
-            yield from placement.mistakes(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
-            yield from shell.hold_mistakes(run, runs)
+            yield from placement.validate(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
+            yield from shell.validate_hold(run, runs)
             if len(self._fleet.hosts) > 1:
                 yield from folders.unfit_links(run, self._fleet.output_volume)
 
@@ -99,7 +99,7 @@ class HostsTarget(Target):
         for name, step in plan.steps.items():
             if step.starts:
                 shortages = list(placement.shortages(name, step.run.job, gpus, self.stack.name))
-                idle = {host: placement.Room(count, count) for host, count in gpus.items()}
+                idle = {host: placement.HostCapacity(count, count) for host, count in gpus.items()}
                 yield from shortages or folders.out_of_reach(step, self._fleet, self._place(step, idle))
                 self._warnings += self._remarks(step.run)
         for name, status in plan.undisturbed.items():
@@ -191,5 +191,5 @@ class HostsTarget(Target):
         if status and status.state == "failed" and not status.attempt:
             self.observer.stop(status)
 
-    def _place(self, step: Step, free: Mapping[str, placement.Room]) -> list[str]:
+    def _place(self, step: Step, free: Mapping[str, placement.HostCapacity]) -> list[str]:
         return placement.choose(step.run.job, free, folders.preferred_hosts(step, self._fleet.volumes))

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ...node.provision import environments, mount, nvidia
+from ...offline import Needs
 from ...runs.run import Run
-from ...supplies import Needs
 from ..base import Stack
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...machines.fleet import Fleet
-from ...node.launch.plan import OUTPUT, with_output
+from ...node.protocol import OUTPUT, with_output
 from ...runs.lifecycle import Step
 from ...runs.run import Run
 from ...spec.machines import Volume

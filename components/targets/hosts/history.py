@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ...machines import history
-from ...node.launch.records import ENDED
+from ...node.store import ENDED
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem

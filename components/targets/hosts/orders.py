@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from ...images import mirrors, references
-from ...node.launch.plan import TORCH_LAUNCHERS
+from ...node.protocol import TORCH_LAUNCHERS
 from ...node.provision.system import Json
 from ...runs.run import Run
 from ...spec.base import reveal

@@ -8,7 +8,7 @@ from ...spec.problems import Problem, nearest
 
 
 @dataclass(frozen=True)
-class Room:
+class HostCapacity:
     gpus: int = 0
     free_gpus: int = 0
     runs: int = 0
@@ -30,7 +30,7 @@ def gpus_to_ask_for(job: Job, present: Sequence[int]) -> int | None:
     return gpus_taken(job, min(present))
 
 
-def choose(job: Job, rooms: Mapping[str, Room], earlier: Sequence[str] = ()) -> list[str]:
+def choose(job: Job, rooms: Mapping[str, HostCapacity], earlier: Sequence[str] = ()) -> list[str]:
     """In the order of node ranks. `earlier` hosts come first, and among equals the order of `rooms` or the job's."""
     allowed = job.hosts or rooms
     names = list(dict.fromkeys([*(name for name in earlier if name in allowed and name in rooms), *allowed]))
@@ -54,7 +54,7 @@ def _too_few(name: str, job: Job, hosts: Sequence[str], stack: str) -> Problem:
     return Problem(f"jobs.{name}.nodes", f"{job.nodes}, but the target has {have}.", _lower(stack))
 
 
-def mistakes(name: str, job: Job, known: Sequence[str], stack: str) -> Iterator[Problem]:
+def validate(name: str, job: Job, known: Sequence[str], stack: str) -> Iterator[Problem]:
     """`known` includes abandoned hosts, on which the job may have run already."""
     path = f"jobs.{name}.hosts"
     if not job.hosts and job.nodes > len(known):

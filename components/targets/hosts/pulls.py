@@ -22,7 +22,7 @@ class HostPulls(Pulls):
         image = orders.image(self._runs[job], self._settings)
         return [in_full(image)] if image and not self._runs[job].bundled else []
 
-    def may_hold(self, image: str) -> bool:
+    def may_have(self, image: str) -> bool:
         """A host that cannot say might have it."""
         answers = on_each(self._fleet.hosts.values(), lambda host: loading.content_on(host, image))
         return any(answer is not None for answer in answers.values())

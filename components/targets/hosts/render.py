@@ -28,7 +28,7 @@ def render(fleet: Fleet, settings: Settings, runs: Mapping[str, Run]) -> str:
 
 def _job(fleet: Fleet, settings: Settings, run: Run) -> dict[str, Any]:
     shown = {
-        "hosts": placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.Room())),
+        "hosts": placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity())),
         "container": orders.container(run, settings),
         "requirements": run.requirements if settings.target.runtime == "process" else None,
         **(folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if (volume := fleet.output_volume) else {}),

@@ -10,7 +10,7 @@ from pulumi_command.remote import Command
 
 from ...machines import commands, volumes
 from ...machines.abandoned import AbandonedHost, AbandonedHostArgs
-from ...machines.history import Left
+from ...machines.history import StoredCommand
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine, MachineArgs, PythonRuntime, PythonRuntimeArgs
 from ...machines.setup import Setup
 from ...runs.run import Run
@@ -22,7 +22,7 @@ from .history import RUN
 class HostsArgs:
     setup: Setup
     docker: bool
-    left: Sequence[Left] = ()
+    left: Sequence[StoredCommand] = ()
     """What the state holds from earlier; abandoned hosts need it."""
     daemon: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     """Further settings for daemon.json, by host."""

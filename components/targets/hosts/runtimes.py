@@ -34,8 +34,8 @@ class ProcessTarget(HostsTarget):
     def _runtime(self, host: Remote) -> parts.Part:
         return parts.python(host.settings.python, self._settings.packages)
 
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
-        yield from super().mistakes(runs)
+    def validate(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        yield from super().validate(runs)
         if self._settings.docker != Docker():
             yield Problem("target.docker", "it is set, but runtime is process.", "Set runtime: docker, or remove it.")
 
@@ -67,8 +67,8 @@ class DockerTarget(HostsTarget):
         hosts = self._fleet.hosts
         return built_images.contents(run, [host for name, host in hosts.items() if name in (run.job.hosts or hosts)])
 
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
-        yield from super().mistakes(runs)
+    def validate(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+        yield from super().validate(runs)
         if any(host.settings.python for host in self._fleet.hosts.values()):
             yield Problem("target", "python is set, but containers use the Python of their image.", "Remove it.")
         for name, run in runs.items():

@@ -11,7 +11,7 @@ from ...machines import errors
 from ...machines.errors import HostError
 from ...machines.reach import Remote
 from ...machines.ssh.client import Client
-from ...node.launch.plan import TORCH_LAUNCHERS
+from ...node.protocol import TORCH_LAUNCHERS
 from ...node.provision.system import Json
 from ...runs.run import Run
 from ...runs.status import RunStatus
@@ -19,7 +19,7 @@ from ...spec.problems import Problem, Refusal
 from . import records
 
 
-def hold_mistakes(run: Run, runs: Mapping[str, Run]) -> Iterator[Problem]:
+def validate_hold(run: Run, runs: Mapping[str, Run]) -> Iterator[Problem]:
     job, path = run.job, f"jobs.{run.name}"
     if job.hold and job.wait == "finished":
         yield Problem(f"{path}.wait", "finished, but a held job never finishes.", "Use wait: started.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...machines import errors, supplying
+from ...machines import bundled, errors
 from ...machines.errors import HostError
 from ...machines.reach import Remote, on_each
 from ...node.provision.system import Json
@@ -41,7 +41,7 @@ def stage(
 
     def prepare(host: Remote, call: Callable[..., Json]) -> Json:
         wanted = orders.preparation(run, settings, host.settings)
-        if "requirements" in wanted and (python := supplying.python_for(host, run.name, run.requirements, warn)):
+        if "requirements" in wanted and (python := bundled.python_for(host, run.name, run.requirements, warn)):
             return {"python": python}
         return call("prepare-run", **wanted)
 

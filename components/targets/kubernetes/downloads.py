@@ -1,6 +1,6 @@
 """What a stack would download on this machine for an empty cluster."""
 
-from ...supplies import Needs
+from ...offline import Needs
 from .site import Site
 from .upstream import releases
 

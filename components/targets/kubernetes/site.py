@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from ... import supplies
+from ... import offline
 from ...images.references import InvalidImageError, parse
 from ...spec.base import reveal
 from ...spec.kubernetes import Target
@@ -44,7 +44,7 @@ class Site:
             vars(site).update(cluster=self.cluster, survey=self.survey)
         return site
 
-    def mistakes(self) -> Iterator[Problem]:
+    def validate(self) -> Iterator[Problem]:
         runtimes = self.target.trainer.runtimes if self.target.trainer else {}
         named = {f"trainer.runtimes.{name}.image": each.image for name, each in runtimes.items() if each.image}
         for path, image in {**named, "helperImage": self.target.helper_image}.items():
@@ -70,7 +70,7 @@ class Site:
 
     @cached_property
     def manifests(self) -> ManifestStore:
-        bundle = supplies.loaded(self.root, self.owner.stack)
+        bundle = offline.loaded(self.root, self.owner.stack)
         return ManifestStore(self._path(self.target.manifests.folder), self.target.manifests.proxy, bundle)
 
     @cached_property

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...images.needs import Need, in_full
 from ...images.references import canonical_registry
+from ...offline import Needs
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
-from ...supplies import Needs
 from ..base import Resources, Stack, Target
 from ..support import Limit
 from . import downloads, uploads
@@ -51,14 +51,14 @@ class KubernetesTarget(Target):
     def volume_paths(self) -> Mapping[str, str]:
         return {name: mount.path for name, mount in self._blueprint.mounts.items()}
 
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+    def validate(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
         self._runs = runs
-        yield from self._blueprint.mistakes()
-        yield from self.site.mistakes()
+        yield from self._blueprint.validate()
+        yield from self.site.validate()
         for name, volume in self._blueprint.volumes.items():
-            yield from uploads.mistakes(self.site, name, volume)
+            yield from uploads.validate(self.site, name, volume)
         for run in runs.values():
-            yield from jobs.mistakes(self.site, run)
+            yield from jobs.validate(self.site, run)
 
     def render(self, runs: Mapping[str, Run]) -> str:
         return Blueprint(replace(self.site, offline=True), self._blueprint.volumes).as_yaml(runs)
@@ -119,7 +119,7 @@ class KubernetesTarget(Target):
         if step.run.job.resume and step.latest and not step.latest.is_damaged and step.latest.native.claim is None:
             message = "its earlier run had no volume, so there is nothing to go on from."
             self._warnings.append(Problem(f"jobs.{run.name}.resume", message))
-        submission = jobs.submission(self._blueprint.surroundings, run, step.execution, step.latest)
+        submission = jobs.submission(self._blueprint.job_context, run, step.execution, step.latest)
         harm.refuse_unfit(self.site, step.run, submission)
         self._submissions[step.run.name] = submission
 

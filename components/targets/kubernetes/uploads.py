@@ -25,7 +25,7 @@ def sources(site: Site, volume: Volume) -> dict[str, Path]:
     return {place: site.root / Path(source).expanduser() for place, source in volume.files.items()}
 
 
-def mistakes(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
+def validate(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
     for place, source in sources(site, volume).items():
         if not os.path.exists(source):
             yield Problem(f"volumes.{name}.files.{place}", f"there is no {source}.", FROM_PROJECT)

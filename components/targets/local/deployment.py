@@ -14,12 +14,12 @@ import yaml
 
 from ... import store
 from ...node.launch import verbs
-from ...node.launch.records import numbers_in
+from ...node.store import numbers_in
+from ...offline import Needs
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import FROM_PROJECT, Problem, Refusal
-from ...supplies import Needs
 from ..base import Observer, Resources, Stack, Target
 from ..support import Limit
 from . import render
@@ -76,7 +76,7 @@ class LocalTarget(Target):
     def not_code(self) -> list[Path]:
         return [self._written_root.parent, self._root]
 
-    def mistakes(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
+    def validate(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
         python = self.stack.settings.target.python
         if render.python_of(self.stack) is None:
             yield Problem("target.python", f"{python} is not a program.", "Name a Python that has torch.")

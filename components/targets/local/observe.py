@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ... import store
+from ...node.errors import LaunchError
 from ...node.launch import verbs
-from ...node.launch.errors import LaunchError
 from ...runs.status import RunStatus
 from ...spec.problems import refusal
 from ..base import LogBatch, Observer, Stack

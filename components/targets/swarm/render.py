@@ -16,7 +16,7 @@ def render(fleet: Fleet, settings: Settings, runs: Mapping[str, Run]) -> str:
 
 
 def _job(fleet: Fleet, settings: Settings, run: Run) -> str:
-    hosts = placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.Room()))
+    hosts = placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity()))
     nodes = [_node(settings, run, host) for host in hosts]
     labels = services.labels(fleet.stack, next(iter(fleet.hosts), ""), run.name)
     document = stack_file.render(run, nodes, settings.target, labels)

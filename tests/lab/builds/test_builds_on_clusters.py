@@ -9,14 +9,14 @@ from ..hosts.project import Project
 from ..kube.node import ADDRESS, MIRROR
 from ..kube.users import project_in
 from ..registry import PrivateRegistry, busybox_layer, layer, torch_layer
-from . import add_engine, supplies
+from . import add_engine, package_mirrors
 
 pytestmark = pytest.mark.extended
 
 
 def private_mirror(lab, address, wheels=None):
     keys = PrivateRegistry(lab.sandbox, f"{address}:5001").ca.parent
-    return supplies.serve(lab.sandbox, f"{address}:8443", keys, wheels)
+    return package_mirrors.serve(lab.sandbox, f"{address}:8443", keys, wheels)
 
 
 def way_to_torch():
@@ -31,7 +31,7 @@ def way_to_torch():
 
 def test_the_swarm_examples_recipe_runs_deepspeed_and_a_swarm_needs_no_registry(tmp_path):
     example = yaml.safe_load((CHECKOUT / "examples/swarm.yaml").read_text())["config"]
-    recipe, wheels = example["trainup:images"]["deepspeed"], supplies.deepspeed_index()
+    recipe, wheels = example["trainup:images"]["deepspeed"], package_mirrors.deepspeed_index()
     with swarm.start("swarm", hosts.PLANS[:2]) as lab:
         add_engine(lab, hosts.docker_seed())
         mirrors = private_mirror(lab, hosts.LAPTOP, wheels)
@@ -39,9 +39,9 @@ def test_the_swarm_examples_recipe_runs_deepspeed_and_a_swarm_needs_no_registry(
         # Under the second name too, so that the push need not pack torch again.
         for name in (recipe["base"], "team/deepspeed:base"):
             lab.registry.add(
-                name, [busybox_layer(), torch_layer(), supplies.debian_layer(), way_to_torch()], Env=[path]
+                name, [busybox_layer(), torch_layer(), package_mirrors.debian_layer(), way_to_torch()], Env=[path]
             )
-        lab.registry.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/bin"])
+        lab.registry.add("library/debian:12", [package_mirrors.debian_layer()], Env=["PATH=/usr/bin"])
         project = Project(lab, tmp_path)
         with_deepspeed = mirrors | {"pipIndex": mirrors["pipIndex"].removesuffix("pypi") + "more"}
         project.config["trainup:images"] = {
@@ -66,7 +66,7 @@ def test_a_pod_pulls_a_built_image_by_its_digest(tmp_path):
     job = {"command": "python3 -c 'import labextra'", "image": "mine", "wait": "finished"}
     with kube.start("operator") as lab:
         add_engine(lab)
-        lab.registry.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/bin"])
+        lab.registry.add("library/debian:12", [package_mirrors.debian_layer()], Env=["PATH=/usr/bin"])
         images = {"mine": {"base": "debian:12", "pip": "labextra", "mirrors": private_mirror(lab, ADDRESS)}}
         mirrors = lab.config["trainup:mirrors"] | {"trainup.internal": f"{MIRROR}/built"}
         with project_in(lab, tmp_path, jobs={"j": job}, images=images, mirrors=mirrors) as project:

@@ -11,7 +11,7 @@ import pytest
 from ..hosts import LAPTOP, PLANS, REGISTRY, checks, start
 from ..hosts.project import Project
 from ..registry import PrivateRegistry
-from . import add_engine, docker, supplies
+from . import add_engine, docker, package_mirrors
 from .private_mirror import PASSWORD
 
 REPORT = """\
@@ -28,8 +28,8 @@ def lab():
     with start("containers", PLANS[:2]) as lab:
         add_engine(lab)
         lab.private = PrivateRegistry(lab.sandbox, f"{LAPTOP}:5001")
-        lab.mirrors = supplies.serve(lab.sandbox, f"{LAPTOP}:8443", lab.private.ca.parent)
-        lab.registry.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/sbin:/usr/bin"])
+        lab.mirrors = package_mirrors.serve(lab.sandbox, f"{LAPTOP}:8443", lab.private.ca.parent)
+        lab.registry.add("library/debian:12", [package_mirrors.debian_layer()], Env=["PATH=/usr/sbin:/usr/bin"])
         yield lab
 
 
@@ -177,7 +177,7 @@ def test_destroy_needs_no_docker_here_and_deletes_no_image(lab, project):
 @pytest.mark.extended
 def test_a_private_registry_that_the_engine_does_not_trust_gives_the_base_and_takes_the_image(lab, tmp_path):
     private, project = lab.private, with_recipe(lab, tmp_path, registry=f"{lab.private.address}/team", revision=2)
-    private.add("library/debian:12", [supplies.debian_layer()], Env=["PATH=/usr/bin"])
+    private.add("library/debian:12", [package_mirrors.debian_layer()], Env=["PATH=/usr/bin"])
     login = {"username": private.username, "password": project.secret(private.password)}
     project.config["trainup:mirrors"] = {"docker.io": private.address}
     project.target["docker"]["logins"] = {private.address: login}

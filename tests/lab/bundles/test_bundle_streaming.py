@@ -27,7 +27,7 @@ import pathlib, sys
 from trainup import supplies
 from trainup.images.bundled import BundledImage
 from trainup.images.crane import Crane
-image = BundledImage.find(supplies.loaded(pathlib.Path(sys.argv[1]), "dev"), sys.argv[2])
+image = BundledImage.find(offline.loaded(pathlib.Path(sys.argv[1]), "dev"), sys.argv[2])
 image.push(Crane(), "ghcr.io/copy/" + sys.argv[2])
 assert sum(map(len, image.stream("amd64"))) > int(sys.argv[3]) << 20
 """

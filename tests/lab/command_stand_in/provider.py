@@ -41,14 +41,14 @@ def plain(value):
     return value
 
 
-def _mistakes(values, kinds, prefix=""):
+def _validate(values, kinds, prefix=""):
     for key, value in values.items():
         if key not in kinds:
             yield prefix + key, "the stand-in does not implement this input"
         elif value == UNKNOWN:
             continue
         elif isinstance(kinds[key], dict):
-            yield from _mistakes(value, kinds[key], f"{prefix}{key}.")
+            yield from _validate(value, kinds[key], f"{prefix}{key}.")
             if "host" not in value:
                 yield f"{prefix}{key}.host", "is required"
         elif not isinstance(value, kinds[key]):
@@ -74,7 +74,7 @@ class CommandProvider(api.Provider):
 
     async def check(self, request):
         values = plain(request.new_inputs)
-        mistakes = list(_mistakes(values, _INPUTS))
+        mistakes = list(_validate(values, _INPUTS))
         if request.type.split("$")[-1] != TYPE:
             mistakes.append(("", f"the stand-in implements only {TYPE}"))
         if "connection" not in values:

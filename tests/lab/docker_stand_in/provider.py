@@ -25,7 +25,7 @@ _INPUTS = {"imageName": str, "skipPush": bool, "buildOnPreview": bool, "build": 
 _NOT_IMPLEMENTED = "the stand-in does not implement this"
 
 
-def _mistakes(values):
+def _validate(values):
     build = values.get("build", {})
     for prefix, given, kinds in (("", values, _INPUTS), ("build.", build, _BUILD)):
         for key, value in given.items():
@@ -71,7 +71,7 @@ class DockerProvider(api.Provider):
 
     async def check(self, request):
         values = plain(request.new_inputs)
-        mistakes = [("", f"{_NOT_IMPLEMENTED} type")] if request.type.split("$")[-1] != TYPE else [*_mistakes(values)]
+        mistakes = [("", f"{_NOT_IMPLEMENTED} type")] if request.type.split("$")[-1] != TYPE else [*_validate(values)]
         if mistakes:
             return api.CheckResponse(request.new_inputs, [api.CheckFailure(*mistake) for mistake in mistakes])
         build = values["build"]

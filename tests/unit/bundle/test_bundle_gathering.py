@@ -10,10 +10,10 @@ from trainup.bundle.contents import Contents
 from trainup.bundle.platforms import HostSystem
 from trainup.bundle.project import ProjectFiles
 from trainup.bundle.redacting import redacted
+from trainup.offline import LEFT_OUT
 from trainup.project.config import StackConfig
 from trainup.project.files import Project
 from trainup.spec.problems import Refusal
-from trainup.supplies import LEFT_OUT
 from trainup.targets.preparation import prepare
 
 STACK = """\

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from trainup import supplies
+from trainup import offline
 from trainup.bundle import archive, listing, loader, loading, scratch, tools
 from trainup.bundle.platforms import Platform
 from trainup.spec.problems import Refusal
@@ -78,7 +78,7 @@ def test_loading_sets_the_project_up_and_twice_changes_nothing(make, project, ca
     assert (project / "Pulumi.yaml").read_text() == "name: demo\n"
     assert os.access(project / ".venv/bin/kubectl", os.X_OK)
     assert os.access(project.parent / "pulumi/plugins/resource-command-v1.0.0/pulumi-resource-command", os.X_OK)
-    assert supplies.loaded(project, "another").manifest("operator.yaml").read_text() == FILES["manifests/operator.yaml"]
+    assert offline.loaded(project, "another").manifest("operator.yaml").read_text() == FILES["manifests/operator.yaml"]
     printed = capsys.readouterr()
     assert "Bring a key." in printed.out and "100%" in printed.err
     before = tree(project.parent)

@@ -5,7 +5,7 @@ import pytest
 from trainup.machines.errors import UnreachableError
 from trainup.spec.job import Job
 from trainup.targets.hosts import history, placement, records
-from trainup.targets.hosts.placement import Room
+from trainup.targets.hosts.placement import HostCapacity
 
 OFF = UnreachableError("192.0.2.2 does not answer.")
 
@@ -13,13 +13,13 @@ OFF = UnreachableError("192.0.2.2 does not answer.")
 @pytest.mark.parametrize(
     ("job", "rooms", "chosen"),
     [
-        ({"nodes": 2}, [Room(), Room(), Room()], "ab"),
-        ({"nodes": 2}, [Room(runs=1), Room(), Room()], "bc"),
-        ({"nodes": 2, "hosts": ["c", "a"]}, [Room(), Room(), Room()], "ca"),
-        ({"resources": {"gpu": 2}}, [Room(1, 1), Room(4, 1), Room(4, 2, runs=2)], "c"),
-        ({"resources": {"gpu": 2}}, [Room(1, 1), Room(4, 1, runs=3)], "b"),
-        ({"resources": {"gpu": 0}}, [Room(8, 8), Room(runs=1)], "b"),
-        ({}, [Room(), Room(8, 7), Room(8, 8)], "c"),
+        ({"nodes": 2}, [HostCapacity(), HostCapacity(), HostCapacity()], "ab"),
+        ({"nodes": 2}, [HostCapacity(runs=1), HostCapacity(), HostCapacity()], "bc"),
+        ({"nodes": 2, "hosts": ["c", "a"]}, [HostCapacity(), HostCapacity(), HostCapacity()], "ca"),
+        ({"resources": {"gpu": 2}}, [HostCapacity(1, 1), HostCapacity(4, 1), HostCapacity(4, 2, runs=2)], "c"),
+        ({"resources": {"gpu": 2}}, [HostCapacity(1, 1), HostCapacity(4, 1, runs=3)], "b"),
+        ({"resources": {"gpu": 0}}, [HostCapacity(8, 8), HostCapacity(runs=1)], "b"),
+        ({}, [HostCapacity(), HostCapacity(8, 7), HostCapacity(8, 8)], "c"),
     ],
 )
 def test_placement(job, rooms, chosen):
@@ -29,7 +29,9 @@ def test_placement(job, rooms, chosen):
 
 def test_a_resumed_job_returns_to_its_checkpoints():
     job = Job(script="x.py", nodes=2)
-    assert placement.choose(job, {"a": Room(), "b": Room(runs=1), "c": Room(runs=2)}, ["c", "b"]) == ["c", "b"]
+    assert placement.choose(
+        job, {"a": HostCapacity(), "b": HostCapacity(runs=1), "c": HostCapacity(runs=2)}, ["c", "b"]
+    ) == ["c", "b"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 from trainup.machines import agent
 from trainup.machines.ssh import route, session
 from trainup.node.launch import verbs as launcher
-from trainup.node.provision import installation, protocol, system, verbs, visits
+from trainup.node.provision import docker_exec, installation, system, verbs, wire
 from trainup.runs.lifecycle import decide
 from trainup.targets.hosts import staging
 from trainup.targets.preparation import prepare
@@ -70,7 +70,7 @@ def test_only_the_copy_that_was_sent_confirms_itself(host):
 
 def test_the_program_can_be_deleted_twice(host, tmp_path):
     host.call("install", token="first")
-    words = [*protocol.IF_INSTALLED, f"{host.facts.folder}/{installation.PROGRAM}", "uninstall"]
+    words = [*wire.IF_INSTALLED, f"{host.facts.folder}/{installation.PROGRAM}", "uninstall"]
     for _ in range(2):
         subprocess.run(words, input=json.dumps(host.message()), text=True, check=True)
         assert not (tmp_path / "work").exists()
@@ -82,7 +82,7 @@ def test_a_visit_runs_a_command_or_a_shell_beside_the_jobs_code(tmp_path, monkey
     monkeypatch.syspath_prepend(program)
     report = {"door": None, "cwd": str(code)}
     monkeypatch.setattr(launcher, "status", lambda _: {"jobs": {"a": report}})
-    words = visits.shell_command({"folder": str(tmp_path), "job": "a", "inContainer": False})["words"]
+    words = docker_exec.shell_command({"folder": str(tmp_path), "job": "a", "inContainer": False})["words"]
 
     assert subprocess.check_output([*words, "printf", "%s|", "a b", "$HOME"], text=True) == "a b|$HOME|"
     shell = subprocess.run(words, input="pwd; exit 3", capture_output=True, text=True)

@@ -11,7 +11,7 @@ import pytest
 from pydantic import SecretStr
 
 from trainup.images import crane_program, scratch
-from trainup.images.access import Access, mistakes
+from trainup.images.access import Access, validate
 from trainup.images.crane import Crane, RegistryError
 from trainup.spec.parsing import parse
 from trainup.spec.problems import Refusal
@@ -67,7 +67,7 @@ def test_the_users_credential_store_still_serves_the_other_registries(tmp_path):
 def test_mistakes_are_named(tmp_path, config, complaint):
     (tmp_path / "notes.txt").write_text("no key here\n")
     parsed = parse(config)
-    [problem] = [*parsed.problems, *mistakes(parsed.settings, tmp_path)]
+    [problem] = [*parsed.problems, *validate(parsed.settings, tmp_path)]
     assert complaint in str(problem)
 
 

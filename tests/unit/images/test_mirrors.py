@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from trainup.images.mirrors import mistakes, rewrite
+from trainup.images.mirrors import rewrite, validate
 from trainup.images.references import InvalidImageError, parse
 
 DIGEST = "sha256:" + "ab" * 32
@@ -70,10 +70,10 @@ def test_what_is_no_image_is_refused(text):
     ],
 )
 def test_mistakes_in_the_map_are_named(mirrors, remedy):
-    [(key, _, said)] = mistakes(mirrors)
+    [(key, _, said)] = validate(mirrors)
     assert key in mirrors
     assert said.startswith(remedy)
 
 
 def test_a_sound_map_has_no_mistakes():
-    assert not list(mistakes({**MIRRORS, "*": "localhost:5000", "index.docker.io": "a.example.com"}))
+    assert not list(validate({**MIRRORS, "*": "localhost:5000", "index.docker.io": "a.example.com"}))

@@ -8,11 +8,11 @@ import pytest
 from trainup.images import crane_program
 from trainup.images.crane import Crane, RegistryError
 from trainup.images.pinning import Pulls
+from trainup.offline import LoadedBundle
 from trainup.program import images
 from trainup.runs import lifecycle
 from trainup.runs.status import RunStatus
 from trainup.spec.problems import Refusal, refusal
-from trainup.supplies import Supplies
 from trainup.targets.preparation import prepare
 
 OLD, NEW = (f"sha256:{letter * 64}" for letter in "ab")
@@ -32,7 +32,7 @@ class World(Pulls):
     def of(self, job):
         return [PULLED]
 
-    def may_hold(self, image):
+    def may_have(self, image):
         return False
 
     def pin(self, job, digests):
@@ -68,7 +68,7 @@ def world(tmp_path, monkeypatch):
 
 @pytest.fixture
 def bundle(tmp_path):
-    return Supplies(tmp_path, {"images": {SOURCE: {"digest": NEW}}})
+    return LoadedBundle(tmp_path, {"images": {SOURCE: {"digest": NEW}}})
 
 
 def test_a_new_run_is_pinned_to_what_its_mirror_has(world):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from trainup.images.mirrors import mistakes, rewrite
+from trainup.images.mirrors import rewrite, validate
 from trainup.images.references import parse
 
 HUB = "docker.io"
@@ -87,7 +87,7 @@ def cases(seed):
 def test_every_reference_lands_where_the_oracle_says_and_stays_there(seed):
     for image, mirrors, text, written in cases(seed):
         expected, _ = oracle(image, mirrors)
-        assert not list(mistakes(written))
+        assert not list(validate(written))
 
         once = rewrite(text, written)
 

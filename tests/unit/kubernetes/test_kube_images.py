@@ -36,7 +36,7 @@ def pulls_of(ready, *cached):
     node = named("Node", "a", status={"images": [{"names": names} for names in cached]})
     site = ready.target.site.without_mirrors(offline=True)
     vars(site).update(mirrors=ready.target.site.mirrors)
-    submissions = {"a": jobs.submission(Blueprint(site, {}).surroundings, ready.runs["a"], 1)}
+    submissions = {"a": jobs.submission(Blueprint(site, {}).job_context, ready.runs["a"], 1)}
     return PodPulls(surveyed(site, node), submissions), submissions
 
 
@@ -71,12 +71,12 @@ def test_an_image_that_was_loaded_by_hand_keeps_its_tag(prepared, cached, contai
     pulls, _ = pulls_of(prepared("trainer", **container), *cached)
     [warning] = pulls.pin("a", {IMAGE: DIGEST})
     assert "not pinned" in warning.message and pulls.of("a")[0] == IMAGE
-    assert pulls.may_hold(IMAGE) is bool(cached)
+    assert pulls.may_have(IMAGE) is bool(cached)
 
 
 def test_the_short_names_of_dockers_nodes_are_understood(prepared):
     pulls, _ = pulls_of(prepared("operator", mirrored=False), ["team/torch:1"], ["<none>:<none>"])
-    assert pulls.may_hold("docker.io/team/torch:1")
+    assert pulls.may_have("docker.io/team/torch:1")
     assert len(pulls.pin("a", {"docker.io/team/torch:1": DIGEST})) == 1
 
 

@@ -45,7 +45,7 @@ def pod(rank, state=None, attempt=0, **more):
 
 
 def seen(*found, after=1, workload=RECORD.workload):
-    return status.Sighting(RECORD, workload, list(found), pods.seconds(CREATED) + after, list, list)
+    return status.RunObjects(RECORD, workload, list(found), pods.seconds(CREATED) + after, list, list)
 
 
 def report(state, final=True, cause=""):

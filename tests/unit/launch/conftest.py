@@ -1,7 +1,7 @@
 import pytest
 from launch_machines import Machine
 
-from trainup.node.launch import network
+from trainup.node.launch.group import network
 
 
 @pytest.fixture

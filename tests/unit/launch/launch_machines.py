@@ -9,8 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trainup.node.launch import processes, records, verbs
-from trainup.node.launch.errors import DamagedError
+from trainup.node import store
+from trainup.node.errors import DamagedError
+from trainup.node.launch import verbs
+from trainup.node.launch.workers import processes
 
 PRELUDE = """\
 import json, os, pathlib, signal, subprocess, sys, time
@@ -79,11 +81,11 @@ class Machine:
         return verbs.status(self.about())["jobs"][job]
 
     def ended(self, job="train"):
-        return until(lambda: (report := self.report(job))["state"] in records.ENDED and report)
+        return until(lambda: (report := self.report(job))["state"] in store.ENDED and report)
 
     def noted(self, name, job="train"):
         path = Path(self.report(job)["output"], name)
-        until(lambda: self.report(job)["state"] in records.ENDED or path.exists())
+        until(lambda: self.report(job)["state"] in store.ENDED or path.exists())
         assert path.exists(), self.report(job)["cause"]
         return json.loads(path.read_text())
 
@@ -94,7 +96,7 @@ class Machine:
         """Return the processes that the launcher had left behind."""
         left = set()
         for job in (self.root / "runs").glob("*"):
-            for execution in records.executions(job):
+            for execution in store.executions(job):
                 with suppress(DamagedError):
                     tag = execution.read()["tag"]
                     if not execution.is_alive():

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from launch_machines import until
 
-from trainup.node.launch import network, notices, records, report
-from trainup.node.launch.checks import interface, pairs, probe
+from trainup.node import store
+from trainup.node.launch import notices, report
+from trainup.node.launch.group import network
+from trainup.node.launch.preflight import interface, pairs, probe
 from trainup.runs.status import RunStatus
 from trainup.spec.job import Job
 
@@ -154,10 +156,10 @@ def test_a_node_that_cannot_reach_node_0_is_stuck_only_if_node_0_is_up(machine, 
 @pytest.mark.parametrize(("age", "counts"), [(0, True), (600, False)])
 def test_an_old_complaint_about_node_0_does_not_count(machine, group, age, counts):
     machine.start(ranks=[1], checks="off", **group)  # so that it records no complaint of its own
-    execution = records.Execution(Path(machine.report()["logs"]).parent)
+    execution = store.Execution(Path(machine.report()["logs"]).parent)
     until(execution.node(1).exists)
     node = {"state": "queued", "unreached": "No answer.", "triedAt": time.time() + 60 - age}
-    records.write(execution.node(1), node)
+    store.write(execution.node(1), node)
 
     assert bool(machine.report()["unreached"]) == counts
 

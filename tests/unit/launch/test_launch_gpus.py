@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from trainup.node.launch import gpus, verbs
+from trainup.node.launch import verbs
+from trainup.node.launch.workers import gpus
 
 UUIDS = [f"GPU-{letter * 8}" for letter in "abcd"]
 SHOWS = (

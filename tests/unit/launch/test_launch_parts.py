@@ -9,19 +9,24 @@ from types import SimpleNamespace
 import pytest
 from launch_machines import until
 
-from trainup.node.launch import causes, environment, launchers, logs, network, output, plan, processes, report, ssh
-from trainup.node.launch.crew import Crew
-from trainup.node.launch.gpus import Shares
-from trainup.node.launch.masking import Masker
-from trainup.node.launch.records import Execution
-from trainup.node.launch.setting import Setting
-from trainup.node.launch.wire import Link
+from trainup.node import protocol
+from trainup.node.launch import report
+from trainup.node.launch.context import NodeContext
+from trainup.node.launch.group import causes, network
+from trainup.node.launch.group.wire import Link
+from trainup.node.launch.output import logs, writer
+from trainup.node.launch.output.masking import Masker
+from trainup.node.launch.remote import launchers, ssh
+from trainup.node.launch.workers import environment, processes
+from trainup.node.launch.workers.gpus import Shares
+from trainup.node.launch.workers.worker_group import Crew
+from trainup.node.store import Execution
 
 
 @pytest.mark.parametrize("cut", range(1, 19))
 def test_a_secret_is_masked_wherever_an_unfinished_line_is_cut(tmp_path, monkeypatch, cut):
-    monkeypatch.setattr(output, "_UNFINISHED_FOR", -1)
-    stream = output.Stream(output.Log(tmp_path / "log", Masker(["abcabd", "bdxy"]), echo=False))
+    monkeypatch.setattr(writer, "_UNFINISHED_FOR", -1)
+    stream = writer.Stream(writer.Log(tmp_path / "log", Masker(["abcabd", "bdxy"]), echo=False))
     text = b"1 abcabd abc bdxy 2"
     for piece in (text[:cut], text[cut:]):
         os.write(stream.writer, piece)
@@ -153,8 +158,8 @@ def test_ssh_knows_the_other_nodes_whether_or_not_the_containers_home_can_be_wri
 
 def test_an_attempt_that_ends_at_once_has_none_of_the_previous_ones_failures(tmp_path):
     request = {"job": "train", "command": ["./main"], "cwd": str(tmp_path)}
-    setting = Setting(plan.from_request(request), Execution(tmp_path), os.urandom(8).hex(), Shares(1))
-    crew = Crew(setting, 0, output.Log(tmp_path / "log", Masker([]), echo=False), None)
+    setting = NodeContext(protocol.from_request(request), Execution(tmp_path), os.urandom(8).hex(), Shares(1))
+    crew = Crew(setting, 0, writer.Log(tmp_path / "log", Masker([]), echo=False), None)
 
     def failures_of(attempt):
         crew.start({"attempt": attempt, "port": 0, "peers": []}, "127.0.0.1", "127.0.0.1")

@@ -7,8 +7,10 @@ import psutil
 import pytest
 from launch_machines import archive, program, until
 
-from trainup.node.launch import left_out, logs, verbs
-from trainup.node.launch.errors import LaunchError
+from trainup.node.errors import LaunchError
+from trainup.node.launch import verbs
+from trainup.node.launch.files import left_out
+from trainup.node.launch.output import logs
 
 GROUP = """
     import torch, torch.distributed as dist

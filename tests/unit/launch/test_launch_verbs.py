@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from launch_machines import archive, until
 
-from trainup.node import launch
+from trainup import node
+from trainup.node.errors import LaunchError
 from trainup.node.launch import verbs
-from trainup.node.launch.errors import LaunchError
 
 SECRET = 'plover7 "quoted"\nsecond-line-of-it'
 
@@ -165,9 +165,8 @@ def test_a_record_from_a_newer_trainup_is_refused(machine):
 def test_a_run_started_from_a_zip_outlives_the_zip_and_the_starters_process_group(machine, tmp_path):
     packed = tmp_path / "node.zip"
     with zipfile.ZipFile(packed, "w") as bundle:
-        bundle.writestr("trainup_node/__init__.py", "")
-        for source in Path(launch.__file__).parent.rglob("*.py"):
-            bundle.write(source, f"trainup_node/launch/{source.relative_to(launch.__path__[0])}")
+        for source in Path(node.__file__).parent.rglob("*.py"):
+            bundle.write(source, f"trainup_node/{source.relative_to(node.__path__[0])}")
     request = machine.about(runId="first", command=["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', "go"])
     starter = (
         f"import os, sys; sys.path.insert(0, {str(packed)!r}); from trainup_node.launch import verbs; "

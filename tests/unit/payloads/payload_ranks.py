@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from trainup.node.launch import network
+from trainup.node.launch.group import network
 
 CHECKOUT = Path(__file__).parents[3]
 PATIENCE = 180

@@ -19,10 +19,10 @@ def run_of(**settings):
         (True, "succeeded", False, False, Action.START),
         (False, "succeeded", True, False, Action.START),
         (False, "stopped", True, True, Action.START),
-        (False, "queued", True, False, Action.HOLD),
-        (False, "running", True, False, Action.HOLD),
+        (False, "queued", True, False, Action.HOLD_BACK),
+        (False, "running", True, False, Action.HOLD_BACK),
         (False, "running", True, True, Action.INTERRUPT),
-        (False, "unknown", True, True, Action.HOLD),
+        (False, "unknown", True, True, Action.HOLD_BACK),
     ],
 )
 def test_decisions(same, state, is_open, interrupt, action):

@@ -2,7 +2,7 @@ import pytest
 
 from trainup.runs import releases
 from trainup.runs.building import RunBuilder
-from trainup.runs.promotion import voucher
+from trainup.runs.promotion import passed_release
 from trainup.runs.status import RunStatus
 from trainup.spec.job import Job
 from trainup.spec.problems import Refusal
@@ -28,7 +28,7 @@ def gated(**gates):
 def test_scale_and_arguments_may_differ(build):
     history = ran(build(), digest="sha256:aa", accuracy=0.97, val={"loss": 0.1})
     gates = gated(accuracy=0.97, **{"val.loss": {"max": 0.1}})
-    assert voucher(build(nodes=8, args="--epochs 90"), history, gates).image_digest == "sha256:aa"
+    assert passed_release(build(nodes=8, args="--epochs 90"), history, gates).image_digest == "sha256:aa"
 
 
 def test_what_differs_is_named(build, write, tmp_path):
@@ -36,7 +36,7 @@ def test_what_differs_is_named(build, write, tmp_path):
     write({"src/train.py": "2", "src/new.py": ""})
     (tmp_path / "src/old.py").unlink()
     with pytest.raises(Refusal) as refused:
-        voucher(build(script="src/new.py", image="torch:3"), history, gated())
+        passed_release(build(script="src/new.py", image="torch:3"), history, gated())
     assert (
         "script was train.py and is new.py; image was torch:2 and is torch:3; "
         "changed train.py; added new.py; removed old.py." in str(refused.value)
@@ -49,7 +49,7 @@ def test_a_large_folder_is_compared_by_its_folders(build, write, monkeypatch):
     history = ran(build())
     write({"src/b/1.py": "edited"})
     with pytest.raises(Refusal, match=r"changed b/\."):
-        voucher(build(), history, gated())
+        passed_release(build(), history, gated())
 
 
 @pytest.mark.parametrize(
@@ -65,12 +65,12 @@ def test_a_large_folder_is_compared_by_its_folders(build, write, monkeypatch):
 )
 def test_a_run_that_did_not_pass_vouches_for_nothing(build, outcome, expected):
     with pytest.raises(Refusal, match=expected):
-        voucher(build(), ran(build(), **outcome), gated(accuracy=0.97))
+        passed_release(build(), ran(build(), **outcome), gated(accuracy=0.97))
 
 
 def test_a_later_failure_of_the_same_release_outweighs_its_success(build):
     with pytest.raises(Refusal, match="failed"):
-        voucher(build(), ran(build(run=2), ran(build()), "failed"), gated())
+        passed_release(build(), ran(build(run=2), ran(build()), "failed"), gated())
 
 
 def test_an_edit_that_is_held_back_does_not_pass_for_the_run_that_goes_on(build, write):
@@ -78,12 +78,12 @@ def test_an_edit_that_is_held_back_does_not_pass_for_the_run_that_goes_on(build,
     history = ran(first, state="running")
     write({"src/train.py": "2"})
     history = releases.updated(history, build(), RunStatus("j", first.id, 1, "succeeded", release=first.release()))
-    assert voucher(first, history, gated()).release == first.release()
+    assert passed_release(first, history, gated()).release == first.release()
     with pytest.raises(Refusal, match=r"changed train\.py"):
-        voucher(build(), history, gated())
+        passed_release(build(), history, gated())
 
 
 def test_a_script_on_a_volume_is_never_promoted(build):
     run = build(script="${volumes.v}/train.py")
     with pytest.raises(Refusal, match="cannot be promoted"):
-        voucher(run, ran(run), gated())
+        passed_release(run, ran(run), gated())

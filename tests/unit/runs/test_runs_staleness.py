@@ -3,7 +3,7 @@ import pytest
 from trainup.cli import report
 from trainup.runs import lifecycle, releases, staleness
 from trainup.runs.building import RunBuilder
-from trainup.runs.promotion import vouchers
+from trainup.runs.promotion import passed_releases
 from trainup.runs.status import Provenance, RunStatus
 from trainup.spec.job import Job
 from trainup.spec.problems import Refusal
@@ -78,7 +78,7 @@ def promoted(tmp_path):
         histories[run.name] = releases.updated(histories.get(run.name, []), run, status)
 
     def promote(starting, here):
-        return list(vouchers(starting, here, JOBS, histories, GATED))
+        return list(passed_releases(starting, here, JOBS, histories, GATED))
 
     histories = {}
     note(runs()["train"], files={"data": "1"})

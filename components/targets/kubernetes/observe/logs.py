@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from ....node.launch.logs import as_shown
+from ....node.launch.output.logs import as_shown
 from ....node.pod_report import LONG_REPORT
 from ...base import LogBatch
 from ..cluster import Cluster

@@ -104,8 +104,8 @@ def look(cluster: Cluster, found: list[Record], selector: str, *, take_notes: bo
         workload = next((each for each in own if each["kind"] == record.kind), None)
         if workload or record.submitted or record.ending:
             own_pods = [each for each in own if each["kind"] == "Pod"]
-            sighting = status.Sighting(record, workload, own_pods, time.time(), events, groups)
-            seen.append(_status(cluster, sighting, take_notes))
+            objects = status.RunObjects(record, workload, own_pods, time.time(), events, groups)
+            seen.append(_status(cluster, objects, take_notes))
     return seen
 
 
@@ -134,7 +134,7 @@ def await_pods_gone(cluster: Cluster, namespace: str, run: str, stop_grace: floa
         )
 
 
-def _status(cluster: Cluster, seen: status.Sighting, take_notes: bool) -> RunStatus:
+def _status(cluster: Cluster, seen: status.RunObjects, take_notes: bool) -> RunStatus:
     record, notes = seen.record, {}
     if record.ending and record.ending.state == "stopped" and not all(map(pods.has_ended, seen.pods)):
         return record.status("running", progress="stopping", attempt=seen.attempt)
@@ -173,7 +173,7 @@ def _status(cluster: Cluster, seen: status.Sighting, take_notes: bool) -> RunSta
     )
 
 
-def _ending(cluster: Cluster, seen: status.Sighting, *, may_start_pod: bool) -> Ending | None:
+def _ending(cluster: Cluster, seen: status.RunObjects, *, may_start_pod: bool) -> Ending | None:
     record = seen.record
     if seen.workload is not None and not seen.is_swept:
         return status.ending(seen, logs.reports(cluster, seen.pods))

@@ -28,7 +28,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class RunObjects:
     record: Record
     workload: Object | None
     pods: list[Object]
@@ -66,7 +66,7 @@ class Sighting:
         return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
 
 
-def ending(seen: Sighting, reports: list[Object]) -> Ending | None:
+def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     """`reports` are what the nodes left on ending."""
     attempt = max([seen.attempt, *(each["attempt"] for each in reports)])
     reports = sorted((each for each in reports if each["attempt"] == attempt), key=lambda each: each["rank"])
@@ -93,7 +93,7 @@ def ending(seen: Sighting, reports: list[Object]) -> Ending | None:
     return None
 
 
-def out_of_reach(seen: Sighting) -> str | None:
+def out_of_reach(seen: RunObjects) -> str | None:
     for pod in seen.pods:
         if pods.is_out_of_reach(pod, seen.now):
             return (
@@ -103,7 +103,7 @@ def out_of_reach(seen: Sighting) -> str | None:
     return None
 
 
-def progress(seen: Sighting) -> Progress:
+def progress(seen: RunObjects) -> Progress:
     record = seen.record
     if seen.workload is None:
         return Progress("running", "stopping")
@@ -125,7 +125,7 @@ def progress(seen: Sighting) -> Progress:
     return Progress("queued", detail, warning=warning)
 
 
-def unmet(awaited: str, seen: Sighting) -> str:
+def unmet(awaited: str, seen: RunObjects) -> str:
     """Node 0 cannot know whether the nodes that it waits for are up, but the cluster does."""
     if awaited and seen.started_at and seen.now - seen.started_at > _CONTROLLER_SECONDS:
         return f"{awaited}, though their pods run. Check NetworkPolicies, the cluster's DNS and its firewalls."
@@ -148,7 +148,7 @@ def _death(pod: Object) -> str | None:
     return f"{where} exited with {ended['exitCode']}.\n{said}".rstrip()
 
 
-def _obstacle(seen: Sighting) -> tuple[Obstacle | None, float]:
+def _obstacle(seen: RunObjects) -> tuple[Obstacle | None, float]:
     """What keeps the run from starting, and since when."""
     since = pods.seconds(dig(seen.workload, "metadata", "creationTimestamp"))
     slow = seen.now - since > _CONTROLLER_SECONDS
@@ -169,11 +169,11 @@ def _obstacle(seen: Sighting) -> tuple[Obstacle | None, float]:
     return None, since
 
 
-def _initializing(seen: Sighting) -> bool:
+def _initializing(seen: RunObjects) -> bool:
     return any(pods.node_rank(pod) is None for pod in seen.current_pods)
 
 
-def _missing_pods(seen: Sighting, events: list[Object]) -> Obstacle:
+def _missing_pods(seen: RunObjects, events: list[Object]) -> Obstacle:
     name = seen.record.name
     for event in sorted(events, key=lambda each: each.get("lastTimestamp") or "", reverse=True):
         about = dig(event, "involvedObject", "name") or ""
@@ -183,7 +183,7 @@ def _missing_pods(seen: Sighting, events: list[Object]) -> Obstacle:
     return Obstacle(f"its pods are not created yet{_gang_verdict(seen)}", remedy)
 
 
-def _gang_verdict(seen: Sighting) -> str:
+def _gang_verdict(seen: RunObjects) -> str:
     group = next((each for each in seen.pod_groups() if key(each).name == seen.record.name), None)
     if group is None:
         return ""

@@ -54,10 +54,10 @@ class Blueprint:
         return runtimes.declared(self.site, trainer) if trainer else {}
 
     @cached_property
-    def surroundings(self) -> jobs.Surroundings:
-        return jobs.Surroundings(self.site, tuple(self.mounts.values()), self.output, self.runtimes)
+    def job_context(self) -> jobs.JobContext:
+        return jobs.JobContext(self.site, tuple(self.mounts.values()), self.output, self.runtimes)
 
-    def mistakes(self) -> Iterator[Problem]:
+    def validate(self) -> Iterator[Problem]:
         if (name := self.site.target.output_volume) and name not in self.volumes:
             yield Problem("target.outputVolume", f"there is no volume {name}.", nearest(name, self.volumes, "volumes"))
         by_path: dict[str, str] = {}
@@ -76,7 +76,7 @@ class Blueprint:
         objects += self.runtimes.values()
         objects += [item for name, each in self.volumes.items() for item in volumes.objects(site, name, each)]
         for run in runs.values():
-            submission = jobs.submission(self.surroundings, run, 1)
+            submission = jobs.submission(self.job_context, run, 1)
             objects += [*submission.support, submission.record.workload]
         shown = (site.owner.mark(_without_secrets(each)) for each in objects)
         return str(yaml.dump_all(shown, Dumper=_Dumper, sort_keys=False, allow_unicode=True))

@@ -22,7 +22,7 @@ def needed(blueprint: Blueprint, runs: Mapping[str, Run], *, offline: bool) -> l
 
 def _uses(blueprint: Blueprint, runs: Mapping[str, Run]) -> Iterator[tuple[str, str, str | None]]:
     for name, run in runs.items():
-        submission = jobs.submission(blueprint.surroundings, run, 1)
+        submission = jobs.submission(blueprint.job_context, run, 1)
         for image in _named_by([submission.record.workload, *submission.support]):
             if not (run.build and parse(image).name == parse(run.build.reference).name):
                 yield image, f"jobs.{name}.image", name

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ....images.references import InvalidImageError, parse, pinned
-from ....node.launch.plan import TORCH_LAUNCHERS, with_output
 from ....node.pod_paths import SCRATCH
+from ....node.protocol import TORCH_LAUNCHERS, with_output
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.job import DEFAULT_IMAGE
@@ -23,7 +23,7 @@ from . import selection
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class JobContext:
     """What a stack's jobs share."""
 
     site: Site
@@ -63,7 +63,7 @@ def recipe(site: Site, run: Run) -> str:
     return digest([run.id, job, target, dict(site.mirrors)], 12)
 
 
-def mistakes(site: Site, run: Run) -> Iterator[Problem]:
+def validate(site: Site, run: Run) -> Iterator[Problem]:
     path, settings = f"jobs.{run.name}", settings_of(site, run)
     if run.job.image:
         try:
@@ -85,26 +85,26 @@ def mistakes(site: Site, run: Run) -> Iterator[Problem]:
             yield Problem(f"{path}.launcher", message, remedy)
 
 
-def submission(around: Surroundings, run: Run, execution: int, earlier: RunStatus | None = None) -> Submission:
-    settings = settings_of(around.site, run)
+def submission(context: JobContext, run: Run, execution: int, earlier: RunStatus | None = None) -> Submission:
+    settings = settings_of(context.site, run)
     with shaped(f"jobs.{run.name}.kubernetes", patched=bool(settings.patch or settings.pod_patch)):
-        return _submission(around, run, execution, earlier)
+        return _submission(context, run, execution, earlier)
 
 
-def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStatus | None) -> Submission:
-    site, job = around.site, run.job
+def _submission(context: JobContext, run: Run, execution: int, earlier: RunStatus | None) -> Submission:
+    site, job = context.site, run.job
     name = site.owner.run(run.name, execution)
     folder = f"trainup/{site.owner}/{run.name}/{execution}-{run.id}"
-    home = f"{around.output.path}/{folder}" if around.output else f"{SCRATCH}/run"
-    output = (job.resume and earlier and _output_of(earlier, around)) or f"{home}/output"
+    home = f"{context.output.path}/{folder}" if context.output else f"{SCRATCH}/run"
+    output = (job.resume and earlier and _output_of(earlier, context)) or f"{home}/output"
     cwd = f"{output.removesuffix('/output')}/cwd"
     settings = settings_of(site, run)
-    selected = selection.runtime_for(site, around.runtimes or {}, run, settings) if uses_trainer(site, run) else None
+    selected = selection.runtime_for(site, context.runtimes or {}, run, settings) if uses_trainer(site, run) else None
     if selected and mpi.is_mpi(selected):
         selected = mpi.as_group(selected, name, job.nodes)
     is_torchtune = selected is not None and runtimes.is_torchtune(selected)
-    parts, code_for_volume = ([], None) if is_torchtune else _code(around, run)
-    nodes = _nodes(around, run, name, selected, settings, len(parts))
+    parts, code_for_volume = ([], None) if is_torchtune else _code(context, run)
+    nodes = _nodes(context, run, name, selected, settings, len(parts))
     procs = _procs(run, nodes, selected)
     restarts = job.restarts
     if selected and "restarts" not in job.model_fields_set:
@@ -112,9 +112,9 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
     support: list[Object] = []
     if selected is None:
         # The operator would replace pods for ever. They count their own starts, which takes a volume.
-        workload = pytorchjob.job(nodes, procs, site.access, replace_pods=bool(restarts and around.output))
+        workload = pytorchjob.job(nodes, procs, site.access, replace_pods=bool(restarts and context.output))
     elif is_torchtune:
-        volume = _torchtune_volume(around, run, key(selected).name)
+        volume = _torchtune_volume(context, run, key(selected).name)
         workspace = (volume, output.removeprefix(f"{volume.path}/"))
         support.append(torchtune.own_runtime(selected, nodes, restarts, workspace, site.access))
         words = [with_output(word, output) for word in (*run.command[len(torchtune.COMMAND) :], *run.args)]
@@ -148,11 +148,11 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
         nodes=job.nodes,
         world_size=job.nodes * procs,
         output=output,
-        logs=None if is_torchtune or around.output is None else f"{home}/logs",
+        logs=None if is_torchtune or context.output is None else f"{home}/logs",
         workload=workload,
         pending_timeout=site.target.pending_timeout,
         stop_grace=job.stop_grace,
-        claim=around.output.claim if around.output else None,
+        claim=context.output.claim if context.output else None,
         folder=folder,
         helper=helper_pod(site, settings, job.hosts),
         cwd=None if is_torchtune else cwd,
@@ -161,12 +161,12 @@ def _submission(around: Surroundings, run: Run, execution: int, earlier: RunStat
     return Submission(record, support, run.secret_env, code_for_volume)
 
 
-def _code(around: Surroundings, run: Run) -> tuple[list[bytes], bytes | None]:
+def _code(context: JobContext, run: Run) -> tuple[list[bytes], bytes | None]:
     """The parts that go by ConfigMaps, or else the whole that goes by the volume."""
     code = run.snapshot.archive if run.snapshot else b""
     if len(code) <= delivery.MAX_CODE_BYTES:
         return delivery.split(code), None
-    if around.output is None:
+    if context.output is None:
         raise KubernetesError(
             f"jobs.{run.name}.code",
             f"it packs to {len(code) >> 20} MiB, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
@@ -176,9 +176,9 @@ def _code(around: Surroundings, run: Run) -> tuple[list[bytes], bytes | None]:
 
 
 def _nodes(
-    around: Surroundings, run: Run, name: str, selected: Object | None, settings: JobSettings, code_parts: int
+    context: JobContext, run: Run, name: str, selected: Object | None, settings: JobSettings, code_parts: int
 ) -> pods.Nodes:
-    site, job = around.site, run.job
+    site, job = context.site, run.job
     return pods.Nodes(
         name=name,
         namespace=site.namespace,
@@ -189,7 +189,7 @@ def _nodes(
         shm=job.resources.shm,
         stop_grace=job.stop_grace,
         hosts=job.hosts,
-        mounts=around.mounts,
+        mounts=context.mounts,
         settings=settings,
         delivery=delivery.names(name, code_parts),
         over_ssh=job.launcher not in TORCH_LAUNCHERS,
@@ -211,18 +211,18 @@ def queue_of(submitted: Submission) -> str | None:
     return queue
 
 
-def _output_of(earlier: RunStatus, around: Surroundings) -> str | None:
+def _output_of(earlier: RunStatus, context: JobContext) -> str | None:
     """Where an earlier execution's output is now, if it outlived its pods. The volume's mount may have moved."""
     if earlier.is_damaged:
         message = "true, but the record that names its earlier folders is damaged."
         raise KubernetesError(f"jobs.{earlier.job}.resume", message, "Remove resume, and give the script their path.")
     if earlier.native.claim is None:
         return None
-    if around.output is None or around.output.claim != earlier.native.claim:
+    if context.output is None or context.output.claim != earlier.native.claim:
         message = f"true, but its earlier output is on claim {earlier.native.claim}, which is not the output volume."
         raise KubernetesError(f"jobs.{earlier.job}.resume", message, "Set target.outputVolume, or remove resume.")
-    folder = f"/trainup/{around.site.owner}/{earlier.job}/"
-    return around.output.path + folder + str(earlier.output).rpartition(folder)[2]
+    folder = f"/trainup/{context.site.owner}/{earlier.job}/"
+    return context.output.path + folder + str(earlier.output).rpartition(folder)[2]
 
 
 def _image(run: Run, runtime: Object | None) -> str:
@@ -238,7 +238,7 @@ def _procs(run: Run, nodes: pods.Nodes, runtime: Object | None) -> int:
     return max([1, *map(amounts.gpus, containers(runtimes.trainer_job(runtime)))])
 
 
-def _torchtune_volume(around: Surroundings, run: Run, name: str) -> Mount:
+def _torchtune_volume(context: JobContext, run: Run, name: str) -> Mount:
     path = f"jobs.{run.name}"
     if run.command[:2] != torchtune.COMMAND:
         remedy = "Write `command: tune run`, and put the recipe's overrides in args."
@@ -248,7 +248,7 @@ def _torchtune_volume(around: Surroundings, run: Run, name: str) -> Mount:
     if given := [setting for setting, value in unused.items() if value]:
         message = f"the runtime {name} runs torchtune with no launcher, and so cannot honour it."
         raise KubernetesError(f"{path}.{given[0]}", message, "Remove it.")
-    if around.output is None:
+    if context.output is None:
         message = f"the runtime {name} keeps the model and the data set on a volume."
         raise KubernetesError(path, message, "Add one under trainup:volumes.")
-    return around.output
+    return context.output

@@ -33,7 +33,7 @@ class PodPulls(Pulls):
         secrets = {each.get("name") for pod in pods for each in pod.get("imagePullSecrets") or []}
         return bool(secrets - {self._site.owner.pull_secret})
 
-    def may_hold(self, image: str) -> bool:
+    def may_have(self, image: str) -> bool:
         cached, name = self._cached, pinned(image, parse(image).digest)
         return cached is None or any(name in names for names in cached)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ....node.launch.plan import TORCH_LAUNCHERS
+from ....node.protocol import TORCH_LAUNCHERS
 from ....runs.run import Run
 from ....spec.kubernetes import DEFAULT_MPI_RUNTIME, DEFAULT_RUNTIME
 from ....spec.kubernetes_job import JobSettings

@@ -9,8 +9,8 @@ from pathlib import Path
 import yaml
 
 from .... import cache
+from ....offline import LoadedBundle
 from ....spec.loader import LOADER
-from ....supplies import Supplies
 from ..errors import KubernetesError
 from ..objects import Object, containers
 from . import download
@@ -23,7 +23,7 @@ FOLDER_VARIABLE = "TRAINUP_MANIFESTS"
 class ManifestStore:
     folder: Path | None = None
     proxy: str | None = None
-    bundle: Supplies | None = None
+    bundle: LoadedBundle | None = None
     _parsed: dict[Manifest, list[Object]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def objects(self, manifest: Manifest) -> list[Object]:

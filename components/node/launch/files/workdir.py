@@ -1,0 +1,159 @@
+"""A job's working folder: its code, its links, and whatever it has written among them. Nothing of the last is deleted.
+
+A manifest in the folder tells the code from the rest, so that a resumed run gets new code beside its old checkpoints.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import shutil
+import tarfile
+import zlib
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Callable, Iterator, Mapping
+
+from ... import store
+from ...errors import DamagedError, LaunchError
+from ...store import Json
+
+_CODE = ".trainup-code.json"
+_LINKS = ".trainup-links.json"
+
+
+class Workdir:
+    def __init__(self, path: str, say: Callable[[str], object]) -> None:
+        self.path, self._say = Path(path), say
+        self._folders = {self.path}
+
+    def _manifest(self, name: str) -> Json:
+        with suppress(DamagedError):
+            return store.read(self.path / name)
+        return {}
+
+    def has_code_of(self, execution: str) -> bool:
+        os.listdir(self.path)  # which refreshes a share's client
+        return self._manifest(_CODE).get("execution") == execution
+
+    def put_code(self, archive: Path, execution: str) -> None:
+        """A file that the user has not changed stays as the job has left it: it may be a checkpoint by now."""
+        before, shipped = self._manifest(_CODE).get("files", {}), {}
+        links = tuple(f"{name}/" for name in self._manifest(_LINKS).get("links", {}))
+        for name in before.keys() - {name for name, _, _ in _members(archive)} if before else ():
+            self._remove_if_unchanged(name, before[name])
+        for name, content, mode in _members(archive):
+            if f"{name}/".startswith(links):
+                continue
+            if content is None:
+                self._make_folder(self.path / name)
+                continue
+            path, digest = self.path / name, hashlib.sha256(content).hexdigest()
+            shipped[name] = digest
+            self._make_folder(path.parent)
+            if os.path.lexists(path):
+                if digest == before.get(name) or (found := _digest(path)) == digest:
+                    if os.access(path, os.X_OK) != (mode == 0o755):
+                        with suppress(OSError):
+                            path.chmod(mode)
+                    continue
+                if found != before.get(name, "no digest"):
+                    self._set_aside(path)
+            draft = path.with_name(f".trainup-{os.urandom(4).hex()}")
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+                file.write(content)
+            draft.replace(path)
+        store.write(self.path / _CODE, {"execution": execution, "files": shipped})
+
+    def put_links(self, links: Mapping[str, str]) -> None:
+        """Before the code, which must never be written through an earlier link."""
+        before, code = self._manifest(_LINKS).get("links", {}), self._manifest(_CODE).get("files", {})
+        for name in before:
+            if (self.path / name).is_symlink():
+                (self.path / name).unlink()
+        for name in links:
+            path = self.path / name
+            for file in [each for each in code if f"{each}/".startswith(f"{name}/")]:
+                self._remove_if_unchanged(file, code[file])
+            self._make_folder(path.parent)
+            if os.path.lexists(path):
+                self._set_aside(path)
+        if before or links:
+            store.write(self.path / _LINKS, {"links": dict(links)})
+        for name, target in links.items():
+            try:
+                (self.path / name).symlink_to(os.path.expanduser(target))
+            except OSError as error:
+                raise LaunchError(
+                    f"the link {name} cannot be made in {self.path}: {error.strerror}.",
+                    "On an SMB share, links need the mount option mfsymlinks. Or give the script the path itself.",
+                ) from None
+
+    def _make_folder(self, folder: Path) -> None:
+        if folder not in self._folders:
+            self._make_folder(folder.parent)
+            if folder.is_symlink() or folder.is_file():
+                self._set_aside(folder)
+            folder.mkdir(exist_ok=True)
+            self._folders.add(folder)
+
+    def _remove_if_unchanged(self, name: str, digest: str) -> None:
+        path = self.path / name
+        parents = [self.path / each for each in PurePosixPath(name).parents][:-1]
+        if not any(each.is_symlink() for each in parents) and _digest(path) == digest:
+            path.unlink()
+            with suppress(OSError):
+                for folder in parents:
+                    folder.rmdir()
+                    self._folders.discard(folder)
+
+    def _set_aside(self, path: Path) -> None:
+        name = path.relative_to(self.path)
+        self._say(f"{name} was in the way of the new code or links. It is now {set_aside(path)}.")
+
+
+def set_aside(path: Path) -> str:
+    names = (f"{path}.kept-{count}" for count in itertools.count(1))
+    os.rename(path, kept := next(name for name in names if not os.path.lexists(name)))
+    return kept
+
+
+def carry_over(source: str, destination: str) -> None:
+    """Copy what an earlier execution has left elsewhere. Nothing is replaced, and its metrics are not this one's."""
+    for folder, folders, files in os.walk(source):
+        place = Path(destination, os.path.relpath(folder, source))
+        place.mkdir(parents=True, exist_ok=True)
+        for name in (*files, *(each for each in folders if os.path.islink(os.path.join(folder, each)))):
+            if not os.path.lexists(place / name) and (folder, name) != (source, "metrics.json"):
+                draft = place / f".trainup-{os.urandom(4).hex()}"
+                shutil.copyfile(os.path.join(folder, name), draft, follow_symlinks=False)
+                with suppress(OSError):  # scripts choose a checkpoint by its time, but not every share keeps it
+                    shutil.copystat(os.path.join(folder, name), draft, follow_symlinks=False)
+                draft.replace(place / name)
+
+
+def _digest(path: Path) -> str | None:
+    if path.is_symlink() or not path.is_file():
+        return None
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for chunk in iter(lambda: file.read(1 << 20), b""):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _members(archive: Path) -> Iterator[tuple[str, bytes | None, int]]:
+    """By hand, since Python 3.8 has no safe extraction. A folder has no content."""
+    if not archive.exists():
+        return
+    try:
+        with tarfile.open(archive) as packed:
+            for member in packed:
+                name = PurePosixPath(member.name)
+                if name.is_absolute() or ".." in name.parts:
+                    raise LaunchError(f"the job's code has a file outside its folder: {member.name}.")
+                if (content := packed.extractfile(member)) or member.isdir():
+                    yield str(name), content.read() if content else None, 0o755 if member.mode & 0o100 else 0o644
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise LaunchError(f"the job's code arrived damaged: {error}.") from None

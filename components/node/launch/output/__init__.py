@@ -1,0 +1,1 @@
+"""What a job prints and reports, with its secrets masked."""

@@ -1,0 +1,109 @@
+"""Node 0's side of a round of checks.
+
+Every node first looks at itself and opens a listener. Then all probe their peers, and the round is judged. Whether
+the volume is shared may take seconds to show and is only ever a warning, so the ranks do not wait for that.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from typing import Iterator
+
+from ...protocol import LaunchRequest
+from ...store import Json
+from . import findings, pairs, probe
+from .findings import finding, listing
+from .participant import STORE, key_of
+
+_GIVES_UP_AFTER = 30
+# A node that stood still for this long may have missed every try.
+_PAUSE = 4
+
+
+class Leader:
+    def __init__(self, request: LaunchRequest, store: tuple[str, int], now: float) -> None:
+        """It holds the rendezvous port, `store`, until the round is judged."""
+        self.store = store
+        self.findings: list[Json] | None = None  # once it is judged
+        self.was_disturbed = False
+        self._request, self._began = request, now
+        self._round = os.urandom(8).hex()
+        self._peers = pairs.choose(request.nodes, self._round)
+        self._reports: dict[int, Json] = {}
+        self._heard: dict[int, float] = {}
+        self._facts: dict[int, Json] = {}  # once all have sent theirs
+        self._listener: probe.Listener | None = None
+        if not request.is_alone:
+            with suppress(OSError):
+                self._listener = probe.Listener(key_of(request.token, self._round, STORE), *store)
+
+    def take(self, rank: int, report: Json | None) -> None:
+        moment = time.monotonic()
+        self.was_disturbed |= moment - self._heard.get(rank, moment) > _PAUSE
+        self._heard[rank] = moment
+        if report and report["round"] == self._round:
+            self._reports[rank] = report
+
+    def instruction(self, rank: int) -> Json:
+        targets = None
+        if self._facts:
+            peers = [peer for peer in self._peers[rank] if self._facts[peer]["port"]]
+            targets = {str(peer): [self._facts[peer]["address"], self._facts[peer]["port"]] for peer in peers}
+            if self._listener and 0 in peers:
+                targets[STORE] = list(self.store)
+        is_judged = self.findings is not None
+        return {"round": self._round, "targets": targets, "isMarked": self._is_marked, "isJudged": is_judged}
+
+    @property
+    def _is_marked(self) -> bool:
+        return bool(self._facts and self._facts[0]["hasMarked"])
+
+    def _lacking(self, part: str) -> list[int]:
+        return [rank for rank in range(self._request.nodes) if self._reports.get(rank, {}).get(part) is None]
+
+    def step(self, now: float) -> None:
+        if not self._facts and not self._lacking("facts"):
+            self._facts = {rank: self._reports[rank]["facts"] for rank in range(self._request.nodes)}
+        if not self._lacking("troubles"):
+            own = ((facts["host"], each) for facts in self._facts.values() for each in facts["findings"])
+            paths = pairs.judge(self._request, self._reports, self.store)
+            self.findings = [*findings.of_hosts(own), *paths, *self._disagreements()]
+        elif now - self._began > _GIVES_UP_AFTER:
+            late = listing(map(str, self._lacking("troubles" if self._facts else "facts")))
+            text = f"These nodes did not finish the checks within {_GIVES_UP_AFTER} s: {late}."
+            self.findings = [finding("late", text, "If the run hangs, check their network and load.")]
+        if self.findings is not None:
+            self.close()
+
+    def _disagreements(self) -> Iterator[Json]:
+        for fact, what, remedy in (
+            ("torch", "versions of torch", "Some cannot work together. Install the same one on every node."),
+            ("gpus", "numbers of GPUs", "Many scripts assume equal nodes. Set resources.gpu, or try nvidia-smi there."),
+        ):
+            hosts: dict[object, list[str]] = {}
+            for facts in self._facts.values():
+                if facts[fact] is not None:
+                    hosts.setdefault(facts[fact], []).append(facts["host"])
+            if len(hosts) > 1:
+                told = "; ".join(f"{value} on {listing(names)}" for value, names in list(hosts.items())[:8])
+                yield finding(fact, f"The nodes have different {what}: {told}.", remedy)
+
+    def afterthoughts(self) -> list[Json] | None:
+        """What was found after the judgement; None for as long as nodes are still looking."""
+        if self._is_marked and self._lacking("seesMarker"):
+            return None
+        blind = [self._facts[rank]["host"] for rank, each in self._reports.items() if each["seesMarker"] is False]
+        if not blind:
+            return []
+        text = (
+            f"The volume of {self._request.output} is not shared: what {self._facts[0]['host']} writes there does not "
+            f"show on {listing(sorted(blind))}, so a restart may lack its checkpoints."
+        )
+        return [finding("unshared", text, "Mount the same storage on every node; a hostPath is one machine's own.")]
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+        self._listener = None

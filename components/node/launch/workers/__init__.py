@@ -1,0 +1,1 @@
+"""A node's processes, with their variables and GPUs."""

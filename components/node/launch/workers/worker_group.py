@@ -1,0 +1,83 @@
+"""A node's workers from attempt to attempt: their start, their time to checkpoint, and their end."""
+
+from __future__ import annotations
+
+import time
+
+from ...store import Json
+from ..context import NodeContext
+from ..group import network
+from ..output.writer import Log
+from ..remote import exec_workers
+from ..remote.exec_server import ExecServer
+from . import environment, torchrun
+from .base import Attempt, Workers
+
+
+class WorkerGroup:
+    def __init__(self, context: NodeContext, rank: int, log: Log, server: ExecServer | None) -> None:
+        self.failures: list[Json] = []  # of the latest attempt, also once that is over
+        self._context, self._request, self._rank, self._log, self._server = context, context.request, rank, log, server
+        self._workers: Workers | None = None
+        self._kill_at: float | None = None
+        self._is_busy = False
+
+    @property
+    def is_idle(self) -> bool:
+        return self._workers is None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._kill_at is not None
+
+    @property
+    def phase(self) -> str:
+        if not self._workers:
+            return "idle"
+        if self.is_stopping:
+            return "running" if self._is_busy else "finished"
+        if self._workers.have_ended:
+            return "finished"
+        return "running" if self._workers.have_started else "starting"
+
+    @property
+    def succeeded(self) -> list[str]:
+        return self._workers.succeeded if self._workers and not self.is_stopping else []
+
+    def descriptors(self) -> list[int]:
+        return self._workers.descriptors() if self._workers else []
+
+    def start(self, instruction: Json, own_address: str, leader_address: str) -> None:
+        known = network.interfaces()
+        interface = known.get(own_address.partition("%")[0])
+        self._log.say(
+            f"Node {self._rank} of {self._request.nodes} on {self._request.host}, attempt {instruction['attempt']}: "
+            f"meeting at {leader_address} port {instruction['port']} through {interface or own_address}"
+        )
+        variables = environment.for_interface(interface, list(known.values()))
+        attempt = Attempt(
+            instruction["attempt"], leader_address, instruction["port"], interface, variables, instruction["peers"]
+        )
+        if self._server:
+            self._workers = exec_workers.start(self._context, self._rank, attempt, self._log, self._server)
+        else:
+            self._workers = torchrun.start(self._context, self._rank, attempt, self._log)
+        self.failures = self._workers.failures
+
+    def poll(self, now: float) -> None:
+        if self._workers:
+            self._workers.poll(now)
+
+    def begin_grace(self) -> None:
+        self._kill_at, self._is_busy = time.monotonic() + self._request.stop_grace, True
+        self._log.say(f"Stopping: SIGTERM now, SIGKILL in {self._request.stop_grace:g} s")
+
+    def terminate(self) -> None:
+        """Called at each step of the grace, since a worker may start late."""
+        if self._workers and self._kill_at is not None:
+            self._is_busy = self._workers.terminate() and time.monotonic() < self._kill_at
+
+    def kill(self) -> None:
+        if self._workers:
+            self._workers.kill()
+        self._workers = self._kill_at = None
