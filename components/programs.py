@@ -30,7 +30,7 @@ def runs(*command: str | Path, timeout: float = 60) -> bool:
 
 
 def download(release: str, name: str, checksums: str, folder: Path, remedy: str, timeout: float = 60) -> None:
-    """Unpack the archive `name` into `folder`, if the release's file `checksums` vouches for it. May raise OSError."""
+    """Unpack the archive `name` into `folder`, if it matches the release's file `checksums`. May raise OSError."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, open(Path(scratch, name), "w+b") as file:
         with _opened(f"{release}/{checksums}", timeout) as answer:

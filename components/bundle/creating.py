@@ -16,7 +16,7 @@ from ..runs.run import Run
 from ..spec.base import reveal
 from ..spec.machines import Packages
 from ..spec.problems import refusal
-from ..targets.base import Target
+from ..targets.profile import Profile
 from . import archive, debs, images, loader, programs, scratch, wheels
 from .contents import Contents
 from .platforms import HostSystem, Platform
@@ -35,26 +35,28 @@ class Options:
     nvidia: bool = True
 
 
-def create(file: Path, project: Project, target: Target, runs: Mapping[str, Run], options: Options) -> archive.Archive:
+def create(
+    file: Path, project: Project, profile: Profile, runs: Mapping[str, Run], options: Options
+) -> archive.Archive:
     """The file appears only when it is whole."""
-    output, stack = Path(os.path.abspath(file)), target.stack
+    output, stack = Path(os.path.abspath(file)), profile.stack
     with scratch.ending_cleanly(output.parent):
         _refuse_to_overwrite(output)
-        needs = target.needs(runs)
+        needs = profile.downloads(runs)
         systems, platform = _systems(options.distributions, needs), Platform.like_this_one(options.python)
         with scratch.folder(output.with_name(f".{output.name}.partial")) as work:
             contents = Contents(work)
             ProjectFiles(contents, project, stack, output).add(runs)
             if stack.settings.promote_from:
                 contents.notes.append("promoteFrom names a stack that the far side lacks. Remove it, or run that too.")
-            _add_programs(contents, target, needs)
+            _add_programs(contents, profile, needs)
             for name, content in needs.manifests.items():
                 contents.place(f"manifests/{name}").write_bytes(content)
             for system in systems:
                 packages = Packages() if options.upstream else stack.settings.target.packages
                 _add_for_hosts(contents, system, needs, packages, with_nvidia=options.nvidia)
             wheels.add_own(contents, platform, needs.extras)
-            images.add(contents, target, runs, upstream=options.upstream)
+            images.add(contents, profile, runs, upstream=options.upstream)
             about = {
                 "trainup": metadata.version("trainup"),
                 "project": stack.project,
@@ -92,12 +94,12 @@ def _systems(distributions: Sequence[str], needs: Needs) -> list[HostSystem]:
     return sorted(systems, key=str)
 
 
-def _add_programs(contents: Contents, target: Target, needs: Needs) -> None:
+def _add_programs(contents: Contents, profile: Profile, needs: Needs) -> None:
     loader.write(contents.place(archive.LOADER))
     programs.add_pulumi(contents)
     for name in needs.programs:
         programs.add_program(contents, programs.on_path(name))
-    for name in target.plugins:
+    for name in profile.plugins:
         programs.add_plugin(contents, name)
 
 

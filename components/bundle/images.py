@@ -12,26 +12,26 @@ from ..images.needs import Need
 from ..images.references import parse
 from ..runs.run import Run
 from ..spec.problems import Problem, refuse_any
-from ..targets.base import Target
+from ..targets.profile import Profile
 from . import programs, progress
 from .contents import Contents
 
 
-def add(contents: Contents, target: Target, runs: Mapping[str, Run], *, upstream: bool) -> None:
+def add(contents: Contents, profile: Profile, runs: Mapping[str, Run], *, upstream: bool) -> None:
     """A built image travels as it was built, so its bases stay behind."""
-    settings = target.stack.settings
-    needs = [need for need in target.images(runs) if need.jobs or not need.path.startswith("images.")]
-    builds = {run.build.name: run.build for run in runs.values() if run.build and "images" not in target.limits}
+    settings = profile.stack.settings
+    needs = [need for need in profile.images(runs) if need.jobs or not need.path.startswith("images.")]
+    builds = {run.build.name: run.build for run in runs.values() if run.build and profile.uses_images}
     if not needs and not builds:
         return
-    crane = Crane(Access.of(settings, target.stack.folder))
+    crane = Crane(Access.of(settings, profile.stack.folder))
     programs.add_program(contents, crane.program)
     if needs:
         _add_published(contents, needs, crane, upstream)
     for build in builds.values():
         _add_built(contents, build, settings.mirrors, crane, upstream)
     registries = sorted({parse(need.source).registry for need in needs if need.source == need.pulled})
-    if registries and not target.loads_images:
+    if registries and not profile.loads_images:
         unmapped = ", ".join(registries)
         contents.notes.append(f"The images of {unmapped} have no registry to go to. Name one under trainup:mirrors.")
 

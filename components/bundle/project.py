@@ -16,7 +16,7 @@ from ..runs import volume_files
 from ..runs.run import Run
 from ..spec.problems import FROM_PROJECT, refusal
 from ..spec.settings import Settings
-from ..targets.base import Stack
+from ..targets.stack import Stack
 from .contents import Contents
 from .redacting import looks_secret, redacted
 

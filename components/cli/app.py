@@ -24,7 +24,10 @@ app.add_typer(bundle.app, name="bundle")
 
 StackName = Annotated[str | None, typer.Option("--stack", "-s", help="The stack; by default the selected one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Jobs = Annotated[list[str] | None, typer.Argument(metavar="[JOB]...", help="By default all.", show_default=False)]
+Jobs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[JOB]...", help="By default all. JOB:N is its execution N.", show_default=False),
+]
 
 
 @app.command()
@@ -54,13 +57,15 @@ def status(
 
 @app.command()
 def logs(
-    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Needed if several jobs have run.")] = None,
+    job: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help="Needed if several jobs have run. JOB:N is its execution N.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     node: Annotated[int | None, typer.Option(min=0, help="Only this node, with no prefix on its lines.")] = None,
     tail: Annotated[int | None, typer.Option("--tail", "-n", min=0, help="Only each node's last lines.")] = None,
     stack: StackName = None,
 ) -> None:
-    """Print the output of a job's latest run."""
+    """Print the output of a job's latest run, or of an earlier one."""
     from . import logs, stacks
 
     raise typer.Exit(logs.show(stacks.observed(stack), job, follow=follow, node=node, tail=tail))
@@ -110,12 +115,9 @@ def shell(
 @app.command()
 def render(stack: StackName = None) -> None:
     """Check the settings and print what `pulumi up` would create, without reaching the target."""
-    from ..targets import built_images
     from . import stacks
 
-    prepared = stacks.prepared(stack)
-    text = prepared.target.render(prepared.runs) + built_images.rendered(prepared.runs, prepared.target)
-    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+    sys.stdout.buffer.write(stacks.prepared(stack).render().encode(errors="surrogateescape"))
 
 
 @app.command()

@@ -36,7 +36,7 @@ def create(
     config = stacks.config_of(project, name, decrypted=("target", "registries", "images"))
     prepared = prepare(project.name, stacks.short(name), project.folder, config)
     options = creating.Options(distributions or (), python, upstream, not no_nvidia)
-    print("\n".join(listing.summary(creating.create(file, project, prepared.target, prepared.runs, options))))
+    print("\n".join(listing.summary(creating.create(file, project, prepared.profile, prepared.runs, options))))
     print(f"\nOn the far side:\n\n    {archive.loading_command(file.name)}")
 
 

@@ -13,14 +13,13 @@ from tempfile import TemporaryDirectory
 from rich.table import Table
 from rich.text import Text
 
-from ..doctor.checkup import examination
-from ..doctor.checkup.findings import CLUSTER, HERE, STACK, WORST_FIRST, Finding, Report, rate, worst
-from ..doctor.checkup.network import EVERY_PAIR_UP_TO
+from ..doctor import examination
 from ..project import passphrase
 from ..project.config import StackConfig
 from ..project.files import Project, repeated_keys
 from ..project.wrapper import memory_of
 from ..spec.problems import refuse_any
+from ..targets.checks.findings import CLUSTER, EVERY_PAIR_UP_TO, HERE, STACK, WORST_FIRST, Finding, Report, rate, worst
 from . import stacks
 from .exits import Exit
 from .report import print_table

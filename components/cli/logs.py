@@ -18,7 +18,7 @@ def show(observed: Observed, job: str | None, *, follow: bool, node: int | None,
     printer, cursor = _Printer(prefixed=node is None and status.nodes > 1), None
     began = time.monotonic()
     while True:
-        batch = observed.observer.logs(status, cursor, tail)
+        batch = observed.backend.logs(status, cursor, tail)
         cursor = batch.cursor
         for rank, text in sorted(batch.texts.items()):
             if node in (None, rank):
@@ -27,9 +27,9 @@ def show(observed: Observed, job: str | None, *, follow: bool, node: int | None,
             continue
         if not follow or status.ended:
             break
-        time.sleep(observed.observer.pause(time.monotonic() - began))
+        time.sleep(observed.backend.pause(time.monotonic() - began))
         # Read before the next batch, so that the last lines of a run that has just ended are not missed.
-        latest = observed.observer.statuses().get(status.job)
+        latest = observed.backend.list().latest.get(status.job)
         if latest and latest.execution == status.execution:
             status = latest
         else:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from math import isfinite
 from typing import Any
@@ -11,11 +11,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..node.protocol import ENDED, Event
 from ..runs.status import RunStatus, numbers
 
 _COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "stopped": "yellow", "unknown": "magenta"}
 _COLUMNS = ("STATE", "RUN", "RANKS", "TIME", "LATEST")
 _METRICS_SHOWN = 3
+_EVENTS_SHOWN = {
+    "started": "Attempt {} began.",
+    "restarted": "Attempt {} failed.",
+    **{state: f"The run {state}." for state in ENDED},
+}
 
 
 def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
@@ -45,6 +51,19 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
         if status and status.is_held_back:
             when = "" if status.ended else " once this run has ended, or at once with interrupt: true"
             print(f"\n{job}: the last `up` held an edit of it back. `pulumi up` starts that{when}.")
+
+
+def show_events(name: str, events: Sequence[Event]) -> None:
+    """What all nodes have said alike is told once."""
+    told = {(each.kind, each.attempt, each.text): each for each in events if each.kind in _EVENTS_SHOWN}
+    print(f"\n{name}:")
+    for each in sorted(told.values(), key=lambda each: each.at or 0):
+        what = _EVENTS_SHOWN[each.kind].format(each.attempt)
+        print(
+            f"  {datetime.fromtimestamp(each.at or 0):%Y-%m-%d %H:%M:%S}  {what} {each.text}".partition("\n")[
+                0
+            ].rstrip()
+        )
 
 
 def show_stacks(by_stack: Mapping[str, Mapping[str, RunStatus | None]], *, as_json: bool) -> None:

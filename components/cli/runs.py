@@ -19,7 +19,10 @@ from .stacks import Observed
 def status(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     selected = observed.select(jobs)
     report.show(selected, as_json=as_json)
-    for warning in (*observed.observer.warnings(), *observed.foreign(selected.values())):
+    for name, each in selected.items():
+        if each and ":" in name and not as_json:
+            report.show_events(name, observed.backend.events(each))
+    for warning in (*observed.warnings, *observed.foreign(selected.values())):
         print(warning, file=sys.stderr)
     return Exit.of(status for status in selected.values() if status and status.open)
 
@@ -53,7 +56,7 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
             outcome = Exit.TIMED_OUT
             print(f"Still not ended after {timeout}.", file=sys.stderr)
             break
-        time.sleep(min(observed.observer.pause(now - began), deadline - now))
+        time.sleep(min(observed.backend.pause(now - began), deadline - now))
         try:
             statuses |= observed.started(jobs)
         except Refusal as refused:
@@ -68,12 +71,12 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
 
 def stop(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     statuses = observed.started(jobs)
-    going = [status for status in statuses.values() if not status.ended]
-    refuse_any(observed.foreign(going))
-    for status in going:
+    going = {name: status for name, status in statuses.items() if not status.ended}
+    refuse_any(observed.foreign(going.values()))
+    for status in going.values():
         print(f"Stopping {status.job}; it has its stopGrace to end by itself.", file=sys.stderr)
     with ThreadPoolExecutor(max(1, len(going))) as threads:
-        statuses |= {status.job: status for status in threads.map(observed.observer.stop, going)}
+        statuses |= zip(going, threads.map(observed.backend.stop, going.values()), strict=True)
     report.show(statuses, as_json=as_json)
     return Exit.OK if all(status.ended for status in statuses.values()) else Exit.UNKNOWN
 

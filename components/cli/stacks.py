@@ -8,11 +8,12 @@ import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..project import backend, identity
+from ..project import backend as state_backend
+from ..project import identity
 from ..project.config import StackConfig
 from ..project.files import Project
 from ..project.identity import Identity
@@ -21,8 +22,9 @@ from ..runs.status import RunStatus
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.settings import Settings
-from ..targets import observer_of
-from ..targets.base import Observer, Stack
+from ..targets import backend_of
+from ..targets.backend import Backend
+from ..targets.stack import Stack
 
 if TYPE_CHECKING:
     from ..targets.preparation import Prepared
@@ -31,27 +33,45 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Observed:
     stack: Stack
-    observer: Observer
+    backend: Backend
     who: Identity
+    warnings: list[Problem] = field(default_factory=list)
+    """Of the last `select`."""
 
     @property
     def enabled(self) -> list[str]:
         return [name for name, job in self.stack.settings.jobs.items() if job.enabled]
 
     def select(self, jobs: Sequence[str]) -> dict[str, RunStatus | None]:
-        """The named jobs, or else all that are in the settings or still on the target. None has not started."""
-        statuses = staleness.marked(self.observer.statuses(), self.stack.settings.jobs, self.observer.files())
+        """The named jobs, or else all that are in the settings or still on the target. None has not started.
+
+        JOB:N names execution N of a job.
+        """
+        listing = self.backend.list()
+        self.warnings[:] = listing.warnings
+        statuses = staleness.marked(listing.latest, self.stack.settings.jobs, listing.files)
         for job, execution in self.who.held_back.items():
             if (status := statuses.get(job)) and status.open and status.execution == execution:
                 statuses[job] = replace(status, is_held_back=True)
         known = {*statuses, *self.stack.settings.jobs}
         refuse_any(
             Problem("", f"The stack {self.stack.name} has no job {job}.", nearest(job, known, "jobs"))
-            for job in jobs
+            for job in (each.partition(":")[0] for each in jobs)
             if job not in known
         )
         present = [job for job, status in statuses.items() if status.open or not status.ended]
+        statuses |= {name: self._execution(name, statuses) for name in jobs if ":" in name}
         return {job: statuses.get(job) for job in jobs or [*self.enabled, *present]}
+
+    def _execution(self, name: str, latest: Mapping[str, RunStatus]) -> RunStatus:
+        job, _, number = name.partition(":")
+        if job in latest and str(latest[job].execution) == number:
+            return latest[job]
+        found = {str(each.execution): each for each in self.backend.list(job).executions}
+        if number not in found:
+            remedy = f"Its executions are {', '.join(found)}." if found else "`pulumi up` starts it."
+            raise refusal("", f"{job} has no execution {number} in the stack {self.stack.name}.", remedy)
+        return found[number]
 
     def foreign(self, statuses: Iterable[RunStatus | None]) -> list[Problem]:
         found = (each for each in statuses if each and each.open and each.is_foreign(self.who.owner, self.who.is_new))
@@ -76,7 +96,7 @@ def observed(name: str | None) -> Observed:
         raise Refusal(parsed.problems)
     who = identity_of(project, name)
     stack = Stack(project.name, short(name), project.folder, parsed.settings, who.home)
-    return Observed(stack, observer_of(stack), who)
+    return Observed(stack, backend_of(stack), who)
 
 
 def identity_of(project: Project, stack: str) -> Identity:
@@ -84,7 +104,11 @@ def identity_of(project: Project, stack: str) -> Identity:
     if identity.is_noted(project, short(stack)):
         return identity.of(project, short(stack))
     state = identity.private_state(project, short(stack))
-    if state is None and backend.of_the_user(project, os.environ) and (state := resources(project, stack)) is None:
+    if (
+        state is None
+        and state_backend.of_the_user(project, os.environ)
+        and (state := resources(project, stack)) is None
+    ):
         return replace(identity.of(project, short(stack)), owner="", is_new=False)
     return identity.of(project, short(stack), state or ())
 

@@ -34,7 +34,7 @@ _REMEDIES = (
 
 
 @dataclass(frozen=True)
-class Supply:
+class Source:
     """One way to an image. Finding it has changed nothing."""
 
     work: str | None
@@ -53,27 +53,27 @@ class Builder:
     require_plugin: Callable[[str], object]
     progress: Callable[[str], None] = lambda _: None
 
-    def for_registry(self, name: str, promoted: str | None = None) -> Supply:
+    def for_registry(self, name: str, promoted: str | None = None) -> Source:
         """`promoted` is the digest that the image had in an earlier stack, and nothing else will do."""
         with self._as_ours():
             if parse(name).registry not in self.access.unseen and (found := self._look_up(name, promoted)):
-                return Supply(None, lambda: found)
+                return Source(None, lambda: found)
             if (content := archived_content(self.build)) and promoted in (None, content):
-                return self._supply(f"pushed to {name}", lambda: self._push_archive(self.build.archive, name))
+                return self._source(f"pushed to {name}", lambda: self._push_archive(self.build.archive, name))
             if stored := self._stored(promoted):
-                return self._supply(f"pushed to {name}", lambda: self._push(stored, name))
-            return self._supply(f"built and pushed to {name}", lambda: self._build_and_push(name))
+                return self._source(f"pushed to {name}", lambda: self._push(stored, name))
+            return self._source(f"built and pushed to {name}", lambda: self._build_and_push(name))
 
-    def for_hosts(self, on_hosts: set[str | None], promoted: str | None = None) -> Supply:
+    def for_hosts(self, on_hosts: set[str | None], promoted: str | None = None) -> Source:
         """`on_hosts` is the content that each host has under the image's name. After this, `stream` can give it."""
         with self._as_ours():
             common = next(iter(on_hosts)) if len(on_hosts) == 1 else None
             at_hand = (each for each in (common, archived_content(self.build)) if each and promoted in (None, each))
             if content := next(at_hand, None):
-                return Supply(None, lambda: content)
+                return Source(None, lambda: content)
             if stored := self._stored(promoted):
-                return Supply(None, lambda: stored.content)
-            return self._supply("built", lambda: self._build(self.build.local_name).content)
+                return Source(None, lambda: stored.content)
+            return self._source("built", lambda: self._build(self.build.local_name).content)
 
     @cached_property
     def _engine(self) -> Engine:
@@ -178,8 +178,8 @@ class Builder:
             text = text.replace(secret, "[secret]")
         return self.access.masked(text)
 
-    def _supply(self, work: str, carry_out: Callable[[], str]) -> Supply:
-        return Supply(work, self._as_ours()(carry_out))
+    def _source(self, work: str, carry_out: Callable[[], str]) -> Source:
+        return Source(work, self._as_ours()(carry_out))
 
     @contextmanager
     def _as_ours(self) -> Iterator[None]:

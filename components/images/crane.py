@@ -35,11 +35,11 @@ _STAMP = re.compile(r"^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d ")
 
 
 class RegistryError(Refusal):
-    def __init__(self, what: str, said: str) -> None:
-        self.fault: Fault = next((fault for fault, sign in _FAULTS if re.search(sign, said)), "other")
+    def __init__(self, what: str, said: str, remedy: str | None = None) -> None:
+        self.fault: Fault = next((fault for fault, sign in _FAULTS if not remedy and re.search(sign, said)), "other")
         self.said = said
         """crane's own words."""
-        self.remedy = _REMEDIES[self.fault]
+        self.remedy = remedy or _REMEDIES[self.fault]
         super().__init__([Problem("", f"{what}: {said}", self.remedy)])
 
 

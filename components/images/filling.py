@@ -1,14 +1,14 @@
-"""`trainup:fillMirrors`: which images the mirrors lack, and copying them there."""
+"""`trainup:fillMirrors`: which images the mirrors lack."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..spec.problems import Problem, refusal
+from ..spec.problems import Problem
 from .bundled import BundledImage
-from .crane import Crane, RegistryError
+from .crane import RegistryError
 from .lookups import Answer, Lookups
 from .needs import Need
-from .references import parse, pinned
+from .references import parse
 
 _LONGEST_TAG = 128
 
@@ -26,6 +26,11 @@ class Copy:
         """Keeps what is replaced from the registry's garbage collection: a run may be pinned to it."""
         suffix = f"-was-{(self.replaces or '').partition(':')[2][:12]}"
         return (parse(self.need.pulled).tag or "")[: _LONGEST_TAG - len(suffix)] + suffix
+
+    def __str__(self) -> str:
+        origin = self.need.source + " from the bundle" * bool(self.bundled)
+        moved = f" The tag has moved; the earlier image stays as {self.earlier_tag}." * bool(self.replaces)
+        return f"{origin} to {self.need.pulled} ({self.digest[:19]}).{moved}"
 
 
 @dataclass
@@ -45,7 +50,7 @@ def collisions(needs: Sequence[Need]) -> Iterator[Problem]:
             yield Problem("mirrors", message, "Give each registry a path of its own in the mirror.")
 
 
-def plan(needs: Sequence[Need], starting: Collection[str], lookups: Lookups) -> Filling:
+def compare(needs: Sequence[Need], starting: Collection[str], lookups: Lookups) -> Filling:
     """A source is asked only for what the mirror lacks, and for the tags of the jobs in `starting`."""
     mirrored = [need for need in needs if need.source != need.pulled]
     held = lookups.ask(need.pulled for need in mirrored)
@@ -78,24 +83,3 @@ def _not_to_be_had(need: Need, answer: Answer) -> Problem:
     if isinstance(answer, RegistryError):
         return Problem(need.path, f"{lacking}, and it cannot be fetched: {answer.said}", answer.remedy)
     return Problem(need.path, f"{lacking}, and its source has no such image.", "Check the image's name and tag.")
-
-
-def carry_out(copy: Copy, crane: Crane, progress: Callable[[str], None]) -> None:
-    """By digest, so that a tag which moves meanwhile changes nothing. Raises Refusal."""
-    need = copy.need
-    try:
-        if copy.replaces:
-            crane.run(["tag", pinned(need.pulled, copy.replaces), copy.earlier_tag], [need.pulled])
-        if copy.bundled:
-            copy.bundled.push(crane, need.pulled, progress)
-        else:
-            crane.copy(pinned(need.source, copy.digest), need.pulled, progress)
-        arrived = crane.digest(need.pulled)
-    except RegistryError as error:
-        remedy = "The mirror's login must be allowed to push, and some registries need the project to exist."
-        message = f"{need.source} could not be copied to {need.pulled}: {error.said}"
-        again = "Run `pulumi up` again: layers that have arrived are not sent twice."
-        raise refusal(need.path, message, remedy if error.fault == "denied" else again) from None
-    if arrived != copy.digest:
-        message = f"{need.source} is {copy.digest}, but after the copy {need.pulled} is {arrived or 'missing'}."
-        raise refusal(need.path, message, "Check that the registry stores manifests as they are.")

@@ -1,14 +1,35 @@
-"""The images that a stack needs."""
+"""The images that a stack needs, and what its machines have."""
 
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 
 from .mirrors import rewrite
 from .references import Reference, parse
 
 if TYPE_CHECKING:
+    from ..spec.job import Job
     from .builds import Build
+    from .bundled import BundledImage
+
+
+class ImageUser(Protocol):
+    """What images need to know of a run."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def job(self) -> "Job": ...
+    @property
+    def image_digest(self) -> str | None: ...
+    @property
+    def build(self) -> "Build | None": ...
+    @property
+    def bundled(self) -> "BundledImage | None": ...
+
+
+R = TypeVar("R", bound=ImageUser)
 
 
 @dataclass(frozen=True)
@@ -26,6 +47,29 @@ class Need:
     def is_the_platforms(self) -> bool:
         """Of a controller, a runtime or the helper, and of no job."""
         return self.path.startswith("target.")
+
+
+class NodeImages(ABC, Generic[R]):
+    """What `resolve` asks about a target's machines."""
+
+    pins_by_itself: ClassVar[bool] = False
+    """Whether all nodes and restarts run the same bytes even if this machine finds no digest."""
+
+    @abstractmethod
+    def needs(self, runs: Mapping[str, R], *, with_platform: bool) -> Sequence[Need]:
+        """The runs' images; and if asked, those of whatever the stack installs beside them."""
+
+    @abstractmethod
+    def may_have(self, image: str) -> bool:
+        """Whether a machine has a copy, or might have, and so could do without the registry."""
+
+    def has_logins_of_its_own(self, run: R) -> bool:
+        """Which this machine lacks. Some registries deny having an image to those who may not pull it."""
+        return False
+
+    def loaded(self, run: R) -> Iterable[str | None]:
+        """For each machine that the run may get, the content digest of its copy of `run.build`."""
+        return ()
 
 
 def listed(uses: Iterable[tuple[str, str, str | None]], mirrors: Mapping[str, str]) -> list[Need]:

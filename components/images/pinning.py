@@ -1,34 +1,51 @@
-"""The images of the runs that are about to start: whether they exist, and which digests their tags stand for."""
+"""Pins the tags of a run that is about to start, and reports its images that are missing."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Mapping
 
-from ..spec.problems import Problem
+from ..spec.problems import Problem, refuse_any
+from .crane import RegistryError
+from .log import Log
+from .lookups import Answer
+from .mirrors import is_in_a_mirror
+from .needs import NodeImages, R
 from .references import DOCKER_HUB, parse
 
+_UNSEEN = "If only the target reaches that registry, give it lookUp: false under trainup:registries."
 
-class Pulls(ABC):
-    """A target's side of this."""
 
-    pins_by_itself: ClassVar[bool] = False
-    """Whether all nodes and restarts run the same bytes even if this machine finds no digest."""
+def pins(
+    run: R, answers: Mapping[str, Answer], nodes: NodeImages[R], mirrors: Mapping[str, str], log: Log, *, preview: bool
+) -> dict[str, str]:
+    """`answers` are the registries' about its images. Raises Refusal if it is sure to fail for a missing one."""
+    # A name that is written as the mirror's own has no source to be copied from.
+    has_source = not (run.job.image and is_in_a_mirror(run.job.image, mirrors))
+    path, fatal = f"jobs.{run.name}.image", []
 
-    @abstractmethod
-    def of(self, job: str) -> Sequence[str]:
-        """The images that the job's new run pulls, in full."""
+    def unresolved(image: str, why: str, remedy: str) -> None:
+        if nodes.pins_by_itself and preview:
+            log.info(str(Problem(path, f"only the hosts' pull will show whether {image} exists. {why}", remedy)))
+        elif not nodes.pins_by_itself and not parse(image).digest:
+            lost = "If a tag moves, pods that start later may run other bytes than the first."
+            message = f"{image} is not checked, and is pulled by tag. {lost} The cause: {why}"
+            log.warn(
+                str(Problem(path, message, f"{remedy} Or write the image with its digest, as NAME@sha256:DIGEST."))
+            )
 
-    @abstractmethod
-    def may_have(self, image: str) -> bool:
-        """Whether a machine has a copy, or might have, and so could do without the registry."""
-
-    def has_logins_of_its_own(self, job: str) -> bool:
-        """Which this machine lacks. Some registries deny having an image to those who may not pull it."""
-        return False
-
-    def pin(self, job: str, digests: Mapping[str, str]) -> Iterable[Problem]:
-        """Have the run use these digests. Returns warnings about the images that it cannot."""
-        return ()
+    for image, answer in answers.items():
+        if isinstance(answer, RegistryError):
+            unresolved(image, answer.said, _UNSEEN if answer.fault == "unreachable" else answer.remedy)
+        elif answer is None and nodes.has_logins_of_its_own(run):
+            why = "its registry shows this machine no such image, and the pods' pull secrets are not read."
+            unresolved(image, why, "Check its name, or give a login under trainup:registries.")
+        elif answer is None:
+            is_mirrored = has_source and is_in_a_mirror(image, mirrors)
+            problem, is_fatal = missing(run.name, image, may_be_cached=nodes.may_have(image), is_mirrored=is_mirrored)
+            if is_fatal:
+                fatal.append(problem)
+            else:
+                log.warn(str(problem))
+    refuse_any(fatal)
+    return {image: answer for image, answer in answers.items() if isinstance(answer, str)}
 
 
 def missing(job: str, image: str, *, may_be_cached: bool, is_mirrored: bool) -> tuple[Problem, bool]:
@@ -43,14 +60,3 @@ def missing(job: str, image: str, *, may_be_cached: bool, is_mirrored: bool) -> 
         return Problem(path, f"{message}, as seen from this machine.", remedy), False
     elsewhere = "If the target sees another registry by that name, give it lookUp: false under trainup:registries."
     return Problem(path, f"{message}.", f"{remedy} {elsewhere}"), True
-
-
-def unresolved(job: str, images: Iterable[str], why: str, remedy: str) -> Iterator[Problem]:
-    """For a target that does not pin by itself."""
-    if tags := [image for image in images if not parse(image).digest]:
-        lost = "If a tag moves, pods that start later may run other bytes than the first."
-        yield Problem(
-            f"jobs.{job}.image",
-            f"{', '.join(tags)} is not checked, and is pulled by tag. {lost} The cause: {why}",
-            f"{remedy} Or write the image with its digest, as NAME@sha256:DIGEST.".lstrip(),
-        )

@@ -43,7 +43,7 @@ def home_of(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
     return max(hosts, key=claim)
 
 
-def plan(
+def of(
     name: str,
     volume: Volume,
     hosts: Sequence[Remote],

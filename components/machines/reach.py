@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from ..node.provision.system import FORMAT, Json
 from ..spec.base import reveal
 from ..spec.machines import MAX_HOSTS, Host
-from .errors import HostError
+from ..spec.problems import refuse_any
+from .errors import HostError, problems
 from .ssh import route
 from .ssh.session import Session
 
@@ -107,10 +108,10 @@ class Remote:
         with self._turn, self._session() as session:
             return session.call(verb, self.message(**fields), (), timeout)
 
-    def glance(self, verb: str) -> Json:
+    def glance(self, verb: str, **fields: Any) -> Json:
         """For a question that somebody is waiting on: a host that is off must show as such within seconds."""
         with self._turn, self._session() as session:
-            return session.call(verb, self.message(), timeout=30, connect_timeout=5)
+            return session.call(verb, self.message(**fields), timeout=30, connect_timeout=5)
 
     @contextmanager
     def apart(self) -> Iterator[Callable[..., Json]]:
@@ -148,3 +149,10 @@ def on_each(remotes: Iterable[Remote], work: Callable[[Remote], T]) -> dict[str,
     named = {remote.name: remote for remote in remotes}
     with ThreadPoolExecutor(MAX_HOSTS) as pool:
         return dict(zip(named, pool.map(guarded, named.values()), strict=True))
+
+
+def ask_all(remotes: Iterable[Remote], work: Callable[[Remote], T]) -> dict[str, T]:
+    """As `on_each`, but raises one Refusal for all hosts that fail."""
+    answers = on_each(remotes, work)
+    refuse_any(problems(answers))
+    return {name: answer for name, answer in answers.items() if not isinstance(answer, HostError)}

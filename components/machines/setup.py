@@ -58,11 +58,11 @@ class Setup:
                 yield Problem(f"volumes.{name}", f"{message} ({before['request']['server']}).", "Copy what you need.")
 
 
-def plan(fleet: Fleet, runtime: Callable[[Remote], Sequence[Part]]) -> Setup:
+def of(fleet: Fleet, runtime: Callable[[Remote], Sequence[Part]]) -> Setup:
     """`runtime` gives what a host needs besides the volumes. Every host must have answered."""
     hosts, layouts = list(fleet.hosts.values()), {}
     for name, files in scan_files(fleet).items() if hosts else ():
-        layouts[name] = layout.plan(name, fleet.volumes[name], hosts, fleet.settings.packages, files)
+        layouts[name] = layout.of(name, fleet.volumes[name], hosts, fleet.settings.packages, files)
     wanted = {
         host.name: [*runtime(host), *(part for each in layouts.values() for part in each.on(host))] for host in hosts
     }

@@ -62,7 +62,7 @@ def _plan(name: str, args: SharedFolderArgs) -> Layout:
         found = [uploads.scan(to, hosts[0].root / Path(source).expanduser()) for to, source in files]
     except HostError as error:
         raise pulumi.RunError(str(Problem(f"{name}.files", error.message, error.remedy))) from None
-    return layout.plan(name, args.volume, hosts, args.packages, found)
+    return layout.of(name, args.volume, hosts, args.packages, found)
 
 
 class SambaShare(_SharedFolder):

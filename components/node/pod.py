@@ -6,28 +6,28 @@ import json
 import os
 import tarfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from . import image_code, protocol, store
+from . import image_code
 from .errors import LaunchError
-from .launch import foreground, report
+from .launch import foreground, report, validation
 from .launch.preflight import findings
 from .launch.remote import exec_server
 from .launch.workers import environment
 from .pod_paths import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE
 from .pod_report import GIVE_UP, publish
-from .store import Json
+from .protocol import Event, LaunchRequest, from_json
+from .store import Execution
 
-# A peer may be waiting for a machine, or pulling a very large image.
-JOIN_SECONDS = 6 * 3600
 STOPPED = 143
 # Trainer's MPI plugin sets these for its own hostfile. Open MPI would refuse the hosts that the launcher names.
 _TRAINERS_HOSTS = ("default_hostfile", "keep_fqdn_hostnames", "set_default_slots")
 
 
 def main() -> int:
-    order = json.loads(Path(DELIVERY, "order.json").read_text())
-    request, logs = order["request"], Path(order["home"], "logs")
+    delivery = json.loads(Path(DELIVERY, "request.json").read_text())
+    request, logs = from_json(LaunchRequest, delivery["request"]), Path(delivery["home"], "logs")
     rank = int(os.environ["PET_NODE_RANK"]) + int(os.environ.get("TRAINUP_POD_FIRST_RANK") or 0)
     if "TRAINUP_POD_FIRST_RANK" in os.environ:
         for name in _TRAINERS_HOSTS:
@@ -38,28 +38,29 @@ def main() -> int:
     try:
         logs.mkdir(parents=True, exist_ok=True)
         starts = _note_start(logs / f"node-{rank}.starts")
-        if not under_jobset and len(starts) > request["restarts"] + 1:
+        if not under_jobset and len(starts) > request.restarts + 1:
             raise LaunchError(f"The pod of node {rank} was deleted or killed, and the job has no restart left.")
-        deadline = None if request["timeout"] is None else starts[0] + request["timeout"]
+        here = _in_this_pod(request, rank, attempt, under_jobset)
+        deadline = None if request.timeout is None else starts[0] + request.timeout
         if deadline and len(starts) > 1:
-            request["timeout"] = max(deadline - time.time(), 0.1)
-        request["sharedOutput"] = not order["home"].startswith(SCRATCH)
-        if attempt > 1 or len(starts) > 1:
-            request.setdefault("checks", "warn")
-        folder = _launchers_folder(logs)
-        own, into_image = request.get("links", {}), _bring_code(order["code"], store.Execution(folder).archive)
+            here = replace(here, timeout=max(deadline - time.time(), 0.1))
+        if request.checks == "refuse" and (attempt > 1 or len(starts) > 1):
+            here = replace(here, checks="warn")
+        execution = _launchers_folder(logs)
+        own, into_image = request.links, _bring_code(delivery["code"], execution.archive)
         apart = (
             name for name in into_image if not any(os.path.commonpath([name, each]) in (name, each) for each in own)
         )
-        request["links"] = {**{name: into_image[name] for name in apart}, **own}
-        request_here = _completed(request, rank, attempt, under_jobset)
+        here = replace(here, links={**{name: into_image[name] for name in apart}, **own})
         # Every pod has the same image, and no restart would add to it.
-        exec_server.check(protocol.from_request(request_here), f"Node {rank}")
-        code = foreground.run(request_here, folder, on_term="stop" if under_jobset else "leave")
-        ended = report.of_folder(folder)
-        ended["cause"] = "\n".join([ended["cause"] or "", *(f"Warning: {each}" for each in ended["warnings"])])
-        is_unfit = ended["cause"].startswith(findings.FAILED)
-        is_hopeless = is_unfit or (deadline is not None and time.time() >= deadline)
+        exec_server.check(validation.completed(here), f"Node {rank}")
+        code = foreground.run(here, execution.folder, on_term="stop" if under_jobset else "leave")
+        latest = {event.kind: event for event in report.of(execution).events}
+        warnings = latest.get("checked", Event("checked")).value or []
+        cause = "\n".join([latest.get("failed", Event("failed")).text, *(f"Warning: {each}" for each in warnings)])
+        metrics = latest.get("metrics", Event("metrics")).value
+        ended = {"cause": cause, "attempt": latest.get("started", Event("started")).attempt, "metrics": metrics}
+        is_hopeless = cause.startswith(findings.FAILED) or (deadline is not None and time.time() >= deadline)
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
         code, ended, is_hopeless = 1, {"cause": _explained(error, rank), "attempt": 1, "metrics": None}, True
         print(ended["cause"], flush=True)
@@ -68,7 +69,7 @@ def main() -> int:
         "rank": rank,
         "state": state,
         "attempt": attempt if under_jobset else max(ended["attempt"], 1),
-        "final": is_hopeless or not under_jobset or attempt > request["restarts"],
+        "final": is_hopeless or not under_jobset or attempt > request.restarts,
         "cause": ended["cause"] or "" if state == "failed" else "",
         "metrics": ended["metrics"] if rank == 0 else None,
         "at": time.time(),
@@ -77,23 +78,21 @@ def main() -> int:
     return GIVE_UP if state == "failed" and is_hopeless else code
 
 
-def _completed(request: Json, rank: int, attempt: int, under_jobset: bool) -> Json:
+def _in_this_pod(request: LaunchRequest, rank: int, attempt: int, under_jobset: bool) -> LaunchRequest:
     secrets = {path.name: os.fsdecode(path.read_bytes()) for path in Path(SECRETS).glob("[!.]*")}
     # A pod of an earlier attempt, still on its way out, is a stranger to this one.
     token = f"{secrets.pop(TOKEN_FILE)}.{attempt}"
     # Horovod would put them in command lines, with all its other variables.
-    others = {path.name for path in Path(OTHER_SECRETS).glob("[!.]*")} - set(request["env"])
-    secrets = {**{name: value for name, value in environment.inherited().items() if name in others}, **secrets}
-    return {
-        **request,
-        "ranks": [rank],
-        "leader": os.environ["PET_MASTER_ADDR"] if request["nodes"] > 1 else None,
-        "port": int(os.environ["PET_MASTER_PORT"]),
-        "token": token,
-        "secretEnv": secrets,
-        "restarts": 0 if under_jobset else request["restarts"],
-        "joinTimeout": JOIN_SECONDS,
-    }
+    others = {path.name for path in Path(OTHER_SECRETS).glob("[!.]*")} - set(request.env)
+    return replace(
+        request,
+        ranks=[rank],
+        leader=os.environ["PET_MASTER_ADDR"] if request.nodes > 1 else request.leader,
+        port=int(os.environ["PET_MASTER_PORT"]),
+        token=token,
+        secret_env={**{name: value for name, value in environment.inherited().items() if name in others}, **secrets},
+        restarts=0 if under_jobset else request.restarts,
+    )
 
 
 def _note_start(path: Path) -> list[float]:
@@ -104,12 +103,12 @@ def _note_start(path: Path) -> list[float]:
     return starts
 
 
-def _launchers_folder(logs: Path) -> Path:
+def _launchers_folder(logs: Path) -> Execution:
     """The pod's own, but for the logs."""
     folder = Path(SCRATCH, f"launch-{os.urandom(4).hex()}")
     folder.mkdir()
     (folder / "logs").symlink_to(logs)
-    return folder
+    return Execution(folder)
 
 
 def _bring_code(on_volume: str | None, archive: Path) -> dict[str, str]:

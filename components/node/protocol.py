@@ -1,84 +1,131 @@
-"""A request, checked and with its defaults filled in."""
+"""The only shapes that cross between trainup and a node.
+
+A `LaunchRequest` goes to the node. A `Report` comes back: the `RunRecord` of what was started, and the `Event`s since.
+They travel and are stored as JSON, with their fields' names in camel case.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import os
 import re
-import socket
-import sys
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
+from typing import Any, Dict, Literal, Mapping, Sequence, TypeVar
 
-from .errors import LaunchError
-from .launch.group import network
-from .store import Json
+Json = Dict[str, Any]
+T = TypeVar("T")
 
-# Each rank's output has a pipe, and one message carries them all to torchrun.
-MOST_PROCS_PER_NODE = 240
 TORCH_LAUNCHERS = ("torchrun", "torch-launch")
 LAUNCHERS = (*TORCH_LAUNCHERS, "deepspeed", "mpirun", "horovod")
 OUTPUT = "${TRAINUP_OUTPUT}"
+ENDED = ("succeeded", "failed", "stopped")
+
+State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
+EventKind = Literal[
+    State,  # the node is in this state from now on; `text` is the cause
+    "started",  # an attempt has begun; `value` is its world size
+    "restarted",  # an attempt has failed, and another follows
+    "checked",  # `value` lists the warnings of the checks before an attempt
+    "metrics",  # `value` is the job's metrics.json
+    "earlier-metrics",  # `value` identifies the metrics.json that a resumed folder had already
+    "log-gap",  # some output could not be written
+    # Each of these four lasts until an empty one of its kind follows.
+    "silence",  # another node does not answer
+    "stall",  # `value` is when any node last printed
+    "awaiting",  # `value` lists the ranks that have not reached node 0
+    "cut-off",  # this node cannot reach node 0
+    # A back end adds these, from what it sees of a launcher from outside.
+    "progress",  # the last line of output, or what the run waits for
+    "warning",
+    "orphaned",  # the job's processes have outlived their launcher
+    "blocked",  # the run will not start without help
+    "unreachable",  # one of its machines does not answer
+]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Who started a run, and what it was made from besides its own code and settings."""
+
+    owner: str = ""  # tells its stack from one of the same name in another copy of the project
+    after: Mapping[str, int] = field(default_factory=dict)  # the execution of each job that it came after
+    files: Mapping[str, str] = field(default_factory=dict)  # by volume, the version of what `up` had put there
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a back end wants to find in the record again. The launcher does not read it."""
+
+    launch_id: str = field(default="", metadata={"key": "ticket"})  # tells this execution from all others
+    hosts: Sequence[str] = ()  # in the order of node ranks
+    manager: str | None = None  # of the swarm that has its services
+    image_digest: str | None = None
+    volumes: Sequence[str] = ()  # those that the job names
 
 
 @dataclass(frozen=True)
 class LaunchRequest:
+    """What the launcher on one machine is to run."""
+
+    # From the job's settings, and the same on every target.
     job: str
-    run_id: str
-    execution: int | None
-    owner: str
-    host: str
-    script: str | None
-    module: str | None
-    command: list[str] | None
-    args: list[str]
-    launcher: str
-    given_python: str
-    workdir: str
-    output: str
-    carried: dict[str, str]  # an earlier execution's folders that are elsewhere, each with where it is copied to
-    links: dict[str, str]
-    makes_links: bool  # else the volume's server has
-    left_out: dict[str, str]  # see left_out.py
-    env: dict[str, str]
-    secret_env: dict[str, str] = field(repr=False)
-    token: str = field(repr=False)
-    nodes: int
-    ranks: list[int]
-    procs: int | None  # None: one per GPU
-    gpus: int | None
-    gpu_choices: list[str] | None
-    leader: str
-    port: int
-    restarts: int
-    timeout: float | None
-    stop_grace: float
-    join_timeout: float
-    rejoin_timeout: float
-    silence: float
-    checks: str  # refuse, warn or off
-    shares_output: bool  # all nodes are meant to see the same output folder
-    stall_after: float | None
-    restarts_on_stall: bool
-    advice: str  # for when nodes do not meet
-    hold: bool
-    in_container: bool
-    python_folder: int | None = None  # a descriptor
+    run_id: str = ""
+    script: str | None = None
+    module: str | None = None
+    command: Sequence[str] = ()
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    links: Mapping[str, str] = field(default_factory=dict)
+    left_out: Mapping[str, str] = field(default_factory=dict)  # patterns of files that were not shipped, and why
+    launcher: str = "torchrun"
+    nodes: int = 1
+    procs_per_node: int | Literal["auto"] = 1
+    gpus: int | None = None
+    restarts: int = 0
+    timeout: float | None = None
+    stop_grace: float = 30
+    checks: Literal["refuse", "warn", "off"] = "refuse"
+    stall_after: float | None = None
+    on_stall: Literal["flag", "restart"] = "flag"
+    resume: bool = False
+    hold: bool = False
+    provenance: Provenance | None = field(default=None, metadata={"shape": Provenance})
+
+    # From the back end.
+    owner: str = ""
+    execution: int | None = None  # by default the next
+    release: str | None = None
+    host: str = ""
+    ranks: Sequence[int] = ()  # the nodes on this machine; by default all
+    leader: str = "127.0.0.1"
+    port: int = 0
+    python: str = ""
+    in_container: bool = False
+    root: str = ""  # the folder of the stack's records on this machine
+    output: str = ""
+    cwd: str = ""
+    shared_output: bool = False  # all nodes are meant to see the same output folder
+    makes_links: bool = True  # else the volume's server has
+    join_timeout: float = 600
+    rejoin_timeout: float = 120
+    silence: float = 30  # after which a node counts as lost
+    advice: str = "See whether all nodes run, and whether a firewall is in the way."  # for when nodes do not meet
+    notes: Notes = field(default_factory=Notes, metadata={"shape": Notes})
+
+    # Added on the way, and never rendered.
+    secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    token: str = field(default="", repr=False)  # by which a run's nodes know each other
+    gpu_choices: Sequence[str] | None = None  # those that a container was given
+    carried: Mapping[str, str] = field(default_factory=dict)  # an earlier execution's folders, and where each is copied
 
     @property
-    def python(self) -> str:
-        """It may be in a project that is moved while the job runs."""
-        if self.python_folder is not None and not os.path.exists(self.given_python):
-            with suppress(OSError):
-                folder = os.readlink(f"/proc/self/fd/{self.python_folder}")
-                if os.path.exists(moved := os.path.join(folder, os.path.basename(self.given_python))):
-                    return moved
-        return self.given_python
+    def procs(self) -> int | None:
+        """None for one on each GPU."""
+        return None if self.procs_per_node == "auto" else self.procs_per_node
 
     @property
     def is_alone(self) -> bool:
-        return len(self.ranks) == self.nodes
+        return len(self.ranks) in (0, self.nodes)
 
     @property
     def has_exec_server(self) -> bool:
@@ -87,7 +134,62 @@ class LaunchRequest:
     @property
     def exec_folder(self) -> Path:
         """Launchers run one command line on all nodes, so this folder has the same name on each."""
-        return Path("/tmp", f"trainup-{hashlib.sha256(f'door {self.token}'.encode()).hexdigest()[:16]}")
+        return Path("/tmp", f"trainup-{hashlib.sha256(f'exec {self.token}'.encode()).hexdigest()[:16]}")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What was started. It is written once."""
+
+    job: str
+    run_id: str  # empty in what stands in for a damaged record
+    execution: int
+    nodes: int = 1
+    ranks: Sequence[int] = ()
+    world_size: int | None = None
+    release: str | None = None
+    provenance: Provenance | None = field(default=None, metadata={"shape": Provenance})
+    notes: Notes = field(default_factory=Notes, metadata={"shape": Notes})
+    output: str | None = None
+    cwd: str | None = None
+    logs: str | None = None
+    stop_grace: float = 600
+    created_at: float = 0
+
+    # Of use only on the launcher's own machine.
+    host: str = ""
+    port: int = 0
+    tag: str = ""  # in the environment of all its processes
+    exec_folder: str | None = field(default=None, metadata={"key": "door"})
+    carried: Mapping[str, str] = field(default_factory=dict)
+    refusal: str = ""  # why it could not start
+    root: str = ""  # this and the next tell a work folder that was moved from one that was copied
+    inode: int = 0
+
+    @classmethod
+    def of(cls, request: LaunchRequest) -> RunRecord:
+        """With the fields that it shares with the request."""
+        return cls(**{each.name: getattr(request, each.name) for each in fields(cls) if each.name in vars(request)})
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: EventKind
+    rank: int = 0
+    at: float | None = None
+    attempt: int = 0
+    text: str = ""
+    value: Any = None
+    agreed: bool = False  # an end that holds for the whole group
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that is known of one execution."""
+
+    record: RunRecord = field(metadata={"shape": RunRecord})
+    events: Sequence[Event] = field(default=(), metadata={"shape": Event})  # each node's in their order
+    open: bool = True  # until its resource is deleted
 
 
 def with_output(text: str, output: str) -> str:
@@ -95,95 +197,26 @@ def with_output(text: str, output: str) -> str:
     return re.sub(rf"(\$?){re.escape(OUTPUT)}", lambda found: OUTPUT if found[1] else output, text)
 
 
-def with_connection(request: Json) -> Json:
-    """A run that is all on this machine can choose its own port and token."""
-    nodes = request.get("nodes") or 1
-    if len(request.get("ranks") or range(nodes)) < nodes:
-        return request
-    port, token = request.get("port") or network.reserved_port(), request.get("token") or os.urandom(32).hex()
-    return {**request, "port": port, "token": token}
+def to_json(value: Any) -> Any:
+    """A field that is None is left out."""
+    if isinstance(value, (list, tuple)):
+        return [to_json(each) for each in value]
+    if not is_dataclass(value):
+        return value
+    return {_key(each): to_json(item) for each in fields(value) if (item := getattr(value, each.name)) is not None}
 
 
-def from_request(request: Json) -> LaunchRequest:
-    given = {key: value for key, value in request.items() if value is not None}
-    nodes = given.get("nodes", 1)
-    procs = given.get("procsPerNode", 1)
-
-    def filled(text: str) -> str:
-        return with_output(text, given.get("output", ""))
-
-    made = LaunchRequest(
-        job=given["job"],
-        run_id=given.get("runId", ""),
-        execution=given.get("execution"),
-        owner=given.get("owner", ""),
-        host=given.get("host") or socket.gethostname(),
-        script=filled(given.get("script", "")) or None,
-        module=given.get("module"),
-        command=[*map(filled, given.get("command", []))] or None,
-        args=[*map(filled, given.get("args", []))],
-        launcher=given.get("launcher", "torchrun"),
-        given_python=given.get("python", sys.executable),
-        workdir=given.get("cwd", ""),
-        output=given.get("output", ""),
-        carried=given.get("carried", {}),
-        links={name: filled(target) for name, target in given.get("links", {}).items()},
-        makes_links=given.get("makesLinks", True),
-        left_out=given.get("leftOut", {}),
-        env={name: filled(value) for name, value in given.get("env", {}).items()},
-        secret_env=given.get("secretEnv", {}),
-        token=given.get("token", ""),
-        nodes=nodes,
-        ranks=sorted(given.get("ranks", range(nodes))),
-        procs=None if procs == "auto" else procs,
-        gpus=given.get("gpus"),
-        gpu_choices=given.get("gpuChoices"),
-        leader=given.get("leader", "127.0.0.1"),
-        port=given.get("port", 0),
-        restarts=given.get("restarts", 0),
-        timeout=given.get("timeout"),
-        stop_grace=given.get("stopGrace", 30),
-        join_timeout=given.get("joinTimeout", 600),
-        rejoin_timeout=given.get("joinTimeout", 120),
-        silence=given.get("silence", 30),
-        checks=given.get("checks", "refuse"),
-        shares_output=given.get("sharedOutput", False) and nodes > 1,
-        stall_after=given.get("stallAfter"),
-        restarts_on_stall=given.get("onStall") == "restart",
-        advice=given.get("advice", "See whether all nodes run, and whether a firewall is in the way."),
-        hold=given.get("hold", False),
-        in_container=given.get("inContainer", False),
-    )
-    _check(made)
-    return made
+def from_json(shape: type[T], content: Json) -> T:
+    """Keys that `shape` lacks are passed over. Raises TypeError if one that it needs is missing."""
+    given = {}
+    for each in fields(shape):  # type: ignore[arg-type]
+        if (value := content.get(_key(each))) is not None:
+            if inner := each.metadata.get("shape"):
+                is_list = isinstance(value, list)
+                value = [from_json(inner, item) for item in value] if is_list else from_json(inner, value)
+            given[each.name] = value
+    return shape(**given)
 
 
-def _check(request: LaunchRequest) -> None:
-    entries = sum(bool(entry) for entry in (request.script, request.module, request.command))
-    if entries > 1 or not (entries or request.hold):
-        raise LaunchError(f"Job {request.job} needs exactly one of script, module and command.")
-    if request.launcher not in LAUNCHERS:
-        raise LaunchError(f"The launcher {request.launcher!r} is unknown here.", f"Use {' or '.join(LAUNCHERS)}.")
-    if request.hold and entries and request.launcher not in TORCH_LAUNCHERS:
-        raise LaunchError(f"A held job cannot be started by {request.launcher}.", "Start it from `trainup shell`.")
-    if request.has_exec_server and len(request.ranks) > 1:
-        raise LaunchError("hold, deepspeed, mpirun and horovod need a machine or container for each node.")
-    if not request.ranks or len(set(request.ranks) & set(range(request.nodes))) != len(request.ranks):
-        raise LaunchError(f"The node ranks {request.ranks} do not fit a job of {request.nodes} nodes.")
-    if request.procs is not None and not 1 <= request.procs <= MOST_PROCS_PER_NODE:
-        raise LaunchError(f"procsPerNode is {request.procs}.", f"Use 1 to {MOST_PROCS_PER_NODE}, or auto.")
-    if not request.is_alone and not (request.token and request.port):
-        raise LaunchError("A run on several machines needs the same token and port on each.")
-    for position, argument in enumerate(request.args, 1):
-        _check_text(f"Argument {position}", argument)
-    for name, value in {**request.env, **request.secret_env}.items():
-        if not name or "=" in name:
-            raise LaunchError(f"{name!r} cannot name an environment variable.")
-        _check_text(f"The variable {name}", name + value)
-
-
-def _check_text(what: str, text: str) -> None:
-    if "\0" in text:
-        raise LaunchError(f"{what} contains a NUL character, which no program can receive.", "Remove it.")
-    if len(os.fsencode(text)) > 128 * 1024 - 2:
-        raise LaunchError(f"{what} is longer than 128 KiB, which no program can receive.", "Put it in a file.")
+def _key(each: Any) -> str:
+    return each.metadata.get("key") or re.sub("_(.)", lambda found: found[1].upper(), each.name)

@@ -1,4 +1,4 @@
-"""The files that an execution keeps on one machine."""
+"""The files that an execution keeps on one machine: its record, and each node's events. Only this module knows them."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ import json
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, Dict
+from typing import BinaryIO, Sequence
 
 from .errors import DamagedError, LaunchError
+from .protocol import ENDED, Event, Json, LaunchRequest, RunRecord, from_json, to_json
 
-Json = Dict[str, Any]
-
+# A running container reads all records with the trainup that started it, and ends if one has a later format.
 FORMAT = 1
-ENDED = ("succeeded", "failed", "stopped")
 
 
 def read(path: Path, *needed: str) -> Json:
@@ -38,10 +38,10 @@ def read(path: Path, *needed: str) -> Json:
     return {}
 
 
-def write(path: Path, content: Json, draft: Path | None = None) -> None:
+def write(path: Path, content: Json, draft: Path | None = None, *, with_copy: bool = False) -> None:
     """Readers, and a machine that lost power, find the old content or the new.
 
-    A `draft` is written over in place, which takes no further room on the disk.
+    A `draft` is written over in place, which takes no further room on the disk. A copy is for what is final.
     """
     draft, mode = (draft, "r+") if draft else (path.with_suffix(".new"), "w")
     with draft.open(mode) as file:
@@ -51,13 +51,29 @@ def write(path: Path, content: Json, draft: Path | None = None) -> None:
             file.truncate(size)
         os.fsync(file.fileno())
     draft.replace(path)
+    if with_copy:
+        with suppress(OSError):
+            write(path.with_suffix(".copy"), content)
 
 
-def write_twice(path: Path, content: Json, draft: Path | None = None) -> None:
-    """For what nobody will write again."""
-    write(path, content, draft)
-    with suppress(OSError):
-        write(path.with_suffix(".copy"), content)
+def events_in(stored: Json, rank: int) -> list[Event]:
+    """From a node's file of events, or from the file of its state that executions had before there were events."""
+    try:
+        if "events" in stored:
+            return [from_json(Event, each) for each in stored["events"]]
+        texts = {"silence": "silence", "log-gap": "logGap"}
+        values = {"checked": "warnings", "metrics": "metrics", "stall": "stalledSince", "awaiting": "awaited"}
+        began = {"kind": "started", "at": stored.get("startedAt"), "value": stored.get("worldSize")}
+        state = {"kind": stored["state"], "at": stored.get("endedAt"), "text": stored.get("cause")}
+        events = [
+            *([began] if began["at"] else []),
+            *({"kind": kind, "text": stored[key]} for kind, key in texts.items() if stored.get(key)),
+            *({"kind": kind, "value": stored[key]} for kind, key in values.items() if stored.get(key)),
+            {**state, "agreed": stored.get("isAgreed")},
+        ]
+        return [from_json(Event, {**each, "rank": rank, "attempt": stored.get("attempt")}) for each in events]
+    except (AttributeError, KeyError, TypeError):
+        raise DamagedError(f"The events of node {rank} are damaged.") from None
 
 
 def numbers_in(folder: Path) -> list[int]:
@@ -82,6 +98,7 @@ class _File:
 
 class Execution:
     record = _File("record.json")
+    request = _File("request.json")
     closed = _File("closed")
     stop = _File("stop")
     lock = _File("alive.lock")
@@ -113,32 +130,58 @@ class Execution:
         """A folder with no sign of a launcher is a start that was cut short."""
         return self.record.exists() or self.record.with_suffix(".copy").exists() or any(self.nodes.glob("*.json"))
 
-    def read(self) -> Json:
-        """The record, with its paths as they are after any move or copy of the work folder. Raises DamagedError."""
-        record = read(self.record, "job", "runId", "ranks", "output", "tag", "stopGrace")
-        if not record:
+    def write_request(self, request: LaunchRequest) -> None:
+        """As it was sent, but for its secrets."""
+        write(self.request, to_json(replace(request, secret_env={}, token="")))
+
+    def write_record(self, record: RunRecord) -> None:
+        write(self.record, to_json(record), with_copy=True)
+
+    def read_record(self) -> tuple[RunRecord, Path | None]:
+        """With its paths as they are now; and the original work folder, if this is a copy. Raises DamagedError."""
+        stored = read(self.record, "job", "runId", "execution", "ranks", "output", "tag", "stopGrace")
+        if not stored:
             raise DamagedError(f"{self.record} is gone.")
-        root, output = self.root, Path(record["output"])
-        if "cwd" in record:
-            then = Path(record["root"])
-            is_copy = then != root and self.lock.exists() and self.lock.stat().st_ino != record["inode"]
+        root, output = self.root, Path(stored["output"])
+        if "cwd" in stored:
+            then = Path(stored["root"])
+            is_copy = then != root and self.lock.exists() and self.lock.stat().st_ino != stored["inode"]
         else:
             # Its job worked in the snapshot, and only its output tells where the work folder was.
             then = output.parents[2] if output.match(f"{root.name}/outputs/*/*") else root
             original = then / self.folder.relative_to(root)
-            record["cwd"], is_copy = str(original / "code"), original.exists() and not original.samefile(self.folder)
+            stored["cwd"], is_copy = str(original / "code"), original.exists() and not original.samefile(self.folder)
         for key in ("output", "cwd"):
             with suppress(ValueError):
-                record[key] = str(root / Path(record[key]).relative_to(then))
-        return {**record, "copiedFrom": str(then) if is_copy else None}
+                stored[key] = str(root / Path(stored[key]).relative_to(then))
+        return from_json(RunRecord, {**stored, "logs": str(self.logs)}), then if is_copy else None
+
+    def read_events(self, rank: int) -> list[Event]:
+        """Raises DamagedError."""
+        stored = read(self.nodes / f"events-{rank}.json", "events") or read(self.nodes / f"{rank}.json", "state")
+        return events_in(stored, rank) if stored else []
+
+    def write_events(self, rank: int, events: Sequence[Event], draft: Path | None = None) -> None:
+        """With a `draft` they are final."""
+        write(self.nodes / f"events-{rank}.json", {"events": to_json(events)}, draft, with_copy=draft is not None)
+
+    def ending(self, rank: int) -> Event | None:
+        """How the node has ended, if its events say so."""
+        with suppress(DamagedError):
+            return next((each for each in self.read_events(rank) if each.kind in ENDED), None)
+        return None
+
+    def end(self, event: Event) -> None:
+        """For a node whose launcher cannot say so itself."""
+        earlier: list[Event] = []
+        with suppress(DamagedError):
+            earlier = self.read_events(event.rank)
+        self.write_events(event.rank, [*earlier, event])
 
     def log(self, rank: int) -> Path:
         return self.logs / f"node-{rank}.log"
 
-    def node(self, rank: int) -> Path:
-        return self.nodes / f"{rank}.json"
-
-    def hold(self) -> BinaryIO:
+    def keep_alive(self) -> BinaryIO:
         """The execution is alive until every copy of the returned file is closed."""
         lock = self.lock.open("wb")
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -19,8 +19,8 @@ from ..project.identity import Identity
 from ..project.wrapper import REPORT_ONLY, memory_of
 from ..spec.parsing import KEYS
 from ..spec.problems import Problem, Refusal, refusal
-from ..targets.base import Resources
 from ..targets.preparation import Prepared, prepare
+from ..targets.stack import Resources
 from . import engine
 from .deployment import deploy
 
@@ -49,7 +49,7 @@ def prepare_stack(
         store.create(project.folder)
     who = identity.of(project, stack, previous)
     prepared = prepare(pulumi.get_project(), stack, project.folder, settings, problems, who.home)
-    if prepared.target.stack.settings.kind == "local" and any(run.command for run in prepared.runs.values()):
+    if prepared.stack.settings.kind == "local" and any(run.command for run in prepared.runs.values()):
         borrowing.add_commands(Path(sys.prefix))
     return prepared, who
 

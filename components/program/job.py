@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pulumi
@@ -13,7 +13,8 @@ from ..runs import lifecycle
 from ..runs.lifecycle import Action, Step
 from ..runs.status import PATIENCE_SECONDS, RunStatus
 from ..spec.problems import Problem, Refusal
-from ..targets.base import Target
+from ..targets.infrastructure import Deployment
+from . import job_diff
 from .progress import Progress
 from .state import JOB_TYPE
 from .watch import Watch
@@ -21,16 +22,23 @@ from .watch import Watch
 
 @dataclass(frozen=True)
 class TrainingJobArgs:
-    target: Target
+    deployment: Deployment
     step: Step
     watch: Watch
     after: Sequence["TrainingJob"] = ()
     waits: bool = True
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    """Its inputs in the state."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return job_diff.inputs(self.step, self.stored, self.details)
 
 
 class TrainingJob(pulumi.ComponentResource):
     def __init__(self, name: str, args: TrainingJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__(JOB_TYPE, name, None, opts)
+        super().__init__(JOB_TYPE, name, args.inputs, opts)
         self._begin(name, args)
 
     def _begin(self, name: str, args: TrainingJobArgs) -> None:
@@ -86,7 +94,7 @@ class TrainingJob(pulumi.ComponentResource):
             return await self._start()
         self._keep()
         if step.action in (Action.HOLD_BACK, Action.SKIP):
-            self._warn(lifecycle.held_back(step))
+            self._warn(lifecycle.held_back(step, job_diff.changed(step, self._args.stored)))
         elif step.action is Action.KEEP and step.latest and step.latest.state in ("failed", "stopped", "unknown"):
             self._warn(_as_found(step.latest))
             return False
@@ -108,7 +116,7 @@ class TrainingJob(pulumi.ComponentResource):
 
     async def _start(self) -> bool:
         try:
-            started = self._args.target.start(self._step, self._inside())
+            started = self._args.deployment.start(self._step, self._inside())
         except Refusal as refused:
             self._keep()
             self._watch.fail(refused, self)
@@ -132,7 +140,7 @@ class TrainingJob(pulumi.ComponentResource):
     def _keep(self) -> None:
         if self._step.latest and self._step.latest.open:
             try:
-                self._args.target.keep(self._step, self._inside())
+                self._args.deployment.keep(self._step, self._inside())
             except Refusal as refused:
                 self._watch.fail(refused, self)
 

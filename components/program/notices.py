@@ -1,12 +1,26 @@
 """What an `up` or a preview tells before it changes anything."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import pulumi
 
 from ..runs.lifecycle import Plan
 from ..spec.problems import Problem
+from ..targets import support
+from ..targets.preparation import Prepared
 
 _MOST_NAMED = 20
+
+
+def tell(plan: Plan, prepared: Prepared, warnings: Iterable[Problem]) -> None:
+    unused = support.notices(prepared.stack.settings, prepared.profile.limits)
+    for notice in (*unused, *left_out(plan, of_all=pulumi.runtime.is_dry_run()), *nothing_to_resume(plan)):
+        pulumi.log.info(notice)
+    for warning in (*warnings, *unused_args(plan)):
+        pulumi.log.warn(str(warning))
+    if not prepared.stack.settings.jobs:
+        pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
 
 
 def left_out(plan: Plan, *, of_all: bool) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Lets only those runs start that the stack in `promoteFrom` vouches for."""
+"""Lets only those runs start whose release has passed in the stack that `promoteFrom` names."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,19 +11,19 @@ from ..runs.lifecycle import Plan
 from ..runs.releases import Release
 from ..spec.problems import refusal
 from ..spec.promotion import Promotion
-from ..targets.base import Target
+from ..targets.profile import Profile
 from . import engine
 from .state import histories_in, was_cut_short
 
 
-async def promoted(plan: Plan, target: Target) -> Plan:
+async def promoted(plan: Plan, profile: Profile) -> Plan:
     """The plan with its images pinned. The earlier stack is not read, and need not exist, unless a run is to start."""
-    settings = target.stack.settings.promote_from
+    settings = profile.stack.settings.promote_from
     starting = [name for name, step in plan.steps.items() if step.starts]
     if settings is None or not starting:
         return plan
-    steps, has_images = dict(plan.steps), "jobs.image" not in target.limits
-    runs, jobs = {name: step.run for name, step in steps.items()}, target.stack.settings.jobs
+    steps, has_images = dict(plan.steps), profile.uses_images
+    runs, jobs = {name: step.run for name, step in steps.items()}, profile.stack.settings.jobs
     for job, release in promotion.passed_releases(starting, runs, jobs, await _histories(settings), settings).items():
         passed = f"{job}: release {release.release} succeeded in {settings.stack}"
         if release.image_digest and has_images:
@@ -31,7 +31,7 @@ async def promoted(plan: Plan, target: Target) -> Plan:
             pulumi.log.info(f"{passed}, and runs here in the same image, {release.image_digest}.")
         else:
             where = "here" if release.image_digest else "there"
-            pulumi.log.info(f"{passed}. It has no image {where}, so only its code is vouched for.")
+            pulumi.log.info(f"{passed}. It has no image {where}, so only its code is promoted.")
     return replace(plan, steps=steps)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from ..targets.base import Resources
+from ..targets.stack import Resources
 from .state import JOB_TYPE
 
 

@@ -11,7 +11,7 @@ from ..runs import staleness
 from ..runs.status import RunStatus
 from ..spec.job import Job
 from ..spec.problems import Problem, Refusal
-from ..targets.base import Observer
+from ..targets.backend import Backend, Listing
 from . import engine
 
 # Not the event loop's own pool: `--parallel` sizes that one, and stopping a run can take minutes.
@@ -19,13 +19,14 @@ _THREADS = ThreadPoolExecutor(64)
 
 
 class Watch:
-    def __init__(self, observer: Observer, statuses: Mapping[str, RunStatus], jobs: Mapping[str, Job]) -> None:
-        self.statuses = staleness.marked(statuses, jobs, observer.files())
+    def __init__(self, backend: Backend, listing: Listing, jobs: Mapping[str, Job]) -> None:
+        self.statuses = staleness.marked(listing.latest, jobs, listing.files)
+        self.files = listing.files
         self._jobs = jobs
         self.failed = False
         self.listeners: list[Callable[[], None]] = []
         """Called after each reading."""
-        self._observer = observer
+        self._backend = backend
         self._stopped: set[str] = set()
         self._next: asyncio.Future[None] | None = None
         self._one_at_a_time = asyncio.Lock()
@@ -45,7 +46,7 @@ class Watch:
 
     async def refresh_if_stale(self) -> None:
         now = time.monotonic()
-        if self._read_at and now - self._read_at > self._observer.pause(now - self._began):
+        if self._read_at and now - self._read_at > self._backend.pause(now - self._began):
             await self.refresh()
 
     async def stop_all(self, statuses: Iterable[RunStatus]) -> list[Problem]:
@@ -61,21 +62,22 @@ class Watch:
         pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}")
         try:
             loop = asyncio.get_running_loop()
-            self.statuses[status.job] = await loop.run_in_executor(_THREADS, self._observer.stop, status)
+            self.statuses[status.job] = await loop.run_in_executor(_THREADS, self._backend.stop, status)
         except Refusal as refused:
             return refused.problems
         return ()
 
     async def _read(self) -> None:
         async with self._one_at_a_time:
-            pause = self._observer.pause(time.monotonic() - self._began)
+            pause = self._backend.pause(time.monotonic() - self._began)
             await asyncio.sleep((self._read_at or 0) + pause - time.monotonic())
             self._next = None
             try:
-                self.statuses |= await asyncio.get_running_loop().run_in_executor(_THREADS, self._observer.statuses)
+                listing = await asyncio.get_running_loop().run_in_executor(_THREADS, self._backend.list)
+                self.statuses, self.files = self.statuses | listing.latest, listing.files
             except Refusal as refused:
                 self.statuses = {job: status.out_of_sight(str(refused)) for job, status in self.statuses.items()}
-            self.statuses = staleness.marked(self.statuses, self._jobs, self._observer.files())
+            self.statuses = staleness.marked(self.statuses, self._jobs, self.files)
             self._read_at = time.monotonic()
             for listener in self.listeners:
                 listener()

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ..spec.parsing import parse
-from ..targets import target_of
-from ..targets.base import Stack
+from ..targets import backend_of, profile_of
+from ..targets.stack import Stack
 from ..targets.support import Limit
 
 _HOSTS = {"hosts": {"a": {"address": "192.0.2.11"}}}
@@ -19,7 +19,7 @@ TARGETS = {
 
 def page() -> str:
     limits = {
-        name: target_of(Stack("project", "stack", Path(), parse({"target": target}).settings)).limits
+        name: profile_of(backend_of(Stack("project", "stack", Path(), parse({"target": target}).settings))).limits
         for name, target in TARGETS.items()
     }
 

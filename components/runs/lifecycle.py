@@ -1,13 +1,14 @@
 """What an `up` does about each job, given what the target's records say."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from ..node.protocol import Provenance
 from ..spec.job import Job
 from ..spec.problems import Problem
 from .run import Run
-from .status import Provenance, RunStatus
+from .status import RunStatus
 
 TAKE_OVER = "TRAINUP_TAKE_OVER"
 
@@ -46,6 +47,9 @@ class Plan:
     undisturbed: Mapping[str, RunStatus]
     """Runs that are going, or may be, and that this `up` must not harm."""
     problems: tuple[Problem, ...]
+
+    def with_runs(self, runs: Iterable[Run]) -> "Plan":
+        return replace(self, steps={**self.steps, **{run.name: replace(self.steps[run.name], run=run) for run in runs}})
 
 
 def decide(run: Run, latest: RunStatus | None) -> Step:
@@ -98,7 +102,7 @@ def _has_succeeded(step: Step) -> bool:
     return step.action is Action.KEEP and step.latest is not None and step.latest.state == "succeeded"
 
 
-def held_back(step: Step) -> Problem:
+def held_back(step: Step, changed: Sequence[str] = ()) -> Problem:
     name = step.run.name
     if step.action is Action.SKIP:
         return Problem(f"jobs.{name}", "it is left as it is, since this update does not include it.")
@@ -107,9 +111,10 @@ def held_back(step: Step) -> Problem:
     if step.latest and step.latest.state == "unknown":
         message = f"the change is held back, since its earlier run may still be going: {step.latest.cause}"
         return Problem(f"jobs.{name}", message, "Run `pulumi up` again when the target answers.")
+    which = f" ({', '.join(changed[:8])}{', ...' * bool(changed[8:])})" if changed else ""
     return Problem(
         f"jobs.{name}",
-        "its settings or code have changed while it runs. The run is left alone, and the change is held back.",
+        f"its settings or code have changed while it runs{which}. The run is left alone, and the change is held back.",
         f"Run `pulumi up` again when it has ended or after `trainup stop {name}`, or set interrupt: true.",
     )
 

@@ -1,4 +1,4 @@
-"""Whether an earlier stack vouches for a run."""
+"""Whether a run's release has passed in an earlier stack."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from ..node.protocol import Provenance
 from . import staleness
 from .run import Run
 from .snapshot import Snapshot
-from .status import Provenance, RunStatus, numbers
+from .status import RunStatus, numbers
 
 FORMAT = 1
 MAX_KEPT = 20

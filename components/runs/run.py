@@ -3,17 +3,16 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
-from ..node.protocol import OUTPUT
-from ..spec.job import Job
+from ..node.protocol import OUTPUT, LaunchRequest, Provenance
+from ..spec.job import DEFAULT_IMAGE, Job
 from ..spec.kubernetes_job import PLACEMENT
 from .snapshot import Snapshot
-from .status import Provenance
 
 if TYPE_CHECKING:
     from ..images.builds import Build
@@ -44,7 +43,9 @@ class Run:
     links: Mapping[str, str] = field(default_factory=dict)
     provenance: Provenance = field(default_factory=Provenance)
     image_digest: str | None = None
-    """Set by promotion: the run must use its image at this digest, wherever the tag points."""
+    """Of a promoted or a built image: the run must use this one, wherever the tag points."""
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """The digest that each tag of its images stands for, by the image's full name after mirrors."""
     build: "Build | None" = None
     """Where `image` named an entry of `trainup:images`. The job's `image` is then that build's reference."""
     bundled: "BundledImage | None" = None
@@ -59,6 +60,17 @@ class Run:
     def image_identity(self) -> str | None:
         """As written or, for a built image, by its inputs: the same in every stack."""
         return self.build.identity if self.build else self.job.image
+
+    @property
+    def source_image(self) -> str:
+        """Before mirrors, on a target that has no default of its own."""
+        from ..images.references import pinned  # Slow to import.
+
+        return pinned(self.job.image or DEFAULT_IMAGE, self.image_digest)
+
+    def is_loaded(self, mirrors: Mapping[str, str]) -> bool:
+        """Whether its image reaches the machines with no registry."""
+        return bool(self.bundled or (self.build and self.build.in_registry(mirrors) is None))
 
     @cached_property
     def id(self) -> str:
@@ -90,30 +102,33 @@ class Run:
         code = _digest(self.snapshot and self.snapshot.digest, self.script, self.job.module, self.job.command)
         return with_image(code, image)
 
-    def launch_request(self) -> dict[str, Any]:
-        """The part of the launcher's request that is the same on every target; it holds no secret."""
-        entry: dict[str, Any] = {"script": self.script, "module": self.job.module, "command": list(self.command)}
-        return {
-            "job": self.name,
-            "runId": self.id,
-            **{key: value for key, value in entry.items() if value},
-            "args": list(self.args),
-            "env": dict(self.env),
-            **({"links": dict(self.links)} if self.links else {}),
-            **({"leftOut": self.snapshot.left_out} if self.snapshot and self.snapshot.left_out else {}),
-            "launcher": self.job.launcher,
-            "nodes": self.job.nodes,
-            "procsPerNode": self.job.procs_per_node,
-            "gpus": self.job.resources.gpu,
-            "restarts": self.job.restarts,
-            "timeout": self.job.timeout,
-            "stopGrace": self.job.stop_grace,
-            **({} if self.job.checks else {"checks": "off"}),
-            "stallAfter": self.job.stall_after,
-            "onStall": self.job.on_stall,
-            "resume": self.job.resume,
-            **({"provenance": asdict(self.provenance)} if self.provenance.owner else {}),
-        }
+    def launch_request(self) -> LaunchRequest:
+        """With all that is the same on every target, and no secret. A back end adds the rest."""
+        job = self.job
+        return LaunchRequest(
+            job=self.name,
+            run_id=self.id,
+            script=self.script,
+            module=job.module,
+            command=self.command,
+            args=self.args,
+            env=self.env,
+            links=self.links,
+            left_out=self.snapshot.left_out if self.snapshot else {},
+            launcher=job.launcher,
+            nodes=job.nodes,
+            procs_per_node=job.procs_per_node,
+            gpus=job.resources.gpu,
+            restarts=job.restarts,
+            timeout=job.timeout,
+            stop_grace=job.stop_grace,
+            checks="refuse" if job.checks else "off",
+            stall_after=job.stall_after,
+            on_stall=job.on_stall,
+            resume=job.resume,
+            hold=job.hold,
+            provenance=self.provenance if self.provenance.owner else None,
+        )
 
 
 def with_image(release: str | None, image: str | None) -> str | None:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..node.protocol import Provenance
 from ..spec.job import Job
-from .status import Provenance, RunStatus
+from .status import RunStatus
 
 
 def marked(

@@ -1,34 +1,16 @@
-"""How a job's latest execution stands, according to its record on the target."""
+"""How an execution of a job stands."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
-from ..node.launch.output.logs import LOG_GAP
+from ..node.protocol import ENDED, Event, Notes, Provenance, State
 
-State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
 MAX_METRICS_DEPTH = 16
 PATIENCE_SECONDS = 120
 """How long a wait outlasts a target that does not answer."""
 _STALL_REMEDY = "`py-spy dump` shows where a rank waits. If it is only quiet, raise stallAfter for later runs."
-_NODES_NAMED = 4
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """Who started a run, and what it was made from besides its own code and settings."""
-
-    owner: str = ""
-    """Tells its stack from one of the same name in another copy of the project."""
-    after: Mapping[str, int] = field(default_factory=dict)
-    """The execution of each job that it came after."""
-    files: Mapping[str, str] = field(default_factory=dict)
-    """For each volume that it names, the version of the files that `up` had put there."""
-
-    @classmethod
-    def read(cls, stored: Mapping[str, Any] | None) -> "Provenance | None":
-        return cls(stored["owner"], stored["after"], stored["files"]) if stored else None
 
 
 @dataclass(frozen=True)
@@ -67,17 +49,16 @@ class RunStatus:
     """Why its result is out of date."""
     is_held_back: bool = False
     """Whether the last `up` left an edit of the job waiting."""
+    is_damaged: bool = False
+    """Its record is there, and cannot be read."""
+    notes: Notes = field(default_factory=Notes)
+    events: Sequence[Event] = field(default=(), compare=False, repr=False)
     native: Any = field(default=None, compare=False, repr=False)
-    """The target's own record."""
+    """Whatever else its back end needs to find it again."""
 
     @property
     def ended(self) -> bool:
-        return self.state in ("succeeded", "failed", "stopped")
-
-    @property
-    def is_damaged(self) -> bool:
-        """Its record is there, and cannot be read."""
-        return self.native is not None and not self.run_id
+        return self.state in ENDED
 
     def is_foreign(self, owner: str, is_new: bool) -> bool:
         """Whether a stack of the same name and with another state has started it. One that `is_new` has no runs."""
@@ -87,42 +68,12 @@ class RunStatus:
     def out_of_sight(self, cause: str) -> "RunStatus":
         return self if self.ended else replace(self, state="unknown", cause=cause)
 
-    @classmethod
-    def from_report(cls, report: Mapping[str, Any]) -> "RunStatus":
-        """From the launcher's report."""
-        cut_off, is_queued = _cut_off(report["cutOff"]), report["state"] == "queued"
-        warnings = [*report["warnings"], report["silence"], "" if is_queued else " ".join(cut_off.split())]
-        return cls(
-            job=report["job"],
-            run_id=report["runId"],
-            execution=report["execution"],
-            state=report["state"],
-            open=report["open"],
-            release=report["release"],
-            world_size=report["worldSize"],
-            nodes=report["nodes"],
-            output=report["output"],
-            cwd=report["cwd"],
-            provenance=Provenance.read(report["provenance"]),
-            logs=report["logs"],
-            metrics=report["metrics"] or {},
-            attempt=report["attempt"],
-            started_at=report["startedAt"],
-            ended_at=report["endedAt"],
-            cause=report["cause"] or "",
-            progress=report["lastLine"] or "",
-            stuck=cut_off if is_queued else "",
-            warnings=tuple(filter(None, warnings)),
-            stalled_since=report["stalledSince"],
-            native=report,
-        )
-
     @property
     def concerns(self) -> list[str]:
         """What to tell a user who looks at it now."""
         stall = f"it has stalled: no node has printed anything for longer than its stallAfter. {_STALL_REMEDY}"
         if self.state in ("succeeded", "stopped"):
-            return [each for each in self.warnings if LOG_GAP in each]
+            return [each.text for each in self.events if each.kind == "log-gap"]
         return [*self.warnings, *[stall] * bool(self.stalled_since)]
 
     def summary(self) -> dict[str, Any]:
@@ -149,19 +100,6 @@ def numbers(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + name, value
         elif value in ("nan", "inf", "-inf"):
             yield prefix + name, float(value)
-
-
-def _cut_off(complaints: list[str]) -> str:
-    if not complaints:
-        return ""
-    more = [f"Nor can {len(complaints) - _NODES_NAMED} more nodes."] * (len(complaints) > _NODES_NAMED)
-    if any("answers there" in each for each in complaints):
-        remedy = "Node 0 is up, but its port leads to another program. Remove the rule or proxy that forwards it."
-    else:
-        remedy = "Node 0 is up and listens, so a firewall or a route is in the way. Allow all TCP between the nodes."
-    return "\n".join(
-        [*complaints[:_NODES_NAMED], *more, f"  {remedy} They try for some minutes, or until `trainup stop`."]
-    )
 
 
 def _storable(value: Any, depth: int = 0) -> Any:

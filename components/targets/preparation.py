@@ -11,15 +11,27 @@ from ..runs.run import Run
 from ..spec.explain import Location, dotted, how_to_set_secret
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal
-from . import support, target_of
-from .base import Stack, Target
+from . import backend_of, profile_of, support
+from .backend import Backend
+from .profile import Profile
+from .stack import Stack
 
 
 @dataclass(frozen=True)
 class Prepared:
-    target: Target
+    stack: Stack
+    backend: Backend
+    profile: Profile
     runs: Mapping[str, Run]
     """Of the enabled jobs; a job comes after those that it waits for."""
+
+    def render(self) -> str:
+        text = self.backend.render(self.runs)
+        if self.stack.settings.images and self.profile.uses_images:
+            from ..runs import images
+
+            text += images.dockerfiles(self.runs, self.stack.settings.mirrors)
+        return text
 
 
 def prepare(
@@ -30,12 +42,14 @@ def prepare(
     known: Iterable[Problem] = (),
     home: str | None = None,
 ) -> Prepared:
-    """Raises one Refusal with all mistakes, those in `known` included."""
+    """Raises one Refusal with all problems, those in `known` included."""
     parsed = parse(config)
     settings, problems = parsed.settings, [*known, *_left_out(config), *parsed.problems]
-    target = target_of(Stack(project, stack, folder, settings, home)) if settings.target else None
-    volumes = {name: f"/{name}" for name in parsed.volume_names} | dict(target.volume_paths() if target else {})
-    builder = RunBuilder(folder, volumes, list(target.not_code()) if target else [])
+    backend = backend_of(Stack(project, stack, folder, settings, home)) if settings.target else None
+    profile, bundle = backend and profile_of(backend), offline.loaded(folder, stack)
+    volumes = {name: f"/{name}" for name in parsed.volume_names} | dict(profile.volume_paths if profile else {})
+    not_code = profile.not_code if profile else ()
+    builder = RunBuilder(folder, volumes, not_code)
     runs = {name: run for name, job in settings.jobs.items() if job.enabled and (run := builder.build(name, job))}
     problems += builder.problems
     if settings.mirrors:
@@ -43,23 +57,25 @@ def prepare(
 
         problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.validate(settings.mirrors)]
     if settings.images:
-        from . import built_images
+        from ..runs import images
 
-        runs, found = built_images.attach(runs, settings, folder, target)
+        runs, found = images.with_builds(runs, settings, folder, not_code, bundle)
         problems += found
+        if profile and profile.uses_images and not profile.loads_images:
+            problems += images.without_registry(runs, settings)
     if settings.registries or settings.fill_mirrors:
         from ..images import access
 
         problems += access.validate(settings, folder)
-    if target:
-        problems += [*support.refusals(settings, target.limits), *target.validate(runs)]
-    if problems or not target:
+    if profile:
+        problems += [*support.refusals(settings, profile.limits), *profile.validate(runs)]
+    if problems or not backend or not profile:
         raise Refusal(problems)
-    if target.loads_images and (bundle := offline.loaded(folder, stack)):
-        from .hosts import bundled_images
+    if profile.loads_images and bundle:
+        from ..runs import images
 
-        runs = bundled_images.attach(runs, bundle, settings.mirrors)
-    return Prepared(target, runs)
+        runs = {name: images.with_bundled(run, bundle, settings.mirrors) for name, run in runs.items()}
+    return Prepared(backend.stack, backend, profile, runs)
 
 
 def _left_out(value: Any, location: Location = ()) -> Iterator[Problem]:

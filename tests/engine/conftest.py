@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from trainup.targets.local.observe import LocalObserver
+from trainup.targets.local.backend import LocalObserver
 
 from .harness import Project
 

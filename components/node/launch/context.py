@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import socket
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..protocol import LaunchRequest
@@ -15,12 +17,21 @@ from .workers.gpus import Shares
 class NodeContext:
     request: LaunchRequest
     execution: Execution
-    tag: str  # in the environment of all that the run starts on this machine
     shares: Shares
+    tag: str = field(default_factory=lambda: os.urandom(16).hex())  # in the environment of all that the run starts here
     refusal: str = ""  # why the run cannot start here
     echo: bool = False
     leaves_on_term: bool = False
     forker: socket.socket | None = None
+    python_folder: int | None = None  # a descriptor
+
+    def follow_python(self) -> None:
+        """It may be in a project that is moved while the job runs."""
+        if self.python_folder is not None and not os.path.exists(self.request.python):
+            with suppress(OSError):
+                folder = os.readlink(f"/proc/self/fd/{self.python_folder}")
+                if os.path.exists(moved := os.path.join(folder, os.path.basename(self.request.python))):
+                    self.request = replace(self.request, python=moved)
 
     @property
     def agent_file(self) -> Path:

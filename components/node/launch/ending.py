@@ -12,26 +12,27 @@ from typing import Callable
 
 from .. import store
 from ..errors import DamagedError, LaunchError
-from ..store import Execution, Json
+from ..protocol import Event, RunRecord
+from ..store import Execution
+from . import report
 from .workers import processes
 
 # Beyond the grace: time to give up on a silent peer, and for killed processes to go.
 _MARGIN = 90
-_UNKNOWN_GRACE = 600
 
 
 def stop(execution: Execution, wait: bool) -> None:
     """An execution whose record is damaged is closed too, since nothing else would show that it has ended."""
-    record: Json = {}
+    record, original = None, None
     with suppress(DamagedError):
-        record = execution.read()
+        record, original = execution.read_record()
     if execution.is_alive():
         execution.stop.touch()
         if not wait:
             return
-    _wait_while(execution.is_alive, record.get("stopGrace", _UNKNOWN_GRACE) + _MARGIN)
+    _wait_while(execution.is_alive, (record or RunRecord).stop_grace + _MARGIN)
     # A copy has the tag of the original, whose processes are not its to end.
-    if record and not record["copiedFrom"]:
+    if record and not original:
         _end_strays(execution, record)
     if execution.is_alive():
         raise LaunchError(
@@ -48,23 +49,20 @@ def _wait_while(condition: Callable[[], object], seconds: float) -> None:
         time.sleep(0.02)
 
 
-def _end_strays(execution: Execution, record: Json) -> None:
+def _end_strays(execution: Execution, record: RunRecord) -> None:
     """If the supervisor and its launchers were killed together, nobody else has done this."""
-    if strays := processes.find(record["tag"]):
+    undecided = {each.rank for each in report.of(execution).events if each.kind == "unknown"}
+    if strays := processes.find(record.tag):
+        undecided = {rank for rank in record.ranks if not execution.ending(rank)}
         for pid in strays:
             processes.send(pid, signal.SIGTERM)
-        _wait_while(lambda: processes.find(record["tag"]), record["stopGrace"])
-        processes.kill_all(record["tag"])
-    if record.get("door"):
-        shutil.rmtree(record["door"], ignore_errors=True)
-    for rank in record["ranks"]:
-        node: Json = {}
-        with suppress(DamagedError):
-            node = store.read(execution.node(rank), "state")
-            if not strays or node.get("state") in store.ENDED:
-                continue
+        _wait_while(lambda: processes.find(record.tag), record.stop_grace)
+        processes.kill_all(record.tag)
+    if record.exec_folder:
+        shutil.rmtree(record.exec_folder, ignore_errors=True)
+    for rank in undecided:
         with suppress(OSError):
-            store.write(execution.node(rank), {**node, "state": "stopped", "cause": "", "endedAt": time.time()})
+            execution.end(Event("stopped", rank, time.time()))
 
 
 def close(execution: Execution) -> None:

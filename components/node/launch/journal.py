@@ -1,4 +1,4 @@
-"""A node's record of how the run goes. A launcher that replaces a dead one carries on from it."""
+"""A node's events. A launcher that replaces a dead one carries on from them."""
 
 from __future__ import annotations
 
@@ -6,56 +6,116 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from .. import store
 from ..errors import DamagedError
-from ..store import Json
+from ..protocol import Event, EventKind, Json
 from .context import NodeContext
-from .output.logs import LOG_GAP
 from .output.metrics import Metrics
 from .output.writer import Log
 
-# Room for the last record, with the largest metrics and cause, and for the log's last lines.
+# Room for the last events, with the largest metrics and cause, and for the log's last lines.
 _RESERVE = 128 << 10
+_MOST_EVENTS = 100
+_LONGEST_REASON = 300
 
 
 class Journal:
+    """Of each kind only the latest event is kept, but for the attempts. So a long run's file stays small."""
+
     def __init__(self, context: NodeContext, rank: int, log: Log) -> None:
         self._execution, self._rank, self._log = context.execution, rank, log
         self._name = context.name_of(rank)
-        self._saved: Json = {}
+        self._events: list[Event] = []
         with suppress(DamagedError):
-            self._saved = store.read(self._execution.node(rank))
+            self._events = self._execution.read_events(rank)
+        self._is_saved = False
         with suppress(OSError):
             self._reserve.write_bytes(os.urandom(_RESERVE))  # which no file system can compress
-        self.state: Json = {"state": "queued", "attempt": 0, "startedAt": None, **self._saved}
-        is_first, earlier = rank == context.request.ranks[0], self._saved.get("earlierMetrics")
+        self.attempt = self._latest("started").attempt
+        is_first, earlier = rank == context.request.ranks[0], self._latest("earlier-metrics").value
         self._metrics = Metrics(context.request.output, log.masker, earlier) if is_first else None
 
     @property
-    def attempt(self) -> int:
-        return int(self.state["attempt"])
+    def started_at(self) -> float | None:
+        return next((each.at for each in self._events if each.kind == "started"), None)
 
     @property
     def _reserve(self) -> Path:
         return self._execution.scratch / f"reserve-{self._rank}"
 
-    def begin(self, attempt: int, world_size: int) -> None:
-        self.state.update(attempt=attempt, worldSize=world_size, startedAt=self.state["startedAt"] or time.time())
+    def _latest(self, kind: EventKind) -> Event:
+        return next((each for each in reversed(self._events) if each.kind == kind), Event(kind))
+
+    def _add(self, kind: EventKind, text: str = "", value: Any = None, agreed: bool = False) -> None:
+        if kind not in ("started", "restarted"):
+            self._events = [each for each in self._events if each.kind != kind]
+        elif len(self._events) >= _MOST_EVENTS:
+            self._events.remove([each for each in self._events if each.kind == kind][1])
+        text = self._log.masker.mask_text(text)
+        self._events.append(Event(kind, self._rank, time.time(), self.attempt, text, value, agreed))
+        self._is_saved = False
+
+    def _changes(self, kind: EventKind, text: str = "", value: Any = None) -> bool:
+        """Add the event if it is news."""
+        latest = self._latest(kind)
+        if is_news := (latest.text, latest.value) != (self._log.masker.mask_text(text), value):
+            self._add(kind, text, value)
+        return is_news
+
+    def started(self, attempt: int, world_size: int) -> None:
+        self.attempt = attempt
+        self._add("started", value=world_size)
         self.save()
+
+    def running(self) -> None:
+        if not self._latest("running").at:
+            self._add("running")
+
+    def restarted(self, attempt: int, cause: str) -> None:
+        self._log.say(f"Attempt {attempt} failed. {cause}")
+        self._add("restarted", self._log.masker.mask_text(cause).partition("\n")[0][:_LONGEST_REASON])
+
+    def checked(self, warnings: list[str]) -> None:
+        masked, known = [self._log.masker.mask_text(each) for each in warnings], self._latest("checked").value or []
+        if self._changes("checked", value=masked or None):
+            for warning in (each for each in masked if each not in known):
+                self._log.say(f"Warning: {warning}")
+
+    def stall(self, quiet_for: float | None, is_running: bool) -> None:
+        if quiet_for and not self._latest("stall").value:
+            self._add("stall", value=(since := time.time() - quiet_for))
+            moment = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(since))
+            self._log.say(f"Stalled: no node has printed anything since {moment} UTC.")
+        elif not quiet_for and self._changes("stall") and is_running:
+            self._log.say("The stall is over.")
+
+    def silence(self, text: str) -> None:
+        if self._changes("silence", text):
+            self._log.say(f"Silence: {text}" if text else "The silence is over.")
+
+    def awaiting(self, ranks: list[int], advice: str) -> None:
+        if self._changes("awaiting", value=ranks or None) and ranks:
+            self._log.say(f"These nodes have not reached node 0 yet: {', '.join(map(str, ranks[:32]))}. {advice}")
+
+    def cut_off(self, text: str, tried_at: int) -> None:
+        if text and not self._latest("cut-off").text:
+            self._log.say(f"Waiting: {text}")  # node 0 may only be late
+        self._changes("cut-off", text, tried_at if text else None)
 
     def save(self) -> None:
         self._update()
-        if self.state != self._saved:
+        if not self._is_saved:
             with suppress(OSError):  # on a full disk, the next step tries again
-                store.write(self._execution.node(self._rank), self.state)
-                self._saved = dict(self.state)
+                self._execution.write_events(self._rank, self._events)
+                self._is_saved = True
 
     def _update(self) -> None:
         if self._metrics:
-            self.state.update(metrics=self._metrics.latest, earlierMetrics=self._metrics.earlier)
+            self._changes("earlier-metrics", value=self._metrics.earlier)
+            self._changes("metrics", value=self._metrics.latest)
         if self._log.why_lost:
-            self.state["logGap"] = f"Some output of {self._name} {LOG_GAP}: {self._log.why_lost}."
+            self._changes("log-gap", f"Some output of {self._name} is missing from its log: {self._log.why_lost}.")
 
     def finish(self, outcome: Json | None) -> None:
         """With no `outcome`, the run goes on without this launcher."""
@@ -66,10 +126,10 @@ class Journal:
         if not outcome:
             self.save()
             return
-        self.state.update(outcome, endedAt=time.time())
         self._update()
+        self._add(outcome["state"], outcome["cause"], agreed=outcome.get("isAgreed", False))
         try:
-            store.write_twice(self._execution.node(self._rank), self.state, self._reserve)
+            self._execution.write_events(self._rank, self._events, self._reserve)
         except OSError:
             # Where files are never written in place, only its removal makes room.
             self._reserve.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import socket
 import time
 
 from ..errors import LaunchError
-from ..store import Json
+from ..protocol import Json
 from .clock import AwakeClock
 from .context import NodeContext
 from .files.unpacking import Unpacking
@@ -16,7 +16,6 @@ from .group import watchdog
 from .group.client import Client
 from .group.coordinator import Coordinator
 from .journal import Journal
-from .notices import Notices
 from .output.masking import Masker
 from .output.writer import Log
 from .preflight.participant import Participant
@@ -43,7 +42,6 @@ class Node:
         self._log = Log(context.execution.log(rank), Masker(self._request.secret_env.values()), context.echo)
         self._journal = Journal(context, rank, self._log)
         self._clock = AwakeClock()
-        self._notices = Notices(self._log, self._journal.state)
         self._preflight: Participant | None = None
         self._coordinator: Coordinator | None = None
         self._client = Client(self._request)
@@ -117,6 +115,7 @@ class Node:
             self._preflight.close()
             self._preflight = None
         if instruction and not self._preflight and not instruction["isJudged"]:
+            self._context.follow_python()
             self._preflight = Participant(
                 self._context, self._rank, self._client.own_address, instruction["round"], now
             )
@@ -126,14 +125,14 @@ class Node:
     def _take_notice(self, now: float) -> None:
         request, client, instruction = self._request, self._client, self._client.current_instruction
         is_silent = instruction and client.silent_for(now) > watchdog.WORRIES_AFTER
-        self._notices.silence(
+        self._journal.silence(
             watchdog.silence([f"node 0 ({request.leader})"], request) if is_silent else instruction.get("silence", "")
         )
-        self._notices.stall(instruction.get("quietFor"), instruction.get("phase") == "run")
-        self._notices.awaited(self._coordinator.awaited(now) if self._coordinator else [], request.advice)
+        self._journal.stall(instruction.get("quietFor"), instruction.get("phase") == "run")
+        self._journal.awaiting(self._coordinator.awaited(now) if self._coordinator else [], request.advice)
         is_cut_off = not instruction and client.turned_away_at and now - self._alone_since > watchdog.WORRIES_AFTER
         text = f"{self._name} cannot reach node 0 at {request.leader} port {request.port}: {client.problem}."
-        self._notices.unreached(text if is_cut_off and request.checks != "off" else "", client.turned_away_at)
+        self._journal.cut_off(text if is_cut_off and request.checks != "off" else "", client.turned_away_at)
 
     def _look_around(self) -> None:
         try:
@@ -146,7 +145,7 @@ class Node:
             self._leaves = True
         elif self._got_term or self._context.execution.stop.exists():
             self._wish = self._wish or {"state": "stopped", "cause": ""}
-        started, limit = self._journal.state["startedAt"], self._request.timeout
+        started, limit = self._journal.started_at, self._request.timeout
         if started and limit is not None and time.time() - started > limit:
             self._wish = self._wish or _failed(f"The run reached its timeout of {limit:g} s.")
 
@@ -222,10 +221,11 @@ class Node:
                 self._wish = _failed(cause)
 
     def _obey(self, instruction: Json, previous: Json) -> None:
-        self._notices.warn(instruction.get("warnings", []))
+        self._journal.checked(instruction.get("warnings", []))
         if instruction["phase"] == "run" and instruction["attempt"] > self._journal.attempt:
             self._check(instruction.get("check"), self._clock.now())  # its listener closes before any rank starts
-            self._journal.begin(instruction["attempt"], instruction["worldSize"])
+            self._journal.started(instruction["attempt"], instruction["worldSize"])
+            self._context.follow_python()
             self._workers.start(instruction, self._client.own_address, self._client.leader_address)
         elif instruction["phase"] == "drain":
             self._workers.kill()
@@ -233,11 +233,11 @@ class Node:
             self._outcome = {**instruction["verdict"], "isAgreed": True}
         elif instruction["phase"] == "gather":
             if previous.get("phase") == "drain":
-                self._log.say(f"Attempt {instruction['attempt']} failed. {instruction['cause']}")
+                self._journal.restarted(instruction["attempt"], instruction["cause"])
             if self._leaves:
                 self._outcome = {"state": "left"}
         if instruction.get("started"):
-            self._journal.state["state"] = "running"
+            self._journal.running()
 
     def _stop(self, now: float) -> None:
         if not self._workers.is_stopping:

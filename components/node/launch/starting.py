@@ -10,12 +10,15 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import Mapping
 
-from .. import protocol, store
+from .. import store
 from ..errors import LaunchError
-from ..store import Execution, Json
-from . import ending, report
+from ..protocol import LaunchRequest, to_json
+from ..store import Execution
+from . import ending, report, validation
 from .workers import environment
 
 # Loads `node` alone, from a folder or a zip, under whatever name it was installed.
@@ -25,10 +28,9 @@ _BOOT = (
 )
 
 
-def start(request: Json, code: bytes | None) -> Execution:
-    request = protocol.with_connection(request)
-    protocol.from_request(request)
-    job = store.job_folder(request["root"], request["job"])
+def start(request: LaunchRequest, code: bytes | None) -> Execution:
+    validation.completed(request)
+    job = store.job_folder(request.root, request.job)
     try:
         job.mkdir(parents=True, exist_ok=True)
         with (job / "start.lock").open("wb") as turn:
@@ -39,55 +41,55 @@ def start(request: Json, code: bytes | None) -> Execution:
         raise LaunchError(problem, "Make room there, or allow this user to write.") from None
 
 
-def _adopt(request: Json, job: Path) -> Execution | None:
+def _adopt(request: LaunchRequest, job: Path) -> Execution | None:
     for execution in store.executions(job)[-1:]:
         found = report.of(execution)
-        is_meant = found["runId"] == request["runId"] and request.get("execution") in (None, found["execution"])
-        if is_meant and found["open"]:
+        if found.open and found.record.run_id == request.run_id and request.execution in (None, found.record.execution):
             return execution
     return None
 
 
-def _start_next(request: Json, code: bytes | None, job: Path, turn: int) -> Execution:
+def _start_next(request: LaunchRequest, code: bytes | None, job: Path, turn: int) -> Execution:
     earlier = store.executions(job)
     outputs, cwds = (job.parent.parent / kind / job.name for kind in ("outputs", "cwd"))
     latest = int(earlier[-1].folder.name) if earlier else 0
-    number = request.get("execution") or max([latest, *store.numbers_in(outputs)]) + 1
+    number = request.execution or max([latest, *store.numbers_in(outputs)]) + 1
     if number <= latest:
         raise LaunchError(f"Job {job.name} already has an execution {latest} here.", "Run `pulumi up` again.")
     still_open = [execution for execution in earlier if not execution.closed.exists()]
-    for execution in still_open:
-        if report.of(execution)["state"] not in store.ENDED:
-            raise LaunchError(
-                f"Execution {execution.folder.name} of job {job.name} is still running.",
-                f"Wait for it, or end it with `trainup stop {job.name}`.",
-            )
-
-    resumed = _resumed(earlier, outputs) if request.get("resume") else {}
-    name = Path(resumed["output"]).name if resumed else str(number)
-    name += "" if resumed else unused_suffix(outputs / name, cwds / name)
-    folders = {"output": request.get("output") or str(outputs / name), "cwd": request.get("cwd") or str(cwds / name)}
-    carried = {resumed[key]: path for key, path in folders.items() if resumed.get(key) not in (None, path)}
-    # An execution that never began may not have got what it was to go on from.
-    if resumed.get("carried") and not resumed["attempt"]:
-        carried.update({source: carried.get(path, path) for source, path in resumed["carried"].items()})
+    for execution in filter(report.is_going, still_open):
+        raise LaunchError(
+            f"Execution {execution.folder.name} of job {job.name} is still running.",
+            f"Wait for it, or end it with `trainup stop {job.name}`.",
+        )
+    old_output, old_cwd, uncopied = _resumed(earlier, outputs) if request.resume else (None, None, {})
+    name = (
+        Path(old_output).name if old_output else f"{number}{unused_suffix(outputs / str(number), cwds / str(number))}"
+    )
+    output, cwd = request.output or str(outputs / name), request.cwd or str(cwds / name)
+    carried = {old: new for old, new in ((old_output, output), (old_cwd, cwd)) if old and old != new}
+    carried.update({source: carried.get(path, path) for source, path in uncopied.items()})
     execution = Execution(job / str(number))
     shutil.rmtree(execution.folder, ignore_errors=True)
     execution.scratch.mkdir(parents=True)
+    execution.write_request(request)
     if code:
         execution.archive.write_bytes(code)
     for older in still_open:
         ending.close(older)
-    _detach({**request, **folders, "execution": number, "carried": carried}, execution, turn)
+    request = replace(request, execution=number, output=output, cwd=cwd, carried=carried)
+    _detach(validation.completed(request), execution, turn)
     return execution
 
 
-def _resumed(earlier: list[Execution], outputs: Path) -> Json:
-    """The folders to go on in. They may have outlived their record."""
-    if earlier and (latest := report.of(earlier[-1]))["output"]:
-        return latest
+def _resumed(earlier: list[Execution], outputs: Path) -> tuple[str | None, str | None, Mapping[str, str]]:
+    """The two folders to go on in, which may have outlived their record; and what is yet to be copied there."""
+    if earlier and (latest := report.of(earlier[-1])).record.output:
+        # An execution that never began may not have got what it was to go on from.
+        has_begun = any(event.kind == "started" for event in latest.events)
+        return latest.record.output, latest.record.cwd, {} if has_begun else latest.record.carried
     numbered = [path for path in outputs.glob("*") if re.fullmatch(r"[0-9]+(-[0-9]+)?", path.name)]
-    return {"output": str(max(numbered, key=lambda path: [*map(int, path.name.split("-"))]))} if numbered else {}
+    return str(max(numbered, key=lambda path: [*map(int, path.name.split("-"))])) if numbered else None, None, {}
 
 
 def unused_suffix(*folders: str | Path) -> str:
@@ -96,12 +98,12 @@ def unused_suffix(*folders: str | Path) -> str:
     return next(each for each in suffixes if not any(os.path.exists(f"{folder}{each}") for folder in folders))
 
 
-def _detach(request: Json, execution: Execution, turn: int) -> None:
+def _detach(request: LaunchRequest, execution: Execution, turn: int) -> None:
     here = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    with execution.hold() as alive:
+    with execution.keep_alive() as alive:
         answer = subprocess.run(
             [sys.executable, "-I", "-S", "-c", _BOOT, here, "trainup-launcher", str(execution.folder)],
-            input=json.dumps({"request": request, "folder": str(execution.folder), "turn": turn}).encode(),
+            input=json.dumps({"request": to_json(request), "folder": str(execution.folder), "turn": turn}).encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd="/",

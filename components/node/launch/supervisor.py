@@ -13,15 +13,13 @@ import sys
 import time
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .. import store
-from ..errors import DamagedError
-from ..protocol import LaunchRequest
-from ..store import Json
+from ..protocol import Event, RunRecord
 from .clock import AwakeClock
 from .context import NodeContext
 from .node import EXIT_CODES, Node
+from .output.masking import Masker
 from .remote import exec_client
 from .workers import agent, environment, hooks, processes
 
@@ -37,43 +35,33 @@ class _Launcher:
     heard: float
 
 
-def make_folders(request: LaunchRequest) -> None:
-    for folder in (request.output, request.workdir):
-        os.makedirs(folder, exist_ok=True)
-
-
 def prepare(context: NodeContext) -> None:
-    """The programs that run alone become files of the run, so that an upgrade of trainup cannot change them."""
-    for folder in (context.execution.logs, context.execution.nodes, context.hooks_file.parent):
+    """Make the run's folders and its record. What stands in the way of the run is recorded as its refusal."""
+    request, execution = context.request, context.execution
+    try:
+        for path in () if context.refusal else (request.output, request.cwd):
+            os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        context.refusal = f"{request.host} cannot write {error.filename}: {error.strerror}."
+    context.refusal = Masker(request.secret_env.values()).mask_text(context.refusal)
+    for folder in (execution.logs, execution.nodes, context.hooks_file.parent):
         folder.mkdir(parents=True, exist_ok=True)
+    # The programs that run alone become files of the run, so that an upgrade of trainup cannot change them.
     context.agent_file.write_text(inspect.getsource(agent), encoding="utf-8")
     context.hooks_file.write_text(inspect.getsource(hooks), encoding="utf-8")
-    if context.request.has_exec_server:
+    if request.has_exec_server:
         context.exec_client_file.write_text(inspect.getsource(exec_client), encoding="utf-8")
-
-
-def record_of(context: NodeContext, given: Json) -> Json:
-    request = context.request
-    return {
-        **{key: given.get(key) for key in ("execution", "release", "provenance", "notes", "carried")},
-        "job": request.job,
-        "runId": request.run_id,
-        "host": request.host,
-        "nodes": request.nodes,
-        "ranks": request.ranks,
-        "worldSize": request.nodes * context.shares.procs,
-        "port": request.port,
-        "output": request.output,
-        "cwd": request.workdir,
-        # These tell a work folder that was moved from one that was copied.
-        "root": str(context.execution.root),
-        "inode": context.execution.lock.stat().st_ino,
-        "stopGrace": request.stop_grace,
-        "tag": context.tag,
-        "door": str(request.exec_folder) if request.has_exec_server else None,
-        "refusal": context.refusal,
-        "createdAt": time.time(),
-    }
+    record = replace(
+        RunRecord.of(request),
+        world_size=request.nodes * context.shares.procs,
+        created_at=time.time(),
+        tag=context.tag,
+        exec_folder=str(request.exec_folder) if request.has_exec_server else None,
+        refusal=context.refusal,
+        root=str(execution.root),
+        inode=execution.lock.stat().st_ino,
+    )
+    execution.write_record(record)
 
 
 class Supervisor:
@@ -119,7 +107,7 @@ class Supervisor:
         with theirs, suppress(OSError):  # the nodes then start agents of their own, and report what is wrong
             self._forker = subprocess.Popen(
                 [request.python, str(context.agent_file), "fork", str(theirs.fileno())],
-                cwd=request.workdir,
+                cwd=request.cwd,
                 env=environment.of_job(request, context.tag),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -177,15 +165,11 @@ class Supervisor:
         if code not in EXIT_CODES.values():
             processes.kill_all(context.tag_of(rank))
             self._deaths[rank] += 1
-            state: Json = {}
-            with suppress(DamagedError):
-                state = store.read(context.execution.node(rank))
-            if state.get("state") not in store.ENDED:
+            if not (end := context.execution.ending(rank)):
                 if self._deaths[rank] <= context.request.restarts + 1:
                     self._start(rank)
                     return
                 cause = f"The launcher of {context.name_of(rank)} keeps dying. See {context.execution.log(rank)}."
-                state.update(state="failed", cause=cause, endedAt=time.time())
-                store.write(context.execution.node(rank), state)
-            code = EXIT_CODES[state["state"]]
+                context.execution.end(end := Event("failed", rank, time.time(), text=cause))
+            code = EXIT_CODES[end.kind]
         self._exit_code = self._exit_code or code

@@ -1,71 +1,78 @@
-"""What a target can ask of the launcher on one machine. Plain JSON goes in and comes out."""
+"""What a back end can ask of the launcher on one machine. `root` is the folder of the stack's records."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Mapping
 
 from .. import store
 from ..errors import LaunchError
-from ..store import Execution, Json
+from ..protocol import Json, LaunchRequest, Report
+from ..store import Execution
 from . import report
 from .output import logs as log_files
 
 
-def _find(message: Json) -> Execution | None:
-    found = store.executions(store.job_folder(message["root"], message["job"]))
-    if message.get("execution") is not None:
-        found = [execution for execution in found if execution.folder.name == str(message["execution"])]
-    return found[-1] if found else None
+def find(root: str, job: str, execution: int | None = None) -> Execution | None:
+    """By default the latest."""
+    found = store.executions(store.job_folder(root, job))
+    return next((each for each in reversed(found) if execution in (None, int(each.folder.name))), None)
 
 
-def _require(message: Json) -> Execution:
-    execution = _find(message)
-    if execution is None:
-        which = "run" if message.get("execution") is None else f"execution {message['execution']}"
-        raise LaunchError(f"Job {message['job']} has no {which} in {message['root']}.", "`pulumi up` starts one.")
-    return execution
+def _require(root: str, job: str, execution: int | None) -> Execution:
+    if found := find(root, job, execution):
+        return found
+    which = "run" if execution is None else f"execution {execution}"
+    raise LaunchError(f"Job {job} has no {which} in {root}.", "`pulumi up` starts one.")
 
 
-def start(request: Json, code_tar_gz: bytes | None) -> Json:
+def start(request: LaunchRequest, code_tar_gz: bytes | None) -> Report:
     """Return once the run has a supervisor, without waiting for its workers."""
     from . import starting  # here, so that the reading verbs load fast
 
     return report.of(starting.start(request, code_tar_gz))
 
 
-def status(message: Json) -> Json:
-    latest = {job.name: _find({**message, "job": job.name, "execution": None}) for job in _jobs(message["root"])}
-    return {"jobs": {job: report.of(execution) for job, execution in latest.items() if execution}}
+def reports(root: str, job: str | None = None) -> list[Report]:
+    """Of the latest execution of every job, or of all executions of one."""
+    if job:
+        return [report.of(each) for each in store.executions(store.job_folder(root, job))]
+    latest = (find(root, path.name) for path in sorted(Path(root, "runs").glob("*")) if path.is_dir())
+    return [report.of(each) for each in latest if each]
 
 
-def _jobs(root: str) -> list[Path]:
-    return sorted(path for path in Path(root, "runs").glob("*") if path.is_dir())
+def logs(root: str, job: str, execution: int | None, offsets: Mapping[str, int], tail: int | None = None) -> Json:
+    found = _require(root, job, execution)
+    ranks = report.of(found).record.ranks
+    return {str(rank): log_files.read(found.log(rank), offsets.get(str(rank)), tail) for rank in ranks}
 
 
-def logs(message: Json) -> Json:
-    execution, offsets = _require(message), message.get("offsets") or {}
-    return {
-        "logs": {
-            str(rank): log_files.read(execution.log(rank), offsets.get(str(rank)), message.get("tail"))
-            for rank in report.of(execution)["ranks"]
-        }
-    }
-
-
-def stop(message: Json) -> Json:
+def stop(root: str, job: str, execution: int | None = None, *, wait: bool = True) -> Report:
     from . import ending
 
-    execution = _require(message)
-    ending.stop(execution, message.get("wait", True))
-    return report.of(execution)
+    found = _require(root, job, execution)
+    ending.stop(found, wait)
+    return report.of(found)
 
 
-def close(message: Json) -> Json:
+def close(root: str, job: str, execution: int | None = None) -> None:
     """Stop the run for good. Its record, logs, outputs and working folder stay."""
     from . import ending
 
-    ending.clear_broken_starts(store.job_folder(message["root"], message["job"]))
-    execution = _find(message)
-    if execution:
-        ending.close(execution)
-    return {}
+    ending.clear_broken_starts(store.job_folder(root, job))
+    if found := find(root, job, execution):
+        ending.close(found)
+
+
+def shell_command(root: str, job: str, execution: int | None = None) -> list[str]:
+    """What a user runs on this machine to be where the job's node is. Their own command may follow."""
+    record = report.of(_require(root, job, execution)).record
+    if record.exec_folder:
+        return ["/bin/sh", f"{record.exec_folder}/login"]
+    return shell_in(record.cwd or ".")
+
+
+def shell_in(folder: str) -> list[str]:
+    import pkgutil
+
+    return ["/bin/sh", "-c", (pkgutil.get_data(__package__, "shell.sh") or b"").decode(), "sh", folder]

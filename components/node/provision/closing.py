@@ -13,17 +13,16 @@ def close(message: Json) -> Json:
     """An older execution was closed when its successor started."""
     for file in runs.waiting(message):
         system.delete(file)
-    execution = runs.started(message)
-    if execution:
-        launcher.close(execution)
+    if execution := runs.started(message):
+        launcher.close(message["folder"], message["job"], execution)
     containers.remove(message)
     return {}
 
 
 def _close_all(message: Json) -> None:
-    for job, report in runs.reports(message).items():
-        if report["open"]:
-            close({**message, "job": job, "ticket": report["notes"].get("ticket", "damaged")})
+    for report in launcher.reports(message["folder"]):
+        if report.open:
+            close({**message, "job": report.record.job, runs.LAUNCH_ID: report.record.notes.launch_id or "damaged"})
     for folder in (runs.inbox(message), installation.programs(message), files.versions_folder(message)):
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -10,11 +10,14 @@ import resource
 import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from ..launch import report
 from ..launch import verbs as launcher
 from ..launch.workers import gpus
-from . import accounts, docker, images, nvidia, system, wire
+from ..protocol import LaunchRequest
+from . import accounts, docker, images, nvidia, runs, system, wire
 from .system import HostError, Json
 
 _FINDS_PYTHON = "import sys; sys.version_info < (3, 8) and sys.exit('It is older than 3.8.'); print(sys.executable)"
@@ -25,7 +28,7 @@ _STRAYS_END_WITHIN = 10
 
 
 def _name(message: Json) -> str:
-    return f"trainup-{message['job']}-{message['ticket']}"
+    return f"trainup-{message['job']}-{message[runs.LAUNCH_ID]}"
 
 
 def _as_the_user() -> list[str]:
@@ -78,27 +81,27 @@ def options(container: Json, uuids: list[str]) -> list[str]:
     return words + [f"--device={device}" for device in [*nvidia.device_files(uuids), *rdma]]
 
 
-def start(message: Json, container: Json, request: Json, program: list[str], code: Path) -> None:
+def start(message: Json, container: Json, request: LaunchRequest, program: list[str], code: Path) -> None:
     """`program` is what makes the image's Python run this program. Secrets reach it on standard input alone."""
-    client, name, python = images.Client(message), _name(message), request["python"]
-    which = json.dumps({key: request[key] for key in ("root", "job", "execution")})
+    client, name, python = images.Client(message), _name(message), request.python
+    which = keeper_message(request)
     if container.get("account"):
         container = {**container, "mounts": container["mounts"] + accounts.mounts(message, container["image"], python)}
-    present = [] if request["gpus"] == 0 else nvidia.gpus()
-    shared = [request["root"], *([str(gpus.lock_folder())] if present else [])]
+    present = [] if request.gpus == 0 else nvidia.gpus()
+    shared = [request.root, *([str(gpus.lock_folder())] if present else [])]
     run = ["run", "--detach", "--rm", f"--name={name}", f"--label=trainup.stack={message['stack']}"]
-    run += [f"--stop-timeout={int(request['stopGrace']) + 15}", *(_bind(folder, folder) for folder in shared)]
+    run += [f"--stop-timeout={int(request.stop_grace) + 15}", *(_bind(folder, folder) for folder in shared)]
     keeper = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "keep-container", which]
     # Two starts at once must not choose the same GPUs, so the turn lasts until the launcher has claimed them.
     with system.locked(shared[-1]):
-        chosen = _choose(present, request["gpus"])
+        chosen = _choose(present, request.gpus)
         remove(message)
         try:
             created = client.attempt(*run, *options(container, chosen), *keeper)
             if not created.ok:
                 raise HostError(f"Docker cannot start the container: {created.last_words}")
-            order = json.dumps({"request": {**request, "gpuChoices": chosen}, "code": str(code)}) + "\n"
-            wire.result_of(client.attempt("exec", "--interactive", name, python, *program, "launch", stdin=order))
+            stdin = runs.launch_message(replace(request, gpu_choices=chosen), code)
+            wire.result_of(client.attempt("exec", "--interactive", name, python, *program, "launch", stdin=stdin))
         except HostError:
             remove(message)
             raise
@@ -119,6 +122,10 @@ def remove(message: Json) -> None:
             system.wait_until(lambda: not client.attempt("container", "inspect", name).ok, 60)
 
 
+def keeper_message(request: LaunchRequest) -> str:
+    return json.dumps({"root": request.root, "job": request.job, "execution": request.execution})
+
+
 def keep_open(which: Json) -> Json:
     """The container's first process. It lasts as long as the run, and passes `docker stop` on to it."""
     asked_to_stop = []
@@ -126,14 +133,13 @@ def keep_open(which: Json) -> Json:
     deadline = time.monotonic() + _LAUNCH_COMES_WITHIN
     while time.monotonic() < deadline:
         time.sleep(0.5)
-        report = launcher.status(which)["jobs"].get(which["job"])
-        launched = report is not None and report["execution"] >= which["execution"]
-        active = launched and report["execution"] == which["execution"] and (report["isAlive"] or report["hasStrays"])
+        launched = launcher.find(**which)
+        active = launched and (launched.is_alive() or any(e.kind == "orphaned" for e in report.of(launched).events))
         children = _reap()
         if active:
             deadline = time.monotonic() + _STRAYS_END_WITHIN
             if asked_to_stop:
-                launcher.stop({**which, "wait": False})
+                launcher.stop(**which, wait=False)
         elif (launched or asked_to_stop) and not children:
             break
     return {}

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from ..launch import verbs as launcher
-from . import docker, images, installation, nvidia, wire
+from ..protocol import LaunchRequest
+from . import docker, images, nvidia, runs, wire
 from .system import HostError, Json
-
-_SCRIPT = "trainup_node/provision/shell.sh"
 
 
 def _container(client: images.Client, message: Json) -> str:
-    found = client.attempt("ps", "--quiet", f"--filter=name=^/?trainup-.*-{message['ticket']}").output.split()
+    found = client.attempt("ps", "--quiet", f"--filter=name=^/?trainup-.*-{message[runs.LAUNCH_ID]}").output.split()
     if not found:
         remedy = f"Run `trainup stop {message['job']}`, and then `pulumi up`."
         raise HostError(f"The container of the job {message['job']} is gone.", remedy)
     return found[0]
 
 
-def launch_in_task(message: Json, variable: str, request: Json, program: list[str], code: Path) -> None:
+def launch_in_task(message: Json, variable: str, request: LaunchRequest, program: list[str], code: Path) -> None:
     """The swarm has started the container, and named its GPUs in `variable`. Secrets reach it on standard input."""
     client = images.Client(message)
     container = _container(client, message)
@@ -29,20 +29,13 @@ def launch_in_task(message: Json, variable: str, request: Json, program: list[st
     reserved = [name for each in env if each.startswith(f"{variable}=") for name in each.partition("=")[2].split(",")]
     # A host that was set up by hand may advertise only the first part of each UUID.
     chosen = [uuid for uuid in (nvidia.gpus() if reserved else []) if uuid.startswith(tuple(reserved))]
-    order = json.dumps({"request": {**request, "gpuChoices": chosen}, "code": str(code)}) + "\n"
-    words = ["exec", "--interactive", container, request["python"], *program, "launch"]
-    wire.result_of(client.attempt(*words, stdin=order))
+    words = ["exec", "--interactive", container, request.python, *program, "launch"]
+    wire.result_of(client.attempt(*words, stdin=runs.launch_message(replace(request, gpu_choices=chosen), code)))
 
 
 def shell_command(message: Json) -> Json:
     """What a user runs on this host to be where the job's node is. Their own command may follow."""
-    report = launcher.status({"root": message["folder"]})["jobs"][message["job"]]
-    if report["door"]:
-        inside = ["/bin/sh", f"{report['door']}/login"]
-    else:
-        # A container sees the stack's folder too.
-        script = installation.unpacked(message) / _SCRIPT
-        inside = ["/bin/sh", str(script), report["cwd"]]
+    inside = launcher.shell_command(message["folder"], message["job"])
     if not message["inContainer"]:
         return {"words": inside}
     sudo = [] if os.access(docker.SOCKET, os.W_OK) else ["sudo"]

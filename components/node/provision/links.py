@@ -1,7 +1,7 @@
 """Tries and times the network between hosts, for `trainup doctor`.
 
 Listeners are threads of the program that serves the SSH connection, so they end with it at the latest. Each is bound to
-one address. A caller shows a ticket, which is made from a token that came over SSH, and is good once.
+one address. A caller shows a credential, which is made from a token that came over SSH, and is good once.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from typing import Callable
 
 from .system import Json
 
-_NONCE, _TICKET = 16, 48
+_NONCE, _CREDENTIAL = 16, 48
 _WELCOME = b"\x06"
 _TALLY = struct.Struct("!Qd")
 _LARGE = 1 << 18
@@ -29,7 +29,7 @@ _MOST_CALLERS = 64
 _KINDS = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGRAM}
 
 
-def ticket(token: str, nonce: bytes | None = None) -> bytes:
+def credential(token: str, nonce: bytes | None = None) -> bytes:
     nonce = os.urandom(_NONCE) if nonce is None else nonce
     return nonce + hmac.new(token.encode(), nonce, "sha256").digest()
 
@@ -90,13 +90,13 @@ class Listeners:
 
     def _admits(self, shown: bytes) -> bool:
         with self._turn:
-            if shown in self._used or not hmac.compare_digest(shown, ticket(self._token, shown[:_NONCE])):
+            if shown in self._used or not hmac.compare_digest(shown, credential(self._token, shown[:_NONCE])):
                 return False
             self._used.add(shown)
             return True
 
     def _echo(self, server: socket.socket) -> None:
-        shown, caller = server.recvfrom(_TICKET)
+        shown, caller = server.recvfrom(_CREDENTIAL)
         if self._admits(shown):
             server.sendto(_WELCOME, caller)
 
@@ -110,7 +110,7 @@ class Listeners:
     def _count(self, connection: socket.socket) -> None:
         """Tell the caller how many bytes came, and in what time."""
         with connection, suppress(OSError):
-            if self._admits(_receive(connection, _TICKET)):
+            if self._admits(_receive(connection, _CREDENTIAL)):
                 connection.sendall(_WELCOME)
                 began, total, buffer = time.monotonic(), 0, bytearray(_LARGE)
                 for size in iter(lambda: connection.recv_into(buffer), 0):
@@ -152,7 +152,7 @@ def _send_datagrams(call: Json, token: str) -> Json:
         for _ in range(3):
             try:
                 connection.connect((call["address"], call["port"]))
-                connection.send(ticket(token))
+                connection.send(credential(token))
                 connection.recv(1)
                 return {}
             except OSError as error:
@@ -168,7 +168,7 @@ def _stream(call: Json, token: str | None, seconds: float) -> Json:
             if token is None:
                 return {}
             stage = "small"
-            connection.sendall(ticket(token))
+            connection.sendall(credential(token))
             _receive(connection, len(_WELCOME))
             stage, block, until = "large", bytes(_LARGE), time.monotonic() + seconds
             connection.sendall(block)

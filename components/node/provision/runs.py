@@ -1,16 +1,21 @@
 """The runs on a host: those that wait in its inbox, and those that the launcher has.
 
-A run starts in two steps. Its code and its order are first left in the inbox under a ticket, since a resource's input
-is kept in the state. The resource then brings the secrets and starts what waits under that ticket, if anything does.
+A run starts in two steps. Its code and its request are first left in the inbox under its launch id, since a resource's
+input is kept in the state. The resource then brings the secrets and starts what waits under that id, if anything does.
 """
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 
 from ..launch import verbs as launcher
+from ..protocol import LaunchRequest, to_json
 from . import files, system
 from .system import Json
+
+LAUNCH_ID = "ticket"
+"""Its key in messages, which stacks store for their deletions."""
 
 
 def inbox(message: Json) -> Path:
@@ -18,38 +23,40 @@ def inbox(message: Json) -> Path:
 
 
 def waiting(message: Json) -> tuple[Path, Path]:
-    """The files of the order and of the code."""
-    code = inbox(message) / message["job"] / message["ticket"]
+    """The files of the request and of the code."""
+    code = inbox(message) / message["job"] / message[LAUNCH_ID]
     return code.with_suffix(".json"), code
 
 
-def reports(message: Json) -> Json:
-    found: Json = launcher.status({"root": message["folder"]})["jobs"]
-    return found
+def launch_message(request: LaunchRequest, code: Path) -> str:
+    return json.dumps({"request": to_json(request), "code": str(code)}) + "\n"
 
 
-def started(message: Json) -> Json | None:
-    """How the launcher knows the ticket's execution, if that is the job's latest."""
-    report = reports(message).get(message["job"])
-    # A damaged record has no ticket, and no other execution starts while it is open.
-    if report and (report["notes"]["ticket"] == message["ticket"] if report["notes"] else report["open"]):
-        return {"root": message["folder"], "job": message["job"], "execution": report["execution"]}
+def started(message: Json) -> int | None:
+    """The number of the execution with that launch id, if that is the job's latest."""
+    for report in launcher.reports(message["folder"]):
+        record = report.record
+        # A damaged record has no launch id, and no other execution starts while it is open.
+        is_meant = record.notes.launch_id == message[LAUNCH_ID] if record.run_id else report.open
+        if record.job == message["job"] and is_meant:
+            return record.execution
     return None
 
 
-def status(message: Json) -> Json:
-    jobs = reports(message)
-    tickets = {order.stem for order in inbox(message).glob("*/*.json")}
-    begun = {report["notes"].get("ticket") for report in jobs.values()}
-    return {"jobs": jobs, "waiting": sorted(tickets - begun), "files": files.versions(message)}
+def listing(message: Json) -> Json:
+    reports = launcher.reports(message["folder"], message["job"])
+    staged = {file.stem for file in inbox(message).glob("*/*.json")}
+    staged -= {report.record.notes.launch_id for report in reports}
+    return {"reports": to_json(reports), "waiting": sorted(staged), "files": files.versions(message)}
 
 
 def logs(message: Json) -> Json:
-    return launcher.logs({**message, "root": message["folder"]})
+    return launcher.logs(message["folder"], message["job"], message["execution"], message["offsets"], message["tail"])
 
 
 def stop(message: Json) -> Json:
     for file in waiting(message):
         system.delete(file)
-    execution = started(message)
-    return launcher.stop(execution) if execution else {}
+    if execution := started(message):
+        launcher.stop(message["folder"], message["job"], execution)
+    return {}

@@ -41,9 +41,9 @@ def link(message: Json) -> Json:
 
 def stage(message: Json) -> Json:
     """The code follows on standard input."""
-    order, code = runs.waiting(message)
+    request, code = runs.waiting(message)
     shutil.rmtree(code.parent, ignore_errors=True)
     system.make_folders(code.parent, 0o700)
     files.store_input(code, message["digest"], message["size"], 0o600)
-    system.store(order, message["order"])
+    system.store(request, message["staged"])
     return {}

@@ -5,34 +5,34 @@ The run waits for this, so what only containers need is imported only for them.
 
 from __future__ import annotations
 
-import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ..launch import verbs as launcher
+from ..protocol import LaunchRequest, from_json
 from . import installation, runs, system, wire
 from .system import Json
 
 
 def start(message: Json) -> Json:
     file, code = runs.waiting(message)
-    order = system.load(file)
-    if order and not runs.started(message):
-        request = {**order["request"], "secretEnv": message["secrets"], "root": message["folder"]}
+    staged = system.load(file)
+    if staged and not runs.started(message):
+        request = replace(from_json(LaunchRequest, staged["request"]), secret_env=message["secrets"])
         program = ["-I", str(installation.unpacked(message))]
-        if "task" in order:
+        if staged["gpuVariable"]:
             from . import docker_exec
 
-            docker_exec.launch_in_task(message, order["task"]["gpuVariable"], request, program, code)
-        elif order["container"]:
+            docker_exec.launch_in_task(message, staged["gpuVariable"], request, program, code)
+        elif staged["container"]:
             from . import containers
 
-            containers.start(message, order["container"], request, program, code)
+            containers.start(message, staged["container"], request, program, code)
         else:
-            stdin = json.dumps({"request": request, "code": str(code)}) + "\n"
-            locale = {"LC_ALL": os.environ.get("LC_ALL", "")}
-            wire.result_of(system.attempt([sys.executable, *program, "launch"], stdin, locale, timeout=600))
+            words, locale = [sys.executable, *program, "launch"], {"LC_ALL": os.environ.get("LC_ALL", "")}
+            wire.result_of(system.attempt(words, runs.launch_message(request, code), locale, timeout=600))
     for each in (file, code):
         system.delete(each)
     return {}
@@ -40,5 +40,5 @@ def start(message: Json) -> Json:
 
 def launch(message: Json) -> Json:
     """The last step of a start, in the container if there is one."""
-    launcher.start(message["request"], Path(message["code"]).read_bytes() or None)
+    launcher.start(from_json(LaunchRequest, message["request"]), Path(message["code"]).read_bytes() or None)
     return {}

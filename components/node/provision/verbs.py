@@ -33,7 +33,7 @@ _VERBS = {
     "listen": ("links", "listen"),
     "stop-listening": ("links", "stop_listening"),
     "dial": ("links", "dial"),
-    "runs": ("runs", "status"),
+    "runs": ("runs", "listing"),
     "run-logs": ("runs", "logs"),
     "stop-run": ("runs", "stop"),
     "free-gpus": ("staging", "free_gpus"),

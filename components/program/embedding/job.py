@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import methodcaller
 from typing import Any
 
 import pulumi
 
 from ...spec.problems import Problem
-from .. import job
+from .. import job, job_diff
 from ..state import JOB_TYPE
 from .target import Settings, TrainingTarget
 
@@ -37,10 +38,12 @@ class TrainingJob(job.TrainingJob):
     def __init__(self, name: str, args: TrainingJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         args.target.admit(name, self)
         # Its target begins it later, with the rest of what the base class needs.
-        pulumi.ComponentResource.__init__(self, JOB_TYPE, name, None, opts)
+        self._is_begun: asyncio.Future[bool] = asyncio.get_event_loop().create_future()
+        inputs: pulumi.Output[Any] = pulumi.Output.from_input(self._inputs())
+        by_key = {key: inputs.apply(methodcaller("get", key)) for key in job_diff.KEYS}
+        pulumi.ComponentResource.__init__(self, JOB_TYPE, name, by_key, opts)
         self._job, self.settings = name, args.job
         self._depends_on = opts.depends_on if opts else None
-        self._is_begun: asyncio.Future[bool] = asyncio.get_event_loop().create_future()
         self.run = pulumi.Output({self}, self._entry(), self._is_known())
         self.run_id, self.state, self.release = self._part("id"), self._part("state"), self._part("release")
         self.world_size, self.metrics = self._part("worldSize"), self._part("metrics")
@@ -79,6 +82,9 @@ class TrainingJob(job.TrainingJob):
 
     def _part(self, key: str) -> pulumi.Output[Any]:
         return self.run.apply(lambda entry: entry and entry[key])
+
+    async def _inputs(self) -> dict[str, Any]:
+        return self._args.inputs if await self._is_begun else {}
 
     async def _entry(self) -> dict[str, Any] | None:
         if not await self._is_begun:

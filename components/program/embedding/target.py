@@ -76,7 +76,7 @@ class TrainingTarget(pulumi.ComponentResource):
             beside = pulumi.ResourceOptions(parent=opts.parent, protect=opts.protect, depends_on=opts.depends_on)
             previous = self._previous.resources()
             prepared, who = entry.prepare_stack(previous, self._amend)
-            self._refuse_circles(prepared.target.stack.settings.jobs)
+            self._refuse_circles(prepared.stack.settings.jobs)
             report_only = REPORT_ONLY in os.environ
             return await deploy(prepared, who, previous, report_only=report_only, opts=beside, job_for=self._job_for)
         except Refusal as refused:

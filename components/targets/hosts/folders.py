@@ -9,7 +9,7 @@ from ...runs.lifecycle import Step
 from ...runs.run import Run
 from ...spec.machines import Volume
 from ...spec.problems import Problem
-from . import records
+from . import placement
 
 
 def on_volume(mount: str, name: str) -> dict[str, str]:
@@ -27,15 +27,19 @@ def hosts_of_checkpoints(step: Step, volumes: Mapping[str, Volume]) -> list[str]
     """Those that the run needs, in this order, since its earlier files are on their own disks."""
     if not (step.run.job.resume and step.latest) or resumed_volume(step, volumes):
         return []
-    return records.placed_on(step.latest)[: step.run.job.nodes]
+    return list(step.latest.notes.hosts)[: step.run.job.nodes]
 
 
 def preferred_hosts(step: Step, volumes: Mapping[str, Volume]) -> list[str]:
     """Even with its output on a volume, the earlier run may have files on its hosts that are yet to be copied there."""
     volume, latest = resumed_volume(step, volumes), step.latest
     if volume and latest and not (latest.attempt and (latest.cwd or "").startswith(f"{volume.mount}/cwd/")):
-        return records.placed_on(latest)[: step.run.job.nodes]
+        return list(latest.notes.hosts)[: step.run.job.nodes]
     return hosts_of_checkpoints(step, volumes)
+
+
+def place(step: Step, fleet: Fleet, free: Mapping[str, placement.HostCapacity]) -> list[str]:
+    return placement.choose(step.run.job, free, preferred_hosts(step, fleet.volumes))
 
 
 def out_of_reach(step: Step, fleet: Fleet, chosen: Sequence[str]) -> Iterator[Problem]:

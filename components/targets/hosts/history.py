@@ -5,18 +5,17 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ...machines import history
-from ...node.store import ENDED
+from ...node.protocol import ENDED
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
-from ..base import Resources
-from . import records
+from ..stack import Resources
 
 RUN = "run."
 _STEM = 6
 
 
-def new_ticket(run: Run) -> str:
+def new_launch_id(run: Run) -> str:
     """It begins like the run's id, because `runs` stays old after an interrupted `up` and may be about another run."""
     return run.id[:_STEM] + secrets.token_hex(3)
 
@@ -54,11 +53,11 @@ def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str,
     for left in history.commands(previous):
         if left.host in hosts or left.abandoned or not left.thing.startswith(RUN):
             continue
-        job, ticket = left.thing.removeprefix(RUN), left.triggers[1]
+        job, launch_id = left.thing.removeprefix(RUN), left.triggers[1]
         status = statuses.get(job)
-        if status and records.ticket_of(status) == ticket:
+        if status and status.notes.launch_id == launch_id:
             state = status.state
-        elif job in reported and reported[job]["id"][:_STEM] == ticket[:_STEM]:
+        elif job in reported and reported[job]["id"][:_STEM] == launch_id[:_STEM]:
             state = reported[job]["state"]
         else:
             state = "queued"

@@ -30,17 +30,17 @@ def gpus_to_ask_for(job: Job, present: Sequence[int]) -> int | None:
     return gpus_taken(job, min(present))
 
 
-def choose(job: Job, rooms: Mapping[str, HostCapacity], earlier: Sequence[str] = ()) -> list[str]:
-    """In the order of node ranks. `earlier` hosts come first, and among equals the order of `rooms` or the job's."""
-    allowed = job.hosts or rooms
-    names = list(dict.fromkeys([*(name for name in earlier if name in allowed and name in rooms), *allowed]))
+def choose(job: Job, capacities: Mapping[str, HostCapacity], earlier: Sequence[str] = ()) -> list[str]:
+    """In the order of node ranks. `earlier` hosts come first, and among equals the order as given."""
+    allowed = job.hosts or capacities
+    names = list(dict.fromkeys([*(name for name in earlier if name in allowed and name in capacities), *allowed]))
 
     def drawbacks(name: str) -> tuple[bool, bool, bool, bool, int]:
-        room = rooms[name]
-        needs = gpus_taken(job, room.gpus)
+        host = capacities[name]
+        needs = gpus_taken(job, host.gpus)
         # A job that leaves the matter open gets GPUs if any can be had, and a CPU job keeps off their hosts.
-        other_kind = bool(room.gpus) if job.resources.gpu == 0 else not needs
-        return needs > room.gpus, name not in earlier, needs > room.free_gpus, other_kind, room.runs
+        other_kind = bool(host.gpus) if job.resources.gpu == 0 else not needs
+        return needs > host.gpus, name not in earlier, needs > host.free_gpus, other_kind, host.runs
 
     return sorted(sorted(names, key=drawbacks)[: job.nodes], key=names.index)
 

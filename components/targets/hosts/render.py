@@ -7,13 +7,15 @@ import yaml
 
 from ...machines import parts
 from ...machines.fleet import Fleet
+from ...node.protocol import to_json
 from ...runs.run import Run
-from ...spec.settings import Settings
-from . import folders, orders, placement
+from ..stack import Stack
+from . import folders, placement, requests
+from .requests import Node, Placement
 
 
-def render(fleet: Fleet, settings: Settings, runs: Mapping[str, Run]) -> str:
-    target = settings.target
+def render(stack: Stack, fleet: Fleet, runs: Mapping[str, Run]) -> str:
+    settings, target = stack.settings, stack.settings.target
     document: dict[str, Any] = {"hosts": {name: host.settings.address for name, host in fleet.hosts.items()}}
     if target.runtime == "docker":
         document["daemon.json"] = parts.docker(target.docker, target.packages).request["settings"]
@@ -22,17 +24,24 @@ def render(fleet: Fleet, settings: Settings, runs: Mapping[str, Run]) -> str:
         shown = volume.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"password"})
         server = {"server": next(iter(fleet.hosts), None)} if volume.kind == "samba" else {}
         document["volumes"][name] = {"kind": volume.kind, **server, **shown}
-    document["jobs"] = {name: _job(fleet, settings, run) for name, run in runs.items()}
+    document["jobs"] = {name: _job(stack, fleet, run) for name, run in runs.items()}
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
 
 
-def _job(fleet: Fleet, settings: Settings, run: Run) -> dict[str, Any]:
+def _job(stack: Stack, fleet: Fleet, run: Run) -> dict[str, Any]:
+    request = requests.launch_requests(run, stack, placeholders(fleet, run))[0]
     shown = {
-        "hosts": placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity())),
-        "container": orders.container(run, settings),
-        "requirements": run.requirements if settings.target.runtime == "process" else None,
-        **(folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if (volume := fleet.output_volume) else {}),
+        "hosts": list(request.notes.hosts),
+        "container": requests.container(run, stack.settings),
+        "requirements": run.requirements if stack.settings.target.runtime == "process" else None,
         "secretEnv": list(run.secret_env),
-        "request": run.launch_request(),
+        "request": to_json(request),
     }
     return {key: value for key, value in shown.items() if value}
+
+
+def placeholders(fleet: Fleet, run: Run) -> Placement:
+    hosts = placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity()))
+    nodes = [Node(host, f"<{host}>", f"/<trainup's folder on {host}>", f"<Python on {host}>") for host in hosts]
+    volume = fleet.output_volume
+    return Placement(1, "<id>", nodes, folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if volume else {})

@@ -6,15 +6,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...machines import bundled, errors
-from ...machines.errors import HostError
-from ...machines.reach import Remote, on_each
+from ...machines import bundled
+from ...machines.reach import Remote, ask_all
+from ...node.protocol import LaunchRequest, to_json
+from ...node.provision.runs import LAUNCH_ID
 from ...node.provision.system import Json
 from ...runs.lifecycle import Step
 from ...spec.machines import Volume
-from ...spec.problems import Problem, Refusal, refusal, refuse_any
+from ...spec.problems import Problem, refusal
 from ...spec.settings import Settings
-from . import folders, orders, placement, records
+from . import folders, placement, requests
+from .requests import Node, Placement
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Launch:
     step: Step
     hosts: Sequence[Remote]
     """In the order of node ranks."""
-    ticket: str
+    id: str
     """Tells this execution from every other, on all hosts."""
     volume: Volume | None
     """The one that takes its output."""
@@ -30,77 +32,52 @@ class Launch:
     """That volume's, if it is a Samba share."""
 
 
-def stage(
-    launch: Launch,
-    settings: Settings,
-    warn: Callable[[Problem], None],
-    amend: Callable[[Mapping[str, Json]], None] | None = None,
-) -> None:
-    """Leave the code and the request in each host's inbox, under the ticket. `amend` gets the hosts' orders first."""
-    run, leader = launch.step.run, launch.hosts[0]
+def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> tuple[Placement, dict[str, Json]]:
+    """Fetch what the job runs in, and reserve its port and folders. Also returns each host's container, if any."""
+    run = launch.step.run
 
-    def prepare(host: Remote, call: Callable[..., Json]) -> Json:
-        wanted = orders.preparation(run, settings, host.settings)
+    def fetch(host: Remote) -> Json:
+        wanted = requests.preparation(run, settings, host.settings)
         if "requirements" in wanted and (python := bundled.python_for(host, run.name, run.requirements, warn)):
             return {"python": python}
-        return call("prepare-run", **wanted)
+        with host.apart() as call:
+            return call("prepare-run", **wanted)
 
-    ready = _on_all(launch, prepare)
+    ready = ask_all(launch.hosts, fetch)
     if first := _first_of_a_moving_tag(ready):
         run = replace(run, image_digest=first)
-        ready = _on_all(launch, prepare)
+        ready = ask_all(launch.hosts, fetch)
     images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
     digest = _common_digest(run.name, images, warn) if images else None
     port, shared = _reserve(launch, settings)
-    earlier = records.placed_on(launch.step.latest) if launch.step.latest else []
-    container, code = orders.container(run, settings), run.snapshot.archive if run.snapshot else b""
-    gpus = placement.gpus_to_ask_for(run.job, [len(host.facts.gpus) for host in launch.hosts])
-    if gpus == 0 and run.job.resources.gpu is None:
+    nodes = [
+        Node(host.name, host.address, host.facts.folder, ready[host.name]["python"], len(host.facts.gpus))
+        for host in launch.hosts
+    ]
+    if placement.gpus_to_ask_for(run.job, [node.gpus for node in nodes]) == 0 and run.job.resources.gpu is None:
         message = f"{run.job.procs_per_node} is more than a host's GPUs, so the run uses none."
         warn(Problem(f"jobs.{run.name}.procsPerNode", message, "Lower it, or set resources.gpu."))
-    notes = {"ticket": launch.ticket, "hosts": [host.name for host in launch.hosts], "imageDigest": digest}
-    common = {
-        **run.launch_request(),
-        "gpus": gpus,
-        "owner": leader.stack,
-        "release": run.release(digest),
-        "execution": launch.step.execution,
-        **shared,
-        "sharedOutput": bool(shared),
-        "makesLinks": launch.server is None,
-        "leader": leader.address,
-        "port": port,
-        "token": secrets.token_hex(32),
-        "notes": notes,
-        "hold": run.job.hold,
-        "inContainer": container is not None,
-    }
-
-    def order(host: Remote) -> Json:
-        own = {"host": host.name, "ranks": [launch.hosts.index(host)], "python": ready[host.name]["python"]}
-        # What another host has is from some older execution.
-        own["resume"] = run.job.resume and host.name in earlier
-        return {"request": common | own, "container": container and {**container, "image": images[host.name]["id"]}}
-
-    by_host = {host.name: order(host) for host in launch.hosts}
-    if amend:
-        amend(by_host)
-
-    def leave(host: Remote, call: Callable[..., Json]) -> Json:
-        content = {"digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
-        return call("stage-run", [code], job=run.name, ticket=launch.ticket, order=by_host[host.name], **content)
-
-    _on_all(launch, leave)
+    earlier = launch.step.latest.notes.hosts if launch.step.latest else ()
+    placed = Placement(launch.step.execution, launch.id, nodes, shared, port, digest, launch.server is None, earlier)
+    container = requests.container(run, settings) or {}
+    return placed, {host: {**container, "image": image["id"]} for host, image in images.items()}
 
 
-def _on_all(launch: Launch, work: Callable[[Remote, Callable[..., Json]], Json]) -> dict[str, Json]:
-    def apart(host: Remote) -> Json:
+def stage(
+    launch: Launch, wanted: Sequence[LaunchRequest], containers: Mapping[str, Json], gpu_variable: str | None = None
+) -> None:
+    """Leave the code and its request in each host's inbox. With a `gpu_variable`, a swarm has the containers."""
+    run, token = launch.step.run, secrets.token_hex(32)
+    code, by_host = run.snapshot.archive if run.snapshot else b"", {each.host: each for each in wanted}
+    about = {"job": run.name, LAUNCH_ID: launch.id, "digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
+
+    def leave(host: Remote) -> Json:
+        request = to_json(replace(by_host[host.name], token=token))
+        staged = {"request": request, "container": containers.get(host.name), "gpuVariable": gpu_variable}
         with host.apart() as call:
-            return work(host, call)
+            return call("stage-run", [code], staged=staged, **about)
 
-    answers = on_each(launch.hosts, apart)
-    refuse_any(errors.problems(answers))
-    return {host: answer for host, answer in answers.items() if not isinstance(answer, HostError)}
+    ask_all(launch.hosts, leave)
 
 
 def _first_of_a_moving_tag(ready: Mapping[str, Json]) -> str | None:
@@ -143,7 +120,4 @@ def _reserve(launch: Launch, settings: Settings) -> tuple[int, dict[str, str]]:
 
 
 def _ask(host: Remote, verb: str, **fields: Any) -> Json:
-    try:
-        return host.call(verb, **fields)
-    except HostError as error:
-        raise Refusal([errors.problem(host.name, error)]) from None
+    return ask_all([host], lambda _: host.call(verb, **fields))[host.name]

@@ -11,7 +11,7 @@ from ...images.references import InvalidImageError, parse
 from ...spec.base import reveal
 from ...spec.kubernetes import Target
 from ...spec.problems import Problem, refusal
-from ..base import Stack
+from ..stack import Stack
 from .cluster import Cluster
 from .names import Owner
 from .objects import Object

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from . import helper
+from .backend import await_pods_gone, look
 from .cluster import Cluster, until
 from .errors import KubectlError, NotFoundError
 from .names import OWNER, PART, RUN
 from .objects import Object, key
 from .observe import records
-from .observe.observer import await_pods_gone, look
 from .plan.jobs import Submission
 from .render import delivery
 from .teardown import release_runtime

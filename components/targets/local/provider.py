@@ -9,8 +9,8 @@ from typing import Any
 from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
 
 from ...node.launch import verbs
+from .backend import real_root
 from .copying import VolumeFolder
-from .observe import real_root
 
 Properties = dict[str, Any]
 
@@ -41,8 +41,7 @@ class ExecutionProvider(ResourceProvider):
         return UpdateResult(_news)
 
     def delete(self, _id: str, _props: Properties) -> None:
-        root = str(real_root(_props["root"]))
-        verbs.close({"root": root, "job": _props["job"], "execution": int(_props["execution"])})
+        verbs.close(str(real_root(_props["root"])), _props["job"], int(_props["execution"]))
 
 
 class VolumeProvider(ResourceProvider):

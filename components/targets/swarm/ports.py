@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, permutations
 
-from ...machines.reach import Remote
+from ...machines.reach import Remote, ask_all
 from ...node.provision.swarm_member import GOSSIP_PORT
 from ...node.provision.swarm_ports import ESP
 from ...node.provision.system import Json
@@ -35,7 +35,7 @@ def blocked(hosts: Sequence[Remote], manager: Remote, *, encrypted: bool) -> lis
     """It changes nothing. UDP and ESP are tried between those hosts that have IPv4 and let us be root."""
     looks = services.look({manager, *hosts})
     hosts = [host for host in hosts if looks[host.name]["state"] == "active" and looks[host.name]["address"]]
-    as_root = services.ask_all(hosts, lambda host: host.call("may-listen"))
+    as_root = ask_all(hosts, lambda host: host.call("may-listen"))
     addresses = {name: looks[name]["address"] for name, answer in as_root.items() if answer["yes"]}
     peers = {name: address for name, address in addresses.items() if ":" not in address}
     data = f"UDP {looks[manager.name].get('dataPort') or _DATA_PORT}"
@@ -79,7 +79,7 @@ def _probe(
         place = {"peers": list(peers.values()), "own": list(peers).index(host.name)} if host.name in peers else {}
         return host.call("probe-swarm-ports", **{"peers": [], **common, **place}, calls=[*calls[host.name].values()])
 
-    return services.ask_all(hosts, probe)
+    return ask_all(hosts, probe)
 
 
 def problems(blocks: Iterable[Block]) -> list[Problem]:

@@ -1,38 +1,36 @@
-"""The stack files of an `up`, with a name in angle brackets for what only a host can tell."""
+"""The stack file of a run, with a name in angle brackets for what only a host can tell."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 import yaml
 
 from ...machines.fleet import Fleet
+from ...node.protocol import to_json
 from ...runs.run import Run
-from ...spec.settings import Settings
-from ..hosts import orders, placement
+from ..hosts import requests
+from ..hosts.render import placeholders
+from ..stack import Stack
 from . import services, stack_file
 
 
-def render(fleet: Fleet, settings: Settings, runs: Mapping[str, Run]) -> str:
-    return "---\n".join(_job(fleet, settings, run) for run in runs.values())
-
-
-def _job(fleet: Fleet, settings: Settings, run: Run) -> str:
-    hosts = placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity()))
-    nodes = [_node(settings, run, host) for host in hosts]
-    labels = services.labels(fleet.stack, next(iter(fleet.hosts), ""), run.name)
-    document = stack_file.render(run, nodes, settings.target, labels)
-    document["x-trainup"] = {"request": run.launch_request(), "secretEnv": list(run.secret_env)}
+def job(stack: Stack, fleet: Fleet, run: Run) -> str:
+    nodes, manager = unplaced_nodes(stack, fleet, run), next(iter(fleet.hosts), "")
+    document = stack_file.render(nodes, stack.settings.target, services.labels(fleet.stack, manager, run.name))
+    document["x-trainup"] = {"request": to_json(nodes[0].request), "secretEnv": list(run.secret_env)}
     return f"# {run.name}\n{yaml.safe_dump(document, sort_keys=False, allow_unicode=True)}"
 
 
-def _node(settings: Settings, run: Run, host: str) -> stack_file.Node:
-    folder = f"/<trainup's folder on {host}>"
-    own = {
-        "program": f"{folder}/programs/<launcher>",
-        "user": f"<the login on {host}>",
-        "env": {},
-        "mounts": [{"path": folder, "mount": folder, "readOnly": False}],
-        "shm": f"<as on {host}>",
-        "memlock": -1,
-    }
-    request = {"root": folder, "job": run.name, "execution": 1, "python": "python3"}
-    return stack_file.Node(f"<{host}>", run.job.resources.gpu or 0, orders.container(run, settings) or {}, own, request)
+def unplaced_nodes(stack: Stack, fleet: Fleet, run: Run) -> list[stack_file.Node]:
+    nodes, placed = [], replace(placeholders(fleet, run), manager=next(iter(fleet.hosts), ""))
+    for request in services.launch_requests(run, stack, placed):
+        own = {
+            "program": f"{request.root}/programs/<launcher>",
+            "user": f"<the login on {request.host}>",
+            "env": {},
+            "mounts": [{"path": request.root, "mount": request.root, "readOnly": False}],
+            "shm": f"<as on {request.host}>",
+            "memlock": -1,
+        }
+        container = requests.container(run, stack.settings) or {}
+        nodes.append(stack_file.Node(f"<{request.host}>", request.gpus or 0, container, own, request))
+    return nodes

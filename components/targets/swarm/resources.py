@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 from pulumi_command.remote import Command
 
+from ...deferred import after
 from ...machines import commands
 from ...machines import parts as machine_parts
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine
@@ -16,7 +17,6 @@ from ...node.provision.system import Json
 from ...spec.parsing import parse
 from ...spec.problems import Problem, Refusal
 from ...spec.swarm import Target
-from ..hosts import resources as hosts_resources
 from . import membership, parts, ports, services, stack_file
 from .membership import Membership
 
@@ -28,7 +28,7 @@ class SwarmClusterArgs:
     """What makes Docker ready on each. By default the swarm sets Docker up itself, with the GPUs advertised."""
     settings: Target | Mapping[str, Any] = field(default_factory=dict)
     """Or the keys of a swarm's `trainup:target`, which need no `hosts`."""
-    plan: Membership | None = None
+    membership: Membership | None = None
     """By default it is decided from a look at the hosts."""
 
 
@@ -52,20 +52,20 @@ class SwarmCluster(pulumi.ComponentResource):
         self._args, self._settings = args, _settings(name, args)
         self._hosts = {host: machine.host for host, machine in args.machines.items()}
         try:
-            looks = {} if args.plan and args.engines else services.look(self._hosts.values())
+            looks = {} if args.membership and args.engines else services.look(self._hosts.values())
             kept = {host: remote.facts.parts for host, remote in self._hosts.items()}
-            self._plan = args.plan or membership.decide(looks, kept, self._settings.managers)
+            self._membership = args.membership or membership.decide(looks, kept, self._settings.managers)
         except Refusal as refused:
             raise pulumi.RunError(str(refused)) from None
         self._engines = args.engines or {host: self._engine(host, look) for host, look in looks.items()}
-        self._manager = self._hosts[self._plan.manager]
+        self._manager = self._hosts[self._membership.manager]
         first = self._member(self._manager, [])
         members = [first, *(self._member(host, [first]) for host in self._hosts.values() if host is not self._manager)]
-        roster = parts.roster(self._hosts, self._settings, self._plan)
-        is_due = bool(self._plan.entering) or not machine_parts.verdict(self._manager, roster).token
+        roster = parts.roster(self._hosts, self._settings, self._membership)
+        is_due = bool(self._membership.entering) or not machine_parts.verdict(self._manager, roster).token
         self.ready = self._keep(self._manager, roster, members, self._ids if is_due else None)
         self.ports = ports.Findings(self._manager, encrypted=self._settings.network.encrypted)
-        if self._plan.entering:
+        if self._membership.entering:
             self._try_ports()
         self.register_outputs({})
 
@@ -83,13 +83,13 @@ class SwarmCluster(pulumi.ComponentResource):
                 pulumi.log.warn(str(problem))
 
         hosts = list(self._hosts.values())
-        hosts_resources.after([self.ready], lambda: found.extend(self.ports.news(self.ports.among(hosts)))).apply(warn)
+        after([self.ready], lambda: found.extend(self.ports.news(self.ports.among(hosts)))).apply(warn)
 
     def _member(self, host: Remote, after: Sequence[Command]) -> Command:
         engine, machine = self._engines[host.name], self._args.machines[host.name]
         gpus = [machine.keep(part, self, after=[engine]) for part in parts.gpus(host, self._settings)]
-        note = (lambda: self._invitation(host)) if host.name in self._plan.entering else None
-        return self._keep(host, parts.member(host, self._plan), [engine, *gpus, *after], note)
+        note = (lambda: self._invitation(host)) if host.name in self._membership.entering else None
+        return self._keep(host, parts.member(host, self._membership), [engine, *gpus, *after], note)
 
     def _keep(self, host: Remote, part: Part, after: Sequence[Command], note: Callable[[], Json] | None) -> Command:
         """With a `note`, the part is applied afresh, and finds that on its host."""
@@ -106,7 +106,7 @@ class SwarmCluster(pulumi.ComponentResource):
         return machine.keep(part, self, after=after, derived=noted, afresh=note is not None)
 
     def _invitation(self, host: Remote) -> Json:
-        own = {"address": host.address, "anew": host.name in self._plan.anew}
+        own = {"address": host.address, "anew": host.name in self._membership.anew}
         if host is self._manager:
             return {**own, "manager": None}
         look = self._manager.call("look-at-swarm")
@@ -117,14 +117,14 @@ class SwarmCluster(pulumi.ComponentResource):
     def _ids(self) -> Json:
         return {"ids": {name: host.call("look-at-swarm").get("id") for name, host in self._hosts.items()}}
 
-    def own_services(self, job: str, ticket: str, manager: str, opts: pulumi.ResourceOptions) -> Command:
+    def own_services(self, job: str, launch_id: str, manager: str, opts: pulumi.ResourceOptions) -> Command:
         """Its deletion removes the services and the network of that execution."""
         return commands.command(
             f"services.{job}",
             self._hosts[manager],
-            {"name": stack_file.name(job, ticket)},
+            {"name": stack_file.name(job, launch_id)},
             pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[self.ready])),
             create="own-services",
             delete="remove-services",
-            triggers=[ticket],
+            triggers=[launch_id],
         )

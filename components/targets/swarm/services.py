@@ -1,27 +1,23 @@
 """Has the swarm start a run's containers, in which its hosts then start the launcher."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from ...machines import errors
 from ...machines.errors import HostError
-from ...machines.reach import Remote, on_each
-from ...node.provision import swarm_gpus
+from ...machines.reach import Remote, ask_all
+from ...node.protocol import LaunchRequest
 from ...node.provision.system import Json
+from ...runs.run import Run
 from ...spec.problems import refusal, refuse_any
 from ...spec.swarm import Target
-from ..hosts import placement
+from ..hosts import placement, requests
 from ..hosts.staging import Launch
+from ..stack import Stack
 from . import parts, stack_file
 
 # All containers run before any launcher starts, so nobody is long in coming.
 _JOIN_TIMEOUT = 120
 _ADVICE = "The overlay network needs UDP 4789, TCP and UDP 7946 and, if encrypted, ESP between the hosts."
-
-
-def ask_all(hosts: Iterable[Remote], work: Callable[[Remote], Json]) -> dict[str, Json]:
-    answers = on_each(hosts, work)
-    refuse_any(errors.problems(answers))
-    return {host: answer for host, answer in answers.items() if not isinstance(answer, HostError)}
 
 
 def look(hosts: Iterable[Remote]) -> dict[str, Json]:
@@ -32,32 +28,33 @@ def labels(stack: str, manager: str, job: str) -> dict[str, str]:
     return {"trainup.stack": stack, "trainup.job": job, parts.stack_label(stack): manager}
 
 
-def deploy(launch: Launch, orders: Mapping[str, Json], manager: Remote, settings: Target) -> None:
-    """The hosts' `orders` are amended to match."""
+def launch_requests(run: Run, stack: Stack, placed: requests.Placement) -> list[LaunchRequest]:
+    on_hosts = requests.launch_requests(run, stack, placed)
+    return [replace(each, leader=stack_file.LEADER, advice=_ADVICE, join_timeout=_JOIN_TIMEOUT) for each in on_hosts]
+
+
+def deploy(
+    launch: Launch, wanted: Sequence[LaunchRequest], containers: Mapping[str, Json], manager: Remote, settings: Target
+) -> None:
     run, looks = launch.step.run, look([manager, *launch.hosts])
     with_gpus = [host.name for host in launch.hosts if placement.gpus_taken(run.job, len(host.facts.gpus))]
     refuse_any(parts.unfit_for_gpus(looks, with_gpus) if with_gpus else ())
 
     def prepare(host: Remote) -> Json:
-        order = orders[host.name]
-        image, python = order["container"]["image"], order["request"]["python"]
-        return host.call("prepare-service", image=image, python=python, needsAccount=order["container"]["account"])
+        container, python = containers[host.name], wanted[launch.hosts.index(host)].python
+        return host.call("prepare-service", image=container["image"], python=python, needsAccount=container["account"])
 
     prepared, nodes = ask_all(launch.hosts, prepare), []
-    for host in launch.hosts:
-        order = orders[host.name]
-        order["task"] = {"gpuVariable": swarm_gpus.variable(settings.gpu_resource)}
-        order["request"] |= {"leader": stack_file.LEADER, "joinTimeout": _JOIN_TIMEOUT, "advice": _ADVICE}
-        order["request"]["notes"] = {**order["request"]["notes"], "manager": manager.name}
-        request, swarm_id = {**order["request"], "root": host.facts.folder}, looks[host.name]["id"]
-        nodes.append(stack_file.Node(swarm_id, len(host.facts.gpus), order["container"], prepared[host.name], request))
+    for host, request in zip(launch.hosts, wanted, strict=True):
+        gpus = placement.gpus_taken(run.job, len(host.facts.gpus)) if request.gpus is None else request.gpus
+        nodes.append(stack_file.Node(looks[host.name]["id"], gpus, containers[host.name], prepared[host.name], request))
     ours = labels(manager.stack, manager.name, run.name)
     try:
         with manager.apart() as call:
             call(
                 "deploy-services",
-                name=stack_file.name(run.name, launch.ticket),
-                stackFile=stack_file.render(run, nodes, settings, ours),
+                name=stack_file.name(run.name, launch.id),
+                stackFile=stack_file.render(nodes, settings, ours),
                 labels={key: ours[key] for key in ("trainup.stack", "trainup.job")},
                 pool=settings.network.subnet,
                 prefix=stack_file.prefix_length(len(nodes)),

@@ -1,14 +1,13 @@
 """A run as `docker stack deploy` takes it: a network, and one service for each node."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...node.protocol import LaunchRequest
+from ...node.provision.containers import keeper_message
 from ...node.provision.system import Json
-from ...runs.run import Run
 from ...spec.swarm import Network, Target
-from ..hosts import placement
 
 LEADER = "node-0"
 
@@ -17,18 +16,17 @@ LEADER = "node-0"
 class Node:
     swarm_id: str
     gpus: int
-    """How many its host has."""
+    """How many it reserves."""
     container: Json
-    """As hosts/orders.py describes it."""
+    """As hosts/requests.py describes it."""
     host: Json
     """The host's answer to prepare-service."""
-    request: Json
-    """The launcher's."""
+    request: LaunchRequest
 
 
-def name(job: str, ticket: str) -> str:
+def name(job: str, launch_id: str) -> str:
     """With the node's name, it must fit a service's: 63 characters, and no dots."""
-    return f"trainup-{job[:32].replace('.', '-')}-{ticket}"
+    return f"trainup-{job[:32].replace('.', '-')}-{launch_id}"
 
 
 def prefix_length(nodes: int) -> int:
@@ -36,11 +34,20 @@ def prefix_length(nodes: int) -> int:
     return min(27, 32 - (2 * nodes + 4).bit_length())
 
 
-def render(run: Run, nodes: Sequence[Node], settings: Target, labels: Mapping[str, str]) -> Json:
-    services = {f"node-{rank}": _service(run, rank, node, settings, labels) for rank, node in enumerate(nodes)}
+def render(nodes: Sequence[Node], settings: Target, labels: Mapping[str, str]) -> Json:
+    services = {f"node-{rank}": _service(rank, node, settings, labels) for rank, node in enumerate(nodes)}
     document = {"version": "3.9", "services": services, "networks": {"default": _network(settings.network, labels)}}
     escaped: Json = _escaped(document)
     return escaped
+
+
+def summary(nodes: Sequence[Node]) -> Json:
+    """Of the services, for the job's diff."""
+    limits = ("image", "cpus", "memory", "shm")
+    return {
+        f"node-{rank}": {"gpus": node.gpus or None, **{key: node.container[key] for key in limits}}
+        for rank, node in enumerate(nodes)
+    }
 
 
 def _network(settings: Network, labels: Mapping[str, str]) -> Json:
@@ -49,10 +56,8 @@ def _network(settings: Network, labels: Mapping[str, str]) -> Json:
     return {"driver": "overlay", "driver_opts": options, "labels": dict(labels)}
 
 
-def _service(run: Run, rank: int, node: Node, settings: Target, labels: Mapping[str, str]) -> Json:
-    container, request = node.container, node.request
-    which = json.dumps({key: request[key] for key in ("root", "job", "execution")})
-    reserved = placement.gpus_taken(run.job, node.gpus) if request.get("gpus") is None else request["gpus"]
+def _service(rank: int, node: Node, settings: Target, labels: Mapping[str, str]) -> Json:
+    container, request, reserved = node.container, node.request, node.gpus
     limits = {key: str(container[key]) for key in ("cpus", "memory") if container[key]}
     gpus = {"discrete_resource_spec": {"kind": settings.gpu_resource, "value": reserved}}
     visible = {} if reserved else {"NVIDIA_VISIBLE_DEVICES": "void"}
@@ -62,12 +67,12 @@ def _service(run: Run, rank: int, node: Node, settings: Target, labels: Mapping[
         "image": container["image"],
         "hostname": f"node-{rank}",
         "user": node.host["user"],
-        "entrypoint": [request["python"], "-I", node.host["program"], "keep-container", which],
+        "entrypoint": [request.python, "-I", node.host["program"], "keep-container", keeper_message(request)],
         "environment": {key: _no_template(value) for key, value in node.host["env"].items()} | visible,
         "volumes": [*map(_bind, [*container["mounts"], *node.host["mounts"]]), shm],
         "ulimits": {"memlock": node.host["memlock"]},
         "healthcheck": {"disable": True},
-        "stop_grace_period": f"{int(run.job.stop_grace) + 15}s",
+        "stop_grace_period": f"{int(request.stop_grace) + 15}s",
         "deploy": {
             "labels": dict(labels),
             # Ranks talk to each other, not to a load balancer; and restarts are the launcher's.

@@ -8,11 +8,13 @@ from decimal import Decimal
 import pytest
 
 from trainup.cli import doctor as command
-from trainup.doctor.checkup import capacity, machine, network
-from trainup.doctor.checkup.findings import HERE, Place, Report
-from trainup.doctor.checkup.ports import Ports
 from trainup.node.provision import links
 from trainup.spec.problems import Refusal
+from trainup.targets.checks import machine
+from trainup.targets.checks.findings import HERE, Place, Report
+from trainup.targets.hosts.checks import network
+from trainup.targets.hosts.checks.ports import Ports
+from trainup.targets.kubernetes.checks import capacity
 
 H1 = Place("h1")
 
@@ -34,10 +36,10 @@ def answer_to(port, shown):
         return connection.recv(1)
 
 
-def test_a_listener_takes_each_ticket_once_and_no_other(listeners):
-    port, ticket = listeners.open("127.0.0.1", "tcp", 0), links.ticket("the token")
+def test_a_listener_takes_each_credential_once_and_no_other(listeners):
+    port, credential = listeners.open("127.0.0.1", "tcp", 0), links.credential("the token")
     assert dial(port, "another token")["failed"] == "small"
-    assert [bool(answer_to(port, ticket)) for _ in range(2)] == [True, False]
+    assert [bool(answer_to(port, credential)) for _ in range(2)] == [True, False]
     assert dial(port, "the token")["bitsPerSecond"] > 0
     assert dial(listeners.open("127.0.0.1", "udp", 0), "the token", "udp") == {}
     listeners.close()

@@ -9,9 +9,10 @@ from pydantic import SecretStr
 from trainup.images import recipes
 from trainup.project.config import StackConfig
 from trainup.project.files import Project
+from trainup.runs import images
 from trainup.runs.releases import Release
 from trainup.spec.problems import Refusal
-from trainup.targets import built_images, support
+from trainup.targets import support
 from trainup.targets.preparation import prepare
 
 HOSTS = {"kind": "hosts", "runtime": "docker", "hosts": {"a": {"address": "192.0.2.11"}}}
@@ -101,7 +102,7 @@ def test_a_recipes_words_reach_pip_as_they_are_and_its_logins_no_dockerfile(stac
         "apt": "https://cat:apt%2Fword@apt.example.com/ubuntu",
     }
     prepared = stack(RECIPE | {"pip": [odd], "mirrors": mirrors}, mirrors=MIRRORS)
-    build, shown = prepared.runs["j"].build, built_images.rendered(prepared.runs, prepared.target)
+    build, shown = prepared.runs["j"].build, images.rendered(prepared.runs, prepared.target)
     files = recipes.files(build.image.mirrors, None)
 
     assert "#   FROM registry.example.com:2443/pytorch/pytorch:2.7.1\n" in shown
@@ -252,4 +253,4 @@ def test_local_says_once_that_it_uses_none(stack):
     assert list(support.notices(prepared.target.stack.settings, prepared.target.limits)) == [
         "Not used on local: image, images (jobs run in this machine's Python)."
     ]
-    assert built_images.rendered(prepared.runs, prepared.target) == ""
+    assert images.rendered(prepared.runs, prepared.target) == ""

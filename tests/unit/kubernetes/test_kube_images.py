@@ -7,7 +7,7 @@ from trainup.spec.problems import Refusal
 from trainup.targets.kubernetes.objects import containers
 from trainup.targets.kubernetes.plan import jobs
 from trainup.targets.kubernetes.plan.blueprint import Blueprint
-from trainup.targets.kubernetes.plan.pulls import PodPulls, is_pinned_in
+from trainup.targets.kubernetes.plan.pins import PodPulls, is_pinned_in
 from trainup.targets.preparation import prepare
 
 DIGEST = "sha256:" + "a" * 64

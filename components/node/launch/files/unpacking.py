@@ -23,8 +23,8 @@ class Unpacking:
         self.is_done = rank != context.request.ranks[0]
         self.problem = ""
         self._context, self._request = context, context.request
-        self._folder = workdir.Workdir(self._request.workdir, say)
-        self._follows = rank != 0 and self._request.shares_output
+        self._folder = workdir.Workdir(self._request.cwd, say)
+        self._follows = rank != 0 and self._request.shared_output
         self._has_begun = self.is_done
 
     @property
@@ -47,9 +47,7 @@ class Unpacking:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 self._refuse(f"the disk of the output folder {self._request.output} is full.", findings.MAKE_ROOM)
             else:
-                text = (
-                    f"the working folder cannot be set up: {error.filename or self._request.workdir}: {error.strerror}."
-                )
+                text = f"the working folder cannot be set up: {error.filename or self._request.cwd}: {error.strerror}."
                 self._refuse(text, f"Let user {os.getuid()} write there.")
 
     def _refuse(self, text: str, remedy: str) -> None:

@@ -17,7 +17,7 @@ from typing import Callable, Iterator, Mapping
 
 from ... import store
 from ...errors import DamagedError, LaunchError
-from ...store import Json
+from ...protocol import Json
 
 _CODE = ".trainup-code.json"
 _LINKS = ".trainup-links.json"

@@ -6,7 +6,7 @@ import re
 import signal
 from contextlib import suppress
 
-from ...store import Json
+from ...protocol import Json
 from ..preflight.findings import listing
 
 # How much a failure says about the cause, most first.

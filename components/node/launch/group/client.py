@@ -5,8 +5,7 @@ from __future__ import annotations
 import socket
 import time
 
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 from . import network
 from .wire import Link
 

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 from ..preflight.rounds import Rounds
 from . import causes, network, watchdog
 from .listener import Listener
@@ -106,7 +105,7 @@ class Coordinator:
             and self._stalls.since_output(now) > self._request.silence
         ):
             silence = silence or f"{causes.left_early(self._succeeded)} They are quiet, and may wait for it in vain."
-        is_unpacked = 0 in self._members and self._members[0].status.get("isUnpacked", True)
+        is_unpacked = 0 in self._members and self._members[0].status["isUnpacked"]
         return {"warnings": self._warnings, "quietFor": quiet_for, "silence": silence, "isUnpacked": is_unpacked}
 
     def _drop_checks(self) -> None:
@@ -123,15 +122,15 @@ class Coordinator:
 
     def _take(self, member: _Member, status: Json, now: float) -> None:
         member.status = status
-        self._stalls.take(status["rank"], status.get("printed"), now)
+        self._stalls.take(status["rank"], status["printed"], now)
         if self._checks:
-            self._checks.take(status["rank"], status.get("check"))
+            self._checks.take(status["rank"], status["check"])
         self._instruction["verdict"] = self._instruction["verdict"] or status["verdict"]
         if member.takes_part and status["attempt"] == self._instruction["attempt"]:
             self._failures += [{**each, "at": now - each["age"]} for each in status["failures"][member.failures_seen :]]
             member.failures_seen = len(status["failures"])
             if self._instruction["phase"] == "run":
-                self._succeeded += [name for name in status.get("succeeded", []) if name not in self._succeeded]
+                self._succeeded += [name for name in status["succeeded"] if name not in self._succeeded]
 
     def _lose(self, rank: int, why: str) -> None:
         member = self._members.pop(rank)
@@ -164,7 +163,7 @@ class Coordinator:
         elif used > self._request.restarts:
             self._fail("Node 0 was lost, and no restart is left.", now)
         elif len(ready) == self._request.nodes:
-            if all(status.get("isUnpacked", True) for status in ready.values()):
+            if all(status["isUnpacked"] for status in ready.values()):
                 self._check_and_begin(used + 1, now)
         elif now - self._since > patience:
             missing = ", ".join(str(rank) for rank in range(self._request.nodes) if rank not in ready)
@@ -201,7 +200,7 @@ class Coordinator:
                 self._enter("drain", now)
         elif self._all_are("finished"):
             self._enter("drain", now, verdict={"state": "succeeded", "cause": ""})
-        elif self._request.restarts_on_stall and (quiet := self._stalls.quiet_for(now)) and not self._silent(now):
+        elif self._request.on_stall == "restart" and (quiet := self._stalls.quiet_for(now)) and not self._silent(now):
             text = f"The run stalled: no node printed anything for {quiet:g} s."
             self._failures.append({"weight": causes.ECHO, "at": now, "text": text})
         elif self._all_are("running", "finished"):

@@ -8,8 +8,7 @@ import socket
 from contextlib import suppress
 
 from ...errors import LaunchError
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 from . import network
 from .wire import Link
 

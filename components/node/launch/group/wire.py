@@ -7,7 +7,7 @@ import json
 import os
 import socket
 
-from ...store import Json
+from ...protocol import Json
 from . import network
 
 _GREETING = b"trainup-launcher 1 "

@@ -8,10 +8,9 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from ...store import Json
+from ...protocol import Json
 
 OURS = "[trainup] "
-LOG_GAP = "is missing from its log"
 PIECE = 1 << 20
 _WIDEST = 1 << 13
 

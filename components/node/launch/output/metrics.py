@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from ...store import Json
+from ...protocol import Json
 from .masking import Masker
 
 LARGEST = 64 * 1024

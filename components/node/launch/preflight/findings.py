@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ...store import Json
+from ...protocol import Json
 
 FAILED = "A check before the run failed."
 MAKE_ROOM = "Free space there; `df -h` and `df -i` show what is used up."

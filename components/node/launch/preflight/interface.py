@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Mapping
 
-from ...protocol import TORCH_LAUNCHERS, LaunchRequest
-from ...store import Json
+from ...protocol import TORCH_LAUNCHERS, Json, LaunchRequest
 from ..context import NodeContext
 from ..group import network
 from ..workers import environment

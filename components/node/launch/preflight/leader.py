@@ -11,8 +11,7 @@ import time
 from contextlib import suppress
 from typing import Iterator
 
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 from . import findings, pairs, probe
 from .findings import finding, listing
 from .participant import STORE, key_of

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterator
 
-from ...store import Json
+from ...protocol import Json
 from ..context import NodeContext
 from ..workers import environment
 from .findings import MAKE_ROOM, finding
@@ -73,7 +73,7 @@ def torch_version(context: NodeContext, rank: int) -> str | None:
     with suppress(OSError, subprocess.SubprocessError):
         answer = subprocess.run(
             [request.python, "-c", _READS_TORCH_VERSION],
-            cwd=request.workdir,
+            cwd=request.cwd,
             env=environment.of_job(request, context.tag_of(rank)),
             stdin=subprocess.DEVNULL,
             capture_output=True,

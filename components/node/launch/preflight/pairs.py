@@ -5,8 +5,7 @@ from __future__ import annotations
 import random
 from typing import Iterator, Mapping
 
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 from . import interface
 from .findings import finding, listing
 from .participant import STORE

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Callable
 
-from ...store import Json
+from ...protocol import Json
 from ..context import NodeContext
 from . import interface, machine, probe
 from .findings import finding
@@ -70,7 +70,7 @@ class Participant:
 
     def _look(self) -> None:
         self._findings += list(machine.disks(self._context))
-        if self._rank == 0 and self._request.shares_output:
+        if self._rank == 0 and self._request.shared_output:
             with suppress(OSError):
                 self._marker.mkdir()
                 self._facts["hasMarked"] = True

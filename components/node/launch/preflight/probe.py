@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import Callable
 
-from ...store import Json
+from ...protocol import Json
 from ..group import network
 
 LARGE = 96 << 10  # more than any link's MTU

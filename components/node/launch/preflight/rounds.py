@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 from . import findings
 from .leader import Leader
 

@@ -11,8 +11,7 @@ import sys
 from contextlib import suppress
 
 from ...errors import LaunchError
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 from ..context import NodeContext
 from ..group import network
 from ..workers import environment

@@ -7,7 +7,7 @@ import shlex
 import signal
 import subprocess
 
-from ...store import Json
+from ...protocol import Json
 from ..context import NodeContext
 from ..group import causes
 from ..output.writer import Log, Stream
@@ -64,7 +64,7 @@ class ExecWorkers(Workers):
                 failure["weight"] = causes.SUSPECT
 
     def _take(self, client: ExecClient, event: Json) -> None:
-        client.answer({"cwd": self._request.workdir, "env": self._env})
+        client.answer({"cwd": self._request.cwd, "env": self._env})
 
     def _part_with(self, client: ExecClient) -> None:
         self._clients.remove(client)
@@ -109,7 +109,7 @@ class Launched(ExecWorkers):
         env = {**self._env, **self._place(rank, local_rank, sum(peer["procs"] for peer in self._attempt.peers))}
         env.update(self._hooks(mark=not self._request.command, address=self._store_address))
         words = launchers.rank_command(self._request, local_rank)
-        client.answer({"cwd": self._request.workdir, "env": env, "words": words}, worker.stream.writer)
+        client.answer({"cwd": self._request.cwd, "env": env, "words": words}, worker.stream.writer)
 
     def _part_with(self, client: ExecClient) -> None:
         super()._part_with(client)

@@ -6,8 +6,7 @@ import ipaddress
 import os
 import shutil
 
-from ...protocol import LaunchRequest
-from ...store import Json
+from ...protocol import Json, LaunchRequest
 
 _PACKAGES = {
     "deepspeed": "`pip install deepspeed`",

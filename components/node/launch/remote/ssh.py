@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 from ...errors import LaunchError
-from ...store import Json
+from ...protocol import Json
 
 _PROGRAMS = ("sshd", "ssh", "ssh-keygen")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

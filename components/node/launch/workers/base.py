@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Sequence
 
-from ...store import Json
+from ...protocol import Json
 from ..context import NodeContext
 from ..files import left_out
 from ..group import causes
@@ -164,7 +164,7 @@ class Workers(ABC):
         age = time.monotonic() - stream.traceback_at if stream else 0
         headline = self._log.masker.mask_text(headline)
         failure = causes.failure(headline, stream.last_words() if stream else [], age if age < _RECENT else 0, code)
-        why = left_out.explanation(failure["text"], self._request.left_out, self._request.workdir)
+        why = left_out.explanation(failure["text"], self._request.left_out, self._request.cwd)
         failure["text"] = why + failure["text"]
         self.failures.append(failure)
         return failure
@@ -232,9 +232,9 @@ class Command(Workers):
             place = self._place(rank, 0, self._request.nodes)
             env.update({name: place[name] for name in place if context.shares.procs == 1 or "LOCAL" not in name})
         env.setdefault("PYTHONUNBUFFERED", "1")  # or output would wait in a buffer, and die with it
-        words = [*(self._request.command or []), *self._request.args]
+        words = [*self._request.command, *self._request.args]
         child = self._spawn(
-            [*_interpreter(words[0], self._request.workdir), *words], worker.stream.writer, env, self._request.workdir
+            [*_interpreter(words[0], self._request.cwd), *words], worker.stream.writer, env, self._request.cwd
         )
         worker.pid = child.pid if child else 0
 

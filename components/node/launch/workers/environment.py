@@ -60,7 +60,7 @@ def of_job(request: LaunchRequest, tag: str) -> dict[str, str]:
     path = variables.get("PATH", os.defpath)
     if programs and programs not in path.split(os.pathsep)[:1]:
         variables["PATH"] = programs + os.pathsep + path
-    variables["PWD"] = request.workdir
+    variables["PWD"] = request.cwd
     return {**variables, **request.env, **request.secret_env, "TRAINUP_OUTPUT": request.output, TAG: tag}
 
 

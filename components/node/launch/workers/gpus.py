@@ -129,7 +129,7 @@ def claim(request: LaunchRequest) -> Shares:
         return Shares(request.procs or 1, {rank: [] for rank in request.ranks})
     if request.gpus is None and request.procs and len(request.ranks) == 1:
         return Shares(request.procs)
-    present = discover() if request.gpu_choices is None else request.gpu_choices
+    present = discover() if request.gpu_choices is None else list(request.gpu_choices)
     if request.gpus is None and not present:
         return Shares(request.procs or 1)
     each = request.gpus or request.procs or max(1, len(present) // len(request.ranks))

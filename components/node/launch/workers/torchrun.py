@@ -8,7 +8,7 @@ import shutil
 import socket
 from contextlib import suppress
 
-from ...store import Json
+from ...protocol import Json
 from ..context import NodeContext
 from ..output.writer import Log, Stream
 from .base import Attempt, Command, Workers
@@ -53,7 +53,7 @@ class Torchrun(Workers):
             else:
                 words = [self._request.python, str(self._context.agent_file), "node", *map(str, passed)]
                 env = {**self._job_env, **self._node_env}
-                self._spawn(words, self._own_output.writer, env, self._request.workdir, passed)
+                self._spawn(words, self._own_output.writer, env, self._request.cwd, passed)
 
     def descriptors(self) -> list[int]:
         return super().descriptors() + ([] if self._is_gone else [self._control.fileno()])

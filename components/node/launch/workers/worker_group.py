@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ...store import Json
+from ...protocol import Json
 from ..context import NodeContext
 from ..group import network
 from ..output.writer import Log

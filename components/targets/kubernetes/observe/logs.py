@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ....node.launch.output.logs import as_shown
 from ....node.pod_report import LONG_REPORT
-from ...base import LogBatch
+from ...backend import LogBatch
 from ..cluster import Cluster
 from ..errors import ForbiddenError, KubectlError
 from ..helper import ROOT, Helper

@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from ....node.protocol import Provenance, State, from_json
 from ....runs.run import with_image
-from ....runs.status import Provenance, RunStatus, State
+from ....runs.status import RunStatus
 from ..cluster import Cluster
 from ..errors import KubernetesError
 from ..names import JOB, PART, dns_label
@@ -107,7 +108,8 @@ class Record:
             nodes=self.nodes,
             output=self.output,
             cwd=self.cwd,
-            provenance=Provenance.read(self.provenance),
+            provenance=from_json(Provenance, self.provenance) if self.provenance else None,
+            is_damaged=not self.run_id,
             logs=self.logs,
             started_at=self.started_at,
             native=self,
@@ -175,14 +177,18 @@ def closed(tag: str, claim: Object) -> list[RunStatus]:
         if key.startswith(_summary_prefix(tag)):
             try:
                 content = _loads(text, key)
-                content["provenance"] = Provenance.read(content.get("provenance"))
+                content["provenance"] = (
+                    from_json(Provenance, content["provenance"]) if content.get("provenance") else None
+                )
                 found.append(
                     RunStatus(**_known(RunStatus, content), open=False, native=Closed(name, content["folder"]))
                 )
             except _UNREADABLE:
                 cause = f"The annotation {key} of claim {name} is damaged.\n  Undo the edit, or remove the annotation."
                 job = key.removeprefix(_summary_prefix(tag))
-                found.append(RunStatus(job, "", 0, "unknown", open=False, cause=cause, native=Closed(name, "")))
+                found.append(
+                    RunStatus(job, "", 0, "unknown", open=False, cause=cause, is_damaged=True, native=Closed(name, ""))
+                )
     return found
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ....runs.status import State
+from ....node.protocol import State
 from ..objects import Object, dig, key
 from . import pods
 from .pods import Obstacle

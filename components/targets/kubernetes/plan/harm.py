@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from ....runs.run import Run
 from ....runs.status import RunStatus
-from ....spec.kubernetes import Volume
 from ....spec.problems import Problem, nearest
-from ...base import Resources
-from .. import uploads
+from ...stack import Resources
 from ..cluster import refuse_another_cluster
 from ..errors import KubernetesError
 from ..objects import Object, dig, key, label
@@ -15,23 +13,20 @@ from ..site import Site
 from . import jobs, platform
 
 CLUSTER_TYPE = "trainup:kubernetes:Cluster"
-_FILES_TYPE = "trainup/kubernetes:Files"
 
 
 def refuse_a_move(site: Site, previous: Resources) -> None:
     """Elsewhere a stack would see none of its runs, and start them all again."""
     if site.survey is None:
         return
-    for before in _outputs(previous, CLUSTER_TYPE):
+    for before in outputs(previous, CLUSTER_TYPE):
         refuse_another_cluster(before, site.survey.identity)
         if before["namespace"] != site.namespace:
             message = f"{site.namespace}, but this stack's runs and data are in {before['namespace']}."
             raise KubernetesError("target.namespace", message, "Set it back, or run pulumi destroy first.")
 
 
-def to_running_jobs(
-    site: Site, volumes: Mapping[str, Volume], running: Mapping[str, RunStatus], previous: Resources
-) -> Iterator[Problem]:
+def to_running_jobs(site: Site, running: Mapping[str, RunStatus]) -> Iterator[Problem]:
     if not running or site.survey is None:
         return
     remedy = "Wait for that to end, or use trainup stop."
@@ -44,19 +39,6 @@ def to_running_jobs(
         users = [name for name, status in running.items() if kind in (None, status.native.kind) or status.is_damaged]
         if users and not wanted and site.survey.definitions.get(product.definition) == site.owner.tag:
             yield Problem(product.path, f"removing it would take {product.title} from {', '.join(users)}.", remedy)
-    for before in _outputs(previous, _FILES_TYPE):
-        name = before["name"]
-        volume = volumes.get(name)
-        if volume and volume.files and uploads.fingerprint(site, name, volume) != before["content"]:
-            message = f"they have changed, and would be replaced under {', '.join(running)}."
-            yield Problem(f"volumes.{name}.files", message, remedy)
-
-
-def has_new_files(site: Site, volumes: Mapping[str, Volume], previous: Resources) -> bool:
-    copied = {each["name"]: each["content"] for each in _outputs(previous, _FILES_TYPE)}
-    return any(
-        uploads.fingerprint(site, name, each) != copied.get(name) for name, each in volumes.items() if each.files
-    )
 
 
 def refuse_unfit(site: Site, run: Run, submission: jobs.Submission) -> None:
@@ -79,5 +61,5 @@ def refuse_unfit(site: Site, run: Run, submission: jobs.Submission) -> None:
             raise KubernetesError(f"{path}.kubernetes.queue", message, nearest(queue, opened, "open queues"))
 
 
-def _outputs(previous: Resources, kind: str) -> list[Object]:
+def outputs(previous: Resources, kind: str) -> list[Object]:
     return [each["outputs"] for each in previous if each["type"].endswith(kind) and each.get("outputs")]

@@ -1,11 +1,11 @@
 """From a run to the objects that start it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....images.references import InvalidImageError, parse, pinned
 from ....node.pod_paths import SCRATCH
-from ....node.protocol import TORCH_LAUNCHERS, with_output
+from ....node.protocol import TORCH_LAUNCHERS, to_json, with_output
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.job import DEFAULT_IMAGE
@@ -20,6 +20,9 @@ from ..render import amounts, delivery, mpi, pods, pytorchjob, runtimes, torchtu
 from ..render.volumes import Mount
 from ..site import Site
 from . import selection
+
+# A peer may be waiting for a machine, or pulling a very large image.
+_JOIN_SECONDS = 6 * 3600
 
 
 @dataclass(frozen=True)
@@ -124,19 +127,22 @@ def _submission(context: JobContext, run: Run, execution: int, earlier: RunStatu
         support.append(trainjob.own_runtime(selected, nodes, restarts, site.access))
         workload = trainjob.job(support[0], nodes, procs, list(run.secret_env))
     if not is_torchtune:
-        request = {
-            **run.launch_request(),
-            "owner": str(site.owner),
-            "execution": execution,
-            "output": output,
-            "cwd": cwd,
-            "procsPerNode": procs,
-            "restarts": restarts,
+        request = replace(
+            run.launch_request(),
+            owner=str(site.owner),
+            execution=execution,
+            output=output,
+            cwd=cwd,
+            shared_output=context.output is not None,
+            procs_per_node=procs,
+            restarts=restarts,
             # The kubelet has handed out the GPUs already.
-            "gpus": 0 if job.resources.gpu == 0 else None,
-        }
+            gpus=0 if job.resources.gpu == 0 else None,
+            join_timeout=_JOIN_SECONDS,
+            rejoin_timeout=_JOIN_SECONDS,
+        )
         code_path = f"{home}/{delivery.CODE_FILE}" if code_for_volume else None
-        support += delivery.config_maps(nodes, {"request": request, "home": home, "code": code_path}, parts)
+        support += delivery.config_maps(nodes, {"request": to_json(request), "home": home, "code": code_path}, parts)
     record = Record(
         name=name,
         namespace=site.namespace,
@@ -156,7 +162,7 @@ def _submission(context: JobContext, run: Run, execution: int, earlier: RunStatu
         folder=folder,
         helper=helper_pod(site, settings, job.hosts),
         cwd=None if is_torchtune else cwd,
-        provenance=run.launch_request().get("provenance"),
+        provenance=to_json(run.launch_request().provenance),
     )
     return Submission(record, support, run.secret_env, code_for_volume)
 

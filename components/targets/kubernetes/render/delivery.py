@@ -30,10 +30,10 @@ def names(run: str, parts: int) -> tuple[str, ...]:
     return (f"{run}-launcher", *(f"{run}-code-{number}" for number in range(parts)))
 
 
-def config_maps(nodes: Nodes, order: Object, parts: Sequence[bytes]) -> list[Object]:
-    """`order` is what node/pod.py is to do."""
+def config_maps(nodes: Nodes, wanted: Object, parts: Sequence[bytes]) -> list[Object]:
+    """`wanted` is what node/pod.py is to do."""
     launcher = {
-        "data": {"order.json": json.dumps({"format": FORMAT, **order}, indent=1)},
+        "data": {"request.json": json.dumps({"format": FORMAT, **wanted}, indent=1)},
         "binaryData": {"trainup.pyz": encoded(launcher_archive())},
     }
     code = [{"binaryData": {f"code.{number:03}": encoded(part)}} for number, part in enumerate(parts)]

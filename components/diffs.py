@@ -1,0 +1,48 @@
+"""Settings and files as a component's inputs, so that `pulumi preview --diff` shows an edit in the user's terms."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import pulumi
+from pydantic import BaseModel, SecretStr
+
+MOST_FILES = 2000
+"""Each takes some 40 bytes of the state, which Pulumi writes whole after every step."""
+
+
+def inputs_of(settings: BaseModel, **options: Any) -> dict[str, Any]:
+    """Those that are not at their defaults. `options` are for `model_dump`."""
+    inputs: dict[str, Any] = shown(settings.model_dump(**{"by_alias": True, "exclude_defaults": True, **options}))
+    return inputs
+
+
+def shown(value: Any) -> Any:
+    """A secret becomes its digest, which Pulumi encrypts. So the diff says that it has changed, and no more."""
+    if isinstance(value, SecretStr):
+        return pulumi.Output.secret(short_digest(value.get_secret_value(), 32))
+    if isinstance(value, Mapping):
+        return {shown(str(key)): shown(item) for key, item in value.items() if item not in (None, {}, [], ())}
+    if isinstance(value, list | tuple):
+        return [shown(item) for item in value]
+    # The state is UTF-8, and a file's name may not be.
+    return os.fsencode(value).decode(errors="backslashreplace") if isinstance(value, str) else value
+
+
+def files(digests: Mapping[str, str]) -> dict[str, str]:
+    """A short digest by each path. Past MOST_FILES, the fullest folders at the top count as one entry each."""
+    folders: dict[str, dict[str, str]] = {}
+    for name, digest in sorted(digests.items()):
+        folders.setdefault(name.partition("/")[0] + "/" if "/" in name else "./", {})[name] = digest[:8]
+    listed: dict[str, str] = {}
+    for folder, inside in sorted(folders.items(), key=lambda each: len(each[1])):
+        if len(listed) + len(inside) > MOST_FILES:
+            inside = {folder: f"{len(inside):,} files, {short_digest(repr(inside))}"}
+        listed |= inside
+    named: dict[str, str] = shown(listed)
+    return named
+
+
+def short_digest(text: str, length: int = 8) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:length]

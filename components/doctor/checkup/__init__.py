@@ -1,1 +1,0 @@
-"""`trainup doctor`: a look at this machine and at the target, which changes neither."""

@@ -1,0 +1,91 @@
+"""What a target does about runs with no Pulumi and no lock. tests/contract holds every back end to this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..node.protocol import Event, Json
+from ..spec.problems import Problem
+from .stack import Stack
+
+if TYPE_CHECKING:
+    from ..runs.run import Run
+    from ..runs.status import RunStatus
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What one look at a target has shown."""
+
+    executions: Sequence[RunStatus]
+    """Each job's from old to new."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """By volume, a version that changes whenever an `up` copies files there."""
+    warnings: Sequence[Problem] = ()
+    """What concerns no run, such as an idle host that does not answer."""
+
+    @property
+    def latest(self) -> dict[str, RunStatus]:
+        return {each.job: each for each in self.executions}
+
+
+@dataclass(frozen=True)
+class LogBatch:
+    texts: Mapping[int, str] = field(default_factory=dict)
+    """New output, by node rank."""
+    cursor: Any = None
+    """Given back to read on from here."""
+    more: bool = False
+
+    @classmethod
+    def of_launchers(cls, logs: Json, offsets: Mapping[str, int]) -> LogBatch:
+        """`logs` is what launchers have answered when they were given `offsets`."""
+        return cls(
+            texts={int(rank): log["text"] for rank, log in logs.items() if log["text"]},
+            cursor={**offsets, **{rank: log["offset"] for rank, log in logs.items()}},
+            more=any(log["more"] for log in logs.values()),
+        )
+
+
+class Backend(ABC):
+    """Its methods may be called in any order, and from several threads. Only `exec` and `stop` change anything."""
+
+    poll_seconds: ClassVar[float] = 1.0
+
+    def __init__(self, stack: Stack) -> None:
+        self.stack = stack
+
+    @abstractmethod
+    def render(self, runs: Mapping[str, Run]) -> str:
+        """What an `up` would send to an empty target, in the target's own form. It reaches no target."""
+
+    @abstractmethod
+    def list(self, job: str | None = None) -> Listing:
+        """The latest execution of every job that has a record, open or closed; or all executions of one job.
+
+        Each status is made by `runs.events.fold`.
+        """
+
+    def events(self, status: RunStatus) -> Sequence[Event]:
+        """Those of that execution by now, from old to new."""
+        found = (each for each in self.list(status.job).executions if each.execution == status.execution)
+        return sorted((event for event in next(found, status).events if event.at), key=lambda event: event.at or 0)
+
+    @abstractmethod
+    def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
+        """`tail` is the number of last lines of each node to begin with, when there is no cursor."""
+
+    @abstractmethod
+    def exec(self, status: RunStatus, rank: int, command: Sequence[str]) -> int:
+        """Run the command, or else a shell, in the working folder of a running node. Return its exit code."""
+
+    @abstractmethod
+    def stop(self, status: RunStatus) -> RunStatus:
+        """Send SIGTERM, and return when the run has ended. Its record stays open."""
+
+    def pause(self, waited: float) -> float:
+        """Seconds until the next look. Each takes a little from the ranks, and after a while nobody minds a second."""
+        return max(self.poll_seconds, min(1, waited / 30))

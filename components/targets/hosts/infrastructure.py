@@ -1,0 +1,96 @@
+"""What an `up` finds on the hosts, and what it would change there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ...machines import history as machine_history
+from ...machines import parts, setup
+from ...machines.errors import HostError
+from ...machines.reach import Remote, ask_all
+from ...machines.ssh.client import check_agent
+from ...runs.lifecycle import Plan
+from ...runs.run import Run
+from ...runs.status import RunStatus
+from ...spec.problems import Problem, refusal, refuse_any
+from ..infrastructure import Changes, Deployment, Infrastructure, Observation
+from . import folders, history, placement, volumes
+from .backend import HostsBackend
+from .images import HostImages
+
+if TYPE_CHECKING:
+    import pulumi
+
+
+@dataclass(kw_only=True)
+class HostsChanges(Changes):
+    setup: setup.Setup
+
+
+class HostsInfrastructure(Infrastructure[HostsChanges]):
+    backend: HostsBackend
+
+    def observe(self, runs: Mapping[str, Run]) -> Observation:
+        fleet, settings = self.backend.fleet, self.backend.stack.settings
+        try:
+            check_agent()
+        except HostError as error:
+            raise refusal("", error.message, error.remedy) from None
+        ask_all(fleet.hosts.values(), lambda host: host.facts)
+        refuse_any([*fleet.mix_ups(machine_history.commands(self.previous)), *fleet.exposed_keys()])
+        listing = self.backend.list()
+        refuse_any([*listing.warnings, *history.stranded(self.previous, settings.target.hosts, listing.latest)])
+        statuses = history.out_of_reach(self.previous, fleet.abandoned) | listing.latest
+        images = HostImages(fleet, settings.mirrors) if settings.target.runtime == "docker" else None
+        return Observation(replace(listing, executions=list(statuses.values())), images)
+
+    def plan(self, plan: Plan) -> HostsChanges:
+        target = self.backend.stack.settings.target
+
+        def runtime(host: Remote) -> list[parts.Part]:
+            if target.runtime == "docker":
+                return [parts.docker(target.docker, target.packages)]
+            return [parts.python(host.settings.python, target.packages)]
+
+        return self._changes(plan, setup.of(self.backend.fleet, runtime))
+
+    def declare(self, changes: HostsChanges, opts: pulumi.ResourceOptions) -> Deployment:
+        from .deployment import HostsDeployment
+
+        return HostsDeployment(self.backend, self.previous, changes.setup, opts)
+
+    def _changes(self, plan: Plan, wanted: setup.Setup) -> HostsChanges:
+        fleet, stack = self.backend.fleet, self.backend.stack
+        changes = HostsChanges(setup=wanted, **vars(volumes.plan(wanted, stack.settings.jobs, plan.undisturbed)))
+        changes.warnings += fleet.exposed_shares()
+        changes.problems += wanted.obstacles()
+        gpus = {name: len(host.facts.gpus) for name, host in fleet.hosts.items()}
+        idle = {host: placement.HostCapacity(count, count) for host, count in gpus.items()}
+        for name, step in plan.steps.items():
+            if step.starts:
+                shortages = list(placement.shortages(name, step.run.job, gpus, stack.name))
+                changes.problems += shortages or folders.out_of_reach(step, fleet, folders.place(step, fleet, idle))
+                changes.warnings += self._remarks(step.run)
+        for status in plan.undisturbed.values():
+            changes.problems += (
+                harm(status, f"{change} on {host}") for host, change in wanted.harm(status.notes.hosts)
+            )
+        return changes
+
+    def _remarks(self, run: Run) -> Iterator[Problem]:
+        fleet = self.backend.fleet
+        if run.job.nodes > 1 and (run.job.restarts or run.job.resume) and not fleet.output_volume:
+            message = "with no volume, each host has an output folder of its own, and lacks the others' checkpoints."
+            yield Problem(f"jobs.{run.name}", message, "Add one under trainup:volumes.")
+        if run.requirements is not None and (
+            own := [name for name, host in fleet.hosts.items() if host.settings.python]
+        ):
+            message = f"nothing is installed on {', '.join(own)}, where the settings name a Python."
+            yield Problem(f"jobs.{run.name}.requirements", message)
+
+
+def harm(status: RunStatus, change: str) -> Problem:
+    message = f"it is {status.state}, and this `up` would {change}."
+    return Problem(f"jobs.{status.job}", message, f"Wait for it to end, or run `trainup stop {status.job}`.")

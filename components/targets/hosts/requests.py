@@ -1,0 +1,118 @@
+"""What each host is asked to prepare and to start. `render` prints the very requests that `staging` sends."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import SecretStr
+
+from ...images import mirrors, references
+from ...node.protocol import TORCH_LAUNCHERS, LaunchRequest, Notes
+from ...node.provision.system import Json
+from ...runs.run import Run
+from ...spec.base import reveal
+from ...spec.job import DEFAULT_IMAGE
+from ...spec.machines import Host
+from ...spec.settings import Settings
+from ..stack import Stack
+from . import placement
+
+
+@dataclass(frozen=True)
+class Node:
+    host: str
+    address: str
+    folder: str
+    python: str
+    gpus: int = 0
+    """How many its host has."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What only the hosts can tell about a new execution. `render` has a name in angle brackets for some of it."""
+
+    execution: int
+    launch_id: str
+    nodes: Sequence[Node]
+    folders: Mapping[str, str]
+    """Its `output` and `cwd` on a volume. With none, each host chooses its own."""
+    port: int = 0
+    image_digest: str | None = None
+    makes_links: bool = True
+    earlier_hosts: Collection[str] = ()
+    manager: str | None = None
+
+
+def launch_requests(run: Run, stack: Stack, placed: Placement) -> list[LaunchRequest]:
+    """One for each host, in the order of node ranks."""
+    hosts = [node.host for node in placed.nodes]
+    common = replace(
+        run.launch_request(),
+        gpus=placement.gpus_to_ask_for(run.job, [node.gpus for node in placed.nodes]),
+        owner=stack.home,
+        release=run.release(placed.image_digest),
+        execution=placed.execution,
+        output=placed.folders.get("output", ""),
+        cwd=placed.folders.get("cwd", ""),
+        shared_output=bool(placed.folders),
+        makes_links=placed.makes_links,
+        leader=placed.nodes[0].address,
+        port=placed.port,
+        notes=Notes(placed.launch_id, hosts, placed.manager, placed.image_digest),
+        in_container=stack.settings.target.runtime == "docker",
+    )
+    return [
+        replace(
+            common,
+            host=node.host,
+            ranks=[rank],
+            root=node.folder,
+            python=node.python,
+            # What another host has is from some older execution.
+            resume=run.job.resume and node.host in placed.earlier_hosts,
+        )
+        for rank, node in enumerate(placed.nodes)
+    ]
+
+
+def image(run: Run, settings: Settings) -> str | None:
+    """The name that it is pulled by; None for a job that runs as processes."""
+    if settings.target.runtime == "process":
+        return None
+    if run.bundled:
+        return run.bundled.local_name
+    if run.build and run.is_loaded(settings.mirrors):
+        return run.build.local_name
+    return references.pinned(mirrors.rewrite(run.job.image or DEFAULT_IMAGE, settings.mirrors), run.image_digest)
+
+
+def preparation(run: Run, settings: Settings, host: Host) -> Json:
+    """What is under `secrets` is masked in the host's complaints."""
+    if name := image(run, settings):
+        logins = settings.target.docker.logins.items()
+        plain = {at: {"username": reveal(login.username), "password": reveal(login.password)} for at, login in logins}
+        return {"image": name, "loaded": run.is_loaded(settings.mirrors), "secrets": {"logins": plain}}
+    if host.python:
+        return {"python": host.python, "needsTorch": not run.command}
+    main, extra = settings.target.packages.pip_index, settings.target.packages.pip_extra_indexes
+    return {
+        "requirements": run.requirements,
+        "indexes": {"main": reveal(main), "extra": [reveal(index) for index in extra]},
+        "secrets": [reveal(index) for index in (main, *extra) if isinstance(index, SecretStr)],
+    }
+
+
+def container(run: Run, settings: Settings) -> Json | None:
+    if not (name := image(run, settings)):
+        return None
+    resources = run.job.resources
+    mounts = [_mount(each.mount, each.mount, "ro" in each.options) for each in settings.volumes.values()]
+    mounts += [_mount(each.path, each.mount or each.path, each.read_only) for each in settings.target.docker.mounts]
+    limits = {"cpus": resources.cpu, "memory": resources.memory, "shm": resources.shm}
+    has_ssh = run.job.hold or run.job.launcher not in TORCH_LAUNCHERS
+    return {"image": name, **limits, "mounts": mounts, "account": has_ssh}
+
+
+def _mount(path: str, mount: str, read_only: bool) -> Mapping[str, Any]:
+    return {"path": path, "mount": mount, "readOnly": read_only}

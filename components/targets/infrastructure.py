@@ -1,0 +1,86 @@
+"""What a target does in an `up`. Each step takes what the one before it returned, and only `declare` changes it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ..spec.problems import Problem
+
+if TYPE_CHECKING:
+    import pulumi
+
+    from ..images.needs import NodeImages
+    from ..runs.lifecycle import Plan, Step
+    from ..runs.run import Run
+    from .backend import Listing
+    from .stack import Resources
+
+
+@dataclass(frozen=True)
+class Observation:
+    listing: Listing
+    """A run that the state has on an unreachable machine is `unknown`."""
+    images: NodeImages[Run] | None = None
+    """None where jobs run in no image."""
+
+
+@dataclass(kw_only=True)
+class Changes:
+    """A target adds what it has worked out for `declare`."""
+
+    problems: list[Problem] = field(default_factory=list)
+    """Why this `up` must not go ahead: too few machines, or harm to a run that goes on."""
+    warnings: list[Problem] = field(default_factory=list)
+    copies_files: bool = False
+    details: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By job, for its diff: what a new run gets on the target that no resource shows."""
+
+
+class Deployment(ABC):
+    """The platform and the volumes, once they are registered. The jobs' resources depend on them."""
+
+    volumes: pulumi.Input[Sequence[pulumi.Resource]]
+    """The resources that are done when the volumes have their files."""
+
+    @abstractmethod
+    def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+        """Register the job's resources for execution `step.execution`, in place of any earlier ones.
+
+        The output resolves once the back end lists that execution; the program then waits for it. If the run could
+        not be started, it resolves to the Refusal, since an exception in an output would lose the output `runs`.
+        A run to be interrupted has been stopped by now. For a job with `after`, this is called late, from a
+        coroutine on Pulumi's event loop.
+        """
+
+    @abstractmethod
+    def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
+        """Register the resources of the open execution `step.latest` as they are, adopting any that state lacks.
+
+        `step.run` is that execution's run only if the action is KEEP.
+        """
+
+
+C = TypeVar("C", bound=Changes)
+
+
+class Infrastructure(ABC, Generic[C]):
+    def __init__(self, backend: Any, previous: Resources) -> None:
+        self.backend, self.previous = backend, previous
+
+    @abstractmethod
+    def observe(self, runs: Mapping[str, Run]) -> Observation: ...
+
+    @abstractmethod
+    def plan(self, plan: Plan) -> C: ...
+
+    @abstractmethod
+    def declare(self, changes: C, opts: pulumi.ResourceOptions) -> Deployment: ...
+
+    @classmethod
+    def obstacles_to_leaving(cls, previous: Resources, old: str, new: str) -> Iterable[Problem]:
+        """For a stack whose `target.kind` has changed from this one."""
+        message = f"{new}, but this stack is still up on {old}."
+        return [Problem("target.kind", message, f"Run `pulumi destroy` first, or use a new stack for {new}.")]

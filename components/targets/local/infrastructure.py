@@ -1,0 +1,130 @@
+"""What an `up` does on this machine."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pulumi
+
+from ... import store
+from ...deferred import after
+from ...node.launch import verbs
+from ...node.store import numbers_in
+from ...runs.lifecycle import Plan, Step
+from ...runs.run import Run
+from ...runs.status import RunStatus
+from ...spec.problems import Problem, Refusal
+from ..infrastructure import Changes, Deployment, Infrastructure, Observation
+from ..stack import Resources
+from . import volumes
+from .backend import LocalBackend, explained, real_root, root_of, statuses_in, written_root
+from .resources import Execution, Volume
+
+_EXECUTION_TYPE = "pulumi-python:dynamic/trainup:LocalExecution"
+
+
+class LocalInfrastructure(Infrastructure[Changes]):
+    backend: LocalBackend
+
+    def observe(self, runs: Mapping[str, Run]) -> Observation:
+        """Outputs and logs outlast a record that was deleted by hand, and their numbers are not used again."""
+        if written_root(self.backend.stack).exists():
+            self._keep_in_store()
+        listing, root = self.backend.list(), self.backend.root
+        statuses = listing.latest
+        for job in self.backend.stack.settings.jobs:
+            used = max([0, *numbers_in(root / "outputs" / job), *numbers_in(root / "runs" / job)])
+            latest = statuses.get(job)
+            if used > (latest.execution if latest else 0) and (latest is None or latest.ended):
+                statuses[job] = RunStatus(job, "", used, "stopped", open=False)
+        return Observation(replace(listing, executions=list(statuses.values())))
+
+    def plan(self, plan: Plan) -> Changes:
+        changes = volumes.plan(self.backend.stack, self.backend.root, plan.undisturbed)
+        changes.problems += _left_behind(self.previous, "target.workDir", self.backend.root)
+        changes.problems += self._checkpoints_left_behind(plan)
+        return changes
+
+    def declare(self, changes: Changes, opts: pulumi.ResourceOptions) -> Deployment:
+        self._keep_in_store()
+        return LocalDeployment(self.backend, self.previous, opts)
+
+    @classmethod
+    def obstacles_to_leaving(cls, previous: Resources, old: str, new: str) -> Iterator[Problem]:
+        return _left_behind(previous, "target.kind")
+
+    def _keep_in_store(self) -> None:
+        stack = self.backend.stack
+        if not pulumi.runtime.is_dry_run():
+            with suppress(OSError):  # Whatever needs the folder next says what is wrong with it.
+                # That also hides it from the snapshots of other stacks.
+                store.hide_from_git(written_root(stack).parent)
+                store.keep(stack.folder, written_root(stack))
+            self.backend.root = root_of(stack)
+
+    def _checkpoints_left_behind(self, plan: Plan) -> Iterator[Problem]:
+        for name, step in plan.steps.items():
+            for old in _roots(self.previous) if step.starts and step.run.job.resume and not step.latest else ():
+                if (old / "outputs" / name).is_dir():
+                    message = f"true, but its files are in {old}, and target.workDir has changed."
+                    remedy = f"Move that folder to {self.backend.root}, or remove resume."
+                    yield Problem(f"jobs.{name}.resume", message, remedy)
+
+
+class LocalDeployment(Deployment):
+    def __init__(self, backend: LocalBackend, previous: Resources, opts: pulumi.ResourceOptions) -> None:
+        self._backend, self._previous, stack = backend, previous, backend.stack
+        self._root = self._portable(written_root(stack))
+        self.volumes = self._needs = [
+            Volume(name, self._root, {to: self._portable(stack.path(each)) for to, each in volume.files.items()}, opts)
+            for name, volume in stack.settings.volumes.items()
+        ]
+
+    def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+        execution = self._execution(step.run.name, step.run.id, step.execution, opts)
+
+        async def launch() -> Refusal | None:
+            # With `up --target` the resource may not exist, or still be that of an earlier execution.
+            if pulumi.runtime.is_dry_run() or await execution.id.future() != f"{step.run.name}/{step.execution}":
+                return None
+            return await after([], lambda: self._launch(step)).future()
+
+        return pulumi.Output.from_input(launch())
+
+    def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
+        if latest := step.latest:
+            # Of a damaged record, only the state knows the run.
+            stored = (each["inputs"] for each in self._previous if each["type"] == _EXECUTION_TYPE)
+            known = (
+                each["runId"] for each in stored if (each["job"], each["execution"]) == (latest.job, latest.execution)
+            )
+            self._execution(latest.job, latest.run_id or next(known, ""), latest.execution, opts)
+
+    def _execution(self, job: str, run_id: str, number: int, opts: pulumi.ResourceOptions) -> Execution:
+        return Execution(job, self._root, run_id, number, opts.merge(pulumi.ResourceOptions(depends_on=self._needs)))
+
+    def _launch(self, step: Step) -> None:
+        run = step.run.with_files(self._backend.list(step.run.name).files)
+        request = replace(self._backend.request(run, step.execution), secret_env=run.secret_env)
+        with explained(f"jobs.{run.name}"):
+            verbs.start(request, run.snapshot.archive if run.snapshot else None)
+
+    def _portable(self, path: Path) -> str:
+        return os.path.relpath(path) if path.is_relative_to(self._backend.stack.folder) else str(path)
+
+
+def _roots(previous: Resources) -> list[Path]:
+    return sorted(map(real_root, {each["inputs"]["root"] for each in previous if each["type"] == _EXECUTION_TYPE}))
+
+
+def _left_behind(previous: Resources, setting: str, root: Path | None = None) -> Iterator[Problem]:
+    """Runs that are still going in a work folder other than `root`."""
+    for old in _roots(previous):
+        if root is None or old.resolve() != root.resolve():
+            for status in statuses_in(old):
+                if not status.ended:
+                    remedy = f"Change it back, and wait for the run or end it with `trainup stop {status.job}`."
+                    yield Problem(setting, f"it has changed, but {status.job} is still running in {old}.", remedy)

@@ -1,0 +1,77 @@
+"""What a swarm adds to containers on hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from ...machines import parts as machine_parts
+from ...machines import setup
+from ...machines.reach import Remote
+from ...node.protocol import Json
+from ...runs.lifecycle import Plan
+from ...spec.problems import Problem
+from ..hosts import placement
+from ..hosts.infrastructure import HostsChanges, HostsInfrastructure, harm
+from ..infrastructure import Deployment
+from . import membership, parts, render, services, stack_file
+from .changes import SwarmChanges
+
+if TYPE_CHECKING:
+    import pulumi
+
+
+class SwarmInfrastructure(HostsInfrastructure):
+    def plan(self, plan: Plan) -> HostsChanges:
+        stack, fleet = self.backend.stack, self.backend.fleet
+        hosts, target = fleet.hosts, stack.settings.target
+        if not hosts:
+            return super().plan(plan)
+        looks = services.look(hosts.values())
+        members = membership.decide(looks, {name: host.facts.parts for name, host in hosts.items()}, target.managers)
+        daemon = {
+            name: parts.daemon(host.facts.gpus, target.gpu_resource, looks[name]["advertised"])
+            for name, host in hosts.items()
+        }
+
+        def runtime(host: Remote) -> list[machine_parts.Part]:
+            engine = machine_parts.docker(target.docker, target.packages, daemon[host.name])
+            roster = [parts.roster(hosts, target, members)] if host.name == members.manager else []
+            return [engine, *parts.gpus(host, target), parts.member(host, members), *roster]
+
+        changes = SwarmChanges(membership=members, daemon=daemon, **vars(self._changes(plan, setup.of(fleet, runtime))))
+        changes.problems += self._gpu_problems(plan, looks)
+        for status in plan.undisturbed.values():
+            if (manager := status.notes.manager or members.manager) not in target.hosts:
+                changes.problems.append(harm(status, f"remove {manager}, the manager that holds its services"))
+            elif moved := [host for host in status.notes.hosts if host in members.entering]:
+                changes.problems.append(harm(status, f"make {', '.join(moved)} join the swarm anew"))
+        if not members.roles and target.managers > 1:
+            changes.warnings.append(Problem("target.managers", "it is not used: the swarm has managers of its own."))
+        for name, step in plan.steps.items():
+            if step.starts and not changes.problems:
+                changes.details[name] = {"services": stack_file.summary(render.unplaced_nodes(stack, fleet, step.run))}
+        return changes
+
+    def declare(self, changes: HostsChanges, opts: pulumi.ResourceOptions) -> Deployment:
+        from .deployment import SwarmDeployment
+
+        if not isinstance(changes, SwarmChanges):  # All hosts are abandoned.
+            return super().declare(changes, opts)
+        return SwarmDeployment(self.backend, self.previous, changes, opts)
+
+    def _gpu_problems(self, plan: Plan, looks: Mapping[str, Json]) -> Iterator[Problem]:
+        hosts, target = self.backend.fleet.hosts, self.backend.stack.settings.target
+        for name, host in hosts.items():
+            before = host.facts.parts.get("docker", {}).get("request", {}).get("settings", {})
+            ours = before.get("node-generic-resources", [])
+            yield from parts.other_names(name, target.gpu_resource, looks[name]["advertised"], ours)
+        jobs = [step.run.job for step in plan.steps.values() if step.starts]
+        needed = [
+            name
+            for name, host in hosts.items()
+            if (present := len(host.facts.gpus))
+            and any(placement.gpus_taken(job, present) and name in (job.hosts or hosts) for job in jobs)
+        ]
+        if needed:
+            yield from parts.unfit_for_gpus(looks, needed)

@@ -1,0 +1,7 @@
+"""A swarm supports what containers on hosts do."""
+
+from ..hosts.profile import HostsProfile
+
+
+class SwarmProfile(HostsProfile):
+    pass
