@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from tests.engine.harness import CHECKOUT
+from tests.support import CHECKOUT
 
 from . import by_hand
 from .measuring import Bench, UpToTheEnd, idle_up, seconds, side_by_side

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tests.engine.harness import Project
+from tests.support import Project
 
 Way = Callable[[], float]
 """Does the work once, checks its result, and returns the figure."""

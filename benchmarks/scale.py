@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tests.engine.harness import Project, descendants
+from tests.support import Project, descendants
 
 from .measuring import Bench, Figure, seconds
 from .table import Row, at_most, under

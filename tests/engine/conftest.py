@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import Project
 from trainup.targets.local.observe import LocalObserver
-
-from .harness import Project
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """`trainup status`, `logs`, `wait` and `stop`, and the virtualenv's `pulumi`."""
 
-from .harness import UP, until
-from .jobs import end, is_alive, output_of, quick, starts, steered
+from tests.support import UP, until
+from tests.support.jobs import end, is_alive, output_of, quick, starts, steered
 
 
 def test_the_commands_work_while_an_up_holds_the_lock(project):

@@ -2,7 +2,7 @@
 
 import shutil
 
-from .jobs import executions, output_of, quick, shell, starts
+from tests.support.jobs import executions, output_of, quick, shell, starts
 
 
 def files_of(project):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from .harness import BIN, CHECKOUT, Project, clean_environment
+from tests.support import BIN, CHECKOUT, Project, clean_environment
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from .harness import until
-from .jobs import end, executions, is_alive, shell, starts, steered
+from tests.support import until
+from tests.support.jobs import end, executions, is_alive, shell, starts, steered
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from .harness import CHECKOUT
+from tests.support import CHECKOUT
 
 pytestmark = pytest.mark.slow
 

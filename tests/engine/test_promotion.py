@@ -2,8 +2,8 @@
 
 import pytest
 
-from .harness import until
-from .jobs import end, shell, steered
+from tests.support import until
+from tests.support.jobs import end, shell, steered
 
 pytestmark = pytest.mark.slow
 

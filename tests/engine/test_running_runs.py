@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from .harness import UP, descendants, kill_all, until
-from .jobs import end, executions, is_alive, output_of, processes_of, quick, starts, steered
+from tests.support import UP, descendants, kill_all, until
+from tests.support.jobs import end, executions, is_alive, output_of, processes_of, quick, starts, steered
 
 
 def test_an_edit_is_held_back_until_the_user_says_otherwise(project):

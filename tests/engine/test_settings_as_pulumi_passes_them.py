@@ -2,8 +2,8 @@
 
 import subprocess
 
-from .harness import until
-from .jobs import end, executions, output_of, quick, shell, starts, steered
+from tests.support import until
+from tests.support.jobs import end, executions, output_of, quick, shell, starts, steered
 
 SECRET = "pl4nted-s3cret"
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from .harness import CHECKOUT, UP, until
-from .jobs import output_of, processes_of
+from tests.support import CHECKOUT, UP, until
+from tests.support.jobs import output_of, processes_of
 
 MNIST = CHECKOUT.parent / "shared" / "data" / "mnist"
 ECHO = """

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+from tests.support import TimedOut
+
 from . import LabError, builds, scenarios
 from .cache import say
 
@@ -28,7 +30,7 @@ def main(arguments: list[str]) -> int:
             signal.signal(signal.SIGINT, lambda *_: None)
             command = lab.sandbox.command(arguments[2:], os.getcwd())
             status = subprocess.Popen(command, env=lab.environment()).wait()
-    except LabError as error:
+    except (LabError, TimedOut) as error:
         say(error)
         return 125
     return status if status >= 0 else 128 - status

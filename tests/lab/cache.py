@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+from tests.support import CHECKOUT
+
 SHARED = CHECKOUT.parent / "shared"
 CACHE = Path(os.environ.get("TRAINUP_LAB_CACHE") or Path.home() / ".cache" / "trainup-lab")
 

@@ -3,7 +3,7 @@
 import os
 import time
 
-from .sandbox import wait_for
+from tests.support import until
 
 
 def plain(text):
@@ -34,7 +34,7 @@ def asked(status, words):
         return words in answers[-1]
 
     try:
-        wait_for(has_them, words, 120, 0.5)
+        until(has_them, 120, what=words, interval=0.5)
     finally:
         print(answers[-1])
     return answers[-1], time.time()

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import until
+
 from . import packages
 from .cache import cached
-from .sandbox import Sandbox, wait_for
+from .sandbox import Sandbox
 
 _MEDIA = "application/vnd.docker"
 _BARE_SYSTEM = "bin", "etc", "root", "tmp"
@@ -107,13 +109,13 @@ class Registry:
 
     def start(self) -> None:
         self._sandbox.spawn(self._folder.name, ["docker-registry", "serve", self._folder / "config.yml"])
-        wait_for(lambda: self._sandbox.run(self._listening), "the registry")
+        until(lambda: self._sandbox.run(self._listening), 60, what="the registry")
 
     def stop(self) -> None:
         """Its images stay, and `start` serves them again."""
         [pid] = re.findall(r"pid=(\d+)", self._sandbox.run(self._listening))
         self._sandbox.run(["sh", "-c", 'kill "$0"', pid])
-        wait_for(lambda: not self._sandbox.run(self._listening), "the registry to end")
+        until(lambda: not self._sandbox.run(self._listening), 60, what="the registry to end")
 
     def tags(self) -> dict[str, str]:
         """The digest of each path:tag, read from the storage."""

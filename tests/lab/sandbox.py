@@ -9,7 +9,6 @@ import secrets
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,16 +27,6 @@ _JOIN = 'while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; don
 def require_root() -> None:
     if sys.platform != "linux" or os.geteuid() != 0:
         raise LabUnavailable("the lab needs root on Linux")
-
-
-def wait_for(condition, what: str, timeout: float = 60, interval: float = 0.1):
-    """Return the first true value of `condition()`."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise LabError(f"waited {timeout:g} s for {what}")
-        time.sleep(interval)
-    return value
 
 
 def _delete(folder: Path) -> None:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.engine.harness import Project, until
-from tests.engine.jobs import shell
+from tests.support import Project, until
+from tests.support.jobs import shell
 
 from .sandbox import require_root
 

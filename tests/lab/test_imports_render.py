@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.engine.harness import CHECKOUT, Project
+from tests.support import CHECKOUT, Project
 
 from . import LabUnavailable
 from .kube import UPSTREAM

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.harness import Project
+from tests.support import Project
 
 from . import packages, scenarios
 

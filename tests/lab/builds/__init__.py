@@ -4,9 +4,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+from tests.support import until
+
 from .. import cgroups, docker_stand_in, packages
 from ..hosts.host import MACHINE_WIDE
-from ..sandbox import wait_for
 from ..scenarios import Lab
 
 ENGINE = "unix:///run/builder.sock"
@@ -35,8 +36,11 @@ def add_engine(lab: Lab, seed: Path | None = None) -> None:
     docker_stand_in.install_if_missing(programs)
     lab.path.append(programs)
     lab.env["DOCKER_HOST"] = ENGINE
-    wait_for(
-        lambda: laptop.succeeds(["/usr/bin/docker", "--host", ENGINE, "version"]), "Docker on the laptop", 120, 0.5
+    until(
+        lambda: laptop.succeeds(["/usr/bin/docker", "--host", ENGINE, "version"]),
+        120,
+        what="Docker on the laptop",
+        interval=0.5,
     )
 
 

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.support import CHECKOUT, until
 from trainup.images.recipes import SSH_PACKAGES
 
 from .. import packages, registry
-from ..cache import CHECKOUT, cached
+from ..cache import cached
 from ..hosts import mirror
-from ..sandbox import Sandbox, wait_for
+from ..sandbox import Sandbox
 from ..swarm import programs
 from .private_mirror import PASSWORD, USER
 
@@ -68,6 +69,6 @@ def serve(sandbox: Sandbox, address: str, keys: Path, wheels: Path | None = None
     sandbox.spawn(
         "private-mirror", [sys.executable, CHECKOUT / "tests/lab/builds/private_mirror.py", address, keys], cwd=top
     )
-    wait_for(lambda: sandbox.run(["ss", "-Hltn", f"src {address}"]), "the private mirror")
+    until(lambda: sandbox.run(["ss", "-Hltn", f"src {address}"]), 60, what="the private mirror")
     url = f"https://{USER}:{quote(PASSWORD, safe='')}@{address}"
     return {"apt": f"deb [trusted=yes] {url}/debian ./", "pipIndex": f"{url}/pypi", "ca": str(keys / "ca.crt")}

@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
+from tests.support import CHECKOUT
+
 from .. import hosts, kube, packages, swarm
-from ..cache import CHECKOUT
 from ..hosts.project import Project
 from ..kube.node import ADDRESS, MIRROR
 from ..kube.users import project_in

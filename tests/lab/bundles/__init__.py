@@ -9,7 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.engine.harness import Project
+from tests.support import Project, until
 from trainup.bundle import debs, wheels
 from trainup.bundle.contents import Contents
 from trainup.bundle.platforms import HostSystem, Platform
@@ -19,7 +19,7 @@ from .. import packages
 from ..cache import cached, locked, say
 from ..hosts import LAPTOP, mirror
 from ..registry import Internet, busybox_layer, layer
-from ..sandbox import Sandbox, wait_for
+from ..sandbox import Sandbox
 
 DISTRIBUTION = "{ID}-{VERSION_ID}".format(**os_release())
 PASSPHRASE = {"PULUMI_CONFIG_PASSPHRASE": "of this side alone"}
@@ -67,7 +67,7 @@ def timed(command, *words, **options) -> str:
 def switch_off_the_mirrors(lab):
     listening = ["ss", "-Hltnp", "sport = 8000"]
     lab.sandbox.run(["sh", "-c", 'kill "$0"', *re.findall(r"pid=(\d+)", lab.sandbox.run(listening))])
-    wait_for(lambda: not lab.sandbox.run(listening), "the mirrors to end")
+    until(lambda: not lab.sandbox.run(listening), 60, what="the mirrors to end")
     lab.registry.stop()
 
 
@@ -91,7 +91,7 @@ def _serve_packages(sandbox):
         (top / name).symlink_to(folder)
     sandbox.run(["ip", "address", "add", f"{LAPTOP}/32", "dev", "lo"])
     sandbox.spawn("mirror", [sys.executable, "-m", "http.server", "-b", LAPTOP, "-d", top, "8000"])
-    wait_for(lambda: sandbox.run(["ss", "-Hltn", "sport = 8000"]), "the mirrors")
+    until(lambda: sandbox.run(["ss", "-Hltn", "sport = 8000"]), 60, what="the mirrors")
 
 
 def _debian():

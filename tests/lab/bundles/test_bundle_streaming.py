@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.engine.harness import kill_family, until
+from tests.support import kill_family, until
 
 from .. import command_stand_in, packages
 from ..cache import say

@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from ..cache import CHECKOUT
+from tests.support import CHECKOUT
 
 PLUGIN = "pulumi-resource-command"
 

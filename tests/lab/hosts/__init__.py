@@ -11,12 +11,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.support import until
 from trainup.spec.job import DEFAULT_IMAGE
 
 from .. import command_stand_in, packages, registry
 from ..cache import cached
 from ..registry import Registry
-from ..sandbox import Sandbox, wait_for
+from ..sandbox import Sandbox
 from ..scenarios import Lab
 from . import mirror
 from .host import MACHINE_WIDE, USER, Host, Plan
@@ -91,7 +92,7 @@ def _set_up_laptop(laptop):
     key = laptop.folder / "id_ed25519"
     packages.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
     laptop.spawn("agent", ["ssh-agent", "-D", "-a", AGENT])
-    wait_for(lambda: laptop.succeeds(["ssh-add", key], env={"SSH_AUTH_SOCK": AGENT}), "ssh-agent")
+    until(lambda: laptop.succeeds(["ssh-add", key], env={"SSH_AUTH_SOCK": AGENT}), 60, what="ssh-agent")
     return key
 
 
@@ -138,7 +139,7 @@ def docker_seed():
             Registry(box, "127.0.0.1:5000").add("seed:layers", layers)
             quiet = ["--bridge=none", "--iptables=false", "--ip-forward=false"]
             box.spawn("dockerd", ["dockerd", "--data-root", folder, "-s", "overlay2", *quiet])
-            wait_for(lambda: box.succeeds(["/usr/bin/docker", "info"]), "Docker")
+            until(lambda: box.succeeds(["/usr/bin/docker", "info"]), 60, what="Docker")
             box.run(["/usr/bin/docker", "pull", "127.0.0.1:5000/seed:layers"], timeout=900)
         shutil.rmtree(folder / "tmp")
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy
 
+from tests.support import CHECKOUT, until
+
 from .. import packages
-from ..cache import CHECKOUT, SHARED
-from ..sandbox import wait_for
+from ..cache import SHARED
 from . import inventory
 
 FOR_EVER = "/never"
@@ -29,7 +30,7 @@ def seen(host, output, count) -> list[dict]:
         found = sorted(host.path(output).glob("rank-*.json"))
         return found if len(found) >= count else None
 
-    return [json.loads(note.read_text()) for note in wait_for(notes, f"{count} ranks in {output}", 180)]
+    return [json.loads(note.read_text()) for note in until(notes, 180, what=f"{count} ranks in {output}")]
 
 
 def pids(host, pattern) -> list[str]:

@@ -6,8 +6,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import until
+
 from .. import cgroups, packages
-from ..sandbox import Sandbox, wait_for
+from ..sandbox import Sandbox
 from . import mirror
 
 USER = "alice"
@@ -66,7 +68,7 @@ class Host(Sandbox):
             self.service("smbd", "start")
             if self._docker_seed:
                 self.service("docker", "start")
-                wait_for(lambda: self.succeeds(["docker", "info"]), f"Docker on {self.name}")
+                until(lambda: self.succeeds(["docker", "info"]), 60, what=f"Docker on {self.name}")
 
     def service(self, name, action):
         self.spawn("services", ["service", name, action]).wait(120)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from tests.engine import harness
+from tests.support import CHECKOUT
+from tests.support import project as harness
 
-from ..cache import CHECKOUT, say
+from ..cache import say
 
 
 class Project(harness.Project):

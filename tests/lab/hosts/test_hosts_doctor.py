@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from ..sandbox import wait_for
+from tests.support import until
+
 from . import REGISTRY, checks, start
 from .checks import FOR_EVER, probe
 
@@ -58,7 +59,7 @@ def moved_away(host, path):
 @contextmanager
 def port_taken(host, port):
     host.spawn("squatter", ["python3", "-c", HOLDS_A_PORT, str(port)])
-    wait_for(lambda: host.run(["ss", "-Hltn", f"sport = :{port}"]), "the port")
+    until(lambda: host.run(["ss", "-Hltn", f"sport = :{port}"]), 60, what="the port")
     try:
         yield
     finally:
@@ -207,11 +208,11 @@ def test_beside_a_running_job_and_a_held_lock(lab, project, kind):
         del project.target["runtime"]
     project.jobs["train"] = probe(FOR_EVER, nodes=2, wait="finished")
     up = project.spawn("pulumi", "--non-interactive", "up", "--yes", "--skip-preview")
-    wait_for(
+    until(
         lambda: up.poll() is not None or len(list(lab.hosts["h1"].path("/data").rglob("rank-*.json"))) > 1,
-        "ranks",
         600,
-        1,
+        what="ranks",
+        interval=1,
     )
     assert up.poll() is None, up.communicate()[0]
     before = checks.inventories(lab)

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support import until
+
 from .. import naming
-from ..sandbox import wait_for
 from . import REGISTRY, checks, start
 from .checks import FOR_EVER, probe
 from .host import USER
@@ -173,12 +174,12 @@ def test_a_host_that_is_cut_off_and_a_rank_that_is_killed(lab, trio, inject):
     _, h2, h3 = lab.hosts.values()
     set_job(trio, FOR_EVER)
     assert "warning: jobs.job" not in trio.up()
-    ranks = wait_for(lambda: checks.pids(h2, "probe.py"), "the rank")
+    ranks = until(lambda: checks.pids(h2, "probe.py"), 60, what="the rank")
 
     inject(h3, "ip link set bond0 down", "ip link set bond0 up")
     status_names(trio, "a host cut off from its peers", "Nothing has been heard from node 2 (h3)", time.time())
     inject.mend()
-    wait_for(lambda: "heard" not in trio.trainup("status", fails=None), "the warning to go", 120)
+    until(lambda: "heard" not in trio.trainup("status", fails=None), 120, what="the warning to go")
     assert checks.pids(h2, "probe.py") == ranks
 
     checks.kill(h2, ranks)

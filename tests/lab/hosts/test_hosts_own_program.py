@@ -2,7 +2,8 @@
 
 import pytest
 
-from ..sandbox import wait_for
+from tests.support import until
+
 from . import PLANS, checks, start
 
 pytestmark = pytest.mark.extended
@@ -55,7 +56,7 @@ def test_a_share_and_a_swarm_alone(lab, project):
     project.write("__main__.py", START + ALONE)
     project.up()
     h1.as_user(["sh", "-c", "echo shared > /data/note"])
-    wait_for(lambda: h2.succeeds(["grep", "shared", "/data/note"]), "the note")
+    until(lambda: h2.succeeds(["grep", "shared", "/data/note"]), 60, what="the note")
     assert h1.run(["docker", "node", "ls", "--format={{.Hostname}}"]).split() == ["h1", "h2"]
     assert h1.run(["docker", "node", "ls", "--filter=node.label=rack=b", "--format={{.Hostname}}"]).split() == ["h2"]
     project.assert_settled()

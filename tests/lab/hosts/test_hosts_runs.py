@@ -2,7 +2,8 @@
 
 import pytest
 
-from ..sandbox import wait_for
+from tests.support import until
+
 from . import checks, start
 from .checks import FOR_EVER, probe
 from .host import USER
@@ -45,14 +46,14 @@ def test_a_run_outlives_pulumi_and_ssh_and_resumes_after_a_rank_dies(lab, projec
     for host in lab.hosts.values():
         checks.kill(host, checks.pids(host, f"sshd: {USER}"))
     reached = newest()
-    wait_for(lambda: newest() != reached, "a further checkpoint", 120)
+    until(lambda: newest() != reached, 120, what="a further checkpoint")
     project.jobs["mnist"]["wait"] = "started"
     project.up()
     assert (project.runs()["mnist"]["state"], ranks()) == ("running", first)
 
     checks.kill(h2, first[1])
     log = h1.path(project.runs()["mnist"]["logs"]) / "node-0.log"
-    wait_for(lambda: "resumed from step" in log.read_text(), "the run to resume", 180)
+    until(lambda: "resumed from step" in log.read_text(), 180, what="the run to resume")
     assert all(len(now) == 1 and now != before for now, before in zip(ranks(), first, strict=True))
     assert "resumed from step" in project.trainup("logs", "mnist")
     project.destroy()

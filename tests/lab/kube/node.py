@@ -4,8 +4,10 @@ import json
 import shlex
 from pathlib import Path
 
+from tests.support import until
+
 from .. import cgroups, packages
-from ..sandbox import SYSTEM_PATH, Sandbox, wait_for
+from ..sandbox import SYSTEM_PATH, Sandbox
 
 VERSION = "1.34.3"
 ADDRESS = "10.77.0.1"
@@ -56,7 +58,7 @@ class Node:
         self._make_certificates()
         self._start_api_server()
         self._start_containerd()
-        wait_for(lambda: self.answers("get", "--raw", "/readyz"), "the API server", 120, 0.5)
+        until(lambda: self.answers("get", "--raw", "/readyz"), 120, what="the API server", interval=0.5)
         # The API server reads logs from the kubelet as a member of this group.
         admins = ["--clusterrole=cluster-admin", "--group=kubeadm:cluster-admins"]
         self.kubectl("create", "clusterrolebinding", "lab-admins", *admins)
@@ -64,8 +66,8 @@ class Node:
         self._start_kubelet()
         self._start_service_network()
         ready = ["wait", "--for=condition=Ready", f"node/{self.sandbox.name}", "--timeout=5s"]
-        wait_for(lambda: self.answers(*ready), "the node", 120, 0.5)
-        wait_for(lambda: self.answers("get", "sa", "default"), "the service account", 120, 0.5)
+        until(lambda: self.answers(*ready), 120, what="the node", interval=0.5)
+        until(lambda: self.answers("get", "sa", "default"), 120, what="the service account", interval=0.5)
 
     def kubectl(self, *words, **options) -> str:
         return self.sandbox.run(["kubectl", *words], env=self._env, **options)

@@ -5,8 +5,10 @@ import re
 import pytest
 import yaml
 
+from tests.support import until
+
 from .. import kube
-from .users import inventory, project_in, until
+from .users import inventory, project_in
 
 JOB = {"command": ["python3", "-c", "print(1)"], "nodes": 2, "resources": {"cpu": "100m", "memory": "128Mi"}}
 
@@ -15,7 +17,7 @@ JOB = {"command": ["python3", "-c", "print(1)"], "nodes": 2, "resources": {"cpu"
 def lab():
     with kube.start("operator") as lab:
         # The node's clock is read from its lease, which can come 10 s after the node is ready.
-        until(lambda: lab.node.get("leases", "--namespace=kube-node-lease")["items"])
+        until(lambda: lab.node.get("leases", "--namespace=kube-node-lease")["items"], 400, interval=0.5)
         yield lab
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.engine.harness import UP
+from tests.support import UP
 from trainup.targets.kubernetes.observe.pods import seconds
 
 from .. import kube, naming

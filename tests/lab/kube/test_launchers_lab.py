@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests.support import until
+
 from .. import kube
 from ..swarm import programs
 from . import mpi_images, scripts, users
-from .users import on_volume, pods_of, project_in, until
+from .users import on_volume, pods_of, project_in
 
 pytestmark = pytest.mark.extended
 
@@ -96,7 +98,7 @@ def test_the_group_restarts_after_a_failure_and_after_losing_node_0_and_a_stop_l
     project.pulumi("config", "set", "--secret", "--path", "trainup:overrides.mpi.env.TOKEN", TOKEN)
     project.up()
     output = on_volume(lab, project.runs()["mpi"]["output"])
-    until(lambda: len(list(output.glob("met-*"))) == 2)
+    until(lambda: len(list(output.glob("met-*"))) == 2, 400, interval=0.5)
     assert project.status("mpi")["attempt"] == 2
     assert not users.holds(lab.sandbox.run(["ps", "-ewwo", "args"]), TOKEN)
     assert {note.read_text() for note in output.glob("met-*")} == {KEY}
@@ -106,7 +108,7 @@ def test_the_group_restarts_after_a_failure_and_after_losing_node_0_and_a_stop_l
 
     (leader,) = (name for pod in pods_of(lab.node, "mpi", NAMESPACE) if "launcher" in (name := pod["metadata"]["name"]))
     lab.node.kubectl("delete", "pod", leader, f"--namespace={NAMESPACE}", "--wait=false")
-    until(lambda: len(list(output.glob("met-*"))) == 4)
+    until(lambda: len(list(output.glob("met-*"))) == 4, 400, interval=0.5)
     assert project.status("mpi")["state"] == "running"
 
     project.trainup("stop", "mpi")

@@ -4,11 +4,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support import until
+
 from .. import kube, packages
 from ..registry import Internet, PrivateRegistry, busybox_layer, torch_layer
 from . import images, scripts, users
 from .node import ADDRESS, PAUSE_IMAGE
-from .users import pods_of, project_in, until
+from .users import pods_of, project_in
 
 pytestmark = pytest.mark.extended
 
@@ -105,12 +107,14 @@ def restart_after_the_tag_has_moved(lab, project, scenario):
     project.set_jobs({"counter": job})
     project.up()
     output = project.runs()["counter"]["output"]
-    until(lambda: users.beginnings(lab, output, 0) and users.beginnings(lab, output, 1))
+    until(lambda: users.beginnings(lab, output, 0) and users.beginnings(lab, output, 1), 400, interval=0.5)
     assert publish_torch(lab.mirror, name, 2) != first
     project.assert_settled()
     victim = pods_of(lab.node, "counter", scenario)[1]["metadata"]["name"]
     lab.node.kubectl("delete", "pod", victim, f"--namespace={scenario}", "--wait=false")
-    until(lambda: len(users.beginnings(lab, output, 0)) == len(users.beginnings(lab, output, 1)) == 2)
+    until(
+        lambda: len(users.beginnings(lab, output, 0)) == len(users.beginnings(lab, output, 1)) == 2, 400, interval=0.5
+    )
     pods = [pod for pod in pods_of(lab.node, "counter", scenario) if "deletionTimestamp" not in pod["metadata"]]
     assert [pod["spec"]["containers"][0]["image"] for pod in pods] == [f"{MIRROR}/{name}@{first}"] * 2
     for pod in pods:

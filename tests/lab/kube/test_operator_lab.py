@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from tests.engine.harness import UP, descendants, kill_all
+from tests.support import UP, descendants, kill_all, until
 
 from .. import kube
 from . import scripts, users
 from .node import MIRROR
-from .users import beginnings, inventory, on_volume, pods_of, project_in, until
+from .users import beginnings, inventory, on_volume, pods_of, project_in
 
 PASSWORD = "planted-registry-5d1e"
 OWN_PROGRAM = """
@@ -45,7 +45,11 @@ def project(lab, empty, tmp_path_factory):
 
 def test_an_up_that_is_killed_while_it_installs_converges_on_a_trained_classifier(lab, project):
     process = project.start("pulumi", "--non-interactive", *UP)
-    until(lambda: lab.node.answers("get", "serviceaccount", "training-operator", "--namespace=kubeflow"))
+    until(
+        lambda: lab.node.answers("get", "serviceaccount", "training-operator", "--namespace=kubeflow"),
+        400,
+        interval=0.5,
+    )
     kill_all([process.pid, *descendants(process.pid)])
     process.wait()
     project.pulumi("cancel", "--yes")
@@ -79,10 +83,10 @@ def test_a_deleted_master_restarts_the_group_and_code_of_any_size_arrives(lab, p
     project.set_jobs({"counter": scripts.counter(command="python counter.py", code="big", restarts=1)})
     project.up()
     output = project.runs()["counter"]["output"]
-    until(lambda: beginnings(lab, output, 0) and beginnings(lab, output, 1))
+    until(lambda: beginnings(lab, output, 0) and beginnings(lab, output, 1), 400, interval=0.5)
     master = pods_of(lab.node, "counter", "training")[0]["metadata"]["name"]
     lab.node.kubectl("delete", "pod", master, "--namespace=training", "--wait=false")
-    until(lambda: len(beginnings(lab, output, 0)) == len(beginnings(lab, output, 1)) == 2)
+    until(lambda: len(beginnings(lab, output, 0)) == len(beginnings(lab, output, 1)) == 2, 400, interval=0.5)
     assert beginnings(lab, output, 0)[1] > 0
 
 
@@ -96,7 +100,7 @@ def test_destroy_lets_a_run_save_and_the_next_up_continues_from_its_data(lab, em
     (on_volume(lab, output) / "finish").touch()
     project.set_jobs({"counter": scripts.counter(resume=True)})
     project.up()
-    until(lambda: "Succeeded" in lab.node.kubectl("get", "pytorchjobs", "--namespace=training"))
+    until(lambda: "Succeeded" in lab.node.kubectl("get", "pytorchjobs", "--namespace=training"), 400, interval=0.5)
     # The cluster cleans up, perhaps before trainup has seen the end.
     lab.node.kubectl("delete", "pytorchjobs", "--all", "--namespace=training", "--cascade=foreground")
     project.trainup("wait", "counter")
@@ -106,7 +110,7 @@ def test_destroy_lets_a_run_save_and_the_next_up_continues_from_its_data(lab, em
 
 def test_a_deleted_claim_comes_back_on_its_static_volume_and_a_failure_shows_its_traceback(lab, project):
     lab.node.kubectl("delete", "pvc", "--all", "--namespace=training")
-    until(lambda: "Released" in lab.node.kubectl("get", "pv"))
+    until(lambda: "Released" in lab.node.kubectl("get", "pv"), 400, interval=0.5)
     project.write("failing/train.py", scripts.FAILING)
     project.set_jobs({"failing": {"script": "failing/train.py", "nodes": 2, "wait": "finished"}})
     assert "ValueError: the loss is not finite" in project.refused()
@@ -114,7 +118,11 @@ def test_a_deleted_claim_comes_back_on_its_static_volume_and_a_failure_shows_its
 
 @pytest.mark.extended
 def test_the_components_work_in_a_program_of_ones_own_and_leave_a_found_operator_alone(lab, project, tmp_path):
-    until(lambda: all(pod["status"]["phase"] == "Failed" for pod in pods_of(lab.node, "failing", "training")))
+    until(
+        lambda: all(pod["status"]["phase"] == "Failed" for pod in pods_of(lab.node, "failing", "training")),
+        400,
+        interval=0.5,
+    )
     before = inventory(lab.node)
     with project_in(lab, tmp_path, "own") as own:
         own.write("__main__.py", OWN_PROGRAM)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.harness import UP
+from tests.support import UP
 
 from .. import kube
 from . import scripts

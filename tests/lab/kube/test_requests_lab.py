@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.harness import descendants, until
+from tests.support import descendants, until
 from trainup.targets.kubernetes.cluster import Cluster
 from trainup.targets.kubernetes.errors import ForbiddenError
 

@@ -8,12 +8,12 @@ from datetime import datetime
 
 import pytest
 
-from tests.engine.harness import UP, descendants, kill_all
+from tests.support import UP, descendants, kill_all, until
 
 from .. import kube
 from . import mpi_images, scripts, sdk, users
 from .node import MIRROR
-from .users import beginnings, inventory, on_volume, pods_of, project_in, until
+from .users import beginnings, inventory, on_volume, pods_of, project_in
 
 PASSWORD = "planted-7f3a9c-$(HOME)"
 TEAM_TARGET = {"kind": "kubernetes", "namespace": "training"}
@@ -189,19 +189,19 @@ def test_a_pod_that_cannot_start_is_reported_and_holds_no_correction_back(team):
 def test_a_killed_up_starts_no_second_copy_and_a_deleted_pod_restarts_the_group(lab, team):
     team.set_jobs({"counter": scripts.counter(restarts=1, wait="finished")})
     process = team.start("pulumi", "--non-interactive", *UP)
-    until(lambda: pods_of(lab.node, "counter", "training"))
+    until(lambda: pods_of(lab.node, "counter", "training"), 400, interval=0.5)
     kill_all([process.pid, *descendants(process.pid)])
     process.wait()
     team.pulumi("cancel", "--yes")
     team.set_jobs({"counter": scripts.counter(restarts=1)})
     team.up()
     output = team.runs()["counter"]["output"]
-    until(lambda: beginnings(lab, output, 0) and beginnings(lab, output, 1))
+    until(lambda: beginnings(lab, output, 0) and beginnings(lab, output, 1), 400, interval=0.5)
     assert len(lab.node.get("trainjobs", "--namespace=training", "--selector=trainup/job=counter")["items"]) == 1
 
     victim = pods_of(lab.node, "counter", "training")[1]["metadata"]["name"]
     lab.node.kubectl("delete", "pod", victim, "--namespace=training", "--wait=false")
-    until(lambda: len(beginnings(lab, output, 0)) == len(beginnings(lab, output, 1)) == 2)
+    until(lambda: len(beginnings(lab, output, 0)) == len(beginnings(lab, output, 1)) == 2, 400, interval=0.5)
     assert beginnings(lab, output, 0)[1] > 0 and beginnings(lab, output, 1)[1] > 0
     assert team.status("counter")["state"] == "running"
 

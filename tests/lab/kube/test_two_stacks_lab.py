@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.support import until
+
 from .. import kube
 from . import scripts
-from .users import beginnings, pods_of, project_in, until
+from .users import beginnings, pods_of, project_in
 
 pytestmark = pytest.mark.extended
 
@@ -22,7 +24,7 @@ def test_destroying_one_stack_leaves_the_others_job_running(tmp_path):
                 project.up()
             assert [pod["status"]["phase"] for pod in pods_of(lab.node, "counter", "shared")] == ["Running"] * 4
             output = owner.runs()["counter"]["output"]
-            until(lambda: beginnings(lab, output, 0))
+            until(lambda: beginnings(lab, output, 0), 400, interval=0.5)
 
             guest.destroy()
             status = owner.status("counter")

@@ -6,21 +6,14 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from tests.engine.harness import CHECKOUT, Project
+from tests.support import CHECKOUT, Project, TimedOut, until
 
-from .. import LabError
 from ..cache import SHARED
-from ..sandbox import wait_for
 from .node import MIRROR
 
 MNIST = SHARED / "data/mnist"
 # What comes and goes by itself in any cluster.
 _TRACES = ("events", "events.events.k8s.io", "leases.coordination.k8s.io", "componentstatuses")
-
-
-def until(condition, seconds=400):
-    """Not too eagerly, since most conditions start a kubectl."""
-    return wait_for(condition, "a condition of the test", seconds, 0.5)
 
 
 @contextmanager
@@ -100,8 +93,8 @@ def assert_only_data_is_left(node, before, namespace):
 
 def assert_inventory(node, expected):
     """The garbage collector needs a moment for what the deleted objects owned."""
-    with suppress(LabError):
-        until(lambda: inventory(node) == expected, 120)
+    with suppress(TimedOut):
+        until(lambda: inventory(node) == expected, 120, interval=0.5)
     assert inventory(node) == expected
 
 

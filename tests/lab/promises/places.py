@@ -10,13 +10,12 @@ from pathlib import Path
 
 import yaml
 
-from tests.engine.harness import Project, kill_all
-from tests.engine.jobs import processes_of
+from tests.support import Project, TimedOut, kill_all, until
+from tests.support.jobs import processes_of
 
-from .. import LabError, hosts, kube, swarm
+from .. import hosts, kube, swarm
 from ..hosts import checks
 from ..kube import users
-from ..sandbox import wait_for
 from ..scenarios import Lab
 from ..swarm.looks import docker, swarm_state
 
@@ -75,12 +74,14 @@ class Place:
         return found
 
     def wait_for_start(self, name):
-        wait_for(lambda: self.starts().keys() >= {f"{name}.0", f"{name}.1"}, f"both nodes of {name}", 180, 0.5)
+        until(
+            lambda: self.starts().keys() >= {f"{name}.0", f"{name}.1"}, 180, what=f"both nodes of {name}", interval=0.5
+        )
 
     def assert_inventory(self, expected):
         """What was deleted may need a moment to go."""
-        with suppress(LabError):
-            wait_for(lambda: self.inventory() == expected, "the inventory", 120, 2)
+        with suppress(TimedOut):
+            until(lambda: self.inventory() == expected, 120, what="the inventory", interval=2)
             return
         found = self.inventory()
         assert found == expected, f"left: {sorted(found - expected)}\ngone: {sorted(expected - found)}"

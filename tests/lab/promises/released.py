@@ -5,7 +5,9 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from ..cache import CHECKOUT, cached
+from tests.support import CHECKOUT
+
+from ..cache import cached
 from .places import FOR_EVER, Place
 
 # Notes which trainup has run, since the installed one is only a missing variable away.

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 from tests.releases import stored
+from tests.support import CHECKOUT
 
-from ..cache import CACHE, CHECKOUT, say
+from ..cache import CACHE, say
 from . import places, released, stored_clusters, stored_machines
 
 

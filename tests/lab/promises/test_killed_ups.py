@@ -12,10 +12,9 @@ from collections import Counter
 
 import pytest
 
-from tests.engine.harness import UP
+from tests.support import UP, until
 
 from ..cache import say
-from ..sandbox import wait_for
 from . import places
 
 pytestmark = pytest.mark.extended
@@ -70,8 +69,11 @@ class Rounds:
         self._next_jobs()
         process = self.project.start("pulumi", "--non-interactive", *UP)
         state = self.project.state_file()
-        wait_for(
-            lambda: process.poll() is not None or "pendingReplacement" in state.read_text(), "a replacement", 900, 0.01
+        until(
+            lambda: process.poll() is not None or "pendingReplacement" in state.read_text(),
+            900,
+            what="a replacement",
+            interval=0.01,
         )
         self.project.kill_up(process)
         say(f"killed with {state.read_text().count('pendingReplacement')} replacements half done")
@@ -109,7 +111,7 @@ class Rounds:
     def destroy(self):
         self.project.destroy()
         self.is_up = False
-        wait_for(lambda: not self.place.processes(), "the run to end")
+        until(lambda: not self.place.processes(), 60, what="the run to end")
         self.place.assert_inventory(self.before)
         assert (self.place.starts(), self.project.resources()) == (self.expected_starts, [])
 
@@ -147,5 +149,5 @@ def test_the_pod_of_an_upload_that_was_killed_goes_with_the_next_up(tmp_path):
         place.project.kill_up_when(lambda: time.sleep(0.5) or helpers())
         assert helpers()
         place.project.up()
-        wait_for(lambda: not helpers(), "the pod to go", 60, 1)
+        until(lambda: not helpers(), 60, what="the pod to go", interval=1)
         assert (place.outputs / "set/one").exists()

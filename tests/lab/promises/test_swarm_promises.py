@@ -5,10 +5,9 @@ import signal
 
 import pytest
 
-from tests.engine.harness import UP, kill_all
+from tests.support import UP, kill_all, until
 
 from .. import hosts, swarm
-from ..sandbox import wait_for
 from ..swarm.looks import docker, nodes, swarm_state
 from .places import FOR_EVER, on_hosts
 
@@ -29,13 +28,13 @@ def test_the_group_restarts_when_a_rank_dies_and_the_survivor_blocks(lab, tmp_pa
 
         def break_the_group(attempt):
             twice = {"long.0": attempt, "long.1": attempt}
-            wait_for(lambda: place.starts() == twice, f"attempt {attempt}", 180, 0.5)
+            until(lambda: place.starts() == twice, 180, what=f"attempt {attempt}", interval=0.5)
             status = project.status("long")
             assert (status["state"], status["attempt"]) == ("running", attempt)
             survivor, victim = place.processes()
             kill_all([survivor], signal.SIGSTOP)
             kill_all([victim])
-            wait_for(lambda: survivor not in place.processes(), "the survivor to be ended", 120, 0.5)
+            until(lambda: survivor not in place.processes(), 120, what="the survivor to be ended", interval=0.5)
 
         break_the_group(1)
         break_the_group(2)
@@ -62,7 +61,7 @@ def test_a_lost_host_is_unknown_until_it_is_abandoned(lab, tmp_path, lost):
         assert "abandon: true" in project.refused()
         target["hosts"][lost]["abandon"] = True
         project.set(target=target)
-        wait_for(lambda: project.status("long")["state"] == "failed", "the others to give up", 180, 3)
+        until(lambda: project.status("long")["state"] == "failed", 180, what="the others to give up", interval=3)
         project.up()
         assert sorted(nodes(lab.hosts[others[0]])) == others
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from tests.releases import RELEASES, stored
+from tests.support import CHECKOUT
 
-from ..cache import CHECKOUT
 from . import places, released
 
 pytestmark = pytest.mark.extended

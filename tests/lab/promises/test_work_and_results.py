@@ -13,10 +13,9 @@ import psutil
 import pytest
 import yaml
 
-from tests.engine.harness import kill_all
+from tests.support import kill_all, until
 
 from ..hosts.host import USER
-from ..sandbox import wait_for
 from . import places
 from .places import FOR_EVER
 
@@ -199,7 +198,7 @@ def test_a_damaged_record_blocks_no_other_job_and_doubles_no_run(place, project)
     project.up()
     assert project.status("hurt")["state"] == "succeeded"
     assert "Traceback" not in project.destroy()
-    wait_for(lambda: not place.processes(), "the end of the other job", 30)
+    until(lambda: not place.processes(), 30, what="the end of the other job")
 
 
 def test_stop_ends_ranks_whose_launchers_were_killed(place, project):
@@ -211,7 +210,7 @@ def test_stop_ends_ranks_whose_launchers_were_killed(place, project):
         kill_all([each.pid for each in launchers], signal)
     project.trainup("stop", "orphan")
     # In a pod the launcher is the first process, and takes the ranks with it.
-    wait_for(lambda: not place.processes(), "the ranks' end", 30 if place.job_settings else 0)
+    until(lambda: not place.processes(), 30 if place.job_settings else 0, what="the ranks' end")
     assert project.status("orphan")["state"] in ("stopped", "failed")
 
 

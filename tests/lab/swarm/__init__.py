@@ -4,8 +4,9 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from tests.support import until
+
 from .. import hosts, packages, registry
-from ..sandbox import wait_for
 from . import programs
 
 IMAGE = f"{hosts.REGISTRY}/launchers:lab"
@@ -35,7 +36,7 @@ def _upgrade(host, engine):
     shutil.copy(engine, host.path("/usr/sbin/dockerd"))
     if not host.plan.bare:
         host.service("docker", "start")
-        wait_for(lambda: host.succeeds(["docker", "info"]), f"Docker on {host.name}")
+        until(lambda: host.succeeds(["docker", "info"]), 60, what=f"Docker on {host.name}")
 
 
 def lend(lab, names, prefix) -> tuple[str, dict]:

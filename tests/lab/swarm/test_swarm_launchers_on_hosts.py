@@ -2,10 +2,11 @@
 
 import pytest
 
+from tests.support import until
+
 from .. import packages
 from ..hosts import checks
 from ..hosts.host import USER
-from ..sandbox import wait_for
 from . import IMAGE, lend, programs
 
 PAIR = ["h1", "h2"]
@@ -45,7 +46,7 @@ def test_mpirun_in_containers_restarts_and_gives_every_rank_its_time_to_save(lab
     def logs():
         return project.trainup("logs", "mpi", fails=None)
 
-    said = wait_for(lambda: (text := logs()).count("second attempt") == 2 and text, "the restart", 120)
+    said = until(lambda: (text := logs()).count("second attempt") == 2 and text, 120, what="the restart")
     assert "Attempt 1 failed. Rank 1 on node 1 (h2) raised an exception" in said
     assert "ZeroDivisionError" in said
     assert said.count("""second attempt: 2 ["a $b 'c"] [secret]""") == 2

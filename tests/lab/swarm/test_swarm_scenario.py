@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support import until
+
 from ..hosts import FOURTH, PLANS, checks
 from ..hosts.host import OWN_DAEMON_JSON
 from ..hosts.project import Project
-from ..sandbox import wait_for
 from . import IMAGE, lend, programs, start
 from .looks import docker, nodes, roles, swarm_state
 
@@ -197,6 +198,6 @@ def test_destroy_lets_the_jobs_save_and_leaves_nothing(story):
     # Docker stays installed, and is stopped. It must not merely have put the swarm to sleep.
     for host in (story.h1, story.h2, story.h3):
         host.service("docker", "start")
-        wait_for(partial(host.succeeds, ["docker", "info"]), f"Docker on {host.name}")
+        until(partial(host.succeeds, ["docker", "info"]), 60, what=f"Docker on {host.name}")
         left = swarm_state(host), networks(host), docker(host, "ps", "-aq")
         assert left == ("inactive", ["bridge", "host", "none"], [])

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from .harness import until
+from .polling import until
 
 # It notes its start, and runs until a file in its output folder gives it an exit code.
 STEERED = """

@@ -3,51 +3,19 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
-CHECKOUT = Path(__file__).parents[2]
+from .polling import until
+from .processes import kill_family
+
+CHECKOUT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.prefix, "bin")
 UP = ("up", "--yes", "--skip-preview")
-
-
-def until(condition, seconds=120):
-    """Return the first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
-        time.sleep(0.05)
-    return value
-
-
-def descendants(pid):
-    listing = subprocess.run(["ps", "-ax", "-o", "pid=,ppid="], capture_output=True, text=True, check=True).stdout
-    pairs, found = [tuple(map(int, line.split())) for line in listing.splitlines()], [pid]
-    for parent in found:
-        found += [child for child, its_parent in pairs if its_parent == parent]
-    return found[1:]
-
-
-def kill_all(pids, how=signal.SIGKILL):
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, how)
-
-
-def kill_family(pid):
-    """The process and all that it has started. They are frozen first, so that none starts another in between."""
-    frozen, found = set(), {pid}
-    while found:
-        kill_all(found, signal.SIGSTOP)
-        frozen |= found
-        found = set(descendants(pid)) - frozen
-    kill_all(frozen)
 
 
 def clean_environment(home):
