@@ -8,7 +8,7 @@ from typing import Any
 
 from tests.lab import scenarios
 from tests.lab.kube.node import MIRROR
-from tests.lab.kube.users import project_in
+from tests.support import project_in
 
 from . import by_hand
 from .measuring import Bench, UpToTheEnd, seconds

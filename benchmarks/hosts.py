@@ -11,9 +11,8 @@ from typing import Any
 
 from tests.lab import hosts, packages
 from tests.lab.hosts.host import Plan
-from tests.lab.kube.users import project_in
 from tests.lab.sandbox import require_root
-from tests.support import Project
+from tests.support import Project, project_in
 
 from . import by_hand
 from .measuring import Bench, Figure, UpToTheEnd, idle_up, seconds, side_by_side

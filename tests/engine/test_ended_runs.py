@@ -11,7 +11,7 @@ def files_of(project):
 
 def test_only_what_was_edited_runs_again(project):
     project.create({"first": quick(), "second": quick(after=["first"])})
-    assert "second" in project.pulumi("preview")
+    assert "second" in project.preview()
     assert files_of(project) == []
 
     project.up()

@@ -72,7 +72,7 @@ pulumi.export("logs", second.logs.apply(str.upper))
 pulumi.export("off", job("off", "false").state.apply(str))
 """
     project.write("__main__.py", START + body)
-    project.pulumi("preview")
+    project.preview()
     assert not (project.folder / "before").exists()
     project.up()
     assert states(project) == {"first": "succeeded", "second": "succeeded"}

@@ -18,7 +18,7 @@ def test_only_what_passed_in_the_earlier_stack_starts(project):
     project.up()
     project.pulumi("stack", "init", "prod")
     project.set("prod", promoteFrom=GATED, overrides={"job": {"nodes": 2, "interrupt": True}})
-    assert "this release is still going in dev" in project.pulumi("preview", code=None)
+    assert "this release is still going in dev" in project.preview(code=None)
 
     # Nobody has run `up` in dev since its run ended, and an edit to its settings is waiting there.
     end(project, "job")
@@ -60,7 +60,7 @@ def test_a_success_counts_even_if_no_up_saw_it_end(project):
     project.write("code/model.py", "LAYERS = 1")
     project.pulumi("stack", "init", "prod")
     project.set("prod", promoteFrom="dev")
-    assert "succeeded in dev" in project.pulumi("preview")
+    assert "succeeded in dev" in project.preview()
 
 
 def test_a_stack_with_another_passphrase_is_named_as_the_cause(project):

@@ -24,7 +24,7 @@ def test_an_edit_is_held_back_until_the_user_says_otherwise(project):
     assert (executions(project, "other"), executions(project, "report")) == ([1], [])
 
     project.set_jobs({"long": steered(code="code", interrupt=True)})
-    assert "will be stopped" in project.pulumi("preview")
+    assert "will be stopped" in project.preview()
     assert is_alive(pid)
     project.up()
     assert not is_alive(pid) and (output_of(project, "long") / "checkpoint").exists()

@@ -95,7 +95,7 @@ def test_a_volume_is_filled_repaired_and_kept(project):
 
     copy = project.folder / ".trainup/demo/dev/volumes/data/set/a b.txt"
     copy.unlink()
-    assert "1 to update" in project.pulumi("preview")
+    assert "1 to update" in project.preview()
     assert not copy.exists()
     project.up()
     assert copy.read_text() == "one"
@@ -114,4 +114,4 @@ def test_settings_that_pulumi_cannot_pass_on_are_refused_by_every_command(projec
     for said in (project.refused(), project.trainup("render", code=2), project.trainup("doctor", code=2)):
         assert "Pulumi can pass on only 128 KiB" in said
     project.set_jobs({"job": quick(env={"A": "<" * 17_000})})
-    project.pulumi("preview")
+    project.preview()

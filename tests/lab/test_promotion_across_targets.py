@@ -20,10 +20,8 @@ OURS = {"PULUMI_CONFIG_PASSPHRASE": "the same for all stacks"}
 
 def move_into(lab, project, stack, **settings):
     """A new stack with the lab's settings, and all commands from now on inside the lab."""
-    project.env, project.through = (
-        lab.environment() | OURS | {"PULUMI_HOME": project.env["PULUMI_HOME"]},
-        lab.sandbox.command,
-    )
+    project.env = lab.environment() | OURS | {"PULUMI_HOME": project.env["PULUMI_HOME"]}
+    project.sandbox = lab.sandbox
     project.pulumi("stack", "init", stack)
     project.set(stack, **{key.removeprefix("trainup:"): value for key, value in lab.config.items()} | settings)
 

@@ -96,7 +96,7 @@ def alive(execution: Path):
 
 def harm_in_preview(project) -> list[str]:
     """What an `up` would replace or delete, and what it says of the jobs: that one has changed, or failed."""
-    preview = project.pulumi("preview", "--json", data=True)
+    preview = project.preview("--json", data=True)
     steps = [f"{step['op']} {step['urn']}" for step in preview["steps"] if step["op"] in HARMFUL]
     warnings = [each["message"] for each in preview.get("diagnostics", []) if each["severity"] == "warning"]
     return steps + [each for each in warnings if "jobs." in each]

@@ -2,7 +2,7 @@
 
 from .polling import TimedOut, until
 from .processes import descendants, kill_all, kill_family
-from .project import BIN, CHECKOUT, UP, Project, clean_environment
+from .project import BIN, CHECKOUT, UP, Project, clean_environment, project_in
 
 __all__ = [
     "BIN",
@@ -14,5 +14,6 @@ __all__ = [
     "descendants",
     "kill_all",
     "kill_family",
+    "project_in",
     "until",
 ]

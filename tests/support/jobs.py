@@ -30,7 +30,7 @@ def steered(**settings):
 
 
 def output_of(project, job, execution=1):
-    return project.store / project.name / "dev" / "outputs" / job / str(execution)
+    return project.store / project.name / project.stack / "outputs" / job / str(execution)
 
 
 def starts(project, job, execution=1):

@@ -3,12 +3,11 @@
 import pytest
 import yaml
 
-from tests.support import CHECKOUT
+from tests.support import CHECKOUT, project_in
 
 from .. import hosts, kube, packages, swarm
-from ..hosts.project import Project
+from ..hosts.checks import hosts_project
 from ..kube.node import ADDRESS, MIRROR
-from ..kube.users import project_in
 from ..registry import PrivateRegistry, busybox_layer, layer, torch_layer
 from . import add_engine, package_mirrors
 
@@ -43,7 +42,7 @@ def test_the_swarm_examples_recipe_runs_deepspeed_and_a_swarm_needs_no_registry(
                 name, [busybox_layer(), torch_layer(), package_mirrors.debian_layer(), way_to_torch()], Env=[path]
             )
         lab.registry.add("library/debian:12", [package_mirrors.debian_layer()], Env=["PATH=/usr/bin"])
-        project = Project(lab, tmp_path)
+        project = hosts_project(lab, tmp_path)
         with_deepspeed = mirrors | {"pipIndex": mirrors["pipIndex"].removesuffix("pypi") + "more"}
         project.config["trainup:images"] = {
             "deepspeed": recipe | {"mirrors": with_deepspeed, "registry": f"{hosts.REGISTRY}/team"},

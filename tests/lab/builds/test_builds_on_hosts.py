@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from ..hosts import LAPTOP, PLANS, REGISTRY, checks, start
-from ..hosts.project import Project
+from ..hosts.checks import hosts_project
 from ..registry import PrivateRegistry
 from . import add_engine, docker, package_mirrors
 from .private_mirror import PASSWORD
@@ -34,7 +34,7 @@ def lab():
 
 
 def with_recipe(lab, folder, stack="lab", **recipe):
-    project = Project(lab, folder, stack)
+    project = hosts_project(lab, folder, stack)
     project.write("report/report.py", REPORT)
     mirrors = {key: value if key == "ca" else project.secret(value) for key, value in lab.mirrors.items()}
     project.images = project.config["trainup:images"] = {}
@@ -73,7 +73,7 @@ def on_host(host):
 
 
 def test_a_recipe_is_built_and_pushed_once_and_a_job_imports_its_package(lab, project):
-    assert f"images.mine: it will be built and pushed to {REGISTRY}/team/mine:" in project.pulumi("preview")
+    assert f"images.mine: it will be built and pushed to {REGISTRY}/team/mine:" in project.preview()
     assert (on_laptop(lab), lab.registry.requests("PUT")) == ([], 0)
 
     project.up()
@@ -152,9 +152,9 @@ def test_an_edit_leaves_a_running_job_alone_and_so_does_a_build_that_fails(lab, 
     project.images["mine"]["pip"] = "labextra no-such-package"
     assert "held back" in project.up("--expect-no-changes")
     project.jobs["j"]["interrupt"] = True
-    said = project.refused()
+    said = project.refused_early()
     with no_engine(project):
-        assert "images.mine: Docker does not answer" in project.refused()
+        assert "images.mine: Docker does not answer" in project.refused_early()
 
     assert "images.mine: the build failed:" in said
     assert "No matching distribution found for no-such-package" in said
@@ -183,7 +183,7 @@ def test_a_private_registry_that_the_engine_does_not_trust_gives_the_base_and_ta
     project.target["docker"]["logins"] = {private.address: login}
     for host in lab.hosts.values():
         host.write(f"/etc/docker/certs.d/{private.address}/ca.crt", private.ca.read_text())
-    assert "give the registry its ca" in project.refused()
+    assert "give the registry its ca" in project.refused_early()
 
     project.config["trainup:registries"] = [{"server": private.address, "ca": str(private.ca)}]
     project.up()
@@ -210,10 +210,10 @@ def test_promotion_runs_the_bytes_that_were_tested_and_never_builds_anew(lab, tm
     prod.config["trainup:mirrors"]["trainup.internal"] = f"{REGISTRY}/prod"
 
     prod.images["mine"]["revision"] = 4
-    assert "image was mine:" in prod.up(fails=True)
+    assert "image was mine:" in prod.up(code=None)
     prod.images["mine"]["revision"] = 3
     with no_engine(prod):
-        assert "a new build would not be what was tested" in " ".join(prod.up(fails=True).split())
+        assert "a new build would not be what was tested" in " ".join(prod.up(code=None).split())
     said = prod.up()
     with no_engine(prod):
         prod.jobs["j"]["run"] = 2

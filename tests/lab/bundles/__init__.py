@@ -36,7 +36,7 @@ def near_side(lab, folder, *, with_packages=False):
         env = {name: value for name, value in lab.environment().items() if not name.startswith(("PIP_", "PULUMI_"))}
         env |= {**internet.env, **PASSPHRASE, "PULUMI_HOME": str(folder / "pulumi-home")}
         env |= {"PIP_FIND_LINKS": str(_own_wheels()), "PIP_INDEX_URL": (folder / "no-index").as_uri()}
-        project = Project(folder / "near", env, sandbox.command)
+        project = Project(folder / "near", env, sandbox)
         try:
             yield project, internet
         finally:
@@ -46,7 +46,7 @@ def near_side(lab, folder, *, with_packages=False):
 def far_side(lab, bundle: Path, **env) -> Project:
     """Does what `create` and the loader tell the user to, up to `pulumi up`, with the system's Python alone."""
     (home := bundle.with_name("empty home")).mkdir()
-    shell = Project(home, {"HOME": str(home), "PATH": "/usr/bin:/bin", **PASSPHRASE, **env}, lab.sandbox.command)
+    shell = Project(home, {"HOME": str(home), "PATH": "/usr/bin:/bin", **PASSPHRASE, **env}, lab.sandbox)
     assert not lab.sandbox.run(["ip", "route", "show", "default"])
     shell.run("python3", "-c", "import trainup", code=None)
     shell.run("tar", "-xf", str(bundle), "load.pyz")
@@ -55,7 +55,7 @@ def far_side(lab, bundle: Path, **env) -> Project:
     assert up == "pulumi up --yes"
     show = shlex.join(["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"])
     activated = shell.run("bash", "-ec", f"{enter}; {activate}; {select} >&2; {show}", data=True)
-    return Project(home / "my project", activated, lab.sandbox.command)
+    return Project(home / "my project", activated, lab.sandbox)
 
 
 def timed(command, *words, **options) -> str:

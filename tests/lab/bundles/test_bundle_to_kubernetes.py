@@ -40,7 +40,7 @@ def test_a_bundle_installs_the_operator_and_all_reduces(tmp_path):
         assert not any(name.startswith("site/") for name in lab.registry.tags())
 
         far = far_side(lab, bundle, KUBECONFIG=lab.env["KUBECONFIG"])
-        assert "Would copy docker.io/library/alpine:3.10 from the bundle" in far.pulumi("preview")
+        assert "Would copy docker.io/library/alpine:3.10 from the bundle" in far.preview()
         timed(far.up)
         runs = far.runs()
         assert (runs["allreduce"]["state"], runs["allreduce"]["metrics"]["sum"]) == ("succeeded", 3)

@@ -9,13 +9,31 @@ from pathlib import Path
 
 import numpy
 
-from tests.support import CHECKOUT, until
+from tests.support import CHECKOUT, Project, until
 
 from .. import packages
 from ..cache import SHARED
 from . import inventory
 
 FOR_EVER = "/never"
+
+
+def hosts_project(lab, folder: Path, stack="lab", passphrase="only for the lab") -> Project:
+    """With the payloads and the probe. Its jobs are in the stack file, where they can hold secrets."""
+    env = lab.environment() | {
+        "PULUMI_BACKEND_URL": f"file://{folder}/state",
+        "PULUMI_CONFIG_PASSPHRASE": passphrase,
+        "XDG_DATA_HOME": str(folder.with_name("data-home")),
+        "XDG_CACHE_HOME": str(folder / "cache"),
+    }
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    (folder / "state").mkdir(parents=True)
+    project = Project(folder, env, name="trainup", stack=stack)
+    project.verbose = True
+    project.create_in(lab).set(jobs={})
+    project.add_payloads()
+    shutil.copytree(Path(__file__).with_name("jobs"), folder / "jobs")
+    return project
 
 
 def probe(*args, **settings) -> dict:

@@ -1,6 +1,6 @@
 import pytest
 
-from .project import Project
+from .checks import hosts_project
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ def new_project(lab, tmp_path):
     made = []
 
     def new(stack="lab", **options):
-        made.append(Project(lab, tmp_path / stack, stack, **options))
+        made.append(hosts_project(lab, tmp_path / stack, stack, **options))
         return made[-1]
 
     yield new

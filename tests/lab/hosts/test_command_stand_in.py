@@ -39,7 +39,7 @@ def declare(project, **commands):
 def test_updates_replacements_and_deletes(lab, project):
     scripts = {"create": "sed 's/^/create /' >>story", "delete": "sed 's/^/delete /' >>story"}
     declare(project, one={**scripts, "stdin": "first\n", "triggers": ["a"]})
-    project.pulumi("preview")
+    project.preview()
     project.up()
     declare(project, one={**scripts, "stdin": "second\n", "triggers": ["a"]})
     project.up()
@@ -64,7 +64,7 @@ def test_failures(lab, project):
         impostor={"create": "true", "connection": {"host_key": stranger}},
         stale={"create": "true", "connection": key},
     )
-    said = project.up("--continue-on-error", fails=True)
+    said = project.up("--continue-on-error", code=None)
     for words in ("told to all", "cat; false", "host key mismatch", "dial unix /run/gone"):
         assert words in said
     assert not project.commands()
@@ -73,5 +73,5 @@ def test_failures(lab, project):
 def test_the_stand_in_refuses_what_it_does_not_implement(project):
     declare(project, one={"create": "true", "environment": {"A": "b"}})
     real = command_stand_in.real_plugin_installed()
-    said = project.up(fails=True)
+    said = project.up(code=None)
     assert ("could not set environment" if real else "does not implement this input") in said

@@ -40,7 +40,7 @@ def test_a_private_registry_mounts_limits_and_an_address_pool(lab, project):
     awkward = ["two words", "$HOME", "it's", '"', "", "naïve\n"]
     project.jobs["long"] = probe(FOR_EVER, *awkward, image=f"{private}/team/t:1", resources=resources)
     project.jobs["bare"] = probe(image=f"{REGISTRY}/no-python:1")
-    said = project.up(fails=True)
+    said = project.up(code=None)
     assert "docker.logins" in said
     assert "Python does not run in" in said
     assert "Traceback" not in said
@@ -59,7 +59,7 @@ def test_a_private_registry_mounts_limits_and_an_address_pool(lab, project):
     checks.assert_nowhere(project, PASSWORD)
 
     project.target["docker"]["addressPool"] = "10.201.0.0/16"
-    assert "Docker must restart for bip" in project.refused()
+    assert "Docker must restart for bip" in project.refused_early()
     project.destroy()
     assert checks.inventories(lab) == before
     assert "172.17.0.1" in h2.run(["ip", "address", "show", "docker0"])
@@ -90,13 +90,13 @@ def test_two_stacks_never_get_the_same_gpu(lab, new_project):
     assert sorted(each["DeviceRequests"][0]["DeviceIDs"] for each in given) == sorted(held[:2])
 
     first.jobs["greedy"] = probe(FOR_EVER, nodes=2, resources={"gpu": 2})
-    assert "job c of trainup/second holds 1" in " ".join(first.up(fails=True).split())
+    assert "job c of trainup/second holds 1" in " ".join(first.up(code=None).split())
     # It has let go of the other host's GPUs, which the next job finds by itself.
     second.jobs["d"] = probe(resources={"gpu": 2}, wait="finished")
     second.up()
     assert checks.seen(h2, second.runs()["d"]["output"], 1)[0]["host"] == "h2"
     second.jobs["e"] = probe(resources={"gpu": 8})
-    assert "8 on each of 1 hosts, but h1 has 4, h2 has 2" in second.refused()
+    assert "8 on each of 1 hosts, but h1 has 4, h2 has 2" in second.refused_early()
     first.destroy()
     assert (h1.read("/etc/docker/daemon.json"), containers(h1)) == (OWN_DAEMON_JSON, [])
     assert len(checks.pids(h1, "probe.py")) == 1

@@ -21,7 +21,7 @@ def lab():
 
 
 def doctor(project, code, *options):
-    began, process = time.monotonic(), project.spawn("trainup", "doctor", "--json", *options)
+    began, process = time.monotonic(), project.start("trainup", "doctor", "--json", *options)
     said = process.communicate(timeout=300)[0]
     print(f"doctor took {time.monotonic() - began:.1f} s")
     assert process.returncode == code, said
@@ -113,7 +113,7 @@ def test_each_fault_is_named_on_its_own_host(lab, project):
         faults.enter_context(moved_away(h2, "/etc/sudoers.d/lab"))
         faults.enter_context(port_taken(h3, 445))
         report = doctor(project, 1)
-        table = project.trainup("doctor", "--no-bandwidth", fails=True)
+        table = project.trainup("doctor", "--no-bandwidth", code=None)
     problems = told(report)
     assert set(problems) == {
         ("h1", "network"),
@@ -207,7 +207,7 @@ def test_beside_a_running_job_and_a_held_lock(lab, project, kind):
         project.target["kind"] = "swarm"
         del project.target["runtime"]
     project.jobs["train"] = probe(FOR_EVER, nodes=2, wait="finished")
-    up = project.spawn("pulumi", "--non-interactive", "up", "--yes", "--skip-preview")
+    up = project.start("pulumi", "--non-interactive", "up", "--yes", "--skip-preview")
     until(
         lambda: up.poll() is not None or len(list(lab.hosts["h1"].path("/data").rglob("rank-*.json"))) > 1,
         600,

@@ -11,9 +11,8 @@ from tests.support import until
 
 from .. import naming
 from . import REGISTRY, checks, start
-from .checks import FOR_EVER, probe
+from .checks import FOR_EVER, hosts_project, probe
 from .host import USER
-from .project import Project
 
 extended = pytest.mark.extended
 UP = ("pulumi", "--non-interactive", "up", "--yes", "--skip-preview")
@@ -29,7 +28,7 @@ def lab():
 @pytest.fixture(scope="module")
 def trio(lab, tmp_path_factory):
     """Three hosts that are set up, and train on their second network."""
-    project = Project(lab, tmp_path_factory.mktemp("faults") / "trio", "trio")
+    project = hosts_project(lab, tmp_path_factory.mktemp("faults") / "trio", "trio")
     checks.use_processes(project)
     project.volumes.clear()
     for name, host in lab.hosts.items():
@@ -69,7 +68,7 @@ def latest_record(project):
 
 
 def up_names(project, fault, words, *, fails=True, since=None):
-    process = project.spawn(*UP)
+    process = project.start(*UP)
     said, when = naming.heard(process, words)
     print(said)
     naming.report(fault, when - (since() if since else latest_record(project)["createdAt"]))
@@ -78,7 +77,7 @@ def up_names(project, fault, words, *, fails=True, since=None):
 
 
 def status_names(project, fault, words, since):
-    said, when = naming.asked(lambda: project.trainup("status", fails=None), words)
+    said, when = naming.asked(lambda: project.attempt("trainup", "status").stdout, words)
     naming.report(fault, when - since)
     return said
 
@@ -179,7 +178,7 @@ def test_a_host_that_is_cut_off_and_a_rank_that_is_killed(lab, trio, inject):
     inject(h3, "ip link set bond0 down", "ip link set bond0 up")
     status_names(trio, "a host cut off from its peers", "Nothing has been heard from node 2 (h3)", time.time())
     inject.mend()
-    until(lambda: "heard" not in trio.trainup("status", fails=None), 120, what="the warning to go")
+    until(lambda: "heard" not in trio.attempt("trainup", "status").stdout, 120, what="the warning to go")
     assert checks.pids(h2, "probe.py") == ranks
 
     checks.kill(h2, ranks)
@@ -207,8 +206,8 @@ def test_a_stall_is_flagged_or_restarted(trio):
     assert json.loads(trio.trainup("status", "--json"))["job"]["stalled"]
 
     set_job(trio, FOR_EVER, stallAfter="2s", onStall="restart", restarts=1, wait="finished")
-    assert "The run stalled" in trio.up(fails=True)
-    assert json.loads(trio.trainup("status", "--json", fails=True))["job"]["attempt"] == 2
+    assert "The run stalled" in trio.up(code=None)
+    assert json.loads(trio.trainup("status", "--json", code=None))["job"]["attempt"] == 2
 
 
 @extended

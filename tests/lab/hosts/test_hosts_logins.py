@@ -34,7 +34,7 @@ def test_awkward_passwords_work_and_show_nowhere(lab, project):
         project.assert_settled()
 
         project.target["defaults"]["sudoPassword"] = project.secret("a wrong 'one'")
-        assert "sudo refused the password" in project.refused()
+        assert "sudo refused the password" in project.refused_early()
         checks.assert_nowhere(project, PASSWORD, SHARE_PASSWORD.strip(), "a wrong 'one'")
         project.destroy()
     finally:
@@ -80,7 +80,7 @@ def test_hosts_that_cannot_be_trusted_or_entered_are_named_together(lab, project
         "shut": {"address": h2.address, "hostKey": h2.host_key, "user": "bob"},
         "deaf": {"address": h2.address, "hostKey": h2.host_key, "port": 23},
     }
-    said = project.refused()
+    said = project.refused_early()
     for words in (
         f"hosts.unknown: The host key of {h1.address} is unknown",
         f"Run `ssh {USER}@{h1.address}` once",
@@ -95,7 +95,7 @@ def test_a_user_without_sudo_trains_in_a_virtualenv(lab, project):
     h1 = lab.hosts["h1"]
     project.use_hosts("h1")
     project.target["defaults"] = {"user": USER, "sudo": False}
-    assert "Serving a share needs root, but sudo is turned off" in project.refused()
+    assert "Serving a share needs root, but sudo is turned off" in project.refused_early()
     project.volumes.clear()
     project.write("requirements.txt", "labextra\n")
     check = "import labextra; assert labextra.ANSWER == 42"
@@ -106,7 +106,7 @@ def test_a_user_without_sudo_trains_in_a_virtualenv(lab, project):
     assert len(list(h1.path(f"/home/{USER}/.trainup/environments").iterdir())) == 1
 
     project.write("requirements.txt", "labextra\nnot-in-the-mirror\n")
-    said = project.up(fails=True)
+    said = project.up(code=None)
     assert "No matching distribution found for not-in-the-mirror" in said
     assert "Traceback" not in said
 
@@ -118,17 +118,17 @@ def test_a_name_keeps_its_machine(lab, project):
     second = hosts.pop("h2")
     project.up()
     project.target["hosts"] = {"h1": second, "twin": second | {"trainingAddress": "10.99.0.99"}}
-    said = project.refused()
+    said = project.refused_early()
     assert "hosts.h1: it is now another machine" in said
     assert "hosts.twin: it is the same machine as h1" in said
     assert "cannot reach it at 10.99.0.99. Set trainingAddress to one of 10.88.0.12, 10.99.0.12" in said
     project.target["hosts"] = {"renamed": hosts["h1"]}
-    assert "this machine was set up under the name h1" in project.refused()
+    assert "this machine was set up under the name h1" in project.refused_early()
 
 
 def test_a_private_key_stays_out_of_a_state_that_anyone_can_read(lab, new_project):
     project = new_project(passphrase="")
     project.target["defaults"]["key"] = str(lab.key)
-    assert "can read the share's password" in " ".join(project.pulumi("preview").split())
+    assert "can read the share's password" in " ".join(project.preview().split())
     del project.env["SSH_AUTH_SOCK"]
-    assert "its private key would be kept in the state" in project.refused()
+    assert "its private key would be kept in the state" in project.refused_early()

@@ -65,7 +65,7 @@ def test_a_share_and_a_swarm_alone(lab, project):
     h2.run(["rm", "/data/note"])
 
     project.write("__main__.py", START + ALONE.replace('user="alice"', 'user="nobody"'))
-    said = project.up(fails=True)
+    said = project.up(code=None)
     assert "refused the login of nobody" in said and "Traceback" not in said
 
 

@@ -89,12 +89,12 @@ def test_a_running_job_is_left_alone_or_protected(lab, project):
 
         project.write("set/one", "changed")
         project.volumes["data"]["share"] = "renamed"
-        said = project.refused()
+        said = project.refused_early()
         assert "would replace /data/set/one on h1" in said
         assert "would mount the volume data anew on h2" in said
         del project.volumes["data"]["share"]
         second = project.target["hosts"].pop("h2")
-        assert "the job long was last seen running there" in project.refused()
+        assert "the job long was last seen running there" in project.refused_early()
         project.target["hosts"]["h2"] = second
         assert [checks.pids(host, "probe.py") for host in (h1, h2)] == running
 
@@ -146,10 +146,10 @@ def test_a_lost_host_is_unknown_until_it_is_abandoned(lab, project):
     project.jobs["alone"] = probe(FOR_EVER, hosts=["h3"])
     project.up()
     h3.stop()
-    said = project.trainup("status", fails=None)
+    said = project.attempt("trainup", "status").stdout
     assert "unknown" in said
     assert f"{h3.address} does not answer" in " ".join(said.split())
-    assert "abandon: true" in project.refused()
+    assert "abandon: true" in project.refused_early()
     project.target["hosts"]["h3"]["abandon"] = True
     project.up()
     project.jobs["long"] |= {"nodes": 2, "interrupt": True}

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from . import REGISTRY, checks, start
+from .checks import hosts_project
 from .host import OWN_DAEMON_JSON, OWN_FSTAB, OWN_SHARE, USER
-from .project import Project
 
 in_both = pytest.mark.parametrize("story", ["cpu-hosts", "containers"], indirect=True)
 in_one = pytest.mark.parametrize("story", ["cpu-hosts"], indirect=True)
@@ -16,7 +16,7 @@ in_one = pytest.mark.parametrize("story", ["cpu-hosts"], indirect=True)
 @pytest.fixture(scope="module")
 def story(request, tmp_path_factory):
     with start(request.param) as lab:
-        project = Project(lab, tmp_path_factory.mktemp("project"))
+        project = hosts_project(lab, tmp_path_factory.mktemp("project"))
         checks.add_mnist(project)
         if not (docker := request.param == "containers"):
             # The bare host installs Samba here, and Docker in the other scenario.
@@ -26,7 +26,7 @@ def story(request, tmp_path_factory):
 
 @in_both
 def test_a_preview_changes_nothing(story):
-    assert "run.mnist@h3" in story.project.pulumi("preview")
+    assert "run.mnist@h3" in story.project.preview()
     assert checks.inventories(story.lab) == story.before
     assert not any(host.path(f"/home/{USER}/.trainup").exists() for host in story.lab.hosts.values())
 
@@ -93,7 +93,7 @@ def test_changes_by_hand_show_in_a_preview_and_are_repaired(story):
     if story.docker:
         story.h2.write("/etc/docker/daemon.json", OWN_DAEMON_JSON)
         signs.append("daemon.json needs changes to insecure-registries")
-    said = story.project.pulumi("preview")
+    said = story.project.preview()
     assert [sign for sign in signs if sign not in said] == []
     story.project.up()
     story.project.assert_settled()

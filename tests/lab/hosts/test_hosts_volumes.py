@@ -19,7 +19,7 @@ def test_a_share_of_the_users_is_mounted_and_one_stack_can_build_on_anothers(lab
     before, project = checks.inventories(lab), new_project()
     theirs = {"kind": "smb", "mount": "/nas", "server": h1.address, "share": "alice", "username": USER}
     project.config["trainup:volumes"] = {"nas": {**theirs, "password": project.secret("not the password")}}
-    said = project.up(fails=True)
+    said = project.up(code=None)
     assert "Traceback" not in said
     assert "and the credentials" in said
     assert h2.read("/etc/fstab") == OWN_FSTAB
@@ -28,12 +28,12 @@ def test_a_share_of_the_users_is_mounted_and_one_stack_can_build_on_anothers(lab
 
     other = new_project("other")
     other.volumes["data"] = {"mount": "/nas"}
-    assert "/nas is a share already" in other.refused()
+    assert "/nas is a share already" in other.refused_early()
     other.volumes["data"] = {"kind": "shared", "mount": "/nas"}
     other.jobs["long"] = probe(FOR_EVER, nodes=2)
     other.up()
     assert len(checks.seen(h1, f"/home/{USER}/outputs/trainup/other/long/1", 2)) == 2
-    assert "/nas stays, since the stack trainup/other uses it" in project.pulumi("destroy", "-yf", fails=True)
+    assert "/nas stays, since the stack trainup/other uses it" in project.pulumi("destroy", "-yf", code=None)
     other.assert_settled()
     assert other.runs()["long"]["state"] == "running"
     other.destroy()
@@ -49,7 +49,7 @@ def test_a_path_that_only_looks_shared_is_found_out(lab, project):
         host.run(["install", "-d", "-o", USER, "/scratch"])
     project.volumes["data"] = {"kind": "shared", "mount": "/scratch"}
     project.jobs["short"] = probe()
-    assert "/scratch is not shared: a file written on h1 does not show here" in project.up(fails=True)
+    assert "/scratch is not shared: a file written on h1 does not show here" in project.up(code=None)
     project.destroy()
     assert [host.run(["ls", "-A", "/scratch"]) for host in lab.hosts.values()] == ["", ""]
 
@@ -59,7 +59,7 @@ def test_nothing_of_the_users_is_hidden_or_taken_over(lab, project):
         host.write("/precious/thesis.tex", "")
     project.volumes["data"] = {"mount": "/precious"}
     project.volumes["second"] = {"mount": "/second", "share": "alice"}
-    said = project.refused()
+    said = project.refused_early()
     assert "hosts.h1: /precious is not a folder that alice can write to" in said
     assert "hosts.h2: /precious is not an empty folder" in said
     assert "already has a share named alice" in said
@@ -67,7 +67,7 @@ def test_nothing_of_the_users_is_hidden_or_taken_over(lab, project):
     lab.hosts["h1"].run(["chown", USER, "/precious"])
     project.write("thesis.tex", "another")
     project.config["trainup:volumes"] = {"data": {"mount": "/precious", "files": {".": "thesis.tex"}}}
-    assert "would overwrite /precious/thesis.tex, which trainup did not put there" in project.refused()
+    assert "would overwrite /precious/thesis.tex, which trainup did not put there" in project.refused_early()
 
 
 def test_guests_come_in_on_request_and_the_share_survives_losing_its_server(lab, project):

@@ -5,10 +5,10 @@ import re
 import pytest
 import yaml
 
-from tests.support import until
+from tests.support import project_in, until
 
 from .. import kube
-from .users import inventory, project_in
+from .users import inventory
 
 JOB = {"command": ["python3", "-c", "print(1)"], "nodes": 2, "resources": {"cpu": "100m", "memory": "128Mi"}}
 

@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from tests.support import UP
+from tests.support import UP, project_in
 from trainup.targets.kubernetes.observe.pods import seconds
 
 from .. import kube, naming
-from .users import on_volume, pods_of, project_in
+from .users import on_volume, pods_of
 
 pytestmark = pytest.mark.extended
 NAMESPACE = "training"

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.support import until
+from tests.support import project_in, until
 
 from .. import kube
 from ..swarm import programs
 from . import mpi_images, scripts, users
-from .users import on_volume, pods_of, project_in
+from .users import on_volume, pods_of
 
 pytestmark = pytest.mark.extended
 

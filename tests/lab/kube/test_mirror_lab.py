@@ -4,13 +4,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import until
+from tests.support import project_in, until
 
 from .. import kube, packages
 from ..registry import Internet, PrivateRegistry, busybox_layer, torch_layer
 from . import images, scripts, users
 from .node import ADDRESS, PAUSE_IMAGE
-from .users import pods_of, project_in
+from .users import pods_of
 
 pytestmark = pytest.mark.extended
 
@@ -72,7 +72,7 @@ def closed_project(lab, folder, scenario):
 def fill_and_train(lab, project, scenario):
     """The second scenario finds some of its images in the mirror."""
     needed, published, held = NEEDED[scenario] | IN_EVERY_STACK, lab.internet.tags(), lab.mirror.tags()
-    assert project.pulumi("preview").partition("Diagnostics:")[2].count("Would copy") == len(needed - held.keys())
+    assert project.preview().partition("Diagnostics:")[2].count("Would copy") == len(needed - held.keys())
     assert lab.mirror.tags() == held
     said = project.up()
     print(said)

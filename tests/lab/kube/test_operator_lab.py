@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from tests.support import UP, descendants, kill_all, until
+from tests.support import UP, descendants, kill_all, project_in, until
 
 from .. import kube
 from . import scripts, users
 from .node import MIRROR
-from .users import beginnings, inventory, on_volume, pods_of, project_in
+from .users import beginnings, inventory, on_volume, pods_of
 
 PASSWORD = "planted-registry-5d1e"
 OWN_PROGRAM = """

@@ -2,9 +2,10 @@
 
 import pytest
 
+from tests.support import project_in
+
 from .. import kube
 from .test_doctor_lab import JOB, doctor
-from .users import project_in
 
 pytestmark = pytest.mark.extended
 

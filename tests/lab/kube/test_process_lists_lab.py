@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import UP
+from tests.support import UP, project_in
 
 from .. import kube
 from . import scripts
 from .node import MIRROR
-from .users import holds, project_in
+from .users import holds
 
 pytestmark = pytest.mark.extended
 

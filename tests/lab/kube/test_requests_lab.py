@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import descendants, until
+from tests.support import descendants, project_in, until
 from trainup.targets.kubernetes.cluster import Cluster
 from trainup.targets.kubernetes.errors import ForbiddenError
 
@@ -112,7 +112,7 @@ def test_a_stack_lives_behind_a_gateway(tmp_path):
             "kubeconfig": kubeconfig(tmp_path / "config", f"http://127.0.0.1:8001{PREFIX}")
         }
         jobs = {"hello": {"command": "echo hello", "nodes": 2, "image": lab.image, "wait": "finished"}}
-        with users.project_in(lab, tmp_path, jobs=jobs, target=target) as project:
+        with project_in(lab, tmp_path, jobs=jobs, target=target) as project:
             project.up()
             assert project.status("hello")["state"] == "succeeded" and "hello" in project.trainup("logs", "hello")
             project.assert_settled()

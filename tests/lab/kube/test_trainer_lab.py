@@ -8,12 +8,12 @@ from datetime import datetime
 
 import pytest
 
-from tests.support import UP, descendants, kill_all, until
+from tests.support import UP, descendants, kill_all, project_in, until
 
 from .. import kube
 from . import mpi_images, scripts, sdk, users
 from .node import MIRROR
-from .users import beginnings, inventory, on_volume, pods_of, project_in
+from .users import beginnings, inventory, on_volume, pods_of
 
 PASSWORD = "planted-7f3a9c-$(HOME)"
 TEAM_TARGET = {"kind": "kubernetes", "namespace": "training"}
@@ -51,7 +51,7 @@ def team(lab, tmp_path_factory):
 
 
 def test_preview_changes_nothing_and_warns_of_a_topology_that_cannot_schedule(lab, empty, platform):
-    output = platform.pulumi("preview")
+    output = platform.preview()
     assert "TrainJob allreduce" in output and "has no HyperNode of tier 1" in output
     assert inventory(lab.node) == empty
 
@@ -82,7 +82,7 @@ def test_changes_by_hand_are_shown_and_repaired_but_a_job_that_was_cleaned_up_is
     node.kubectl("patch", "clustertrainingruntime", "torch-distributed", "--type=json", "-p", edit)
     node.kubectl("delete", "clustertrainingruntime", "mlx-distributed")
     node.kubectl("delete", "trainjob", "--namespace=training", "--selector=trainup/job=allreduce")
-    output = platform.pulumi("preview")
+    output = platform.preview()
     assert "containers[0].image was changed by hand" in output and "mlx-distributed" in output
     platform.up()
     assert "edited" not in node.kubectl(

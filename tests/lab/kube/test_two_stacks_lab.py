@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support import until
+from tests.support import project_in, until
 
 from .. import kube
 from . import scripts
-from .users import beginnings, pods_of, project_in
+from .users import beginnings, pods_of
 
 pytestmark = pytest.mark.extended
 

@@ -5,10 +5,12 @@ import json
 import pytest
 import yaml
 
+from tests.support import project_in
+
 from .. import LabError, kube
 from . import images, scripts, users
 from .node import MIRROR
-from .users import inventory, project_in
+from .users import inventory
 
 GANG = {"queue": "research", "networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
 RUNTIMES = {

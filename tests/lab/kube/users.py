@@ -1,12 +1,11 @@
-"""What the Kubernetes lab's tests share: a user's project, and an inventory that owes nothing to trainup."""
+"""What the Kubernetes lab's tests share: the examples' settings, and an inventory that owes nothing to trainup."""
 
 import base64
-import copy
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import yaml
 
-from tests.support import CHECKOUT, Project, TimedOut, until
+from tests.support import CHECKOUT, TimedOut, until
 
 from ..cache import SHARED
 from .node import MIRROR
@@ -14,22 +13,6 @@ from .node import MIRROR
 MNIST = SHARED / "data/mnist"
 # What comes and goes by itself in any cluster.
 _TRACES = ("events", "events.events.k8s.io", "leases.coordination.k8s.io", "componentstatuses")
-
-
-@contextmanager
-def project_in(lab, folder, name="demo", jobs=None, passphrase=None, **settings):
-    """A project whose stack has the lab's settings, and `settings` in place of those."""
-    env = lab.environment()
-    env = {name: value for name, value in env.items() if not name.startswith("PULUMI_")}
-    env |= {"PULUMI_HOME": str(folder / "pulumi-home"), "XDG_DATA_HOME": str(folder / "data-home")}
-    if passphrase:
-        env["PULUMI_CONFIG_PASSPHRASE"] = passphrase
-    project = Project(folder / name, env, lab.sandbox.command, name)
-    defaults = {key.removeprefix("trainup:"): copy.deepcopy(value) for key, value in lab.config.items()}
-    try:
-        yield project.create(jobs, **{**defaults, **settings})
-    finally:
-        project.close()
 
 
 def inventory(node):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support import Project, TimedOut, kill_all, until
+from tests.support import Project, TimedOut, kill_all, project_in, until
 from tests.support.jobs import processes_of
 
 from .. import hosts, kube, swarm
@@ -125,9 +125,7 @@ def on_hosts(lab, folder, name, mount="/data", **volume) -> Iterator[Place]:
         is_swarm = lab.config["trainup:target"]["kind"] == "swarm"
         return checks.inventories(lab) | (swarm_inventory(lab) if is_swarm else set())
 
-    with users.project_in(
-        lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}
-    ) as project:
+    with project_in(lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}) as project:
         yield Place(project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab.hosts["h1"].path, lab)
 
 
@@ -149,7 +147,7 @@ def swarm_inventory(lab) -> set[str]:
 
 @contextmanager
 def _cluster(kind, folder):
-    with kube.start(kind) as lab, users.project_in(lab, folder, kind, passphrase=PASSPHRASE) as project:
+    with kube.start(kind) as lab, project_in(lab, folder, kind, passphrase=PASSPHRASE) as project:
         # On a busy machine a kubelet can take minutes to mount a pod's files.
         project.set(target=lab.config["trainup:target"] | {"pendingTimeout": "10m"})
 

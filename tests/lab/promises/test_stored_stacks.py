@@ -3,9 +3,9 @@
 import pytest
 
 from tests.releases import RELEASES, stored
+from tests.support import project_in
 
 from .. import hosts, kube
-from ..kube.users import project_in
 from . import places, stored_clusters, stored_machines
 
 pytestmark = pytest.mark.parametrize("release", RELEASES)

@@ -102,7 +102,7 @@ def test_a_file_that_was_left_out_is_named_before_and_after(place, project):
     project.write("ignoring/data/meta.pkl", "")
     job = shell(place, """python -c "open('data/meta.pkl')" """, code="ignoring")
     project.set_jobs({"misses": job})
-    assert "data/meta.pkl (.gitignore lists it)" in project.pulumi("preview")
+    assert "data/meta.pkl (.gitignore lists it)" in project.preview()
     said = project.refused()
     assert "data/meta.pkl was left out of the job's code" in said and "not really shared" not in said
 

@@ -41,10 +41,10 @@ def test_mpirun_in_containers_restarts_and_gives_every_rank_its_time_to_save(lab
     project.jobs["mpi"] = {**job, "image": image, "env": {"TOKEN": project.secret("kestrel-9")}}
     project.jobs["bare"] = {"hold": True, "nodes": 2}
 
-    assert "Add the packages openssh-server and openssh-client" in " ".join(project.up(fails=True).split())
+    assert "Add the packages openssh-server and openssh-client" in " ".join(project.up(code=None).split())
 
     def logs():
-        return project.trainup("logs", "mpi", fails=None)
+        return project.attempt("trainup", "logs", "mpi").stdout
 
     said = until(lambda: (text := logs()).count("second attempt") == 2 and text, 120, what="the restart")
     assert "Attempt 1 failed. Rank 1 on node 1 (h2) raised an exception" in said
@@ -80,7 +80,7 @@ def test_held_processes_let_in_each_other_and_no_stranger(lab, project):
     project.up()
 
     assert project.trainup("shell", "desk", "-c", "ssh h2 'hostname; echo $PET_NODE_RANK'") == "h2\n1\n"
-    project.trainup("shell", "desk", "1", "-c", "exit 3", fails=True)
+    project.trainup("shell", "desk", "1", "-c", "exit 3", code=None)
     [listening] = [line for line in checks.inventories(lab) - before if line.startswith("h2 listens")]
     address, port = listening.split()[-1].split(":")
     assert address == h2.address

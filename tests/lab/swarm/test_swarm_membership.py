@@ -60,7 +60,7 @@ def test_blocked_ports_are_named_when_hosts_join_and_before_a_job_starts(lab, pr
 
     project.jobs["pair"] = checks.probe(nodes=2, hosts=["h1", "h2"], wait="finished")
     with walls((h2, ["INPUT", "-p", "udp", "--dport", "4789", "-j", "DROP"])):
-        said = " ".join(project.up(fails=True).split())
+        said = " ".join(project.up(code=None).split())
     assert f"UDP 4789, which carries the overlay's traffic, is blocked from h1 to h2 ({h2.address})." in said
     assert docker(h1, "service", "ls", "-q") == []
 
@@ -98,7 +98,7 @@ def test_an_existing_swarm_is_used_and_left_as_it_was_found(lab, project):
     project.jobs["probe"] = checks.probe("/", "a $b {{c}}", nodes=2, wait="finished")
     try:
         with walls((h2, ["OUTPUT", "-p", "tcp", "--dport", "2377", "-j", "REJECT"])):
-            assert f"manager at {h1.training_address}, TCP port 2377" in project.up(fails=True)
+            assert f"manager at {h1.training_address}, TCP port 2377" in project.up(code=None)
 
         project.up()
         assert checks.seen(h1, project.runs()["probe"]["output"], 1)[0]["args"] == ["/", "a $b {{c}}"]

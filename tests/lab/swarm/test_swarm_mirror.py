@@ -6,7 +6,7 @@ import pytest
 
 from .. import packages
 from ..hosts import LAPTOP, checks
-from ..hosts.project import Project
+from ..hosts.checks import hosts_project
 from ..registry import Internet, PrivateRegistry, busybox_layer, torch_layer
 
 MIRROR = f"{LAPTOP}:5443"
@@ -25,7 +25,7 @@ def edition_job(**settings):
 @pytest.fixture(scope="module")
 def story(lab, tmp_path_factory):
     internet, mirror = Internet(lab.sandbox), PrivateRegistry(lab.sandbox, MIRROR)
-    project = Project(lab, tmp_path_factory.mktemp("project"), "closed")
+    project = hosts_project(lab, tmp_path_factory.mktemp("project"), "closed")
     project.use_hosts("h1", "h2")
     for name in project.target["hosts"]:
         lab.hosts[name].write(f"/etc/docker/certs.d/{MIRROR}/ca.crt", mirror.ca.read_text())
@@ -48,7 +48,7 @@ def said_by(project, *words, **options):
 
 
 def test_a_preview_reports_the_missing_image_or_the_copy_and_makes_none(story):
-    said = said_by(story.project, "preview", fails=True)
+    said = said_by(story.project, "preview", code=None)
     assert f"{MIRROR}/{PATH}:1 is missing" in said and "trainup:fillMirrors" in said
     story.project.config["trainup:fillMirrors"] = True
     assert f"Would copy docker.io/{IMAGE} to {MIRROR}/{PATH}:1" in said_by(story.project, "preview")

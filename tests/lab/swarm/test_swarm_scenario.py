@@ -10,8 +10,8 @@ import pytest
 from tests.support import until
 
 from ..hosts import FOURTH, PLANS, checks
+from ..hosts.checks import hosts_project
 from ..hosts.host import OWN_DAEMON_JSON
-from ..hosts.project import Project
 from . import IMAGE, lend, programs, start
 from .looks import docker, nodes, roles, swarm_state
 
@@ -34,7 +34,7 @@ def lab():
 
 @pytest.fixture(scope="module")
 def story(lab, tmp_path_factory):
-    project = Project(lab, tmp_path_factory.mktemp("project"))
+    project = hosts_project(lab, tmp_path_factory.mktemp("project"))
     project.use_hosts("h1", "h2", "h3")
     project.target["hosts"]["h2"]["labels"] = {"rack": "b 2"}
     project.target["network"] = {"subnet": "10.201.0.0/24", "mtu": 1400}
@@ -62,7 +62,7 @@ def cpu(**job):
 
 def test_a_preview_changes_nothing(story):
     checks.add_mnist(story.project, steps=60, **cpu())
-    assert "swarm@h3" in story.project.pulumi("preview")
+    assert "swarm@h3" in story.project.preview()
     assert snapshot(story.lab) == story.before
 
 
@@ -70,7 +70,7 @@ def test_a_host_with_another_key_is_refused(story):
     settings = story.project.target["hosts"]["h3"]
     settings["hostKey"] = story.h4.host_key
     try:
-        assert "target.hosts.h3" in (said := story.project.refused()) and "host key" in said
+        assert "target.hosts.h3" in (said := story.project.refused_early()) and "host key" in said
     finally:
         settings["hostKey"] = story.h3.host_key
 
@@ -130,10 +130,10 @@ def test_only_the_swarm_s_own_ports_are_open_and_a_node_lets_no_stranger_in(stor
 
 def test_too_many_gpus_are_refused_and_taken_ones_name_their_holders(story):
     story.project.jobs["three"] = checks.probe(resources={"gpu": 5})
-    assert "h2 has 4" in story.project.refused()
+    assert "h2 has 4" in story.project.refused_early()
 
     story.project.jobs["three"] = checks.probe(resources={"gpu": 1})
-    said = " ".join(story.project.up(fails=True).split())
+    said = " ".join(story.project.up(code=None).split())
     del story.project.jobs["three"]
 
     assert "On h2, job one of trainup/lab holds 2." in said
@@ -144,7 +144,7 @@ def test_a_host_joins_and_leaves_and_changes_by_hand_are_repaired_while_jobs_run
     project, hosts = story.project, story.project.target["hosts"]
     containers = {name: docker(story.lab.hosts[name], "ps", "-q") for name in hosts}
     story.h1.run(["docker", "node", "update", "--label-rm", "rack", "h2"])
-    assert "labels, role or availability of h2 have changed" in " ".join(project.pulumi("preview").split())
+    assert "labels, role or availability of h2 have changed" in " ".join(project.preview().split())
     hosts["h4"] = story.lab.config["trainup:target"]["hosts"]["h4"]
 
     project.up()
