@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import Project
-from trainup.targets.local.observe import LocalObserver
+from trainup.node.launch import verbs
 
 
 @pytest.fixture
@@ -14,7 +14,5 @@ def project(tmp_path):
     yield made
     made.close()
     for runs in [Path(folder, "runs") for folder, below, _ in os.walk(tmp_path) if "runs" in below]:
-        observer = LocalObserver(runs.parent)
-        for status in observer.statuses().values():
-            if not status.ended:
-                observer.stop(status)
+        for job in filter(Path.is_dir, runs.iterdir()):
+            verbs.close({"root": str(runs.parent), "job": job.name})
