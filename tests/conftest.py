@@ -1,4 +1,18 @@
+import os
+
 import pytest
+
+from tests.lab import LabUnavailable
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A machine that cannot run the lab skips the tests that need it. In CI they fail."""
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(LabUnavailable) and os.environ.get("CI") != "true":
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1] or 0, str(call.excinfo.value))
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)

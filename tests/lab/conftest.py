@@ -1,11 +1,9 @@
-"""A machine that cannot run the lab skips its tests. In CI, every skip is a failure."""
+"""The lab's tests are slow. In CI, every skip is a failure."""
 
 import os
 from pathlib import Path
 
 import pytest
-
-from . import LabUnavailable
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -16,12 +14,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    report = yield
-    if call.excinfo and call.excinfo.errisinstance(LabUnavailable):
-        report.outcome = "skipped"
-        report.longrepr = (str(item.path), item.location[1] or 0, str(call.excinfo.value))
-    return _fail_skip_in_ci(report)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support import Project, TimedOut, kill_all, project_in, until
@@ -27,6 +28,8 @@ WITNESS = Path(__file__).with_name("witness.py")
 
 @dataclass
 class Place:
+    kind: str
+    """One of KINDS."""
     project: Project
     outputs: Path
     """The folder that holds the outputs of all runs, as this machine sees it."""
@@ -52,7 +55,7 @@ class Place:
 
     def add_files(self):
         self.project.write("set/one", "a file for the volume")
-        volumes = yaml.safe_load((self.project.folder / "Pulumi.dev.yaml").read_text())["config"]["trainup:volumes"]
+        volumes = yaml.safe_load(self.project.stack_file().read_text())["config"]["trainup:volumes"]
         self.project.set(volumes={"data": volumes["data"] | {"files": {"set": "set"}}})
 
     def starts(self) -> Counter:
@@ -87,6 +90,21 @@ class Place:
         assert found == expected, f"left: {sorted(found - expected)}\ngone: {sorted(expected - found)}"
 
 
+def fixture(kinds=KINDS, in_ci=("local", "cpu-hosts", "trainer")):
+    """`place = places.fixture()` runs a module's tests once for each kind, in one Place with files on its volume."""
+
+    def marks(kind):
+        return [pytest.mark.slow] * (kind != "local") + [pytest.mark.extended] * (kind not in in_ci)
+
+    @pytest.fixture(scope="module", params=[pytest.param(kind, marks=marks(kind)) for kind in kinds])
+    def place(request, tmp_path_factory):
+        with start(request.param, tmp_path_factory.mktemp(request.param)) as started:
+            started.add_files()
+            yield started
+
+    return place
+
+
 @contextmanager
 def start(kind: str, folder: Path) -> Iterator[Place]:
     opener = _local if kind == "local" else _cluster if kind in ("operator", "trainer") else _machines
@@ -106,7 +124,7 @@ def _local(kind, folder):
     def inventory():
         return {*processes_of(project), *map(str, root.glob("runs/*/*/scratch"))}
 
-    yield Place(project, root / "outputs", inventory)
+    yield Place(kind, project, root / "outputs", inventory)
 
 
 @contextmanager
@@ -120,13 +138,16 @@ def _machines(kind, folder):
 @contextmanager
 def on_hosts(lab, folder, name, mount="/data", **volume) -> Iterator[Place]:
     """A further project in a lab of hosts."""
+    target = lab.config["trainup:target"]
+    kind = "swarm" if target["kind"] == "swarm" else "containers" if target.get("runtime") == "docker" else "cpu-hosts"
 
     def inventory():
-        is_swarm = lab.config["trainup:target"]["kind"] == "swarm"
-        return checks.inventories(lab) | (swarm_inventory(lab) if is_swarm else set())
+        return checks.inventories(lab) | (swarm_inventory(lab) if kind == "swarm" else set())
 
     with project_in(lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}) as project:
-        yield Place(project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab.hosts["h1"].path, lab)
+        yield Place(
+            kind, project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab.hosts["h1"].path, lab
+        )
 
 
 def fix_machine_ids(lab):
@@ -157,5 +178,11 @@ def _cluster(kind, folder):
             return found - users.data_of(*claims[0]) if claims else found
 
         yield Place(
-            project, users.on_volume(lab, "/data"), inventory, partial(users.on_volume, lab), lab, {"image": lab.image}
+            kind,
+            project,
+            users.on_volume(lab, "/data"),
+            inventory,
+            partial(users.on_volume, lab),
+            lab,
+            {"image": lab.image},
         )

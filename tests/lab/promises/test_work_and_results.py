@@ -20,18 +20,8 @@ from . import places
 from .places import FOR_EVER
 
 COUNTER = Path(__file__).with_name("counter.py").read_text()
-IN_CI = ("local", "cpu-hosts", "trainer")
 
-
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(kind, marks=[pytest.mark.extended] * (kind not in IN_CI)) for kind in places.KINDS],
-)
-def place(request, tmp_path_factory):
-    with places.start(request.param, tmp_path_factory.mktemp(request.param)) as place:
-        place.kind = request.param
-        place.add_files()
-        yield place
+place = places.fixture()
 
 
 @pytest.fixture
