@@ -24,7 +24,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)
 """
 DELIVER = """
 import pathlib, sys
-from trainup import supplies
+from trainup import offline
 from trainup.images.bundled import BundledImage
 from trainup.images.crane import Crane
 image = BundledImage.find(offline.loaded(pathlib.Path(sys.argv[1]), "dev"), sys.argv[2])

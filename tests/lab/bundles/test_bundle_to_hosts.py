@@ -5,6 +5,8 @@ import mmap
 
 import pytest
 
+from trainup.node.provision.packages import BUNDLED
+
 from .. import hosts
 from . import DISTRIBUTION, far_side, index_of, near_side, python_image, switch_off_the_mirrors, timed
 
@@ -41,7 +43,7 @@ def has(host, package):
 
 def assert_no_files_are_left(lab):
     for host in lab.hosts.values():
-        assert not host.run(["find", "/home", "-name", "supplies", "-type", "d", "-o", "-name", "*.deb"])
+        assert not host.run(["find", "/home", "-name", BUNDLED, "-type", "d", "-o", "-name", "*.deb"])
 
 
 def test_a_bundle_brings_a_bare_host_its_packages_and_wheels(lab, target, tmp_path):

@@ -74,15 +74,15 @@ class CommandProvider(api.Provider):
 
     async def check(self, request):
         values = plain(request.new_inputs)
-        mistakes = list(_validate(values, _INPUTS))
+        problems = list(_validate(values, _INPUTS))
         if request.type.split("$")[-1] != TYPE:
-            mistakes.append(("", f"the stand-in implements only {TYPE}"))
+            problems.append(("", f"the stand-in implements only {TYPE}"))
         if "connection" not in values:
-            mistakes.append(("connection", "is required"))
+            problems.append(("connection", "is required"))
         for key, only in (("logging", "none"), ("addPreviousOutputInEnv", False)):
             if values.get(key) != only:
-                mistakes.append((key, f"the stand-in implements only {only!r}"))
-        failures = [api.CheckFailure(*mistake) for mistake in mistakes]
+                problems.append((key, f"the stand-in implements only {only!r}"))
+        failures = [api.CheckFailure(*problem) for problem in problems]
         return api.CheckResponse(request.new_inputs, failures)
 
     async def diff(self, request):

@@ -71,9 +71,9 @@ class DockerProvider(api.Provider):
 
     async def check(self, request):
         values = plain(request.new_inputs)
-        mistakes = [("", f"{_NOT_IMPLEMENTED} type")] if request.type.split("$")[-1] != TYPE else [*_validate(values)]
-        if mistakes:
-            return api.CheckResponse(request.new_inputs, [api.CheckFailure(*mistake) for mistake in mistakes])
+        problems = [("", f"{_NOT_IMPLEMENTED} type")] if request.type.split("$")[-1] != TYPE else [*_validate(values)]
+        if problems:
+            return api.CheckResponse(request.new_inputs, [api.CheckFailure(*problem) for problem in problems])
         build = values["build"]
         if not os.path.exists(build["dockerfile"]):
             raise RuntimeError(f"expected a relative Dockerfile path; got {build['dockerfile']} instead")

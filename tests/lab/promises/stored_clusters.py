@@ -32,13 +32,13 @@ def _objects_in_state(entries):
     return [each["resource"] for each in entries if each.get("resource", {}).get("type", "").startswith("kubernetes:")]
 
 
-def _beside(ours, theirs, visit):
-    """`ours`, with `visit(part, upstream's part)` applied from the top down."""
-    ours = visit(ours, theirs)
+def _beside(ours, theirs, transform):
+    """`ours`, with `transform(part, upstream's part)` applied from the top down."""
+    ours = transform(ours, theirs)
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        return {key: _beside(value, theirs.get(key), visit) for key, value in ours.items()}
+        return {key: _beside(value, theirs.get(key), transform) for key, value in ours.items()}
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        return [_beside(*pair, visit) for pair in zip(ours, theirs, strict=True)]
+        return [_beside(*pair, transform) for pair in zip(ours, theirs, strict=True)]
     return ours
 
 
