@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from .harness import CHECKOUT
+from tests.support import CHECKOUT
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,7 @@ pulumi.export("logs", second.logs.apply(str.upper))
 pulumi.export("off", job("off", "false").state.apply(str))
 """
     project.write("__main__.py", START + body)
-    project.pulumi("preview")
+    project.preview()
     assert not (project.folder / "before").exists()
     project.up()
     assert states(project) == {"first": "succeeded", "second": "succeeded"}

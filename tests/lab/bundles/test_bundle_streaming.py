@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.engine.harness import kill_family, until
+from tests.support import kill_family, until
 
 from .. import command_stand_in, packages
 from ..cache import say
@@ -24,7 +24,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)
 """
 DELIVER = """
 import pathlib, sys
-from trainup import supplies
+from trainup import offline
 from trainup.images.bundled import BundledImage
 from trainup.images.crane import Crane
 image = BundledImage.find(offline.loaded(pathlib.Path(sys.argv[1]), "dev"), sys.argv[2])

@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from ..sandbox import wait_for
+from tests.support import until
+
 from . import REGISTRY, checks, start
 from .checks import FOR_EVER, probe
 
@@ -20,7 +21,7 @@ def lab():
 
 
 def doctor(project, code, *options):
-    began, process = time.monotonic(), project.spawn("trainup", "doctor", "--json", *options)
+    began, process = time.monotonic(), project.start("trainup", "doctor", "--json", *options)
     said = process.communicate(timeout=300)[0]
     print(f"doctor took {time.monotonic() - began:.1f} s")
     assert process.returncode == code, said
@@ -58,7 +59,7 @@ def moved_away(host, path):
 @contextmanager
 def port_taken(host, port):
     host.spawn("squatter", ["python3", "-c", HOLDS_A_PORT, str(port)])
-    wait_for(lambda: host.run(["ss", "-Hltn", f"sport = :{port}"]), "the port")
+    until(lambda: host.run(["ss", "-Hltn", f"sport = :{port}"]), 60, what="the port")
     try:
         yield
     finally:
@@ -112,7 +113,7 @@ def test_each_fault_is_named_on_its_own_host(lab, project):
         faults.enter_context(moved_away(h2, "/etc/sudoers.d/lab"))
         faults.enter_context(port_taken(h3, 445))
         report = doctor(project, 1)
-        table = project.trainup("doctor", "--no-bandwidth", fails=True)
+        table = project.trainup("doctor", "--no-bandwidth", code=None)
     problems = told(report)
     assert set(problems) == {
         ("h1", "network"),
@@ -206,12 +207,12 @@ def test_beside_a_running_job_and_a_held_lock(lab, project, kind):
         project.target["kind"] = "swarm"
         del project.target["runtime"]
     project.jobs["train"] = probe(FOR_EVER, nodes=2, wait="finished")
-    up = project.spawn("pulumi", "--non-interactive", "up", "--yes", "--skip-preview")
-    wait_for(
+    up = project.start("pulumi", "--non-interactive", "up", "--yes", "--skip-preview")
+    until(
         lambda: up.poll() is not None or len(list(lab.hosts["h1"].path("/data").rglob("rank-*.json"))) > 1,
-        "ranks",
         600,
-        1,
+        what="ranks",
+        interval=1,
     )
     assert up.poll() is None, up.communicate()[0]
     before = checks.inventories(lab)

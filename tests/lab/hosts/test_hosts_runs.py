@@ -2,7 +2,8 @@
 
 import pytest
 
-from ..sandbox import wait_for
+from tests.support import until
+
 from . import checks, start
 from .checks import FOR_EVER, probe
 from .host import USER
@@ -45,14 +46,14 @@ def test_a_run_outlives_pulumi_and_ssh_and_resumes_after_a_rank_dies(lab, projec
     for host in lab.hosts.values():
         checks.kill(host, checks.pids(host, f"sshd: {USER}"))
     reached = newest()
-    wait_for(lambda: newest() != reached, "a further checkpoint", 120)
+    until(lambda: newest() != reached, 120, what="a further checkpoint")
     project.jobs["mnist"]["wait"] = "started"
     project.up()
     assert (project.runs()["mnist"]["state"], ranks()) == ("running", first)
 
     checks.kill(h2, first[1])
     log = h1.path(project.runs()["mnist"]["logs"]) / "node-0.log"
-    wait_for(lambda: "resumed from step" in log.read_text(), "the run to resume", 180)
+    until(lambda: "resumed from step" in log.read_text(), 180, what="the run to resume")
     assert all(len(now) == 1 and now != before for now, before in zip(ranks(), first, strict=True))
     assert "resumed from step" in project.trainup("logs", "mnist")
     project.destroy()
@@ -88,12 +89,12 @@ def test_a_running_job_is_left_alone_or_protected(lab, project):
 
         project.write("set/one", "changed")
         project.volumes["data"]["share"] = "renamed"
-        said = project.refused()
+        said = project.refused_early()
         assert "would replace /data/set/one on h1" in said
         assert "would mount the volume data anew on h2" in said
         del project.volumes["data"]["share"]
         second = project.target["hosts"].pop("h2")
-        assert "the job long was last seen running there" in project.refused()
+        assert "the job long was last seen running there" in project.refused_early()
         project.target["hosts"]["h2"] = second
         assert [checks.pids(host, "probe.py") for host in (h1, h2)] == running
 
@@ -145,10 +146,10 @@ def test_a_lost_host_is_unknown_until_it_is_abandoned(lab, project):
     project.jobs["alone"] = probe(FOR_EVER, hosts=["h3"])
     project.up()
     h3.stop()
-    said = project.trainup("status", fails=None)
+    said = project.attempt("trainup", "status").stdout
     assert "unknown" in said
     assert f"{h3.address} does not answer" in " ".join(said.split())
-    assert "abandon: true" in project.refused()
+    assert "abandon: true" in project.refused_early()
     project.target["hosts"]["h3"]["abandon"] = True
     project.up()
     project.jobs["long"] |= {"nodes": 2, "interrupt": True}

@@ -8,12 +8,12 @@ from datetime import datetime
 
 import pytest
 
-from tests.engine.harness import UP, descendants, kill_all
+from tests.support import UP, descendants, kill_all, project_in, until
 
 from .. import kube
 from . import mpi_images, scripts, sdk, users
 from .node import MIRROR
-from .users import beginnings, inventory, on_volume, pods_of, project_in, until
+from .users import beginnings, inventory, on_volume, pods_of
 
 PASSWORD = "planted-7f3a9c-$(HOME)"
 TEAM_TARGET = {"kind": "kubernetes", "namespace": "training"}
@@ -51,7 +51,7 @@ def team(lab, tmp_path_factory):
 
 
 def test_preview_changes_nothing_and_warns_of_a_topology_that_cannot_schedule(lab, empty, platform):
-    output = platform.pulumi("preview")
+    output = platform.preview()
     assert "TrainJob allreduce" in output and "has no HyperNode of tier 1" in output
     assert inventory(lab.node) == empty
 
@@ -82,7 +82,7 @@ def test_changes_by_hand_are_shown_and_repaired_but_a_job_that_was_cleaned_up_is
     node.kubectl("patch", "clustertrainingruntime", "torch-distributed", "--type=json", "-p", edit)
     node.kubectl("delete", "clustertrainingruntime", "mlx-distributed")
     node.kubectl("delete", "trainjob", "--namespace=training", "--selector=trainup/job=allreduce")
-    output = platform.pulumi("preview")
+    output = platform.preview()
     assert "containers[0].image was changed by hand" in output and "mlx-distributed" in output
     platform.up()
     assert "edited" not in node.kubectl(
@@ -189,19 +189,19 @@ def test_a_pod_that_cannot_start_is_reported_and_holds_no_correction_back(team):
 def test_a_killed_up_starts_no_second_copy_and_a_deleted_pod_restarts_the_group(lab, team):
     team.set_jobs({"counter": scripts.counter(restarts=1, wait="finished")})
     process = team.start("pulumi", "--non-interactive", *UP)
-    until(lambda: pods_of(lab.node, "counter", "training"))
+    until(lambda: pods_of(lab.node, "counter", "training"), 400, interval=0.5)
     kill_all([process.pid, *descendants(process.pid)])
     process.wait()
     team.pulumi("cancel", "--yes")
     team.set_jobs({"counter": scripts.counter(restarts=1)})
     team.up()
     output = team.runs()["counter"]["output"]
-    until(lambda: beginnings(lab, output, 0) and beginnings(lab, output, 1))
+    until(lambda: beginnings(lab, output, 0) and beginnings(lab, output, 1), 400, interval=0.5)
     assert len(lab.node.get("trainjobs", "--namespace=training", "--selector=trainup/job=counter")["items"]) == 1
 
     victim = pods_of(lab.node, "counter", "training")[1]["metadata"]["name"]
     lab.node.kubectl("delete", "pod", victim, "--namespace=training", "--wait=false")
-    until(lambda: len(beginnings(lab, output, 0)) == len(beginnings(lab, output, 1)) == 2)
+    until(lambda: len(beginnings(lab, output, 0)) == len(beginnings(lab, output, 1)) == 2, 400, interval=0.5)
     assert beginnings(lab, output, 0)[1] > 0 and beginnings(lab, output, 1)[1] > 0
     assert team.status("counter")["state"] == "running"
 

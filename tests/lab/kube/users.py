@@ -1,42 +1,18 @@
-"""What the Kubernetes lab's tests share: a user's project, and an inventory that owes nothing to trainup."""
+"""What the Kubernetes lab's tests share: the examples' settings, and an inventory that owes nothing to trainup."""
 
 import base64
-import copy
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import yaml
 
-from tests.engine.harness import CHECKOUT, Project
+from tests.support import CHECKOUT, TimedOut, until
 
-from .. import LabError
 from ..cache import SHARED
-from ..sandbox import wait_for
 from .node import MIRROR
 
 MNIST = SHARED / "data/mnist"
 # What comes and goes by itself in any cluster.
 _TRACES = ("events", "events.events.k8s.io", "leases.coordination.k8s.io", "componentstatuses")
-
-
-def until(condition, seconds=400):
-    """Not too eagerly, since most conditions start a kubectl."""
-    return wait_for(condition, "a condition of the test", seconds, 0.5)
-
-
-@contextmanager
-def project_in(lab, folder, name="demo", jobs=None, passphrase=None, **settings):
-    """A project whose stack has the lab's settings, and `settings` in place of those."""
-    env = lab.environment()
-    env = {name: value for name, value in env.items() if not name.startswith("PULUMI_")}
-    env |= {"PULUMI_HOME": str(folder / "pulumi-home"), "XDG_DATA_HOME": str(folder / "data-home")}
-    if passphrase:
-        env["PULUMI_CONFIG_PASSPHRASE"] = passphrase
-    project = Project(folder / name, env, lab.sandbox.command, name)
-    defaults = {key.removeprefix("trainup:"): copy.deepcopy(value) for key, value in lab.config.items()}
-    try:
-        yield project.create(jobs, **{**defaults, **settings})
-    finally:
-        project.close()
 
 
 def inventory(node):
@@ -100,8 +76,8 @@ def assert_only_data_is_left(node, before, namespace):
 
 def assert_inventory(node, expected):
     """The garbage collector needs a moment for what the deleted objects owned."""
-    with suppress(LabError):
-        until(lambda: inventory(node) == expected, 120)
+    with suppress(TimedOut):
+        until(lambda: inventory(node) == expected, 120, interval=0.5)
     assert inventory(node) == expected
 
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import pytest
 import yaml
 
-from tests.engine.harness import Project, kill_all
-from tests.engine.jobs import processes_of
+from tests.support import Project, TimedOut, kill_all, project_in, until
+from tests.support.jobs import processes_of
 
-from .. import LabError, hosts, kube, swarm
+from .. import hosts, kube, swarm
 from ..hosts import checks
 from ..kube import users
-from ..sandbox import wait_for
 from ..scenarios import Lab
 from ..swarm.looks import docker, swarm_state
 
@@ -28,6 +28,8 @@ WITNESS = Path(__file__).with_name("witness.py")
 
 @dataclass
 class Place:
+    kind: str
+    """One of KINDS."""
     project: Project
     outputs: Path
     """The folder that holds the outputs of all runs, as this machine sees it."""
@@ -53,7 +55,7 @@ class Place:
 
     def add_files(self):
         self.project.write("set/one", "a file for the volume")
-        volumes = yaml.safe_load((self.project.folder / "Pulumi.dev.yaml").read_text())["config"]["trainup:volumes"]
+        volumes = yaml.safe_load(self.project.stack_file().read_text())["config"]["trainup:volumes"]
         self.project.set(volumes={"data": volumes["data"] | {"files": {"set": "set"}}})
 
     def starts(self) -> Counter:
@@ -75,15 +77,32 @@ class Place:
         return found
 
     def wait_for_start(self, name):
-        wait_for(lambda: self.starts().keys() >= {f"{name}.0", f"{name}.1"}, f"both nodes of {name}", 180, 0.5)
+        until(
+            lambda: self.starts().keys() >= {f"{name}.0", f"{name}.1"}, 180, what=f"both nodes of {name}", interval=0.5
+        )
 
     def assert_inventory(self, expected):
         """What was deleted may need a moment to go."""
-        with suppress(LabError):
-            wait_for(lambda: self.inventory() == expected, "the inventory", 120, 2)
+        with suppress(TimedOut):
+            until(lambda: self.inventory() == expected, 120, what="the inventory", interval=2)
             return
         found = self.inventory()
         assert found == expected, f"left: {sorted(found - expected)}\ngone: {sorted(expected - found)}"
+
+
+def fixture(kinds=KINDS, in_ci=("local", "cpu-hosts", "trainer")):
+    """`place = places.fixture()` runs a module's tests once for each kind, in one Place with files on its volume."""
+
+    def marks(kind):
+        return [pytest.mark.slow] * (kind != "local") + [pytest.mark.extended] * (kind not in in_ci)
+
+    @pytest.fixture(scope="module", params=[pytest.param(kind, marks=marks(kind)) for kind in kinds])
+    def place(request, tmp_path_factory):
+        with start(request.param, tmp_path_factory.mktemp(request.param)) as started:
+            started.add_files()
+            yield started
+
+    return place
 
 
 @contextmanager
@@ -105,7 +124,7 @@ def _local(kind, folder):
     def inventory():
         return {*processes_of(project), *map(str, root.glob("runs/*/*/scratch"))}
 
-    yield Place(project, root / "outputs", inventory)
+    yield Place(kind, project, root / "outputs", inventory)
 
 
 @contextmanager
@@ -119,15 +138,16 @@ def _machines(kind, folder):
 @contextmanager
 def on_hosts(lab, folder, name, mount="/data", **volume) -> Iterator[Place]:
     """A further project in a lab of hosts."""
+    target = lab.config["trainup:target"]
+    kind = "swarm" if target["kind"] == "swarm" else "containers" if target.get("runtime") == "docker" else "cpu-hosts"
 
     def inventory():
-        is_swarm = lab.config["trainup:target"]["kind"] == "swarm"
-        return checks.inventories(lab) | (swarm_inventory(lab) if is_swarm else set())
+        return checks.inventories(lab) | (swarm_inventory(lab) if kind == "swarm" else set())
 
-    with users.project_in(
-        lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}
-    ) as project:
-        yield Place(project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab.hosts["h1"].path, lab)
+    with project_in(lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}) as project:
+        yield Place(
+            kind, project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab.hosts["h1"].path, lab
+        )
 
 
 def fix_machine_ids(lab):
@@ -148,7 +168,7 @@ def swarm_inventory(lab) -> set[str]:
 
 @contextmanager
 def _cluster(kind, folder):
-    with kube.start(kind) as lab, users.project_in(lab, folder, kind, passphrase=PASSPHRASE) as project:
+    with kube.start(kind) as lab, project_in(lab, folder, kind, passphrase=PASSPHRASE) as project:
         # On a busy machine a kubelet can take minutes to mount a pod's files.
         project.set(target=lab.config["trainup:target"] | {"pendingTimeout": "10m"})
 
@@ -158,5 +178,11 @@ def _cluster(kind, folder):
             return found - users.data_of(*claims[0]) if claims else found
 
         yield Place(
-            project, users.on_volume(lab, "/data"), inventory, partial(users.on_volume, lab), lab, {"image": lab.image}
+            kind,
+            project,
+            users.on_volume(lab, "/data"),
+            inventory,
+            partial(users.on_volume, lab),
+            lab,
+            {"image": lab.image},
         )

@@ -13,26 +13,15 @@ import psutil
 import pytest
 import yaml
 
-from tests.engine.harness import kill_all
+from tests.support import kill_all, until
 
 from ..hosts.host import USER
-from ..sandbox import wait_for
 from . import places
 from .places import FOR_EVER
 
 COUNTER = Path(__file__).with_name("counter.py").read_text()
-IN_CI = ("local", "cpu-hosts", "trainer")
 
-
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(kind, marks=[pytest.mark.extended] * (kind not in IN_CI)) for kind in places.KINDS],
-)
-def place(request, tmp_path_factory):
-    with places.start(request.param, tmp_path_factory.mktemp(request.param)) as place:
-        place.kind = request.param
-        place.add_files()
-        yield place
+place = places.fixture()
 
 
 @pytest.fixture
@@ -103,7 +92,7 @@ def test_a_file_that_was_left_out_is_named_before_and_after(place, project):
     project.write("ignoring/data/meta.pkl", "")
     job = shell(place, """python -c "open('data/meta.pkl')" """, code="ignoring")
     project.set_jobs({"misses": job})
-    assert "data/meta.pkl (.gitignore lists it)" in project.pulumi("preview")
+    assert "data/meta.pkl (.gitignore lists it)" in project.preview()
     said = project.refused()
     assert "data/meta.pkl was left out of the job's code" in said and "not really shared" not in said
 
@@ -199,7 +188,7 @@ def test_a_damaged_record_blocks_no_other_job_and_doubles_no_run(place, project)
     project.up()
     assert project.status("hurt")["state"] == "succeeded"
     assert "Traceback" not in project.destroy()
-    wait_for(lambda: not place.processes(), "the end of the other job", 30)
+    until(lambda: not place.processes(), 30, what="the end of the other job")
 
 
 def test_stop_ends_ranks_whose_launchers_were_killed(place, project):
@@ -211,7 +200,7 @@ def test_stop_ends_ranks_whose_launchers_were_killed(place, project):
         kill_all([each.pid for each in launchers], signal)
     project.trainup("stop", "orphan")
     # In a pod the launcher is the first process, and takes the ranks with it.
-    wait_for(lambda: not place.processes(), "the ranks' end", 30 if place.job_settings else 0)
+    until(lambda: not place.processes(), 30 if place.job_settings else 0, what="the ranks' end")
     assert project.status("orphan")["state"] in ("stopped", "failed")
 
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from .harness import until
+from .polling import until
 
 # It notes its start, and runs until a file in its output folder gives it an exit code.
 STEERED = """
@@ -30,7 +30,7 @@ def steered(**settings):
 
 
 def output_of(project, job, execution=1):
-    return project.store / project.name / "dev" / "outputs" / job / str(execution)
+    return project.store / project.name / project.stack / "outputs" / job / str(execution)
 
 
 def starts(project, job, execution=1):
