@@ -17,6 +17,7 @@ from ..runs.run import Run
 from ..spec.problems import FROM_PROJECT, refusal
 from ..spec.settings import Settings
 from ..targets.stack import Stack
+from ..text import decoded
 from .contents import Contents
 from .redacting import looks_secret, redacted
 
@@ -126,10 +127,7 @@ class ProjectFiles:
 
     def _add_settings(self, file: Path) -> None:
         if name := self._name_of(file):
-            content = file.read_bytes()
-            text, left_out = redacted(
-                content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
-            )
+            text, left_out = redacted(decoded(file.read_bytes()))
             self._contents.place(name).write_bytes(text.encode())
             self._contents.notes += [f"{file.name}: {path} is a secret, and must be set again." for path in left_out]
 

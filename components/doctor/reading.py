@@ -1,6 +1,7 @@
 """Any log as blocks of clean text that end at the ends of lines, in bounded memory."""
 
 import codecs
+import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -23,7 +24,9 @@ def blocks(stream: BinaryIO) -> Iterator[str]:
         head, pieces = _peeked(_gunzipped(pieces))
     if head.startswith(_OTHER_ARCHIVES):
         raise UnreadableError("it is compressed, and not with gzip")
-    return lines_of(codecs.iterdecode(pieces, _encoding(head), errors="replace"))
+    # A log that was truncated under its writer begins with a hole.
+    encoding = json.detect_encoding(re.sub(b"^\0{4,}", b"", head))
+    return lines_of(codecs.iterdecode(pieces, encoding, errors="replace"))
 
 
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:
@@ -69,15 +72,3 @@ def _gunzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
             if inflater.eof:
                 inflater = zlib.decompressobj(wbits=31)
     yield inflater.flush()
-
-
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    sample = head[:4096]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) / 8:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8-sig"

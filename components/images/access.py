@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..node.variables import without_pulumi
 from ..spec.base import reveal
 from ..spec.problems import FROM_PROJECT, Problem
 from ..spec.settings import Settings
@@ -68,7 +69,7 @@ class Access:
     def environment(self, registries: Iterable[str]) -> Iterator[dict[str, str]]:
         """For a program that talks to these registries. The files that it names are gone afterwards."""
         hosts = set(registries)
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
+        variables = without_pulumi()
         with scratch.folder(in_memory=True) as private:
             if hosts & self.logins.keys():
                 (private / "config.json").write_text(json.dumps(self.docker_config(hosts)))

@@ -14,8 +14,7 @@ from ..offline import LoadedBundle
 from ..spec.problems import refusal
 from .builds import NO_REGISTRY
 from .crane import Crane
-from .needs import in_full
-from .references import parse
+from .references import in_full, parse
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
+from ..node.variables import without_pulumi
 from ..spec.problems import Problem, Refusal, refusal
 
 _GET_ONE = "Install and start Docker on this machine, or set DOCKER_HOST to one that has it, as in ssh://ubuntu@gpu1."
@@ -86,5 +87,5 @@ class Engine:
         return done.stdout.strip()
 
     def _variables(self, environment: Mapping[str, str] | None) -> dict[str, str]:
-        variables = {key: value for key, value in (environment or os.environ).items() if not key.startswith("PULUMI_")}
+        variables = dict(environment or without_pulumi())
         return variables | ({"DOCKER_HOST": self.host} if self.host else {})

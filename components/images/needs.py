@@ -1,12 +1,14 @@
 """The images that a stack needs, and what its machines have."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 
 from .mirrors import rewrite
-from .references import Reference, parse
+from .references import in_full
 
 if TYPE_CHECKING:
     from ..spec.job import Job
@@ -20,13 +22,13 @@ class ImageUser(Protocol):
     @property
     def name(self) -> str: ...
     @property
-    def job(self) -> "Job": ...
+    def job(self) -> Job: ...
     @property
     def image_digest(self) -> str | None: ...
     @property
-    def build(self) -> "Build | None": ...
+    def build(self) -> Build | None: ...
     @property
-    def bundled(self) -> "BundledImage | None": ...
+    def bundled(self) -> BundledImage | None: ...
 
 
 R = TypeVar("R", bound=ImageUser)
@@ -83,11 +85,6 @@ def listed(uses: Iterable[tuple[str, str, str | None]], mirrors: Mapping[str, st
     ]
 
 
-def bases(builds: Iterable["Build | None"]) -> list[tuple[str, str, None]]:
+def bases(builds: Iterable[Build | None]) -> list[tuple[str, str, None]]:
     """Their uses, for `listed`. Only a build needs them, and the built image is in no list: `up` makes it."""
     return [(base, f"images.{build.name}", None) for build in builds if build for base in build.bases]
-
-
-def in_full(image: str) -> str:
-    found = parse(image)
-    return str(found if found.version else Reference(found.registry, found.path, "latest"))

@@ -52,3 +52,8 @@ def parse(text: str) -> Reference:
 def pinned(image: str, digest: str | None) -> str:
     """The image at that digest, wherever its tag points."""
     return f"{parse(image).name}@{digest}" if digest else image
+
+
+def in_full(image: str) -> str:
+    found = parse(image)
+    return str(found if found.version else Reference(found.registry, found.path, "latest"))

@@ -1,6 +1,5 @@
 """Tells what kind each input is, and hands it to its reader."""
 
-import codecs
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ import yaml
 
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, refusal
+from ..text import decoded
 from . import commands, compose, fields, kubeflow
 from .draft import Draft
 from .fields import MisreadError
@@ -55,10 +55,9 @@ def _decoded(name: str, content: bytes) -> str:
     """Bytes that are not UTF-8 do no harm in comments."""
     if len(content) > MAX_BYTES:
         raise refusal(name, f"it is larger than {MAX_BYTES >> 20} MiB.", "Give only the jobs and what they use.")
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    text = content.decode(encoding, errors="replace")
+    text = decoded(content)
     if "\0" in text:
-        raise refusal(name, "it is not text, or is UTF-16 with no byte order mark.", "Save it as UTF-8.")
+        raise refusal(name, "it is not text.", "Save it as UTF-8.")
     # Files that were joined with `cat` have a mark at the start of each, and pasted ones a fence around them.
     return re.sub(r"(?m)^\ufeff|^```\w*$", "", re.sub(r"\r\n?", "\n", text))
 

@@ -12,6 +12,7 @@ from ..node.protocol import OUTPUT
 from ..spec.base import reveal
 from ..spec.job import Job
 from ..spec.problems import FROM_PROJECT, Problem, Refusal, nearest, refusal
+from ..text import decoded
 from . import one_group, snapshot
 from .code_files import CodeError
 from .run import Run
@@ -78,9 +79,7 @@ class RunBuilder:
             with self._path(written).open("rb") as file:
                 content = file.read(MAX_REQUIREMENTS_BYTES + 1)
             if len(content) <= MAX_REQUIREMENTS_BYTES:
-                # `pip freeze >` in PowerShell writes UTF-16.
-                encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-                return content.decode(encoding, errors="replace").replace("\r\n", "\n")
+                return decoded(content).replace("\r\n", "\n")
             self.problems.append(Problem(at, f"{written} is larger than 1 MiB.", "Name a pip requirements file."))
         except OSError as error:
             self.problems.append(Problem(at, f"{written} cannot be read: {error.strerror}.", FROM_PROJECT))

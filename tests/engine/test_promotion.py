@@ -25,7 +25,7 @@ def test_only_what_passed_in_the_earlier_stack_starts(project):
     until(lambda: project.trainup("status", "--all", "--json", data=True)["dev"]["job"]["state"] == "succeeded")
     project.set(overrides={"job": {"run": 2}})
     output = project.trainup("promote", "dev", "prod", "--yes")
-    assert "only its code is vouched for" in output
+    assert "only its code is promoted" in output
     by_stack = project.trainup("status", "--all", "--json", data=True)
     assert by_stack["dev"]["job"]["execution"] == 1
     assert (by_stack["prod"]["job"]["state"], by_stack["prod"]["job"]["worldSize"]) == ("running", 2)

@@ -80,8 +80,9 @@ def test_a_secret_reaches_the_job_and_nothing_else(project):
     assert [file for file in stored if SECRET.encode() in file.read_bytes()] == []
 
     project.pulumi("config", "set", "--secret", "--path", "trainup:overrides.job.env.TOKEN", "rotated")
+    project.up()
     project.assert_settled()
-    assert project.runs()["job"]["state"] == "failed"
+    assert (project.runs()["job"]["state"], project.status("job")["execution"]) == ("failed", 1)
 
 
 def test_a_volume_is_filled_repaired_and_kept(project):

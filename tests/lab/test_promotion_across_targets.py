@@ -39,7 +39,7 @@ def test_from_local_to_hosts_to_trainer(tmp_path):
         assert "this release failed in dev" in project.refused()
         project.set(overrides=None)
         project.up("--stack", "dev")
-        assert "only its code is vouched for" in project.trainup("promote", "dev", "rack", "--yes")
+        assert "only its code is promoted" in project.trainup("promote", "dev", "rack", "--yes")
         assert (project.runs()["job"]["state"], project.runs()["job"]["worldSize"]) == ("succeeded", 2)
 
     with scenarios.start("trainer") as lab:

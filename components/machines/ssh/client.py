@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ...node.launch.remote.ssh import quoted
+from ...node.variables import without_pulumi
 from ..errors import HostError, UnreachableError
 from .route import Hop
 
@@ -91,7 +92,7 @@ class Client:
             if client
         }
         return {
-            **{name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")},
+            **without_pulumi(),
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]),
             "DISPLAY": os.environ.get("DISPLAY", "none"),
             "SSH_ASKPASS_REQUIRE": "force",

@@ -34,8 +34,9 @@ def of(execution: Execution) -> Report:
 
 
 def is_going(execution: Execution) -> bool:
-    """Or may be, for all that is known."""
-    return execution.is_alive() or any(each.kind in ("orphaned", "unknown") for each in of(execution).events)
+    """Or may be, for all that is known. A launcher that has refused to start only stays to tell the others."""
+    is_alive, found = execution.is_alive(), of(execution)
+    return not found.record.refusal and (is_alive or any(each.kind in ("orphaned", "unknown") for each in found.events))
 
 
 def damaged(job: str, cause: str, rank: int = 0) -> Event:

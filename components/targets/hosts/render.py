@@ -34,6 +34,8 @@ def _job(stack: Stack, fleet: Fleet, run: Run) -> dict[str, Any]:
         "hosts": list(request.notes.hosts),
         "container": requests.container(run, stack.settings),
         "requirements": run.requirements if stack.settings.target.runtime == "process" else None,
+        "output": request.output,
+        "cwd": request.cwd,
         "secretEnv": list(run.secret_env),
         "request": to_json(request),
     }

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+from ...node.variables import without_pulumi
 from . import kubectl
 from .cluster import Cluster, until
 from .errors import ForbiddenError, KubernetesError
@@ -66,7 +67,7 @@ class Helper:
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as said:
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": output, "stderr": said}
             # A command that has ended early says why by itself.
-            with suppress(BrokenPipeError), subprocess.Popen(words, env=kubectl.environment(), **pipes) as process:
+            with suppress(BrokenPipeError), subprocess.Popen(words, env=without_pulumi(), **pipes) as process:
                 assert process.stdin
                 with io.BufferedWriter(_Framed(process.stdin), _FRAME_BYTES) as stream:
                     write(stream)

@@ -1,10 +1,10 @@
 """Runs the user's kubectl, and reads its complaints."""
 
-import os
 import shutil
 import subprocess
 from collections.abc import Sequence
 
+from ...node.variables import without_pulumi
 from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError, UnreachableError
 
 _UNREACHABLE = (
@@ -28,13 +28,8 @@ def command(words: Sequence[str]) -> list[str]:
     return [program, *words]
 
 
-def environment() -> dict[str, str]:
-    """Login plugins run under kubectl, and have no business with the stack's secrets."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
-
-
 def run(words: Sequence[str], stdin: bytes = b"") -> bytes:
-    done = subprocess.run(command(words), input=stdin, capture_output=True, env=environment())
+    done = subprocess.run(command(words), input=stdin, capture_output=True, env=without_pulumi())
     if done.returncode:
         raise failure(done.stderr.decode(errors="replace"))
     return done.stdout

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 from http import HTTPStatus
 
+from ...node.variables import without_pulumi
 from . import kubectl
 from .errors import NotFoundError
 from .scripts import script
@@ -67,7 +68,7 @@ class Proxy:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
-                    env=kubectl.environment(),
+                    env=without_pulumi(),
                     start_new_session=True,
                 )
             return self._address

@@ -71,7 +71,7 @@ def gather(tmp_path):
             path.write_text(text)
         project, contents = Project.around(tmp_path / "project"), Contents(tmp_path / "scratch")
         found = prepare("demo", "prod", project.folder, StackConfig(project, "prod").from_files())
-        ProjectFiles(contents, project, found.target.stack, (project.folder / output).resolve()).add(found.runs)
+        ProjectFiles(contents, project, found.stack, (project.folder / output).resolve()).add(found.runs)
         return contents
 
     return gathered

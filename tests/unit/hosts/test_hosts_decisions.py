@@ -3,7 +3,9 @@
 import pytest
 
 from trainup.machines.errors import UnreachableError
+from trainup.node.protocol import Event, Notes, Report, RunRecord, to_json
 from trainup.spec.job import Job
+from trainup.targets.backend import Listing
 from trainup.targets.hosts import history, placement, records
 from trainup.targets.hosts.placement import HostCapacity
 
@@ -11,7 +13,7 @@ OFF = UnreachableError("192.0.2.2 does not answer.")
 
 
 @pytest.mark.parametrize(
-    ("job", "rooms", "chosen"),
+    ("job", "free", "chosen"),
     [
         ({"nodes": 2}, [HostCapacity(), HostCapacity(), HostCapacity()], "ab"),
         ({"nodes": 2}, [HostCapacity(runs=1), HostCapacity(), HostCapacity()], "bc"),
@@ -22,9 +24,9 @@ OFF = UnreachableError("192.0.2.2 does not answer.")
         ({}, [HostCapacity(), HostCapacity(8, 7), HostCapacity(8, 8)], "c"),
     ],
 )
-def test_placement(job, rooms, chosen):
+def test_placement(job, free, chosen):
     job = Job.model_validate({"script": "x.py", **job})
-    assert placement.choose(job, dict(zip("abc", rooms, strict=False))) == list(chosen)
+    assert placement.choose(job, dict(zip("abc", free, strict=False))) == list(chosen)
 
 
 def test_a_resumed_job_returns_to_its_checkpoints():
@@ -48,14 +50,14 @@ def test_no_job_uses_a_gpu_without_claiming_it(job, present, asked):
     assert placement.gpus_to_ask_for(Job.model_validate({"script": "x.py", **job}), present) == asked
 
 
-def answer(state, rank=0, execution=1, waiting=(), **changes):
-    report = dict.fromkeys(
-        ["release", "provenance", "output", "cwd", "logs", "metrics", "startedAt", "endedAt", "cause", "lastLine"]
-    )
-    report |= {"job": "j", "runId": "id", "execution": execution, "state": state, "open": True, "ranks": [rank]}
-    report |= {"worldSize": 2, "nodes": 2, "attempt": 1}
-    report["notes"] = {"ticket": f"t{execution}", "hosts": ["a", "b"], "imageDigest": "sha256:abc"}
-    return {"jobs": {"j": report | changes} if state else {}, "waiting": list(waiting)}
+def answer(state, rank=0, execution=1, waiting=(), open=True):
+    notes = Notes(f"t{execution}", ["a", "b"], image_digest="sha256:abc")
+    report = Report(RunRecord("j", "id", execution, 2, [rank], notes=notes), [Event(state, rank)], open)
+    return {"reports": [to_json(report)] if state else [], "waiting": list(waiting)}
+
+
+def latest(answers):
+    return Listing(records.executions(answers, ["j"])).latest
 
 
 @pytest.mark.parametrize(
@@ -74,13 +76,13 @@ def answer(state, rank=0, execution=1, waiting=(), **changes):
     ],
 )
 def test_records(a, b, expected):
-    status = records.statuses({"a": a, "b": b}, ["j"])["j"]
+    status = latest({"a": a, "b": b})["j"]
     assert (status.state, status.execution, status.open) == expected
     assert ("b: 192.0.2.2 does not answer" in status.cause) == (status.state == "unknown")
 
 
 def test_a_silent_host_does_not_cloud_a_run_elsewhere():
-    statuses = records.statuses({"a": answer("running"), "b": answer("running", 1), "c": OFF}, ["j"])
+    statuses = latest({"a": answer("running"), "b": answer("running", 1), "c": OFF})
     assert (statuses["j"].state, statuses["j"].image_digest) == ("running", "sha256:abc")
 
 
@@ -103,5 +105,5 @@ def test_a_host_can_be_removed_only_once_its_run_has_ended(reported, on_other_ho
             "inputs": {"create": "start-run", "triggers": ["identity", "t1"]},
         },
     ]
-    statuses = records.statuses({"a": answer(on_other_hosts)}, ["j"])
+    statuses = latest({"a": answer(on_other_hosts)})
     assert bool(list(history.stranded(previous, ["a"], statuses))) == refused

@@ -19,10 +19,9 @@ def host(name, digest_of_the_tag, stale=None):
         if verb == "prepare-run":
             digest = fields["image"].partition("@")[2] or digest_of_the_tag
             return {"python": "python", "image": {"id": f"id of {digest}", "digest": digest, "stale": stale}}
-        made.order = fields.get("order")
-        return {"port": 1, "output": None}
+        return {"port": 1, "suffix": ""}
 
-    made = MagicMock(call=call, apart=lambda: nullcontext(call), facts=SimpleNamespace(gpus=()))
+    made = MagicMock(call=call, apart=lambda: nullcontext(call), facts=SimpleNamespace(gpus=(), folder="/"))
     made.name = name
     return made
 
@@ -30,13 +29,13 @@ def host(name, digest_of_the_tag, stale=None):
 def stage(tmp_path, *hosts):
     target = {"kind": "hosts", "runtime": "docker", "hosts": {each.name: {"address": each.name} for each in hosts}}
     ready = prepare("demo", "dev", tmp_path, {"target": target, "jobs": {"a": {"command": "true", "nodes": 2}}})
-    launch = staging.Launch(decide(ready.runs["a"], None), hosts, "ticket", None)
-    staging.stage(launch, ready.target.stack.settings, [].append)
+    launch = staging.Launch(decide(ready.runs["a"], None), hosts, "id", None)
+    return staging.prepare(launch, ready.stack.settings, [].append)[1]
 
 
 def test_all_hosts_run_what_the_first_one_got(tmp_path):
-    stage(tmp_path, *(hosts := (host("h1", FIRST), host("h2", SECOND))))
-    assert [each.order["container"]["image"] for each in hosts] == [f"id of {FIRST}"] * 2
+    containers = stage(tmp_path, host("h1", FIRST), host("h2", SECOND))
+    assert [each["image"] for each in containers.values()] == [f"id of {FIRST}"] * 2
 
 
 def test_a_host_that_cannot_pull_and_has_another_copy_is_refused(tmp_path):

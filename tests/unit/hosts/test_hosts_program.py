@@ -1,6 +1,5 @@
 """The program for the hosts, run here as it is run there."""
 
-import base64
 import json
 import os
 import subprocess
@@ -9,12 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from trainup.machines import agent
 from trainup.machines.ssh import route, session
 from trainup.node.launch import verbs as launcher
-from trainup.node.provision import docker_exec, installation, system, verbs, wire
+from trainup.node.provision import installation, system, verbs, wire
 from trainup.runs.lifecycle import decide
-from trainup.targets.hosts import staging
+from trainup.targets.hosts import requests, staging
 from trainup.targets.preparation import prepare
 
 
@@ -31,7 +29,7 @@ def ready(tmp_path, monkeypatch):
 
 @pytest.fixture
 def host(ready):
-    return ready.target.observer.fleet.hosts["h1"]
+    return ready.backend.fleet.hosts["h1"]
 
 
 def as_a_command(host, verb, **fields):
@@ -45,14 +43,16 @@ def test_each_verb_has_its_function(verb):
 
 
 def test_a_fresh_host_has_nothing_and_a_look_leaves_nothing(ready, host, tmp_path):
-    assert (host.facts.agent, host.facts.parts, ready.target.observer.statuses()) == (None, {}, {})
+    assert (host.facts.agent, host.facts.parts, ready.backend.list().latest) == (None, {}, {})
     assert not (tmp_path / "work").exists()
 
 
 def test_a_run_is_staged_started_and_closed(ready, host):
-    statuses, run = ready.target.observer.statuses, {"job": "a", "ticket": "t1", "secrets": {}}
+    statuses, run = lambda: ready.backend.list().latest, {"job": "a", "ticket": "t1", "secrets": {}}
     host.call("install", token="first")
-    staging.stage(staging.Launch(decide(ready.runs["a"], None), [host], "t1", None), ready.target.stack.settings, print)
+    launch = staging.Launch(decide(ready.runs["a"], None), [host], "t1", None)
+    placed, containers = staging.prepare(launch, ready.stack.settings, print)
+    staging.stage(launch, requests.launch_requests(ready.runs["a"], ready.stack, placed), containers)
     assert as_a_command(host, "start-run", **run).stderr == ""
     system.wait_until(lambda: statuses()["a"].ended, 120)
     assert (statuses()["a"].state, statuses()["a"].open) == ("succeeded", True)
@@ -76,13 +76,9 @@ def test_the_program_can_be_deleted_twice(host, tmp_path):
         assert not (tmp_path / "work").exists()
 
 
-def test_a_visit_runs_a_command_or_a_shell_beside_the_jobs_code(tmp_path, monkeypatch):
+def test_a_shell_or_a_command_runs_in_the_jobs_working_folder(tmp_path):
     (code := tmp_path / "it's a run/code").mkdir(parents=True)
-    (program := tmp_path / "agent.pyz").write_bytes(base64.b64decode(agent.program()))
-    monkeypatch.syspath_prepend(program)
-    report = {"door": None, "cwd": str(code)}
-    monkeypatch.setattr(launcher, "status", lambda _: {"jobs": {"a": report}})
-    words = docker_exec.shell_command({"folder": str(tmp_path), "job": "a", "inContainer": False})["words"]
+    words = launcher.shell_in(str(code))
 
     assert subprocess.check_output([*words, "printf", "%s|", "a b", "$HOME"], text=True) == "a b|$HOME|"
     shell = subprocess.run(words, input="pwd; exit 3", capture_output=True, text=True)

@@ -22,7 +22,7 @@ def prepared(target=None, volumes=None, job=None, **more):
 
 
 def rendered(ready):
-    return yaml.safe_load(ready.target.render(ready.runs))
+    return yaml.safe_load(ready.backend.render(ready.runs))
 
 
 def example(name):
@@ -46,13 +46,13 @@ def test_the_containers_example():
 
 def test_a_promoted_run_pulls_its_digest_from_the_mirror():
     ready, digest = example("containers"), "sha256:" + "a" * 64
-    document = yaml.safe_load(ready.target.render({"mnist": replace(ready.runs["mnist"], image_digest=digest)}))
+    document = yaml.safe_load(ready.backend.render({"mnist": replace(ready.runs["mnist"], image_digest=digest)}))
     assert document["jobs"]["mnist"]["container"]["image"] == f"registry.example.com:2443/pytorch/pytorch@{digest}"
 
 
 def test_hosts_are_in_natural_order_and_inherit_what_they_do_not_set():
     hosts = {**HOSTS, "gpu1": {"address": "192.0.2.1", "user": "bob"}}
-    fleet = prepared({"hosts": hosts, "defaults": {"user": "ann"}}).target.observer.fleet
+    fleet = prepared({"hosts": hosts, "defaults": {"user": "ann"}}).backend.fleet
     users = [(name, host.settings.user) for name, host in fleet.hosts.items()]
     assert users == [("gpu1", "bob"), ("gpu2", "ann"), ("gpu10", "ann")]
 
@@ -69,15 +69,15 @@ def test_a_rendering_holds_no_secret():
     logins = {"registry.example.com": {"username": "ann", "password": secret}}
     target = {"runtime": "docker", "defaults": {"password": secret}, "docker": {"logins": logins}}
     ready = prepared(target, {"data": {"mount": "/data", "password": secret}}, {"env": {"TOKEN": secret}})
-    assert "planted" not in ready.target.render(ready.runs)
+    assert "planted" not in ready.backend.render(ready.runs)
     assert rendered(ready)["jobs"]["train"]["secretEnv"] == ["TOKEN"]
 
 
 def test_settings_that_a_runtime_has_no_use_for_are_reported():
     job = {"image": "torch", "requirements": "payloads/requirements.txt"}
     for runtime, unused in ("process", "image"), ("docker", "requirements"):
-        target = prepared({"runtime": runtime}, job=job).target
-        [notice] = support.notices(target.stack.settings, target.limits)
+        profile = prepared({"runtime": runtime}, job=job).profile
+        [notice] = support.notices(profile.stack.settings, profile.limits)
         assert notice.startswith(f"Not used on hosts: {unused} (")
 
 

@@ -9,7 +9,6 @@ from pydantic import SecretStr
 from trainup.images import recipes
 from trainup.project.config import StackConfig
 from trainup.project.files import Project
-from trainup.runs import images
 from trainup.runs.releases import Release
 from trainup.spec.problems import Refusal
 from trainup.targets import support
@@ -102,7 +101,7 @@ def test_a_recipes_words_reach_pip_as_they_are_and_its_logins_no_dockerfile(stac
         "apt": "https://cat:apt%2Fword@apt.example.com/ubuntu",
     }
     prepared = stack(RECIPE | {"pip": [odd], "mirrors": mirrors}, mirrors=MIRRORS)
-    build, shown = prepared.runs["j"].build, images.rendered(prepared.runs, prepared.target)
+    build, shown = prepared.runs["j"].build, prepared.render()
     files = recipes.files(build.image.mirrors, None)
 
     assert "#   FROM registry.example.com:2443/pytorch/pytorch:2.7.1\n" in shown
@@ -244,13 +243,13 @@ def test_mistakes_are_named(stack, write, image, options, said):
 
 def test_the_bases_are_what_a_mirror_must_hold(stack):
     prepared = stack(RECIPE, mirrors=MIRRORS)
-    [need] = prepared.target.images(prepared.runs)
+    [need] = prepared.profile.images(prepared.runs)
     assert (need.pulled, need.path, need.jobs) == ("registry.example.com:2443/pytorch/pytorch:2.7.1", "images.mine", ())
 
 
 def test_local_says_once_that_it_uses_none(stack):
     prepared = stack(RECIPE, target={"kind": "local"})
-    assert list(support.notices(prepared.target.stack.settings, prepared.target.limits)) == [
+    assert list(support.notices(prepared.stack.settings, prepared.profile.limits)) == [
         "Not used on local: image, images (jobs run in this machine's Python)."
     ]
-    assert images.rendered(prepared.runs, prepared.target) == ""
+    assert "images." not in prepared.render()

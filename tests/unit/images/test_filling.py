@@ -25,7 +25,7 @@ def planned(answers, starting=(), image=SOURCE, **access):
         return answers.get(name)
 
     lookups = Lookups(SimpleNamespace(digest=digest, access=Access(**access)))
-    return filling.plan(needs.listed([(image, "jobs.a.image", "a")], MIRRORS), starting, lookups), asked
+    return filling.compare(needs.listed([(image, "jobs.a.image", "a")], MIRRORS), starting, lookups), asked
 
 
 def test_what_the_mirror_lacks_is_copied():

@@ -69,7 +69,7 @@ def test_what_is_no_image_is_refused(text):
         ({"docker.io/library/alpine:3": "registry.example.com"}, "Write it like"),
     ],
 )
-def test_mistakes_in_the_map_are_named(mirrors, remedy):
+def test_problems_in_the_map_are_named(mirrors, remedy):
     [(key, _, said)] = validate(mirrors)
     assert key in mirrors
     assert said.startswith(remedy)

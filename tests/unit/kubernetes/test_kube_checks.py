@@ -96,7 +96,7 @@ def test_a_controller_is_not_removed_from_under_a_running_job():
     site = site_with(operator={})
     site.survey.definitions = {platform.TRAINER.definition: OWNER.tag}
     running = {"mnist": SimpleNamespace(native=SimpleNamespace(kind="TrainJob"), is_damaged=False)}
-    (problem,) = harm.to_running_jobs(site, {}, running, [])
+    (problem,) = harm.to_running_jobs(site, running)
     assert "would take Kubeflow Trainer from mnist" in problem.message
 
 

@@ -1,5 +1,7 @@
 """Which images a stack needs, and the digests in a new run's pods."""
 
+from dataclasses import replace
+
 import pytest
 from kube_fixtures import named, surveyed, write_manifests
 
@@ -7,7 +9,7 @@ from trainup.spec.problems import Refusal
 from trainup.targets.kubernetes.objects import containers
 from trainup.targets.kubernetes.plan import jobs
 from trainup.targets.kubernetes.plan.blueprint import Blueprint
-from trainup.targets.kubernetes.plan.pins import PodPulls, is_pinned_in
+from trainup.targets.kubernetes.plan.images import ClusterImages, is_pinned_in
 from trainup.targets.preparation import prepare
 
 DIGEST = "sha256:" + "a" * 64
@@ -32,17 +34,18 @@ def prepared(tmp_path):
     return build
 
 
-def pulls_of(ready, *cached):
+def images_of(ready, *cached):
     node = named("Node", "a", status={"images": [{"names": names} for names in cached]})
-    site = ready.target.site.without_mirrors(offline=True)
-    vars(site).update(mirrors=ready.target.site.mirrors)
-    submissions = {"a": jobs.submission(Blueprint(site, {}).job_context, ready.runs["a"], 1)}
-    return PodPulls(surveyed(site, node), submissions), submissions
+    site = ready.backend.site.without_mirrors(offline=True)
+    vars(site).update(mirrors=ready.backend.site.mirrors)
+    submission = jobs.submission(Blueprint(site, {}).job_context, ready.runs["a"], 1)
+    images = ClusterImages(Blueprint(surveyed(site, node), {}))
+    return images, submission, lambda pins: images.pin(submission, replace(ready.runs["a"], pins=pins))
 
 
 def test_the_list_has_every_rendered_image_and_the_hidden_ones(prepared):
     ready = prepared("trainer")
-    needs = {need.source: need for need in ready.target.images(ready.runs)}
+    needs = {need.source: need for need in ready.profile.images(ready.runs)}
     assert set(needs) == {
         *("docker.io/team/torch:1", "docker.io/library/redis:latest", "docker.io/library/busybox:1.37"),
         *("docker.io/library/busybox:latest", "registry.k8s.io/jobset/jobset:v0.10.1"),
@@ -56,35 +59,40 @@ def test_the_list_has_every_rendered_image_and_the_hidden_ones(prepared):
 
 @pytest.mark.parametrize("controller", ["trainer", "operator"])
 def test_every_container_of_a_run_is_pinned_once(prepared, controller):
-    pulls, submissions = pulls_of(prepared(controller), [IMAGE, "example.com/team/torch@sha256:" + "b" * 64])
-    assert pulls.of("a") == [IMAGE, SIDECAR]
-    assert not is_pinned_in(submissions["a"].record.workload, ["example.com"])
-    assert pulls.pin("a", {IMAGE: DIGEST, SIDECAR: DIGEST}) == []
-    workload = submissions["a"].record.workload
-    found = {each["image"] for each in containers([workload, *submissions["a"].support])}
-    assert found == {f"{IMAGE}@{DIGEST}", f"example.com/library/redis@{DIGEST}"}
-    assert is_pinned_in(workload, ["example.com"])
+    _, plain, pin = images_of(prepared(controller), [IMAGE, "example.com/team/torch@sha256:" + "b" * 64])
+
+    pinned, warnings = pin({IMAGE: DIGEST, SIDECAR: DIGEST})
+
+    found = {each["image"] for each in containers([pinned.record.workload, *pinned.support])}
+    assert (found, warnings) == ({f"{IMAGE}@{DIGEST}", f"example.com/library/redis@{DIGEST}"}, [])
+    assert [is_pinned_in(each.record.workload, ["example.com"]) for each in (plain, pinned)] == [False, True]
 
 
 @pytest.mark.parametrize(("cached", "container"), [([[IMAGE]], {}), ([], {"imagePullPolicy": "Never"})])
 def test_an_image_that_was_loaded_by_hand_keeps_its_tag(prepared, cached, container):
-    pulls, _ = pulls_of(prepared("trainer", **container), *cached)
-    [warning] = pulls.pin("a", {IMAGE: DIGEST})
-    assert "not pinned" in warning.message and pulls.of("a")[0] == IMAGE
-    assert pulls.may_have(IMAGE) is bool(cached)
+    images, plain, pin = images_of(prepared("trainer", **container), *cached)
+
+    pinned, [warning] = pin({IMAGE: DIGEST})
+
+    assert "not pinned" in warning.message and pinned == plain
+    assert images.may_have(IMAGE) is bool(cached)
 
 
 def test_the_short_names_of_dockers_nodes_are_understood(prepared):
-    pulls, _ = pulls_of(prepared("operator", mirrored=False), ["team/torch:1"], ["<none>:<none>"])
-    assert pulls.may_have("docker.io/team/torch:1")
-    assert len(pulls.pin("a", {"docker.io/team/torch:1": DIGEST})) == 1
+    images, _, pin = images_of(prepared("operator", mirrored=False), ["team/torch:1"], ["<none>:<none>"])
+
+    assert images.may_have("docker.io/team/torch:1")
+    assert len(pin({"docker.io/team/torch:1": DIGEST})[1]) == 1
 
 
 def test_a_patch_with_a_bad_name_is_refused(prepared):
+    ready = prepared("operator", mirrored=False, image="Redis:7")
     with pytest.raises(Refusal, match="Redis:7"):
-        pulls_of(prepared("operator", mirrored=False, image="Redis:7"))[0].of("a")
+        ready.profile.images(ready.runs)
 
 
 @pytest.mark.parametrize("secrets", [[], ["mine"]])
 def test_pods_with_pull_secrets_may_see_more_than_this_machine(prepared, secrets):
-    assert pulls_of(prepared("trainer", pull_secrets=secrets))[0].has_logins_of_its_own("a") is bool(secrets)
+    ready = prepared("operator", pull_secrets=secrets)
+
+    assert images_of(ready)[0].has_logins_of_its_own(ready.runs["a"]) is bool(secrets)

@@ -41,7 +41,7 @@ def prepared(tmp_path):
 def render(prepared):
     def objects(*arguments, **settings):
         ready = prepared(*arguments, **settings)
-        return list(yaml.safe_load_all(ready.target.render(ready.runs)))
+        return list(yaml.safe_load_all(ready.backend.render(ready.runs)))
 
     return objects
 
@@ -111,14 +111,14 @@ def test_the_shipped_launcher_imports_with_nothing_installed(tmp_path):
 def test_a_promoted_run_pulls_the_runtimes_image_by_its_digest(prepared):
     ready, digest = prepared(mirrors={"*": "example.com"}), "sha256:" + "a" * 64
     objects = list(
-        yaml.safe_load_all(ready.target.render({"train": replace(ready.runs["train"], image_digest=digest)}))
+        yaml.safe_load_all(ready.backend.render({"train": replace(ready.runs["train"], image_digest=digest)}))
     )
     assert node_pod(objects)["containers"][0]["image"] == f"example.com/pytorch/pytorch@{digest}"
 
 
 def test_resume_follows_the_earlier_output_to_its_volumes_new_mount(prepared):
     ready = prepared({"resume": True}, volumes={"data": {"mount": "/new"}})
-    around = Blueprint(replace(ready.target.site, offline=True), ready.target.stack.settings.volumes).job_context
+    around = Blueprint(replace(ready.backend.site, offline=True), ready.stack.settings.volumes).job_context
 
     def output(claim):
         place = {"output": "/old/trainup/demo/dev/train/1-a/output", "native": SimpleNamespace(claim=claim)}

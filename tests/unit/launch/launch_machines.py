@@ -5,14 +5,17 @@ import json
 import sys
 import tarfile
 import textwrap
-import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from tests.support import until
 from trainup.node import store
 from trainup.node.errors import DamagedError
 from trainup.node.launch import verbs
 from trainup.node.launch.workers import processes
+from trainup.node.protocol import LaunchRequest, from_json
+from trainup.runs.events import fold
 
 PRELUDE = """\
 import json, os, pathlib, signal, subprocess, sys, time
@@ -34,12 +37,16 @@ def block():
 """
 
 
-def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value
+def status_of(*reports):
+    """Of one machine or of several. Its `native` is the first one's record."""
+    events = [event for report in reports for event in report.events]
+    return fold(replace(reports[0], events=events), reports[0].record)
+
+
+def ended_on(machines):
+    for machine in machines:
+        machine.ended()
+    return status_of(*(verbs.reports(*machine.about())[-1] for machine in machines))
 
 
 def archive(files):
@@ -68,29 +75,36 @@ class Machine:
     def __init__(self, root):
         self.root = root
 
-    def about(self, job="train", **more):
-        return {"root": str(self.root), "job": job, **more}
+    def about(self, job="train"):
+        return str(self.root), job
 
-    def start(self, source="", *, torchrun=False, **request):
+    def request(self, job="train", **fields):
+        """`fields` are named as in JSON."""
+        return from_json(LaunchRequest, {"root": str(self.root), "job": job, "runId": "first", **fields})
+
+    def start(self, source="", *, torchrun=False, **fields):
         """A command starts at once, where torchrun takes seconds."""
         entry = {"script": "main.py"} if torchrun else {"command": [sys.executable, "-S", "-u", "main.py"]}
-        defaults = {"runId": "first", "owner": "demo/dev", "host": self.root.name, "gpus": 0, "stopGrace": 60, **entry}
-        return verbs.start(self.about(**{**defaults, **request}), archive({"main.py": program(source)}))
+        defaults = {"owner": "demo/dev", "host": self.root.name, "gpus": 0, "stopGrace": 60, **entry}
+        return status_of(verbs.start(self.request(**defaults | fields), archive({"main.py": program(source)})))
 
     def report(self, job="train"):
-        return verbs.status(self.about())["jobs"][job]
+        return status_of(verbs.reports(*self.about(job))[-1])
+
+    def stop(self, job="train", wait=True):
+        return status_of(verbs.stop(*self.about(job), wait=wait))
 
     def ended(self, job="train"):
-        return until(lambda: (report := self.report(job))["state"] in store.ENDED and report)
+        return until(lambda: (status := self.report(job)).ended and status)
 
     def noted(self, name, job="train"):
-        path = Path(self.report(job)["output"], name)
-        until(lambda: self.report(job)["state"] in store.ENDED or path.exists())
-        assert path.exists(), self.report(job)["cause"]
+        path = Path(self.report(job).output, name)
+        until(lambda: self.report(job).ended or path.exists())
+        assert path.exists(), self.report(job).cause
         return json.loads(path.read_text())
 
     def log(self, rank=0):
-        return verbs.logs(self.about())["logs"][str(rank)]["text"]
+        return verbs.logs(*self.about(), None, {})[str(rank)]["text"]
 
     def close(self):
         """Return the processes that the launcher had left behind."""
@@ -98,10 +112,10 @@ class Machine:
         for job in (self.root / "runs").glob("*"):
             for execution in store.executions(job):
                 with suppress(DamagedError):
-                    tag = execution.read()["tag"]
+                    tag = execution.read_record()[0].tag
                     if not execution.is_alive():
                         left |= processes.find(tag)
                     execution.stop.touch()
                     processes.kill_all(tag)
-                verbs.close(self.about(job.name, execution=execution.folder.name))
+                verbs.close(*self.about(job.name), int(execution.folder.name))
         return left

@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 
 import pytest
-from launch_machines import until
+from launch_machines import ended_on
 
+from tests.support import until
 from trainup.node import store
-from trainup.node.launch import notices, report
 from trainup.node.launch.group import network
 from trainup.node.launch.preflight import interface, pairs, probe
-from trainup.runs.status import RunStatus
+from trainup.node.protocol import Event
 from trainup.spec.job import Job
 
 KEY = b"a key of this test"
@@ -86,7 +86,7 @@ def test_a_reserved_port_is_taken_for_all_but_the_launcher():
 def both(machines, group, source="", each=({}, {}), **request):
     for rank, machine in enumerate(machines):
         machine.start(source, ranks=[rank], **group, **request, **each[rank])
-    return report.combine([machine.ended() for machine in machines])
+    return ended_on(machines)
 
 
 def test_what_is_doubtful_is_a_warning_and_the_checks_leave_nothing_behind(machines, group, tmp_path):
@@ -105,8 +105,8 @@ def test_what_is_doubtful_is_a_warning_and_the_checks_leave_nothing_behind(machi
 
     ended = both(machines, group, source, (first, second), output=str(output), sharedOutput=True)
 
-    said = " ".join(ended["warnings"])
-    assert ended["state"] == "succeeded", ended["cause"]
+    said = " ".join(ended.warnings)
+    assert ended.state == "succeeded", ended.cause
     assert "torch: 2.7.0 on alpha; 2.7.1+cu128 on beta" in said and "GPUs: 1 on alpha; 0 on beta" in said
     assert "On beta, GLOO_SOCKET_IFNAME=eth99 names no interface" in said and "not shared" not in said
     assert list(output.parent.iterdir()) == [output]
@@ -119,49 +119,29 @@ def test_what_cannot_work_is_refused_without_a_restart_unless_the_checks_are_len
     ended = both(machines, group, torchrun=True, checks=checks, **request)
 
     finding = "On alpha, GLOO_SOCKET_IFNAME=eth99 names no interface"
-    assert (ended["state"], ended["attempt"]) == ("failed", 0 if checks == "refuse" else 2)
-    assert (finding in ended["cause"], finding in str(ended["warnings"])) == (checks == "refuse", checks == "warn")
+    assert (ended.state, ended.attempt) == ("failed", 0 if checks == "refuse" else 2)
+    assert (finding in ended.cause, finding in str(ended.warnings)) == (checks == "refuse", checks == "warn")
 
 
 def test_a_stall_is_flagged_until_any_node_prints(machine):
     source = 'wait_for("go")\nwhile rank: print("step"); time.sleep(0.05)\ntime.sleep(600)'
-    output = machine.start(source, nodes=2, stallAfter=0.5)["output"]
+    output = machine.start(source, nodes=2, stallAfter=0.5).output
 
-    since = until(lambda: RunStatus.from_report(machine.report()).stalled_since)
-    assert until(lambda: notices.read(machine.log().splitlines()).stalled_since) == pytest.approx(since, abs=60)
+    since = until(lambda: machine.report().stalled_since)
+    assert since == pytest.approx(time.time(), abs=60) and "Stalled: no node has printed" in machine.log()
     Path(output, "go").touch()
-    until(lambda: not machine.report()["stalledSince"])
-    assert (machine.report()["state"], machine.report()["attempt"]) == ("running", 1)
-
-
-def test_a_log_tells_what_still_holds():
-    stall = "[trainup] Stalled: no node has printed anything since 1970-01-01 00:01:00 UTC."
-    lines = ["[trainup] Warning: little room.", "Warning: the job's own", stall, "[trainup] Silence: node 1 is mute."]
-
-    assert notices.read(lines) == notices.Logged(["little room.", "node 1 is mute."], 60)
-    assert notices.read([*lines, "[trainup] The silence is over."]) == notices.Logged(["little room."], 60)
-    assert notices.read([*lines, "step 2"]).stalled_since is None
-
-
-@pytest.mark.parametrize("awaited", [[], [1]])
-def test_a_node_that_cannot_reach_node_0_is_stuck_only_if_node_0_is_up(machine, group, awaited):
-    waiting = machine.start(ranks=[0], **group)
-    cut_off = {**waiting, "ranks": [1], "unreached": {"1": "node 1 (beta) cannot reach node 0."}}
-
-    status = RunStatus.from_report(report.combine([{**waiting, "awaited": awaited}, cut_off]))
-
-    assert status.stuck.startswith("node 1 (beta) cannot reach") == bool(awaited)
+    until(lambda: not machine.report().stalled_since)
+    assert (machine.report().state, machine.report().attempt) == ("running", 1)
 
 
 @pytest.mark.parametrize(("age", "counts"), [(0, True), (600, False)])
 def test_an_old_complaint_about_node_0_does_not_count(machine, group, age, counts):
     machine.start(ranks=[1], checks="off", **group)  # so that it records no complaint of its own
-    execution = store.Execution(Path(machine.report()["logs"]).parent)
-    until(execution.node(1).exists)
-    node = {"state": "queued", "unreached": "No answer.", "triedAt": time.time() + 60 - age}
-    store.write(execution.node(1), node)
+    execution = store.Execution(Path(machine.report().logs).parent)
+    until((execution.nodes / "events-1.json").exists)
+    execution.write_events(1, [Event("cut-off", 1, text="No answer.", value=time.time() + 60 - age)])
 
-    assert bool(machine.report()["unreached"]) == counts
+    assert any(event.kind == "cut-off" for event in machine.report().events) == counts
 
 
 def test_a_stall_can_cost_a_restart(machine):
@@ -169,8 +149,8 @@ def test_a_stall_can_cost_a_restart(machine):
 
     ended = machine.ended()
 
-    assert (ended["attempt"], ended["cause"]) == (2, "The run stalled: no node printed anything for 0.3 s.")
-    assert ended["stalledSince"] is None
+    assert (ended.attempt, ended.cause) == (2, "The run stalled: no node printed anything for 0.3 s.")
+    assert ended.stalled_since is None
 
 
 @pytest.mark.parametrize("settings", [{}, {"restarts": 1, "hold": True}, {"restarts": 1, "stallAfter": 0}], ids=str)

@@ -5,16 +5,19 @@ import subprocess
 import sys
 
 import pytest
-from launch_machines import program, until
+from launch_machines import program, status_of
 
+from tests.support import until
 from trainup.node import launch
 from trainup.node.launch import report
+from trainup.node.store import Execution
 
 MAIN = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
-from launch import foreground
-sys.exit(foreground.run(json.loads(sys.argv[2]), sys.argv[3], echo=True, on_term=sys.argv[4]))
+from node.launch import foreground
+from node.protocol import LaunchRequest, from_json
+sys.exit(foreground.run(from_json(LaunchRequest, json.loads(sys.argv[2])), sys.argv[3], echo=True, on_term=sys.argv[4]))
 """
 SAVES = """
     signal.signal(signal.SIGTERM, lambda *_: (note(f"saved-{rank}"), sys.exit()))
@@ -30,8 +33,9 @@ def pod(tmp_path, group):
 
     def start(rank, source, on_term="stop", folder=None):
         command = [sys.executable, "-Suc", program(source)]
-        request = {**group, "job": "train", "command": command, "ranks": [rank], "restarts": 1, "output": str(tmp_path)}
-        arguments = [f"{launch.__path__[0]}/..", json.dumps(request), tmp_path / (folder or str(rank)), on_term]
+        request = {**group, "job": "train", "command": command, "ranks": [rank], "restarts": 1}
+        request |= {"runId": "first", "execution": 1, "output": str(tmp_path), "cwd": str(tmp_path / f"cwd-{rank}")}
+        arguments = [f"{launch.__path__[0]}/../..", json.dumps(request), tmp_path / (folder or str(rank)), on_term]
         started.append(subprocess.Popen([sys.executable, "-ISc", MAIN, *arguments], stdout=subprocess.PIPE, text=True))
         return started[-1]
 
@@ -63,11 +67,11 @@ def test_all_save_when_a_node_leaves_and_go_on_with_its_replacement(pod, tmp_pat
     pods[evicted] = pod(evicted, SAVES, "leave", "replacement")
 
     assert [each.wait(90) for each in pods] == [0, 0]
-    assert report.of_folder(tmp_path / "replacement")["attempt"] == 2
+    assert status_of(report.of(Execution(tmp_path / "replacement"))).attempt == 2
 
 
 def test_a_restarted_container_does_not_run_an_ended_job_again(pod, tmp_path):
     assert [each.wait(90) for each in [pod(rank, "sys.exit(3 * rank)") for rank in (0, 1)]] == [1, 1]
 
     assert pod(0, "").wait(90) == 1
-    assert "exited with code 3" in report.of_folder(tmp_path / "0")["cause"]
+    assert "exited with code 3" in status_of(report.of(Execution(tmp_path / "0"))).cause

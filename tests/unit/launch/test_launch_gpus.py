@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from trainup.node.launch import verbs
 from trainup.node.launch.workers import gpus
 
 UUIDS = [f"GPU-{letter * 8}" for letter in "abcd"]
@@ -31,9 +30,9 @@ def test_runs_get_separate_gpus_until_none_is_left(machine):
 
     refused = machine.start(SHOWS, job="late", gpus=1)
 
-    assert refused["state"] == "failed"
-    assert "job train of demo/dev holds 2, job tune of demo/dev holds 2" in refused["cause"]
-    verbs.stop(machine.about("tune", wait=True))
+    assert refused.state == "failed"
+    assert "job train of demo/dev holds 2, job tune of demo/dev holds 2" in refused.cause
+    machine.stop("tune", wait=True)
     assert gpus.free(UUIDS) == UUIDS[2:]
 
 
@@ -42,7 +41,7 @@ def test_a_machine_with_too_few_gpus_fails_its_peers_too(machines, group, short)
     machines[1 - short].start(ranks=[1 - short], **group)
     machines[short].start(ranks=[short], gpus=5, **group)
 
-    assert f"needs 5 GPUs on {machines[short].root.name}, which has 4" in machines[1 - short].ended()["cause"]
+    assert f"needs 5 GPUs on {machines[short].root.name}, which has 4" in machines[1 - short].ended().cause
 
 
 @pytest.mark.parametrize(

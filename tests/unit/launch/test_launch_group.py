@@ -6,21 +6,21 @@ import socket
 import sys
 
 import pytest
-from launch_machines import lives, parent_of, until
+from launch_machines import ended_on, lives, parent_of
 
-from trainup.node.launch import report, verbs
+from tests.support import until
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc")
 
 
 def test_two_machines_meet_whichever_starts_first(machines, group):
     source = 'note("seen", {k: v for k, v in os.environ.items() if k.startswith("PET_")})'
-    assert machines[1].start(source, ranks=[1], procsPerNode=3, **group)["state"] == "queued"
+    assert machines[1].start(source, ranks=[1], procsPerNode=3, **group).state == "queued"
     machines[0].start(source, ranks=[0], procsPerNode=2, **group)
 
-    whole = report.combine([machine.ended() for machine in reversed(machines)])
+    whole = ended_on(machines)
 
-    assert (whole["state"], whole["worldSize"], whole["ranks"]) == ("succeeded", 5, [0, 1])
+    assert (whole.state, whole.world_size, {each.rank for each in whole.events}) == ("succeeded", 5, {0, 1})
     first, second = (machine.noted("seen") for machine in machines)
     assert second == {**first, "PET_NODE_RANK": "1", "PET_NPROC_PER_NODE": "3"}
     assert (first["PET_NNODES"], first["PET_MASTER_ADDR"], first["PET_MAX_RESTARTS"]) == ("2", "127.0.0.1", "0")
@@ -35,9 +35,9 @@ def test_restarts_run_out_and_every_machine_knows_why(machines, group):
         machine.start(source, ranks=[rank], restarts=2, **group)
 
     for ended in (machine.ended() for machine in machines):
-        assert (ended["state"], ended["attempt"]) == ("failed", 3)
-        assert ended["cause"].startswith("The command on node 1 (beta) exited with code 1:\nTraceback")
-        assert ended["cause"].endswith("KeyError: 'attempt 3'")
+        assert (ended.state, ended.attempt) == ("failed", 3)
+        assert ended.cause.startswith("The command on node 1 (beta) exited with code 1:\nTraceback")
+        assert ended.cause.endswith("KeyError: 'attempt 3'")
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -49,8 +49,8 @@ def test_a_launcher_that_is_killed_costs_one_attempt(machine, victim, restarts):
     os.kill(ranks[victim]["parent"], signal.SIGKILL)
     ended = machine.ended()
 
-    assert (ended["state"], ended["attempt"]) == (["failed", "succeeded"][restarts], restarts + 1)
-    assert restarts or f"node {victim} (alpha)" in ended["cause"]
+    assert (ended.state, ended.attempt) == (["failed", "succeeded"][restarts], restarts + 1)
+    assert restarts or f"node {victim} (alpha)" in ended.cause
 
 
 @pytest.mark.parametrize("victim", [0, 1])
@@ -66,9 +66,7 @@ def test_a_silent_machine_is_given_up_and_may_come_back(machines, group, victim)
     finally:
         os.kill(ranks[victim]["parent"], signal.SIGCONT)
 
-    assert [(ended["state"], ended["attempt"]) for ended in (each.ended() for each in machines)] == [
-        ("succeeded", 2)
-    ] * 2
+    assert [(ended.state, ended.attempt) for ended in (each.ended() for each in machines)] == [("succeeded", 2)] * 2
 
 
 @needs_proc
@@ -78,7 +76,7 @@ def test_a_killed_supervisor_ends_the_run(machine):
 
     os.kill(parent_of(worker["parent"]), signal.SIGKILL)
 
-    assert machine.ended()["cause"] == "The run's supervisor on alpha was killed."
+    assert machine.ended().cause == "The run's supervisor on alpha was killed."
 
 
 @needs_proc
@@ -90,9 +88,9 @@ def test_a_run_whose_launchers_were_killed_counts_as_running_until_it_is_stopped
         for pid in ours:
             os.kill(pid, number)
 
-    assert "go on without it" in until(lambda: machine.report()["warnings"])[0]
-    assert machine.report()["state"] == "running" and lives(worker["pid"])
-    assert verbs.stop(machine.about())["state"] == "stopped"
+    assert "go on without it" in until(lambda: machine.report().warnings)[0]
+    assert machine.report().state == "running" and lives(worker["pid"])
+    assert machine.stop().state == "stopped"
     assert not lives(worker["pid"]) and machine.noted("saved") is None
 
 
@@ -105,7 +103,7 @@ def test_a_run_whose_processes_have_all_vanished_has_failed(machine):
         for pid in everybody:
             os.kill(pid, number)
 
-    assert "has vanished" in machine.ended()["cause"]
+    assert "has vanished" in machine.ended().cause
 
 
 @needs_proc
@@ -115,7 +113,7 @@ def test_daemons_go_with_the_run_even_without_their_environment(machine):
         note("pids", [int(subprocess.check_output(daemon, env=env, start_new_session=True)) for env in (None, {})])
     """)
 
-    assert machine.ended()["state"] == "succeeded"
+    assert machine.ended().state == "succeeded"
     assert not any(map(lives, machine.noted("pids")))
 
 
@@ -131,8 +129,8 @@ def test_a_stop_on_one_machine_lets_all_ranks_save_even_behind_a_shell(machines,
     for rank, machine in enumerate(machines):
         machine.noted(f"ready-1-{rank}")
 
-    assert verbs.stop(machines[1].about(wait=True))["state"] == "stopped"
-    assert (machines[0].ended()["state"], machines[0].ended()["attempt"]) == ("stopped", 1)
+    assert machines[1].stop(wait=True).state == "stopped"
+    assert (machines[0].ended().state, machines[0].ended().attempt) == ("stopped", 1)
     assert all(machine.noted("saved") for machine in machines)
 
 
@@ -141,14 +139,14 @@ def test_a_timeout_fails_the_run_without_a_restart(machine):
 
     ended = machine.ended()
 
-    assert (ended["state"], ended["attempt"], ended["cause"]) == ("failed", 1, "The run reached its timeout of 0.5 s.")
+    assert (ended.state, ended.attempt, ended.cause) == ("failed", 1, "The run reached its timeout of 0.5 s.")
 
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_node_that_waits_for_its_peers_can_be_stopped(machine, group, rank):
     machine.start(ranks=[rank], **group)
 
-    assert verbs.stop(machine.about(wait=True))["state"] == "stopped"
+    assert machine.stop(wait=True).state == "stopped"
 
 
 def test_a_node_with_another_token_is_not_let_in(machines, group):
@@ -157,8 +155,8 @@ def test_a_node_with_another_token_is_not_let_in(machines, group):
         stray.sendall(b"GET / HTTP/1.0\r\n\r\n")
     machines[1].start(ranks=[1], joinTimeout=1, **{**group, "token": "another"})
 
-    assert "could not reach node 0" in machines[1].ended()["cause"]
-    assert (machines[0].report()["state"], machines[0].report()["attempt"]) == ("queued", 0)
+    assert "could not reach node 0" in machines[1].ended().cause
+    assert (machines[0].report().state, machines[0].report().attempt) == ("queued", 0)
     if sys.platform == "linux":
         assert _connect("127.0.0.2", group["port"]) is None
 
@@ -173,11 +171,11 @@ def _connect(address, port):
 def test_the_nodes_that_never_came_are_named(machine, group):
     machine.start(ranks=[0], joinTimeout=1.5, **{**group, "nodes": 3})
 
-    assert "within 1.5 s: 1, 2. See whether all nodes run" in machine.ended()["cause"]
+    assert "within 1.5 s: 1, 2. See whether all nodes run" in machine.ended().cause
 
 
 def test_a_taken_port_is_named(machine, group):
     with socket.create_server(("127.0.0.1", group["port"])):
         machine.start(ranks=[0], **group)
 
-        assert f"Port {group['port']} is taken on alpha" in machine.ended()["cause"]
+        assert f"Port {group['port']} is taken on alpha" in machine.ended().cause

@@ -7,10 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from launch_machines import until
 
+from tests.support import until
 from trainup.node import protocol
-from trainup.node.launch import report
+from trainup.node.launch import validation
 from trainup.node.launch.context import NodeContext
 from trainup.node.launch.group import causes, network
 from trainup.node.launch.group.wire import Link
@@ -19,7 +19,7 @@ from trainup.node.launch.output.masking import Masker
 from trainup.node.launch.remote import launchers, ssh
 from trainup.node.launch.workers import environment, processes
 from trainup.node.launch.workers.gpus import Shares
-from trainup.node.launch.workers.worker_group import Crew
+from trainup.node.launch.workers.worker_group import WorkerGroup
 from trainup.node.store import Execution
 
 
@@ -83,25 +83,6 @@ def test_a_traceback_keeps_its_chain_and_drops_what_was_handled_earlier():
     assert causes.last_traceback([causes.TRACEBACK, "TimeoutError", "step 2", *chain]) == chain
 
 
-@pytest.mark.parametrize(
-    ("parts", "state", "cause"),
-    [
-        ([("running", False), ("queued", False)], "queued", None),
-        ([("succeeded", True), ("running", False)], "running", None),
-        ([("running", False), ("failed", False)], "failed", "1"),
-        ([("failed", False), ("failed", True)], "failed", "1"),
-        ([("stopped", True), ("failed", False)], "stopped", "0"),
-    ],
-)
-def test_machines_reports_combine(parts, state, cause):
-    reports = [
-        {"state": each, "isAgreed": agreed, "cause": str(rank), "ranks": [rank], "open": True}
-        for rank, (each, agreed) in enumerate(parts)
-    ]
-
-    assert [report.combine(reports)[key] for key in ("state", "cause")] == [state, cause]
-
-
 def test_a_message_counts_once_and_only_on_its_own_connection():
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as dialled:
         node, leader = Link(dialled, "token", "node", 0), Link(server.accept()[0], "token", "leader", 0)
@@ -158,13 +139,13 @@ def test_ssh_knows_the_other_nodes_whether_or_not_the_containers_home_can_be_wri
 
 def test_an_attempt_that_ends_at_once_has_none_of_the_previous_ones_failures(tmp_path):
     request = {"job": "train", "command": ["./main"], "cwd": str(tmp_path)}
-    setting = NodeContext(protocol.from_request(request), Execution(tmp_path), os.urandom(8).hex(), Shares(1))
-    crew = Crew(setting, 0, writer.Log(tmp_path / "log", Masker([]), echo=False), None)
+    context = NodeContext(validation.completed(protocol.LaunchRequest(**request)), Execution(tmp_path), Shares(1))
+    workers = WorkerGroup(context, 0, writer.Log(tmp_path / "log", Masker([]), echo=False), None)
 
     def failures_of(attempt):
-        crew.start({"attempt": attempt, "port": 0, "peers": []}, "127.0.0.1", "127.0.0.1")
-        crew.kill()
-        return crew.failures
+        workers.start({"attempt": attempt, "port": 0, "peers": []}, "127.0.0.1", "127.0.0.1")
+        workers.kill()
+        return workers.failures
 
     assert "cannot start ./main" in failures_of(1)[0]["text"]
     (tmp_path / "main").write_text("#!/bin/sh\n")

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from launch_machines import archive, program, until
+from launch_machines import archive, program
 
+from tests.support import until
 from trainup.node.errors import LaunchError
 from trainup.node.launch import verbs
 from trainup.node.launch.files import left_out
@@ -31,7 +32,7 @@ def test_a_traceback_that_was_handled_kills_nobody(machine):
     """
     machine.start(source, torchrun=True)
 
-    assert machine.ended()["state"] == "succeeded"
+    assert machine.ended().state == "succeeded"
 
 
 def test_a_rank_that_hangs_after_its_exception_fails_whatever_its_excepthook(machine):
@@ -43,19 +44,19 @@ def test_a_rank_that_hangs_after_its_exception_fails_whatever_its_excepthook(mac
     """
     machine.start(source, torchrun=True)
 
-    assert machine.ended()["cause"].endswith("RuntimeError: the loss is not finite")
+    assert machine.ended().cause.endswith("RuntimeError: the loss is not finite")
 
 
 def test_a_rank_that_exits_early_with_0_is_named(machine):
     machine.start(GROUP + "    os._exit(0) if rank else dist.all_reduce(torch.ones(1))", torchrun=True, nodes=2)
 
-    assert machine.ended()["cause"].startswith("Rank 1 on node 1 (alpha) exited with code 0 while other ranks")
+    assert machine.ended().cause.startswith("Rank 1 on node 1 (alpha) exited with code 0 while other ranks")
 
 
 def test_it_is_also_named_while_its_peers_hang(machine):
     machine.start("rank or block()", nodes=2, silence=3, stopGrace=0)
 
-    assert "The command on node 1 (alpha) exited with code 0" in until(lambda: machine.report()["silence"])
+    assert "The command on node 1 (alpha) exited with code 0" in until(lambda: " ".join(machine.report().warnings))
 
 
 @pytest.mark.parametrize("command", [None, [*TORCHRUN, "main.py"], [sys.executable, "main.py"]], ids=str)
@@ -66,15 +67,15 @@ def test_the_nodes_form_one_group_whose_store_listens_on_one_address(machine, co
 
     listeners = [each.laddr for each in psutil.net_connections() if each.status == "LISTEN"]
     assert (size, [each.ip for each in listeners if each.port == int(port)]) == (2, ["127.0.0.1"])
-    Path(machine.report()["output"], "go").touch()
+    Path(machine.report().output, "go").touch()
 
 
 def test_a_launcher_that_would_train_alone_is_caught_inside_a_script(machine):
     script = f"{sys.executable} -m torch.distributed.run --standalone --nnodes 1 main.py; exit 0"
     code = archive({"run.sh": script, "main.py": program("")})
-    verbs.start(machine.about(runId="a", command=["sh", "run.sh"], nodes=2, gpus=0), code)
+    verbs.start(machine.request(runId="a", command=["sh", "run.sh"], nodes=2, gpus=0), code)
 
-    assert "has formed a group of its own" in machine.ended()["cause"]
+    assert "has formed a group of its own" in machine.ended().cause
 
 
 @pytest.mark.slow
@@ -90,12 +91,12 @@ def test_a_launcher_that_would_train_alone_is_caught_inside_a_script(machine):
 def test_accelerate_never_trains_two_worlds_of_one(machine, request_, is_one_group):
     source = 'import accelerate; note(f"size-{rank}", accelerate.Accelerator().num_processes); os._exit(0)'
     code = archive({"run.sh": "accelerate launch main.py", "main.py": program(source)})
-    verbs.start(machine.about(runId="a", nodes=2, gpus=0, **request_), code)
+    verbs.start(machine.request(runId="a", nodes=2, gpus=0, **request_), code)
 
     if is_one_group:
         assert [machine.noted(f"size-{rank}") for rank in (0, 1)] == [2, 2]
     else:
-        assert "has formed a group of its own" in machine.ended()["cause"]
+        assert "has formed a group of its own" in machine.ended().cause
 
 
 LEFT_OUT = {"data/meta.pkl": "a", "lib/": "b", "shards/*.bin": "c", "secret.py": "d"}
@@ -135,16 +136,16 @@ def test_a_damaged_file_costs_nothing(machine, damage):
     def spoil(name):
         (execution / name).unlink() if damage is None else (execution / name).write_text(damage)
 
-    execution = Path(machine.start('ready(); wait_for("go")')["logs"]).parent
+    execution = Path(machine.start('ready(); wait_for("go")').logs).parent
     machine.noted("ready-1-0")
-    until(lambda: machine.report()["state"] == "running")
+    until(lambda: machine.report().state == "running")
     spoil("record.json")
-    assert (machine.report()["state"], machine.report()["runId"]) == ("running", "first")
+    assert (machine.report().state, machine.report().run_id) == ("running", "first")
 
-    Path(machine.report()["output"], "go").touch()
+    Path(machine.report().output, "go").touch()
     machine.ended()
-    spoil("nodes/0.json")
-    assert machine.report()["state"] == "succeeded"
+    spoil("nodes/events-0.json")
+    assert machine.report().state == "succeeded"
 
 
 def test_a_run_with_no_readable_record_is_not_doubled_and_can_be_stopped(machine):
@@ -155,12 +156,12 @@ def test_a_run_with_no_readable_record_is_not_doubled_and_can_be_stopped(machine
     """)
     machine.noted("ready-1-0")
     machine.start(job="other")
-    for file in Path(started["logs"]).parent.glob("record.*"):
+    for file in Path(started.logs).parent.glob("record.*"):
         file.write_text("{")
 
-    assert machine.ended("other")["state"] == "succeeded"
-    assert machine.report()["state"] == "unknown" and "trainup stop train" in machine.report()["cause"]
+    assert machine.ended("other").state == "succeeded"
+    assert machine.report().state == "unknown" and "trainup stop train" in machine.report().cause
     with pytest.raises(LaunchError, match="still running"):
         machine.start()
-    assert verbs.stop(machine.about())["state"] == "stopped" and Path(started["output"], "saved").exists()
-    assert machine.start(resume=True)["output"] == started["output"]
+    assert machine.stop().state == "stopped" and Path(started.output, "saved").exists()
+    assert machine.start(resume=True).output == started.output

@@ -7,9 +7,9 @@ import time
 import venv
 from pathlib import Path
 
-from launch_machines import lives, until
+from launch_machines import lives
 
-from trainup.node.launch import verbs
+from tests.support import until
 
 AWKWARD = ["two words", "", 'it\'s "so"', "$HOME;ls", "$$", "${local_rank}", "训练", "--", "--n", "-m", "--r=1", "a\nb"]
 
@@ -22,7 +22,7 @@ def test_every_rank_gets_its_arguments_and_torchruns_variables(machine, monkeypa
 
     report = machine.ended()
 
-    assert (report["state"], report["worldSize"], report["attempt"]) == ("succeeded", 4, 1)
+    assert (report.state, report.world_size, report.attempt) == ("succeeded", 4, 1)
     for rank in range(4):
         argv, env, has_torch = machine.noted(f"seen-{rank}")
         assert argv == ["main.py", *AWKWARD]
@@ -41,7 +41,7 @@ def test_torch_launch_passes_the_local_rank_to_a_module(machine):
     source = 'note(f"seen-{rank}", [__spec__.name, *sys.argv[1:]])'
     machine.start(source, command=None, module="main", launcher="torch-launch", procsPerNode=2, args=["$$"])
 
-    assert machine.ended()["state"] == "succeeded"
+    assert machine.ended().state == "succeeded"
     assert machine.noted("seen-1") == ["main", "--local-rank=1", "$$"]
 
 
@@ -61,7 +61,7 @@ def test_blocked_ranks_restart_when_a_rank_or_its_agent_is_killed_or_suspended(m
 
     report = machine.ended()
 
-    assert (report["state"], report["attempt"]) == ("succeeded", 4)
+    assert (report.state, report.attempt) == ("succeeded", 4)
     assert "Attempt 1 failed. Rank 1 on node 1 (alpha) was killed by SIGKILL" in machine.log()
     assert "Attempt 2 failed. torchrun on node 1 (alpha) died" in machine.log()
     assert "Attempt 3 failed. torchrun on node 1 (alpha) has been silent" in machine.log()
@@ -86,9 +86,9 @@ def test_the_cause_is_the_rank_that_raised_even_if_its_peer_dies_first_and_it_ha
 
     report = machine.ended()
 
-    assert report["state"] == "failed"
-    assert report["cause"].startswith("Rank 1 on node 1 (alpha) raised an exception:\nTraceback")
-    assert report["cause"].endswith("ValueError: bad batch [secret]")
+    assert report.state == "failed"
+    assert report.cause.startswith("Rank 1 on node 1 (alpha) raised an exception:\nTraceback")
+    assert report.cause.endswith("ValueError: bad batch [secret]")
 
 
 def test_a_rank_may_checkpoint_undisturbed_after_its_neighbour_has_died_of_the_stop(machine):
@@ -101,17 +101,17 @@ def test_a_rank_may_checkpoint_undisturbed_after_its_neighbour_has_died_of_the_s
         wait_for("go")
         note("saved", [len(terms), loader.poll()])
     """
-    output = Path(machine.start(source, torchrun=True, procsPerNode=2)["output"])
+    output = Path(machine.start(source, torchrun=True, procsPerNode=2).output)
     neighbour = [machine.noted(f"ready-1-{rank}") for rank in (0, 1)][1]["pid"]
 
-    verbs.stop(machine.about(wait=False))
+    machine.stop(wait=False)
     until(lambda: not lives(neighbour))
     # Several of torchrun's looks at its workers, after which it would signal the survivor and start its own clock.
     time.sleep(0.5)
     (output / "go").touch()
 
     assert machine.noted("saved") == [1, None]
-    assert machine.ended()["state"] == "stopped"
+    assert machine.ended().state == "stopped"
 
 
 def test_a_python_without_torch_is_named(machine, tmp_path):
@@ -119,14 +119,14 @@ def test_a_python_without_torch_is_named(machine, tmp_path):
     python = str(tmp_path / "bare/bin/python")
     machine.start(torchrun=True, nodes=2, python=python)
 
-    assert f"has no torch in {python}" in machine.ended()["cause"]
+    assert f"has no torch in {python}" in machine.ended().cause
 
 
 def test_a_command_may_be_torchrun_itself(machine):
     command = [sys.executable, "-m", "torch.distributed.run", "main.py"]
     machine.start("1 / (rank - 1)", command=command, procsPerNode=2)
 
-    cause = machine.ended()["cause"]
+    cause = machine.ended().cause
 
     assert "ZeroDivisionError" in cause
     assert "ChildFailedError" not in cause

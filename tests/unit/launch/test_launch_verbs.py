@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from launch_machines import archive, until
+from launch_machines import archive
 
+from tests.support import until
 from trainup import node
 from trainup.node.errors import LaunchError
 from trainup.node.launch import verbs
@@ -20,9 +21,9 @@ SECRET = 'plover7 "quoted"\nsecond-line-of-it'
 
 def test_starts_of_one_run_share_one_execution_and_another_run_must_wait(machine):
     with ThreadPoolExecutor() as pool:
-        reports = list(pool.map(lambda _: machine.start("time.sleep(600)", notes={"a": [1]}), range(3)))
+        reports = list(pool.map(lambda _: machine.start("time.sleep(600)", notes={"hosts": ["a"]}), range(3)))
 
-    assert [(report["execution"], report["notes"]) for report in reports] == [(1, {"a": [1]})] * 3
+    assert [(report.execution, report.notes.hosts) for report in reports] == [(1, ["a"])] * 3
     with pytest.raises(LaunchError, match="Execution 1 of job train is still running"):
         machine.start(runId="second")
 
@@ -33,7 +34,7 @@ def test_each_execution_has_a_new_output_unless_it_resumes(machine):
     seen = []
     for request in ({}, {"runId": "second", "resume": True}, {"runId": "third"}):
         machine.start(**request)
-        seen.append((machine.ended()["execution"], machine.report()["output"]))
+        seen.append((machine.ended().execution, machine.report().output))
 
     assert seen == [(8, str(outputs / "8")), (9, str(outputs / "8")), (10, str(outputs / "10"))]
     assert sorted(os.listdir(machine.root / "cwd/train")) == ["10", "8"]
@@ -42,7 +43,7 @@ def test_each_execution_has_a_new_output_unless_it_resumes(machine):
 def test_an_output_that_has_outlived_its_record_is_not_reused(machine):
     (machine.root / "outputs/train/1").mkdir(parents=True)
 
-    assert machine.start(execution=1)["output"] == str(machine.root / "outputs/train/1-2")
+    assert machine.start(execution=1).output == str(machine.root / "outputs/train/1-2")
 
 
 def test_a_resumed_execution_reports_only_metrics_that_it_has_written(machine):
@@ -50,9 +51,9 @@ def test_a_resumed_execution_reports_only_metrics_that_it_has_written(machine):
     seen = []
     for run, source in enumerate([writes, "", writes]):
         machine.start(source, runId=str(run), resume=True)
-        seen.append(machine.ended()["metrics"])
+        seen.append(machine.ended().metrics)
 
-    assert seen == [{"accuracy": 1}, None, {"accuracy": 1}]
+    assert seen == [{"accuracy": 1}, {}, {"accuracy": 1}]
 
 
 def test_close_keeps_logs_and_outputs_and_the_same_run_can_start_again(machine):
@@ -60,12 +61,12 @@ def test_close_keeps_logs_and_outputs_and_the_same_run_can_start_again(machine):
     machine.noted("ready-1-0")
 
     for _ in range(2):
-        assert verbs.close(machine.about()) == {}
+        verbs.close(*machine.about())
 
     report = machine.report()
-    assert (report["state"], report["open"], report["lastLine"]) == ("stopped", False, "step 1")
-    assert Path(report["output"], "ready-1-0").exists()
-    assert machine.start()["execution"] == 2
+    assert (report.state, report.open, report.progress) == ("stopped", False, "step 1")
+    assert Path(report.output, "ready-1-0").exists()
+    assert machine.start().execution == 2
 
 
 def test_close_removes_the_code_of_a_start_that_broke_off(machine, monkeypatch):
@@ -77,16 +78,37 @@ def test_close_removes_the_code_of_a_start_that_broke_off(machine, monkeypatch):
         machine.start()
     assert list(machine.root.rglob("*.gz"))
 
-    verbs.close(machine.about(execution=1))
+    verbs.close(*machine.about(), 1)
 
     assert not list(machine.root.rglob("*.gz"))
 
 
+def test_all_executions_are_listed_with_their_events(machine):
+    for run, source in enumerate(["sys.exit(attempt < 2)", ""]):
+        machine.start(source, runId=str(run), restarts=1)
+        machine.ended()
+
+    first, second = verbs.reports(*machine.about())
+
+    told = [(each.kind, each.attempt) for each in first.events if each.kind in ("started", "restarted", "succeeded")]
+    assert told == [("started", 1), ("restarted", 1), ("started", 2), ("succeeded", 2)]
+    assert [each.record for each in verbs.reports(str(machine.root))] == [second.record]
+
+
+def test_a_run_of_many_attempts_keeps_its_first_start_and_its_latest_events(machine):
+    machine.start("sys.exit(1)", restarts=70, checks="off")
+
+    ended = machine.ended()
+
+    starts = [each.attempt for each in ended.events if each.kind == "started"]
+    assert (ended.attempt, starts[0], starts[-2:]) == (71, 1, [70, 71]) and len(ended.events) < 110
+
+
 def test_nothing_is_made_by_looking(machine):
-    assert verbs.status(machine.about()) == {"jobs": {}}
-    assert verbs.close(machine.about()) == {}
+    assert verbs.reports(str(machine.root)) == []
+    verbs.close(*machine.about())
     with pytest.raises(LaunchError, match="Job train has no run"):
-        verbs.logs(machine.about())
+        machine.log()
     assert not machine.root.exists()
 
 
@@ -99,13 +121,13 @@ def test_secrets_reach_the_job_and_no_file_or_argument_list(machine):
         wait_for("go")
         sys.exit("refused: " + key)
     """
-    output = Path(machine.start(source, secretEnv={"KEY": SECRET}, token="the-plover7-token")["output"])
+    output = Path(machine.start(source, secretEnv={"KEY": SECRET}, token="the-plover7-token").output)
     machine.noted("ready-1-0")
     assert b"plover7" not in subprocess.check_output(["ps", "-Awwo", "command"])
-    assert until(lambda: machine.report()["metrics"]) == {"key": "[secret]\n[secret]", "loss": "nan", "steps": [3]}
+    assert until(lambda: machine.report().metrics) == {"key": "[secret]\n[secret]", "loss": "nan", "steps": [3]}
     (output / "go").touch()
 
-    assert machine.ended()["cause"].endswith("refused: [secret]\n[secret]")
+    assert machine.ended().cause.endswith("refused: [secret]\n[secret]")
     ours = b"".join(path.read_bytes() for path in (machine.root / "runs").rglob("*") if path.is_file())
     assert b"plover7" not in ours
     assert b"second-line" not in ours
@@ -115,7 +137,7 @@ def test_secrets_reach_the_job_and_no_file_or_argument_list(machine):
 def test_unfit_metrics_are_explained_in_the_log(machine, content, why):
     machine.start(f'(out / "metrics.json").write_text({content})')
 
-    assert (machine.ended()["state"], machine.report()["metrics"]) == ("succeeded", None)
+    assert (machine.ended().state, machine.report().metrics) == ("succeeded", {})
     assert why in machine.log()
 
 
@@ -139,21 +161,21 @@ def test_bad_requests_are_refused_before_anything_is_made(machine, request_, wor
 
 @pytest.mark.parametrize(("name", "length", "words"), [("../x", None, "outside"), ("a", 30, "damaged")])
 def test_bad_code_fails_the_run(machine, name, length, words):
-    verbs.start(machine.about(runId="first", command=["true"]), archive({name: "b"})[:length])
+    verbs.start(machine.request(runId="first", command=["true"]), archive({name: "b"})[:length])
 
-    assert words in machine.ended()["cause"]
+    assert words in machine.ended().cause
     assert not list(machine.root.rglob("x"))
 
 
 def test_a_missing_program_is_named(machine):
     machine.start(command=["no-such-program"])
 
-    assert machine.ended()["cause"] == "node 0 (alpha) cannot start no-such-program: No such file or directory."
+    assert machine.ended().cause == "node 0 (alpha) cannot start no-such-program: No such file or directory."
 
 
 def test_a_record_from_a_newer_trainup_is_refused(machine):
     machine.start()
-    record = Path(machine.ended()["logs"]).parent / "record.json"
+    record = Path(machine.ended().logs).parent / "record.json"
     original = record.read_text()
     record.write_text(json.dumps({**json.loads(original), "format": 2}))
 
@@ -167,9 +189,10 @@ def test_a_run_started_from_a_zip_outlives_the_zip_and_the_starters_process_grou
     with zipfile.ZipFile(packed, "w") as bundle:
         for source in Path(node.__file__).parent.rglob("*.py"):
             bundle.write(source, f"trainup_node/{source.relative_to(node.__path__[0])}")
-    request = machine.about(runId="first", command=["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', "go"])
+    request = machine.request(command=["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', "go"])
     starter = (
         f"import os, sys; sys.path.insert(0, {str(packed)!r}); from trainup_node.launch import verbs; "
+        "from trainup_node.protocol import *; "
         f"verbs.start({request!r}, None); os.killpg(0, 9)"
     )
 
@@ -177,4 +200,4 @@ def test_a_run_started_from_a_zip_outlives_the_zip_and_the_starters_process_grou
     os.remove(packed)
     (machine.root / "cwd/train/1/go").touch()
 
-    assert machine.ended()["state"] == "succeeded"
+    assert machine.ended().state == "succeeded"

@@ -75,31 +75,31 @@ def test_it_outlasts_a_restart_a_resume_and_a_close(machine):
     machine.start(COUNTS + "    sys.exit(attempt == 1)", restarts=1)
     first = machine.ended()
     machine.start(COUNTS, runId="edited", resume=True)
-    assert machine.ended()["cwd"] == first["cwd"]
+    assert machine.ended().cwd == first.cwd
     machine.start(COUNTS, runId="afresh")
     fresh = machine.ended()
-    verbs.close(machine.about())
+    verbs.close(*machine.about())
 
-    assert [Path(each["cwd"], "count").read_text() for each in (first, fresh)] == ["3", "1"]
-    assert not Path(first["cwd"]).is_relative_to(first["output"]) and list(Path(first["output"]).iterdir()) == []
+    assert [Path(each.cwd, "count").read_text() for each in (first, fresh)] == ["3", "1"]
+    assert not Path(first.cwd).is_relative_to(first.output) and list(Path(first.output).iterdir()) == []
 
 
 def test_what_an_earlier_release_left_in_its_snapshot_is_kept_and_resumed(machine):
     machine.start()
-    execution = Path(machine.ended()["logs"]).parent
+    execution = Path(machine.ended().logs).parent
     (execution / "record.copy").unlink()
     record = json.loads((execution / "record.json").read_text())
     (execution / "record.json").write_text(json.dumps({k: v for k, v in record.items() if k not in ("cwd", "root")}))
     shutil.rmtree(machine.root / "cwd")
     (execution / "code").mkdir()
     (execution / "code/count").write_text("41")
-    assert machine.report()["cwd"] == str(execution / "code")
+    assert machine.report().cwd == str(execution / "code")
 
     machine.start(COUNTS, runId="refused", resume=True, gpus=999)
-    assert machine.ended()["state"] == "failed"
+    assert machine.ended().state == "failed"
     machine.start(COUNTS, runId="edited", resume=True)
 
-    assert Path(machine.ended()["cwd"], "count").read_text() == "42"
+    assert Path(machine.ended().cwd, "count").read_text() == "42"
     assert (execution / "code/count").read_text() == "41"
 
 
@@ -109,7 +109,7 @@ def test_every_node_has_the_code_whether_or_not_the_folder_is_really_shared(mach
         cwd = tmp_path / ("shared" if is_shared else str(rank))
         machine.start('open(f"by-{rank}", "w")', ranks=[rank], cwd=str(cwd), sharedOutput=True, checks="off", **group)
 
-    assert [machine.ended()["state"] for machine in machines] == ["succeeded"] * 2
+    assert [machine.ended().state for machine in machines] == ["succeeded"] * 2
     assert len(list(tmp_path.glob("shared/by-*"))) == 2 * is_shared
 
 
@@ -118,14 +118,14 @@ def test_the_output_folder_is_filled_in(machine):
     source = 'note("seen", [*sys.argv[1:], os.environ["A"], os.path.realpath("logs")])'
     machine.start(source, args=words, env={"A": "at ${TRAINUP_OUTPUT}"}, links={"logs": "${TRAINUP_OUTPUT}/logs"})
 
-    output = machine.ended()["output"]
+    output = machine.ended().output
     assert machine.noted("seen") == [f"{output}/x", "${TRAINUP_OUTPUT}", f"at {output}", f"{output}/logs"]
 
 
 def test_a_link_may_lead_to_a_file_that_the_job_is_yet_to_save(machine):
     machine.start('open("model.pt", "w").write("weights")', links={"model.pt": "${TRAINUP_OUTPUT}/best/model.pt"})
 
-    assert Path(machine.ended()["output"], "best/model.pt").read_text() == "weights"
+    assert Path(machine.ended().output, "best/model.pt").read_text() == "weights"
 
 
 def test_a_run_restarts_though_its_python_has_been_moved(machine, tmp_path):
@@ -134,21 +134,21 @@ def test_a_run_restarts_though_its_python_has_been_moved(machine, tmp_path):
     machine.start(source, command=["python", "main.py"], python=str(tmp_path / "project/.venv/bin/python"), restarts=1)
     machine.noted("ready-1-0")
     (tmp_path / "project").rename(tmp_path / "moved")
-    Path(machine.report()["output"], "go").touch()
+    Path(machine.report().output, "go").touch()
 
-    assert machine.ended()["state"] == "succeeded" and machine.noted("prefix") == str(tmp_path / "moved/.venv")
+    assert machine.ended().state == "succeeded" and machine.noted("prefix") == str(tmp_path / "moved/.venv")
 
 
 def test_a_link_to_nothing_fails_the_run(machine):
     machine.start(links={"data/meta.pkl": "/no/such/file"})
 
-    assert "the link data/meta.pkl leads to /no/such/file, which is not there" in machine.ended()["cause"]
+    assert "the link data/meta.pkl leads to /no/such/file, which is not there" in machine.ended().cause
 
 
 def test_a_script_runs_on_a_share_that_shows_nothing_as_executable(machine):
-    verbs.start(machine.about(runId="a", command=["./run.sh", "3"]), archive({"run.sh": "#!/bin/sh -e\nexit $1"}))
+    verbs.start(machine.request(runId="a", command=["./run.sh", "3"]), archive({"run.sh": "#!/bin/sh -e\nexit $1"}))
 
-    assert "exited with code 3" in machine.ended()["cause"]
+    assert "exited with code 3" in machine.ended().cause
 
 
 def test_a_run_goes_on_when_its_records_are_moved_and_a_copy_cannot_end_it(machines):
@@ -161,13 +161,13 @@ def test_a_run_goes_on_when_its_records_are_moved_and_a_copy_cannot_end_it(machi
     machine.noted("ready-1-0")
     shutil.copytree(machine.root, copy.root)
 
-    assert copy.report()["state"] == "stopped" and copy.report()["cwd"] == str(copy.root / "cwd/train/1")
-    verbs.close(copy.about())
+    assert copy.report().state == "stopped" and copy.report().cwd == str(copy.root / "cwd/train/1")
+    verbs.close(*copy.about())
     machine.root = machine.root.rename(machine.root.with_name("moved"))
-    assert machine.report()["state"] == "running"
-    stopped = verbs.stop(machine.about())
-    assert stopped["state"] == "stopped" and Path(stopped["cwd"], "saved").exists()
-    assert Path(stopped["output"]).is_relative_to(machine.root)
+    assert machine.report().state == "running"
+    stopped = machine.stop()
+    assert stopped.state == "stopped" and Path(stopped.cwd, "saved").exists()
+    assert Path(stopped.output).is_relative_to(machine.root)
 
 
 def test_code_in_the_image_is_copied_and_the_rest_linked(tmp_path, folder, monkeypatch):

@@ -63,7 +63,7 @@ def test_a_large_folder_is_compared_by_its_folders(build, write, monkeypatch):
         ({"acuracy": 1.0}, "Did you mean acuracy"),
     ],
 )
-def test_a_run_that_did_not_pass_vouches_for_nothing(build, outcome, expected):
+def test_a_run_that_did_not_pass_lets_nothing_pass(build, outcome, expected):
     with pytest.raises(Refusal, match=expected):
         passed_release(build(), ran(build(), **outcome), gated(accuracy=0.97))
 

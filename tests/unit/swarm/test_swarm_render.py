@@ -42,7 +42,7 @@ def test_each_job_is_a_stack_file_with_a_service_for_each_node(render):
     assert last["volumes"][1]["source"] == '/a/$$b{{"{{"}}c}}'
 
 
-def test_mistakes_in_held_jobs_are_reported_together(render):
+def test_problems_in_held_jobs_are_reported_together(render):
     def edit(config):
         jobs = config["trainup:jobs"]
         jobs["desk"]["wait"], jobs["zero"]["hold"], jobs["mnist"]["after"] = "finished", True, ["desk"]

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ...protocol import LaunchRequest
+from ...protocol import LaunchRequest
+from ...variables import without_pulumi
 
 TAG = "TRAINUP_TAG"
 
@@ -46,11 +45,9 @@ RESERVED = frozenset(
 
 
 def inherited() -> dict[str, str]:
-    """Pulumi's variables hold the passphrase and the stack's secrets. An operator's would misdirect torchrun."""
+    """An operator's variables would misdirect torchrun."""
     return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("PULUMI_", "PET_")) and name not in RESERVED
+        name: value for name, value in without_pulumi().items() if not name.startswith("PET_") and name not in RESERVED
     }
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-from ....images.needs import in_full
-from ....images.references import InvalidImageError
+from ....images.references import InvalidImageError, in_full
 from ....machines.fleet import natural
 from ....runs import lifecycle
 from ....runs.run import Run

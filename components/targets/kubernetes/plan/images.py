@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from ....images import needs
-from ....images.needs import Need, NodeImages, in_full
-from ....images.references import InvalidImageError, parse, pinned
+from ....images.needs import Need, NodeImages
+from ....images.references import InvalidImageError, in_full, parse, pinned
 from ....runs.run import Run
 from ....spec.problems import Problem
 from ..errors import KubernetesError

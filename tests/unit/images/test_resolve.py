@@ -2,16 +2,13 @@
 
 from pathlib import Path
 
-import pulumi
 import pytest
 
 from trainup.images import crane_program
 from trainup.images.crane import Crane, RegistryError
-from trainup.images.pinning import Pulls
+from trainup.images.needs import NodeImages, listed
+from trainup.images.resolve import Resolver
 from trainup.offline import LoadedBundle
-from trainup.program import images
-from trainup.runs import lifecycle
-from trainup.runs.status import RunStatus
 from trainup.spec.problems import Refusal, refusal
 from trainup.targets.preparation import prepare
 
@@ -24,20 +21,21 @@ CONFIG = {
 }
 
 
-class World(Pulls):
+class World(NodeImages):
     def __init__(self, folder):
         self.folder, self.tags, self.is_preview = folder, {}, False
         self.commands, self.said, self.pinned = [], [], None
 
-    def of(self, job):
-        return [PULLED]
+    def needs(self, runs, *, with_platform):
+        return listed([(SOURCE, f"jobs.{job}.image", job) for job in runs], CONFIG["mirrors"])
 
     def may_have(self, image):
         return False
 
-    def pin(self, job, digests):
-        self.pinned = dict(digests)
-        return ()
+    def info(self, text, **_):
+        self.said.append(text)
+
+    warn = info
 
     def crane(self, words, *_, **__):
         self.commands.append(words[0])
@@ -50,9 +48,10 @@ class World(Pulls):
     def up(self, bundle=None, *, starts=True, **settings):
         self.commands.clear()
         prepared = prepare("p", "s", self.folder, CONFIG | settings)
-        statuses = {} if starts else {"j": RunStatus("j", prepared.runs["j"].id, 1, "succeeded")}
-        plan = lifecycle.plan(prepared.target.stack.settings.jobs, prepared.runs, statuses)
-        images.provide(plan, prepared.target, self, bundle, first_up=False)
+        resolver = Resolver(prepared.stack.settings, self.folder, bundle, self, self, print, self.is_preview, False)
+        self.pinned = resolver.resolve(prepared.runs, ["j"] * starts).get("j")
+        assert not {"copy", "push", "tag"} & set(self.commands)
+        resolver.provide()
 
 
 @pytest.fixture
@@ -60,9 +59,6 @@ def world(tmp_path, monkeypatch):
     world = World(tmp_path)
     monkeypatch.setattr(crane_program, "find", lambda: Path("crane"))
     monkeypatch.setattr(Crane, "run", world.crane)
-    monkeypatch.setattr(pulumi.runtime, "is_dry_run", lambda: world.is_preview)
-    for level in ("info", "warn"):
-        monkeypatch.setattr(pulumi.log, level, lambda text, **_: world.said.append(text))
     return world
 
 
@@ -87,7 +83,7 @@ def test_an_image_that_the_mirror_lacks_is_refused_or_copied_on_request(world):
 
 def test_a_registry_that_is_not_to_be_looked_up_is_not(world):
     world.up(registries=[{"server": "mirror.example.com", "lookUp": False}])
-    assert (world.pinned, world.commands) == (None, [])
+    assert (world.pinned, world.commands) == ({}, [])
 
 
 def test_a_preview_copies_nothing_and_notes_no_delivery(world, bundle):
