@@ -45,6 +45,7 @@ def lines_of(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _clean(text: str) -> str:
+    text = text.replace("\0", "")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return _TERMINAL_CODES.sub("", text) if "\x1b" in text else text
