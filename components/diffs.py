@@ -40,7 +40,8 @@ def files(digests: Mapping[str, str]) -> dict[str, str]:
         if len(listed) + len(inside) > MOST_FILES:
             inside = {folder: f"{len(inside):,} files, {short_digest(repr(inside))}"}
         listed |= inside
-    named: dict[str, str] = shown(listed)
+    # Pulumi's diff leaves out keys that begin as __init__.py does.
+    named: dict[str, str] = shown({"./" * name.startswith("__") + name: each for name, each in listed.items()})
     return named
 
 

@@ -44,6 +44,7 @@ class TrainingJob(pulumi.ComponentResource):
     def _begin(self, name: str, args: TrainingJobArgs) -> None:
         self._job, self._args, self._step, self._watch = name, args, args.step, args.watch
         self._progress = Progress(self)
+        job_diff.declare_secrets(self, args.step.run)
         self._failure_reported = False
         self._on_target = asyncio.ensure_future(self._hand_over())
         self._ending: asyncio.Future[bool] | None = None

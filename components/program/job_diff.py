@@ -4,15 +4,17 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+import pulumi
 from pydantic import SecretStr
 
 from .. import diffs
 from ..runs.lifecycle import Action, Step
+from ..runs.run import Run
 from ..spec.job import Job
 from ..targets.stack import Resources
-from .state import JOB_TYPE
+from .state import JOB_TYPE, SECRET_TYPE
 
-KEYS = (*(each.alias or name for name, each in Job.model_fields.items()), "execution", "files", "secretEnv", "target")
+KEYS = (*(each.alias or name for name, each in Job.model_fields.items()), "execution", "files", "target")
 # They say what `up` does, and nothing about the run.
 _NOT_SHOWN = {"wait", "interrupt", "enabled", "keep_output"}
 
@@ -22,20 +24,25 @@ def stored_in(previous: Resources) -> dict[str, Mapping[str, Any]]:
 
 
 def inputs(step: Step, stored: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
-    """`details` are the target's. A secret is as it is now, since that is what the next execution gets."""
-    secrets = {name: value for name, value in step.run.job.env.items() if isinstance(value, SecretStr)}
-    is_described = step.starts or (step.action is Action.KEEP and stored.get("execution") != step.execution)
-    described = _described(step) | diffs.shown({"target": details}) if is_described else dict(stored)
-    described.pop("secretEnv", None)
-    return {**described, **diffs.shown({"secretEnv": secrets})}
+    """`details` are the target's."""
+    if step.starts or (step.action is Action.KEEP and stored.get("execution") != step.execution):
+        return {**_described(step), **diffs.shown({"target": details})}
+    return dict(stored)
+
+
+def declare_secrets(job: pulumi.Resource, run: Run) -> None:
+    """Each is a resource, since Pulumi's diff hides which of a resource's secrets has changed."""
+    for name, value in run.secret_env.items():
+        digest, inside = {"digest": diffs.shown(SecretStr(value))}, pulumi.ResourceOptions(parent=job)
+        pulumi.ComponentResource(SECRET_TYPE, f"{run.name}.env.{name}", digest, inside).register_outputs({})
 
 
 def changed(step: Step, stored: Mapping[str, Any]) -> list[str]:
     """The settings and files in which the job differs from the execution that it has."""
     now = _described(step) if "execution" in stored else {}
     files, earlier = now.get("files", {}), stored.get("files", {})
-    settings = (key for key in KEYS if key not in ("execution", "files", "secretEnv", "target"))
-    names = (name for name in sorted({*files, *earlier}) if files.get(name) != earlier.get(name))
+    settings = (key for key in KEYS if key not in ("execution", "files", "target"))
+    names = (name.removeprefix("./") for name in sorted({*files, *earlier}) if files.get(name) != earlier.get(name))
     return [*(key for key in settings if now.get(key) != stored.get(key)), *names] if now else []
 
 
@@ -49,7 +56,7 @@ def _described(step: Step) -> dict[str, Any]:
     more = {
         "command": shlex.join(job.command) or None,
         "args": shlex.join(job.args) or None,
-        "env": {name: value for name, value in job.env.items() if isinstance(value, str)},
+        "env": {name: value if isinstance(value, str) else "[secret]" for name, value in job.env.items()},
         "image": run.image_identity,
         "kubernetes": diffs.inputs_of(job.kubernetes),
         "files": diffs.files(shipped),

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from ..targets.stack import Resources
-from .state import JOB_TYPE
+from .state import JOB_TYPE, SECRET_TYPE
 
 
 def engine_arguments() -> list[str]:
@@ -35,7 +35,7 @@ def skipped_jobs(arguments: Sequence[str], previous: Resources, jobs: Iterable[s
     excluded = _matching(_values(arguments, "--exclude"), _is_set(arguments, "--exclude-dependents"), resources)
     left = excluded | ({each["urn"] for each in resources} - targeted if targets else set())
     parts: dict[str, list[str]] = {}
-    for each in previous:
+    for each in (each for each in previous if each["type"] != SECRET_TYPE):
         parts.setdefault(each.get("parent", ""), []).append(each["urn"])
     return {name for name, urn in (urns | new).items() if urn in excluded or left.intersection(parts.get(urn, [urn]))}
 

@@ -9,6 +9,7 @@ from ..runs.releases import Release
 from ..targets.stack import Resources
 
 JOB_TYPE = "trainup:index:TrainingJob"
+SECRET_TYPE = "trainup:index:Secret"
 
 
 def histories_in(resources: Resources) -> dict[str, list[Release]]:

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from ..protocol import LaunchRequest
 from ..store import Execution
-from .workers.gpus import Shares
+from .workers.gpus import Allocation
 
 
 @dataclass
 class NodeContext:
     request: LaunchRequest
     execution: Execution
-    shares: Shares
+    allocation: Allocation
     tag: str = field(default_factory=lambda: os.urandom(16).hex())  # in the environment of all that the run starts here
     refusal: str = ""  # why the run cannot start here
     echo: bool = False

@@ -24,12 +24,12 @@ def main() -> None:
     os.setsid()
     request, execution = from_json(LaunchRequest, given["request"]), Execution(Path(given["folder"]))
     execution.follow()
-    context = NodeContext(request, execution, gpus.Shares(request.procs or 1))
+    context = NodeContext(request, execution, gpus.Allocation(request.procs or 1))
     with suppress(OSError):
         context.python_folder = os.open(os.path.dirname(request.python), os.O_RDONLY)
     running = supervisor.Supervisor(context)
     try:
-        context.shares = gpus.claim(request)
+        context.allocation = gpus.claim(request)
     except LaunchError as error:
         context.refusal = str(error)
     except OSError as error:

@@ -9,12 +9,12 @@ import time
 
 from ..errors import LaunchError
 from ..protocol import Json
-from .clock import AwakeClock
 from .context import NodeContext
 from .files.unpacking import Unpacking
 from .group import watchdog
 from .group.client import Client
 from .group.coordinator import Coordinator
+from .group.watchdog import AwakeClock
 from .journal import Journal
 from .output.masking import Masker
 from .output.writer import Log
@@ -35,9 +35,9 @@ def _failed(cause: str) -> Json:
 
 
 class Node:
-    def __init__(self, context: NodeContext, rank: int, pulse: socket.socket) -> None:
-        """`pulse` shows the supervisor that this process is well, and this process that the supervisor lives."""
-        self._context, self._request, self._rank, self._pulse = context, context.request, rank, pulse
+    def __init__(self, context: NodeContext, rank: int, heartbeat: socket.socket) -> None:
+        """`heartbeat` shows the supervisor that this process is well, and this process that the supervisor lives."""
+        self._context, self._request, self._rank, self._heartbeat = context, context.request, rank, heartbeat
         self._name = context.name_of(rank)
         self._log = Log(context.execution.log(rank), Masker(self._request.secret_env.values()), context.echo)
         self._journal = Journal(context, rank, self._log)
@@ -47,9 +47,9 @@ class Node:
         self._client = Client(self._request)
         self._unpacking = Unpacking(context, rank, self._log.say)
         server = None if context.refusal else self._start_exec_server()
-        self._introduction = server.introduction() if server else {}
+        self._ssh_details = server.ssh_details() if server else {}
         self._workers = WorkerGroup(context, rank, self._log, server)
-        self._wish = _failed(context.refusal) if context.refusal else None  # the verdict that this node asks for
+        self._wanted_end = _failed(context.refusal) if context.refusal else None  # the verdict that this node asks for
         self._outcome: Json | None = None
         self._got_term = self._leaves = False
         self._alone_since = self._next_dial = self._next_look = 0.0
@@ -64,8 +64,8 @@ class Node:
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_got_term", True))
-        if self._context.shares.remark:
-            self._log.say(self._context.shares.remark)
+        if self._context.allocation.remark:
+            self._log.say(self._context.allocation.remark)
         if self._journal.attempt > self._request.restarts:
             self._outcome = _failed(f"The launcher of {self._name} died.")
         while not self._outcome:
@@ -75,7 +75,7 @@ class Node:
         self._check(None, 0)
         self._client.close()
         self._journal.finish(None if self._leaves else self._outcome)
-        self._see_the_others_off()
+        self._deliver_verdict()
         return EXIT_CODES["stopped" if self._leaves else self._outcome["state"]]
 
     def _wait(self, seconds: float) -> None:
@@ -84,18 +84,18 @@ class Node:
                 for descriptor in part.descriptors() if part else []:
                     selector.register(descriptor, selectors.EVENT_READ)
             if self._preflight:
-                selector.register(self._preflight.bell, selectors.EVENT_READ)
+                selector.register(self._preflight.wake_reader, selectors.EVENT_READ)
             selector.select(seconds)
 
     def _step(self, now: float) -> None:
         if now >= self._next_look:
             self._next_look = now + _TICK / 2
-            self._look_around()
-        if not self._wish:
+            self._check_signals()
+        if not self._wanted_end:
             self._unpacking.step(self._client.current_instruction.get("isUnpacked", False))
             if self._unpacking.problem:
                 self._context.refusal = self._log.masker.mask_text(self._unpacking.problem)
-                self._wish = _failed(self._context.refusal)
+                self._wanted_end = _failed(self._context.refusal)
         if self._coordinator:
             self._coordinator.step(now)
         if self._client.is_open:
@@ -105,7 +105,9 @@ class Node:
         self._check(self._client.current_instruction.get("check"), now)
         self._take_notice(now)
         self._workers.poll(now)
-        if not self._workers.is_idle and (self._wish or self._leaves or self._client.instruction["phase"] == "stop"):
+        if not self._workers.is_idle and (
+            self._wanted_end or self._leaves or self._client.instruction["phase"] == "stop"
+        ):
             self._stop(now)
         self._client.tell(self._status(), now)
         self._journal.save()
@@ -134,33 +136,33 @@ class Node:
         text = f"{self._name} cannot reach node 0 at {request.leader} port {request.port}: {client.problem}."
         self._journal.cut_off(text if is_cut_off and request.checks != "off" else "", client.turned_away_at)
 
-    def _look_around(self) -> None:
+    def _check_signals(self) -> None:
         try:
-            self._pulse.send(b".")
+            self._heartbeat.send(b".")
         except BlockingIOError:
             pass
         except OSError:
-            self._wish = self._wish or _failed(f"The run's supervisor on {self._request.host} was killed.")
+            self._wanted_end = self._wanted_end or _failed(f"The run's supervisor on {self._request.host} was killed.")
         if self._got_term and self._context.leaves_on_term:
             self._leaves = True
         elif self._got_term or self._context.execution.stop.exists():
-            self._wish = self._wish or {"state": "stopped", "cause": ""}
+            self._wanted_end = self._wanted_end or {"state": "stopped", "cause": ""}
         started, limit = self._journal.started_at, self._request.timeout
         if started and limit is not None and time.time() - started > limit:
-            self._wish = self._wish or _failed(f"The run reached its timeout of {limit:g} s.")
+            self._wanted_end = self._wanted_end or _failed(f"The run reached its timeout of {limit:g} s.")
 
     def _status(self) -> Json:
         return {
             "rank": self._rank,
             "name": self._name,
-            "card": {"procs": self._context.shares.procs, "address": self._client.own_address, **self._introduction},
+            "peer": {"procs": self._context.allocation.procs, "address": self._client.own_address, **self._ssh_details},
             "serial": self._client.instruction.get("serial"),
             "attempt": self._journal.attempt,
             "phase": self._workers.phase,
             "failures": self._workers.failures[:_MOST_FAILURES],
             "succeeded": self._workers.succeeded[:_MOST_FAILURES],
             "isUnpacked": self._unpacking.is_done,
-            "verdict": self._wish,
+            "verdict": self._wanted_end,
             "leaves": self._leaves,
             "check": self._preflight.status() if self._preflight else None,
             "printed": int(self._log.job_spoke_at * 4),  # coarse, since each change is a message
@@ -173,8 +175,8 @@ class Node:
             self._dial(now)  # at least once, so that the others learn of a stop
         elif self._leaves:
             self._outcome = {"state": "left"}
-        elif self._wish and not self._spreads_refusal(now):
-            self._outcome = self._wish
+        elif self._wanted_end and not self._spreads_refusal(now):
+            self._outcome = self._wanted_end
         elif waited > patience:
             self._outcome = _failed(
                 f"{self._name} could not reach node 0 at {request.leader} port {request.port} within "
@@ -202,7 +204,7 @@ class Node:
     def _listen(self, now: float) -> None:
         previous = self._client.instruction
         for instruction in self._client.receive(now):
-            self._obey(instruction, previous)
+            self._follow(instruction, previous)
             previous = instruction
         if not self._outcome:
             self._client.close_if_dead(now)
@@ -211,16 +213,16 @@ class Node:
 
     def _lose_leader(self, last_instruction: Json, now: float) -> None:
         self._alone_since = now
-        self._wish = last_instruction["verdict"] or self._wish
+        self._wanted_end = last_instruction["verdict"] or self._wanted_end
         if not self._workers.is_stopping:
             self._workers.kill()
-        if not self._wish and last_instruction["phase"] != "gather":
+        if not self._wanted_end and last_instruction["phase"] != "gather":
             cause = f"{self._name} lost node 0 ({self._request.leader}): {self._client.problem}."
             self._log.say(cause)
             if self._journal.attempt > self._request.restarts:
-                self._wish = _failed(cause)
+                self._wanted_end = _failed(cause)
 
-    def _obey(self, instruction: Json, previous: Json) -> None:
+    def _follow(self, instruction: Json, previous: Json) -> None:
         self._journal.checked(instruction.get("warnings", []))
         if instruction["phase"] == "run" and instruction["attempt"] > self._journal.attempt:
             self._check(instruction.get("check"), self._clock.now())  # its listener closes before any rank starts
@@ -248,12 +250,12 @@ class Node:
         if self._workers.phase == "finished" and not self._client.is_open:
             self._workers.kill()
 
-    def _see_the_others_off(self) -> None:
+    def _deliver_verdict(self) -> None:
         """Node 0 stays until they have its verdict."""
         deadline = self._clock.now() + _SAYS_GOODBYE_FOR
         while self._coordinator:
             now = self._clock.now()
-            self._look_around()
+            self._check_signals()
             self._coordinator.step(now)
             is_awaited = not self._coordinator.has_met_everyone and self._spreads_refusal(now)
             if not is_awaited and (self._leaves or not self._coordinator.has_listeners or now > deadline):

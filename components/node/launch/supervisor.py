@@ -16,8 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..protocol import Event, RunRecord
-from .clock import AwakeClock
 from .context import NodeContext
+from .group.watchdog import AwakeClock
 from .node import EXIT_CODES, Node
 from .output.masking import Masker
 from .remote import exec_client
@@ -31,7 +31,7 @@ _LEEWAY = 0.7
 @dataclass
 class _Launcher:
     rank: int
-    pulse: socket.socket
+    heartbeat: socket.socket
     heard: float
 
 
@@ -53,7 +53,7 @@ def prepare(context: NodeContext) -> None:
         context.exec_client_file.write_text(inspect.getsource(exec_client), encoding="utf-8")
     record = replace(
         RunRecord.of(request),
-        world_size=request.nodes * context.shares.procs,
+        world_size=request.nodes * context.allocation.procs,
         created_at=time.time(),
         tag=context.tag,
         exec_folder=str(request.exec_folder) if request.has_exec_server else None,
@@ -126,8 +126,8 @@ class Supervisor:
             return
         code = _CRASHED
         try:
-            for pulse in (ours, *(launcher.pulse for launcher in self._launchers.values())):
-                pulse.close()
+            for heartbeat in (ours, *(launcher.heartbeat for launcher in self._launchers.values())):
+                heartbeat.close()
             code = Node(self._context, rank, theirs).run()
         except BaseException:
             with self._context.execution.log(rank).open("a") as log:
@@ -137,12 +137,12 @@ class Supervisor:
             os._exit(code)
 
     def _watch(self) -> None:
-        readable = select.select([launcher.pulse for launcher in self._launchers.values()], [], [], 0.2)[0]
+        readable = select.select([launcher.heartbeat for launcher in self._launchers.values()], [], [], 0.2)[0]
         now = self._clock.now()
         for pid, launcher in self._launchers.items():
-            if launcher.pulse in readable:
+            if launcher.heartbeat in readable:
                 launcher.heard = now
-                if not launcher.pulse.recv(4096):
+                if not launcher.heartbeat.recv(4096):
                     time.sleep(0.005)  # it is on its way out
             elif now - launcher.heard > self._context.request.silence * (1 + _LEEWAY):
                 processes.send(pid, signal.SIGKILL)
@@ -150,7 +150,7 @@ class Supervisor:
                 processes.send(pid, signal.SIGTERM)
         for pid, status in self._reap():
             if pid in self._launchers:
-                self._bury(self._launchers.pop(pid), os.WEXITSTATUS(status) if os.WIFEXITED(status) else _CRASHED)
+                self._after_exit(self._launchers.pop(pid), os.WEXITSTATUS(status) if os.WIFEXITED(status) else _CRASHED)
 
     def _reap(self) -> list[tuple[int, int]]:
         ended = []
@@ -159,9 +159,9 @@ class Supervisor:
                 ended.append(child)
         return ended
 
-    def _bury(self, launcher: _Launcher, code: int) -> None:
+    def _after_exit(self, launcher: _Launcher, code: int) -> None:
         context, rank = self._context, launcher.rank
-        launcher.pulse.close()
+        launcher.heartbeat.close()
         if code not in EXIT_CODES.values():
             processes.kill_all(context.tag_of(rank))
             self._deaths[rank] += 1

@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 
 from ..errors import LaunchError
-from ..protocol import LAUNCHERS, TORCH_LAUNCHERS, LaunchRequest, with_output
+from ..protocol import LaunchRequest, with_output
 from .group import network
 
 # Each rank's output has a pipe, and one message carries them all to torchrun.
@@ -41,16 +41,7 @@ def completed(request: LaunchRequest) -> LaunchRequest:
 
 
 def _validate(request: LaunchRequest) -> None:
-    entries = sum(bool(entry) for entry in (request.script, request.module, request.command))
-    if entries > 1 or not (entries or request.hold):
-        raise LaunchError(f"Job {request.job} needs exactly one of script, module and command.")
-    if request.launcher not in LAUNCHERS:
-        raise LaunchError(f"The launcher {request.launcher!r} is unknown here.", f"Use {' or '.join(LAUNCHERS)}.")
-    if request.hold and entries and request.launcher not in TORCH_LAUNCHERS:
-        raise LaunchError(f"A held job cannot be started by {request.launcher}.", "Start it from `trainup shell`.")
-    if request.has_exec_server and len(request.ranks) > 1:
-        raise LaunchError("hold, deepspeed, mpirun and horovod need a machine or container for each node.")
-    if not request.ranks or len(set(request.ranks) & set(range(request.nodes))) != len(request.ranks):
+    if len(set(request.ranks) & set(range(request.nodes))) != len(request.ranks):
         raise LaunchError(f"The node ranks {request.ranks} do not fit a job of {request.nodes} nodes.")
     if request.procs is not None and not 1 <= request.procs <= MOST_PROCS_PER_NODE:
         raise LaunchError(f"procsPerNode is {request.procs}.", f"Use 1 to {MOST_PROCS_PER_NODE}, or auto.")

@@ -10,15 +10,19 @@ from pulumi_command.remote import Command
 from ...deferred import after
 from ...machines import commands
 from ...machines import history as machine_history
+from ...machines.reach import Remote, on_each
 from ...machines.setup import Setup
 from ...node.provision.runs import LAUNCH_ID
 from ...runs.lifecycle import Step
+from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
 from ..infrastructure import Deployment
 from ..stack import Resources
-from . import capacity, folders, history, images, requests, staging
+from . import folders, history, images, requests, staging
 from .backend import HostsBackend
+from .placement import HostCapacity, gpus_taken
 from .resources import Hosts, HostsArgs
+from .staging import Launch
 
 
 class HostsDeployment(Deployment):
@@ -39,7 +43,7 @@ class HostsDeployment(Deployment):
 
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         fleet, warnings = self._fleet, list[Problem]()
-        names = folders.place(step, fleet, capacity.look(fleet.hosts, self._backend.list().latest, self._launches))
+        names = folders.place(step, fleet, _capacities(fleet.hosts, self._backend.list().latest, self._launches))
         volume = folders.resumed_volume(step, fleet.volumes) or fleet.output_volume
         served = (each.home for each in self._setup.layouts.values() if each.volume is volume)
         server = next(served) if volume and volume.kind == "samba" and len(fleet.hosts) > 1 else None
@@ -113,3 +117,20 @@ class HostsDeployment(Deployment):
         status = self._backend.list().latest.get(job)
         if status and status.state == "failed" and not status.attempt:
             self._backend.stop(status)
+
+
+def _capacities(
+    hosts: Mapping[str, Remote], statuses: Mapping[str, RunStatus], placed: Sequence[Launch]
+) -> dict[str, HostCapacity]:
+    """Runs that this `up` has placed count from then on, though they may start minutes later."""
+    free = on_each((host for host in hosts.values() if host.facts.gpus), lambda host: host.call("free-gpus"))
+    begun = {status.notes.launch_id for status in statuses.values() if status.notes.launch_id}
+    capacities = {}
+    for name, host in hosts.items():
+        gpus, answer = len(host.facts.gpus), free.get(name)
+        coming = [each.step.run.job for each in placed if host in each.hosts and each.id not in begun]
+        going = [each for each in statuses.values() if not each.ended and name in each.notes.hosts]
+        unclaimed = len(answer["uuids"]) if isinstance(answer, dict) else 0
+        promised = sum(gpus_taken(job, gpus) for job in coming)
+        capacities[name] = HostCapacity(gpus, max(0, unclaimed - promised), len(coming) + len(going))
+    return capacities

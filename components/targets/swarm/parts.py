@@ -41,15 +41,19 @@ def gpus(host: Remote, settings: Target) -> list[Part]:
     return [Part("swarm-gpus", "swarm-gpus", {"resource": settings.gpu_resource})] if host.facts.gpus else []
 
 
-def member(host: Remote, plan: Membership) -> Part:
-    request = {"joins": host.name in plan.ours, "note": f"{host.facts.folder}/{note_name('swarm')}"}
+def member(host: Remote, membership: Membership) -> Part:
+    request = {"joins": host.name in membership.ours, "note": f"{host.facts.folder}/{note_name('swarm')}"}
     return Part("swarm", "swarm", request)
 
 
-def roster(hosts: Mapping[str, Remote], settings: Target, plan: Membership) -> Part:
-    manager = hosts[plan.manager]
+def roster(hosts: Mapping[str, Remote], settings: Target, membership: Membership) -> Part:
+    manager = hosts[membership.manager]
     members = {
-        name: {"labels": settings.hosts[name].labels, "role": plan.roles.get(name), "joined": name in plan.ours}
+        name: {
+            "labels": settings.hosts[name].labels,
+            "role": membership.roles.get(name),
+            "joined": name in membership.ours,
+        }
         for name in hosts
     }
     note = f"{manager.facts.folder}/{note_name('swarm-roster')}"

@@ -69,7 +69,7 @@ def _calls(name: str, looks: Mapping[str, Json], among: Sequence[str]) -> Iterat
     for other, look in looks.items():
         if other != name and (endpoint := looks[name]["managers"].get(look.get("id"))):
             port, address = int(endpoint.rpartition(":")[2]), look["address"]
-            yield Block(f"TCP {port}", "by which hosts get their orders", name, other, address), (address, port)
+            yield Block(f"TCP {port}", "by which the managers direct the hosts", name, other, address), (address, port)
 
 
 def _probe(

@@ -41,6 +41,12 @@ class Place:
     job_settings: dict = field(default_factory=dict)
     mark: str = field(default_factory=lambda: secrets.token_hex(8))
     """Tells this place's jobs from all others on this machine."""
+    versions: Callable[[], set] = set
+    """Changes whenever trainup's records, or a cluster's objects, are written to."""
+
+    @property
+    def is_cluster(self):
+        return self.kind in ("operator", "trainer")
 
     def witness(self, name, seconds, **settings) -> dict:
         """A job of two nodes."""
@@ -118,13 +124,15 @@ def start(kind: str, folder: Path) -> Iterator[Place]:
 
 @contextmanager
 def _local(kind, folder):
-    project = Project(folder / kind, name=kind).create(volumes={"data": {}})
+    project = Project(folder / kind, name=kind)
+    project.env["PULUMI_CONFIG_PASSPHRASE"] = PASSPHRASE
+    project.create(volumes={"data": {}})
     root = project.folder / ".trainup" / kind / "dev"
 
     def inventory():
         return {*processes_of(project), *map(str, root.glob("runs/*/*/scratch"))}
 
-    yield Place(kind, project, root / "outputs", inventory)
+    yield Place(kind, project, root / "outputs", inventory, versions=partial(_written, root / "runs"))
 
 
 @contextmanager
@@ -146,8 +154,18 @@ def on_hosts(lab, folder, name, mount="/data", **volume) -> Iterator[Place]:
 
     with project_in(lab, folder, name, passphrase=PASSPHRASE, volumes={"data": {"mount": mount, **volume}}) as project:
         yield Place(
-            kind, project, lab.hosts["h1"].path(f"{mount}/outputs/{name}"), inventory, lab.hosts["h1"].path, lab
+            kind,
+            project,
+            lab.hosts["h1"].path(f"{mount}/outputs/{name}"),
+            inventory,
+            lab.hosts["h1"].path,
+            lab,
+            versions=lambda: _written(*(host.path(f"/home/{hosts.USER}/.trainup") for host in lab.hosts.values())),
         )
+
+
+def _written(*folders):
+    return {(path, path.stat().st_mtime_ns) for folder in folders for path in folder.rglob("*")}
 
 
 def fix_machine_ids(lab):
@@ -177,6 +195,12 @@ def _cluster(kind, folder):
             claims = [(namespace, name) for what, namespace, name in found if what == "PersistentVolumeClaim"]
             return found - users.data_of(*claims[0]) if claims else found
 
+        def versions():
+            """Events tell of pods that have come and gone."""
+            listed = lab.node.get("configmaps,persistentvolumeclaims,events", "--all-namespaces")
+            about = (each["metadata"] for each in listed["items"])
+            return {(each["name"], each["resourceVersion"]) for each in about if "trainup" in str(each)}
+
         yield Place(
             kind,
             project,
@@ -185,4 +209,5 @@ def _cluster(kind, folder):
             partial(users.on_volume, lab),
             lab,
             {"image": lab.image},
+            versions=versions,
         )

@@ -18,7 +18,7 @@ from trainup.node.launch.output import logs, writer
 from trainup.node.launch.output.masking import Masker
 from trainup.node.launch.remote import launchers, ssh
 from trainup.node.launch.workers import environment, processes
-from trainup.node.launch.workers.gpus import Shares
+from trainup.node.launch.workers.gpus import Allocation
 from trainup.node.launch.workers.worker_group import WorkerGroup
 from trainup.node.store import Execution
 
@@ -139,7 +139,7 @@ def test_ssh_knows_the_other_nodes_whether_or_not_the_containers_home_can_be_wri
 
 def test_an_attempt_that_ends_at_once_has_none_of_the_previous_ones_failures(tmp_path):
     request = {"job": "train", "command": ["./main"], "cwd": str(tmp_path)}
-    context = NodeContext(validation.completed(protocol.LaunchRequest(**request)), Execution(tmp_path), Shares(1))
+    context = NodeContext(validation.completed(protocol.LaunchRequest(**request)), Execution(tmp_path), Allocation(1))
     workers = WorkerGroup(context, 0, writer.Log(tmp_path / "log", Masker([]), echo=False), None)
 
     def failures_of(attempt):

@@ -144,7 +144,6 @@ def test_unfit_metrics_are_explained_in_the_log(machine, content, why):
 @pytest.mark.parametrize(
     ("request_", "words"),
     [
-        ({"script": "x.py"}, "exactly one of"),
         ({"job": "../x"}, "cannot name a job"),
         ({"args": ["a\0b"]}, "Argument 1 contains a NUL"),
         ({"secretEnv": {"KEY": "x" * 200_000}}, "KEY is longer than"),

@@ -63,8 +63,8 @@ def failure(headline: str, lines: list[str], age: float, code: int | None = None
     if killed:
         headline += ". Unless somebody killed it, the machine or container ran out of memory"
     is_echo = not killed and _ECHO.search(_PYTHONS_OWN.sub("", words))
-    introduction = ":\n" if traceback else ". Its last output:\n"
-    text = headline + (introduction + _shorten(words) if words else ".")
+    lead_in = ":\n" if traceback else ". Its last output:\n"
+    text = headline + (lead_in + _shorten(words) if words else ".")
     return {"weight": ECHO if is_echo else ORIGINAL, "age": age, "text": text}
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...protocol import Json, LaunchRequest
-from ..preflight.rounds import Rounds
+from ..preflight.leader import Rounds
 from . import causes, network, watchdog
 from .listener import Listener
 from .wire import Link
@@ -182,8 +182,8 @@ class Coordinator:
             self._stalls = watchdog.Stalls(self._request, now)
             for member in self._members.values():
                 member.takes_part, member.failures_seen = True, 0
-            cards = [self._members[rank].status["card"] for rank in sorted(self._members)]
-            size, peers = sum(card["procs"] for card in cards), cards if self._request.has_exec_server else []
+            details = [self._members[rank].status["peer"] for rank in sorted(self._members)]
+            size, peers = sum(peer["procs"] for peer in details), details if self._request.has_exec_server else []
             self._enter("run", now, attempt=attempt, port=self._checks.port, worldSize=size, peers=peers, started=False)
 
     def _run(self, now: float) -> None:

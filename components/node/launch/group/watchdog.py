@@ -1,12 +1,28 @@
-"""Node 0's watch for a group that has gone quiet."""
+"""The watch for nodes, and for whole groups, that have gone quiet."""
 
 from __future__ import annotations
+
+import time
 
 from ...protocol import LaunchRequest
 from ..preflight.findings import listing
 
 # Long before a silent node is given up, and with no harm done if it was only busy.
 WORRIES_AFTER = 6
+
+
+class AwakeClock:
+    """Leaves out the time in which this process did not run. After a laptop's sleep, nobody has been silent."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+        self._awake = 0.0
+
+    def now(self) -> float:
+        moment = time.monotonic()
+        self._awake += min(moment - self._last, 2.0)
+        self._last = moment
+        return self._awake
 
 
 def silence(names: list[str], request: LaunchRequest) -> str:

@@ -41,7 +41,7 @@ def matters(request: LaunchRequest) -> bool:
 
 
 def _uses_gpus(context: NodeContext, rank: int) -> bool:
-    devices = context.shares.devices
+    devices = context.allocation.devices
     return os.path.exists("/dev/nvidiactl") if devices is None else bool(devices[rank])
 
 

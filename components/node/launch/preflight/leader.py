@@ -1,4 +1,4 @@
-"""Node 0's side of a round of checks.
+"""Node 0's side of the checks, which decide whether an attempt may start.
 
 Every node first looks at itself and opens a listener. Then all probe their peers, and the round is judged. Whether
 the volume is shared may take seconds to show and is only ever a warning, so the ranks do not wait for that.
@@ -19,9 +19,10 @@ from .participant import STORE, key_of
 _GIVES_UP_AFTER = 30
 # A node that stood still for this long may have missed every try.
 _PAUSE = 4
+_MOST_ROUNDS = 3
 
 
-class Leader:
+class Round:
     def __init__(self, request: LaunchRequest, store: tuple[str, int], now: float) -> None:
         """It holds the rendezvous port, `store`, until the round is judged."""
         self.store = store
@@ -89,7 +90,7 @@ class Leader:
                 told = "; ".join(f"{value} on {listing(names)}" for value, names in list(hosts.items())[:8])
                 yield finding(fact, f"The nodes have different {what}: {told}.", remedy)
 
-    def afterthoughts(self) -> list[Json] | None:
+    def late_findings(self) -> list[Json] | None:
         """What was found after the judgement; None for as long as nodes are still looking."""
         if self._is_marked and self._lacking("seesMarker"):
             return None
@@ -106,3 +107,51 @@ class Leader:
         if self._listener:
             self._listener.close()
         self._listener = None
+
+
+class Rounds:
+    """The checks before one attempt. Only a run's first can be refused: one that has trained gets every chance."""
+
+    def __init__(self, request: LaunchRequest, store: tuple[str, int], is_first: bool, now: float) -> None:
+        self.port = store[1]
+        self.refusal = ""
+        self.warnings: list[str] = []
+        self._request = request
+        self._may_refuse = is_first and request.checks == "refuse" and not request.hold
+        self._current = Round(request, store, now) if request.checks != "off" else None
+        self._rounds = 1
+
+    @property
+    def are_judged(self) -> bool:
+        return self._current is None or self._current.findings is not None
+
+    def take(self, rank: int, report: Json | None) -> None:
+        if self._current:
+            self._current.take(rank, report)
+
+    def instruction(self, rank: int) -> Json | None:
+        return self._current.instruction(rank) if self._current else None
+
+    def step(self, now: float) -> None:
+        current = self._current
+        if current and current.findings is None:
+            current.step(now)
+            if current.findings is not None:
+                self._judge(current, current.findings, now)
+        elif current and (late := current.late_findings()) is not None:
+            self.warnings += findings.as_warnings(late)
+            self._current = None
+
+    def _judge(self, current: Round, found: list[Json], now: float) -> None:
+        fatal = [each for each in found if each["isFatal"]]
+        if fatal and current.was_disturbed and self._rounds < _MOST_ROUNDS:
+            self._current, self._rounds = Round(self._request, current.store, now), self._rounds + 1
+            return
+        if fatal and self._may_refuse and not current.was_disturbed:
+            self.refusal = findings.as_cause(fatal)
+            found = [each for each in found if not each["isFatal"]]
+        self.warnings = findings.as_warnings(found)
+
+    def close(self) -> None:
+        if self._current:
+            self._current.close()

@@ -33,14 +33,14 @@ class Participant:
         self._context, self._request, self._rank, self._began = context, context.request, rank, now
         self._marker = Path(self._request.output).parent / f".trainup-shared-{round_}"
         self._is_over = threading.Event()
-        self.bell, self._rope = socket.socketpair()
-        self.bell.setblocking(False)
+        self.wake_reader, self._wake_writer = socket.socketpair()
+        self.wake_reader.setblocking(False)
         choice = interface.choose(context, rank, own_address)
         self._listener: probe.Listener | None = None
         if not self._request.is_alone:
             with suppress(OSError):  # its peers then leave it out
                 self._listener = probe.Listener(key_of(self._request.token, round_, rank), choice.address)
-        devices = context.shares.devices
+        devices = context.allocation.devices
         self._facts: Json = {
             "host": self._request.host,
             "address": choice.address,
@@ -58,15 +58,15 @@ class Participant:
         self._looker = self._start(self._look)
 
     def _start(self, work: Callable[[], object]) -> threading.Thread | None:
-        def work_and_ring() -> None:
+        def work_and_wake() -> None:
             work()
-            self._ring()
+            self._wake()
 
-        return probe.in_background(work_and_ring)
+        return probe.in_background(work_and_wake)
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         with suppress(OSError):
-            self._rope.send(b".")
+            self._wake_writer.send(b".")
 
     def _look(self) -> None:
         self._findings += list(machine.disks(self._context))
@@ -78,7 +78,7 @@ class Participant:
         if not self._request.is_alone:
             self._facts["torch"] = machine.torch_version(self._context, self._rank)
         self._has_looked = True
-        self._ring()
+        self._wake()
         if self._facts["hasMarked"]:
             self._is_over.wait()
             with suppress(OSError):
@@ -100,7 +100,7 @@ class Participant:
 
     def follow(self, instruction: Json, now: float) -> None:
         with suppress(OSError):
-            self.bell.recv(4096)
+            self.wake_reader.recv(4096)
         if not self._has_looked and now - self._began > _LOOKS_FOR:
             self._has_looked = True
             if self._looker and not self._has_seen_disks:
@@ -136,5 +136,5 @@ class Participant:
         self._is_over.set()
         if self._looker and self._facts["hasMarked"]:
             self._looker.join(1)
-        self.bell.close()
-        self._rope.close()
+        self.wake_reader.close()
+        self._wake_writer.close()

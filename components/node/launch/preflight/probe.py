@@ -60,12 +60,12 @@ class Listener:
         self._udp.setblocking(False)
         with suppress(OSError):
             self._udp.bind((address, self.port))
-        self._bell, self._rope = socket.socketpair()
+        self._wake_reader, self._wake_writer = socket.socketpair()
         self._thread = in_background(self._serve)
 
     def _serve(self) -> None:
         with selectors.DefaultSelector() as waiting:
-            for each in (self._tcp, self._udp, self._bell):
+            for each in (self._tcp, self._udp, self._wake_reader):
                 waiting.register(each, selectors.EVENT_READ)
             while not self._is_closing:
                 waiting.select()
@@ -102,10 +102,10 @@ class Listener:
 
     def close(self) -> None:
         self._is_closing = True
-        self._rope.close()
+        self._wake_writer.close()
         if self._thread:
             self._thread.join()
-        for each in (self._tcp, self._udp, self._bell):
+        for each in (self._tcp, self._udp, self._wake_reader):
             each.close()
         for caller in list(self._callers):
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The way into a running node, for a login or for a rank that another launcher starts. This file runs alone.
+"""Runs a login, or a rank that another launcher starts, as part of a running node. This file runs alone.
 
 It asks the node for the job's environment, which has secrets and so is in no file.
 """

@@ -1,4 +1,4 @@
-"""A node's way in: a socket that hands out the job's environment and, between several nodes, SSH."""
+"""Lets other programs run commands as part of a node: a socket that gives them the job's environment, and SSH."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from . import launchers, ssh
 
 
 def check(request: LaunchRequest, node: str) -> None:
-    """Refuse a node that lacks a program which its server needs, naming all that it lacks."""
+    """Refuse a node that lacks a program which its exec server needs, naming all that it lacks."""
     if not request.has_exec_server:
         return
     search_path = environment.of_job(request, "")["PATH"]
@@ -40,7 +40,7 @@ class ExecClient:
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self.has_left = False
+        self.is_closed = False
         self._unread = b""
         connection.setblocking(False)
 
@@ -51,7 +51,7 @@ class ExecClient:
             return []
         except OSError:
             data = b""
-        self.has_left = not data
+        self.is_closed = not data
         *lines, self._unread = (self._unread + data).split(b"\n")
         return [json.loads(line) for line in lines]
 
@@ -90,7 +90,7 @@ class ExecServer:
         """For a "rank" or a "login". It is the same on every node, and works where /tmp may hold no programs."""
         return ["/bin/sh", str(self.folder / kind)]
 
-    def introduction(self) -> Json:
+    def ssh_details(self) -> Json:
         if not self.ssh:
             return {}
         names = sorted({self._host, socket.gethostname()})

@@ -1,4 +1,4 @@
-"""Nodes whose processes come in through their server: the ranks of DeepSpeed, MPI or Horovod, or a user's logins."""
+"""Nodes whose processes start through the exec server: the ranks of DeepSpeed, MPI or Horovod, or a user's logins."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from ...protocol import Json
 from ..context import NodeContext
 from ..group import causes
 from ..output.writer import Log, Stream
-from ..workers import environment, processes, torchrun
-from ..workers.base import Attempt, Workers
+from ..workers import environment, processes
+from ..workers.base import Attempt, Command, Workers
+from ..workers.torchrun import Torchrun
 from . import launchers
 from .exec_server import ExecClient, ExecServer
 
@@ -54,8 +55,8 @@ class ExecWorkers(Workers):
         for client in list(self._clients):
             for event in client.events():
                 self._take(client, event)
-            if client.has_left:
-                self._part_with(client)
+            if client.is_closed:
+                self._disconnect(client)
         for name, (helper, stream) in list(self._helpers.items()):
             if helper.poll() is not None:
                 del self._helpers[name]
@@ -66,7 +67,7 @@ class ExecWorkers(Workers):
     def _take(self, client: ExecClient, event: Json) -> None:
         client.answer({"cwd": self._request.cwd, "env": self._env})
 
-    def _part_with(self, client: ExecClient) -> None:
+    def _disconnect(self, client: ExecClient) -> None:
         self._clients.remove(client)
         client.socket.close()
 
@@ -80,8 +81,8 @@ class Launched(ExecWorkers):
     """Node 0 runs the launcher, which starts exec_client.py for each rank. So each node still watches its own ranks."""
 
     def __init__(self, context: NodeContext, rank: int, attempt: Attempt, log: Log, server: ExecServer) -> None:
-        super().__init__(context, rank, attempt, log, server, context.shares.procs)
-        self._seats: dict[ExecClient, int] = {}
+        super().__init__(context, rank, attempt, log, server, context.allocation.procs)
+        self._local_ranks: dict[ExecClient, int] = {}
         if rank == 0:
             launcher, hostfile = launchers.starter(self._request, self._env["PATH"]), str(self._hostfile)
             if launcher != self._request.launcher:
@@ -91,19 +92,19 @@ class Launched(ExecWorkers):
 
     def _take(self, client: ExecClient, event: Json) -> None:
         if "rank" in event:
-            self._seat(client, event["rank"], event["worker"])
+            self._assign(client, event["rank"], event["worker"])
         elif "pid" in event:
-            self._workers[self._seats[client]].pid = event["pid"]
+            self._workers[self._local_ranks[client]].pid = event["pid"]
         elif "code" in event:
-            self._ended(self._workers[self._seats[client]], event["code"])
+            self._ended(self._workers[self._local_ranks[client]], event["code"])
         else:
             super()._take(client, event)
 
-    def _seat(self, client: ExecClient, rank: int, local_rank: int) -> None:
-        if local_rank >= len(self._workers) or local_rank in self._seats.values():
+    def _assign(self, client: ExecClient, rank: int, local_rank: int) -> None:
+        if local_rank >= len(self._workers) or local_rank in self._local_ranks.values():
             self._fail(f"{self._request.launcher} has started too many ranks on {self._node}")
             return
-        self._seats[client] = local_rank
+        self._local_ranks[client] = local_rank
         worker = self._workers[local_rank]
         worker.name = f"Rank {rank} on {self._node}"
         env = {**self._env, **self._place(rank, local_rank, sum(peer["procs"] for peer in self._attempt.peers))}
@@ -111,9 +112,9 @@ class Launched(ExecWorkers):
         words = launchers.rank_command(self._request, local_rank)
         client.answer({"cwd": self._request.cwd, "env": env, "words": words}, worker.stream.writer)
 
-    def _part_with(self, client: ExecClient) -> None:
-        super()._part_with(client)
-        worker = self._workers[self._seats[client]] if client in self._seats else None
+    def _disconnect(self, client: ExecClient) -> None:
+        super()._disconnect(client)
+        worker = self._workers[self._local_ranks[client]] if client in self._local_ranks else None
         if worker and worker.code is None:
             worker.stream.pump()
             failure = self._fail(f"{worker.name} was given up by {self._request.launcher}", worker.stream)
@@ -124,12 +125,16 @@ class Held(ExecWorkers):
     """It stays until it is stopped, whatever becomes of the job's own program."""
 
     def __init__(self, context: NodeContext, rank: int, attempt: Attempt, log: Log, server: ExecServer) -> None:
-        has_program = context.request.script or context.request.module or context.request.command
         super().__init__(context, rank, attempt, log, server, 0)
         self._logins = f"{self._tag}login/"
         self._env.update({**self._torchrun_defaults(), environment.TAG: self._logins})
         self._env.update(self._hooks(address=self._store_address))
-        self._program = torchrun.start(context, rank, attempt, log) if has_program else None
+        request = context.request
+        has_program, program = (
+            request.script or request.module or request.command,
+            Command if request.command else Torchrun,
+        )
+        self._program = program(context, rank, attempt, log) if has_program else None
         self._reported = 0
         self._is_terminated = False
 
@@ -164,7 +169,3 @@ class Held(ExecWorkers):
         if self._program:
             self._program.kill()
         super().kill()
-
-
-def start(context: NodeContext, rank: int, attempt: Attempt, log: Log, server: ExecServer) -> Workers:
-    return (Held if context.request.hold else Launched)(context, rank, attempt, log, server)

@@ -30,7 +30,7 @@ class Attempt:
     port: int
     interface: str | None
     env: dict[str, str]  # the user's own values come before these
-    peers: list[Json]  # by node rank, for nodes that have a server
+    peers: list[Json]  # by node rank, for nodes that have an exec server
 
 
 @dataclass
@@ -61,8 +61,8 @@ class Workers(ABC):
         self._job_env = environment.of_job(self._request, self._tag)
         self._node_env = {name: value for name, value in attempt.env.items() if name not in self._job_env}
         self._node_env[environment.TAG] = self._tag
-        if context.shares.devices is not None:
-            self._node_env["CUDA_VISIBLE_DEVICES"] = ",".join(context.shares.devices[rank])
+        if context.allocation.devices is not None:
+            self._node_env["CUDA_VISIBLE_DEVICES"] = ",".join(context.allocation.devices[rank])
         self._store_address = attempt.address if rank == 0 else None
         self._restart_env = {
             "TORCHELASTIC_RESTART_COUNT": str(attempt.number - 1),
@@ -109,7 +109,7 @@ class Workers(ABC):
     def _rendezvous(self) -> dict[str, object]:
         return {
             "nnodes": self._request.nodes,
-            "nproc_per_node": self._context.shares.procs,
+            "nproc_per_node": self._context.allocation.procs,
             "node_rank": self._rank,
             "master_addr": self._attempt.address,
             "master_port": self._attempt.port,
@@ -230,7 +230,7 @@ class Command(Workers):
         if self._request.nodes > 1:
             # So that a script which the command starts with no launcher does not train alone on each node.
             place = self._place(rank, 0, self._request.nodes)
-            env.update({name: place[name] for name in place if context.shares.procs == 1 or "LOCAL" not in name})
+            env.update({name: place[name] for name in place if context.allocation.procs == 1 or "LOCAL" not in name})
         env.setdefault("PYTHONUNBUFFERED", "1")  # or output would wait in a buffer, and die with it
         words = [*self._request.command, *self._request.args]
         child = self._spawn(

@@ -16,7 +16,7 @@ from ...protocol import LaunchRequest
 
 
 @dataclass(frozen=True)
-class Shares:
+class Allocation:
     """What each of a machine's nodes gets."""
 
     procs: int
@@ -123,29 +123,29 @@ def _claim(request: LaunchRequest, present: list[str], count: int) -> list[str]:
     )
 
 
-def claim(request: LaunchRequest) -> Shares:
+def claim(request: LaunchRequest) -> Allocation:
     """Divide the GPUs among this machine's nodes."""
     if request.gpus == 0:
-        return Shares(request.procs or 1, {rank: [] for rank in request.ranks})
+        return Allocation(request.procs or 1, {rank: [] for rank in request.ranks})
     if request.gpus is None and request.procs and len(request.ranks) == 1:
-        return Shares(request.procs)
+        return Allocation(request.procs)
     present = discover() if request.gpu_choices is None else list(request.gpu_choices)
     if request.gpus is None and not present:
-        return Shares(request.procs or 1)
+        return Allocation(request.procs or 1)
     each = request.gpus or request.procs or max(1, len(present) // len(request.ranks))
     count = each * len(request.ranks)
     if request.gpus is None and count > len(present):
         # NCCL refuses two ranks on one GPU.
         remark = f"{count} ranks cannot share {len(present)} GPU(s), so they use the CPU. See resources.gpu."
-        return Shares(request.procs or 1, {rank: [] for rank in request.ranks}, remark)
+        return Allocation(request.procs or 1, {rank: [] for rank in request.ranks}, remark)
     taken = _claim(request, present, count)
-    return Shares(
+    return Allocation(
         request.procs or each, {rank: taken[i * each : (i + 1) * each] for i, rank in enumerate(request.ranks)}
     )
 
 
-def as_given(request: LaunchRequest) -> Shares:
+def as_given(request: LaunchRequest) -> Allocation:
     """For a container whose scheduler has chosen its GPUs."""
     if request.gpus == 0:
         return claim(request)
-    return Shares(request.procs or request.gpus or len(discover()) or 1)
+    return Allocation(request.procs or request.gpus or len(discover()) or 1)

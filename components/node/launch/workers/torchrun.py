@@ -11,12 +11,12 @@ from contextlib import suppress
 from ...protocol import Json
 from ..context import NodeContext
 from ..output.writer import Log, Stream
-from .base import Attempt, Command, Workers
+from .base import Attempt, Workers
 
 
 class Torchrun(Workers):
     def __init__(self, context: NodeContext, rank: int, attempt: Attempt, log: Log) -> None:
-        super().__init__(context, rank, attempt, log, context.shares.procs)
+        super().__init__(context, rank, attempt, log, context.allocation.procs)
         self._own_output = Stream(log)
         self._streams.insert(0, self._own_output)
         self._scratch = context.execution.scratch / f"node-{rank}"
@@ -109,8 +109,3 @@ class Torchrun(Workers):
         super().kill()
         self._control.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def start(context: NodeContext, rank: int, attempt: Attempt, log: Log) -> Workers:
-    """A job's own command takes torchrun's place."""
-    return (Command if context.request.command else Torchrun)(context, rank, attempt, log)

@@ -8,10 +8,11 @@ from ...protocol import Json
 from ..context import NodeContext
 from ..group import network
 from ..output.writer import Log
-from ..remote import exec_workers
 from ..remote.exec_server import ExecServer
-from . import environment, torchrun
-from .base import Attempt, Workers
+from ..remote.exec_workers import Held, Launched
+from . import environment
+from .base import Attempt, Command, Workers
+from .torchrun import Torchrun
 
 
 class WorkerGroup:
@@ -58,10 +59,12 @@ class WorkerGroup:
         attempt = Attempt(
             instruction["attempt"], leader_address, instruction["port"], interface, variables, instruction["peers"]
         )
+        about = self._context, self._rank, attempt, self._log
         if self._server:
-            self._workers = exec_workers.start(self._context, self._rank, attempt, self._log, self._server)
+            self._workers = (Held if self._request.hold else Launched)(*about, self._server)
         else:
-            self._workers = torchrun.start(self._context, self._rank, attempt, self._log)
+            # A job's own command takes torchrun's place.
+            self._workers = (Command if self._request.command else Torchrun)(*about)
         self.failures = self._workers.failures
 
     def poll(self, now: float) -> None:
