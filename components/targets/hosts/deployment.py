@@ -46,7 +46,7 @@ class HostsDeployment(Deployment):
         names = folders.place(step, fleet, _capacities(fleet.hosts, self._backend.list().latest, self._launches))
         volume = folders.resumed_volume(step, fleet.volumes) or fleet.output_volume
         served = (each.home for each in self._setup.layouts.values() if each.volume is volume)
-        server = next(served) if volume and volume.kind == "samba" and len(fleet.hosts) > 1 else None
+        server = next(served) if folders.has_server(fleet, volume) else None
         hosts = [fleet.hosts[name] for name in names]
         launch = staging.Launch(step, hosts, history.new_launch_id(step.run), volume, server)
         self._launches.append(launch)

@@ -58,6 +58,11 @@ def out_of_reach(step: Step, fleet: Fleet, chosen: Sequence[str]) -> Iterator[Pr
         yield Problem(path, "true, but the record that names its earlier folders is damaged.", afresh)
 
 
+def has_server(fleet: Fleet, volume: Volume | None) -> bool:
+    """Whether one of the hosts serves it to the others, and so has to make the links on it."""
+    return volume is not None and volume.kind == "samba" and len(fleet.hosts) > 1
+
+
 def unfit_links(run: Run, volume: Volume | None) -> Iterator[Problem]:
     """Samba shows its clients no links. It follows them itself, as far as they stay in the share."""
     if volume is None or volume.kind != "samba":

@@ -46,4 +46,5 @@ def placeholders(fleet: Fleet, run: Run) -> Placement:
     hosts = placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity()))
     nodes = [Node(host, f"<{host}>", f"/<trainup's folder on {host}>", f"<Python on {host}>") for host in hosts]
     volume = fleet.output_volume
-    return Placement(1, "<id>", nodes, folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if volume else {})
+    shared = folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if volume else {}
+    return Placement(1, "<id>", nodes, shared, makes_links=not folders.has_server(fleet, volume))
