@@ -1,4 +1,4 @@
-# Four hosts of eight GPUs, one container on each. Append to Pulumi.<stack>.yaml; see docs/containers.md.
+# Four hosts with eight GPUs and one container each. Append to Pulumi.<stack>.yaml; see docs/targets/containers.md.
 config:
   trainup:target:
     kind: hosts

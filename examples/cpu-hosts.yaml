@@ -1,4 +1,4 @@
-# Plain Debian or Ubuntu machines with no Docker. Append to Pulumi.<stack>.yaml; see docs/cpu-hosts.md.
+# Plain Debian or Ubuntu machines with no Docker. Append to Pulumi.<stack>.yaml; see docs/targets/cpu-hosts.md.
 config:
   trainup:target:
     kind: hosts

@@ -1,4 +1,4 @@
-# The Training Operator, fetched through a GitHub proxy. Append to Pulumi.<stack>.yaml; see docs/operator.md.
+# The Training Operator, fetched through a GitHub proxy. Append to Pulumi.<stack>.yaml; see docs/targets/operator.md.
 config:
   trainup:target:
     kind: kubernetes

@@ -1,4 +1,4 @@
-# The full run, of whatever has passed in staging. Append to Pulumi.prod.yaml; see docs/promotion.md.
+# The full run of a release that has passed in staging. Append to Pulumi.prod.yaml; see docs/guides/promotion.md.
 config:
   trainup:target:
     kind: kubernetes

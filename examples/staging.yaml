@@ -1,4 +1,4 @@
-# A short trial on two of the rack's hosts. Append to Pulumi.staging.yaml; see docs/promotion.md.
+# A short trial on two of the rack's hosts. Append to Pulumi.staging.yaml; see docs/guides/promotion.md.
 config:
   trainup:target:
     kind: hosts

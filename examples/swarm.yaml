@@ -1,4 +1,4 @@
-# Three hosts of four GPUs, joined in a Docker swarm. Append to Pulumi.<stack>.yaml; see docs/swarm.md.
+# Three hosts with four GPUs each, joined in a Docker swarm. Append to Pulumi.<stack>.yaml; see docs/targets/swarm.md.
 config:
   trainup:target:
     kind: swarm
@@ -11,7 +11,7 @@ config:
     # network: {subnet: 10.201.0.0/16, mtu: 1400, encrypted: true}
   trainup:mirrors:
     docker.io: registry.example.com:2443
-  trainup:images:              # built by this machine's Docker; see docs/images.md
+  trainup:images:              # built by this machine's Docker; see docs/guides/images.md
     deepspeed:
       base: pytorch/pytorch:2.7.1-cuda12.8-cudnn9-devel
       pip: [deepspeed]

@@ -1,4 +1,4 @@
-# Kubeflow Trainer with Volcano, every image from a private mirror. Append to Pulumi.<stack>.yaml; see docs/trainer.md.
+# Kubeflow Trainer and Volcano, with images from a private mirror. Append to Pulumi.<stack>.yaml; see docs/targets/trainer.md.
 config:
   trainup:target:
     kind: kubernetes

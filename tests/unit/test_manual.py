@@ -15,11 +15,11 @@ from trainup.project.files import Project
 from trainup.spec.parsing import parse
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 STACKS = {
     **{path.name: path.read_text() for path in [ROOT / "Pulumi.dev.yaml", *sorted((ROOT / "examples").glob("*.yaml"))]},
     **{
-        f"{page.name}-{number}": block
+        f"{page.relative_to(ROOT)}-{number}": block
         for page in PAGES
         for number, block in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
     },
@@ -51,16 +51,41 @@ def test_every_example_of_settings_is_valid(name, tmp_path, schema):
 @pytest.mark.parametrize(
     "config", [{"trainup:job": {}}, {"trainup:overrides": {"j": {"nodez": 1}}}, {"trainup:target": {"kind": "hots"}}]
 )
-def test_the_schema_catches_mistakes(schema, config):
+def test_the_schema_catches_errors(schema, config):
     assert not schema.is_valid({"config": config})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def links_of(page):
+    """Each link within the repository, as the file that it leads to and its anchor."""
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in links]
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_a_file_and_a_heading(page):
+    broken = [
+        f"{file}#{anchor}"
+        for file, anchor in links_of(page)
+        if not file.exists() or (anchor and anchor not in anchors_of(file))
+    ]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    listed = {file for file, _ in links_of(ROOT / "README.md")}
+    assert [page for page in PAGES[1:] if page.resolve() not in listed] == []
 
 
 def test_every_setting_says_what_it_means():
-    rows = [line for line in (ROOT / "docs/reference.md").read_text().splitlines() if line.startswith("| `")]
+    rows = [line for line in (ROOT / "docs/reference/keys.md").read_text().splitlines() if line.startswith("| `")]
     assert rows and [row for row in rows if row.endswith("|  |")] == [], "put a docstring under the field"
