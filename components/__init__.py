@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .machines.machine import DockerEngine, DockerEngineArgs, Machine, MachineArgs, PythonRuntime, PythonRuntimeArgs
     from .machines.volumes import MountedExport, SambaShare, SharedFolderArgs, SharedPath
-    from .program.embedding.job import TrainingJob, TrainingJobArgs
-    from .program.embedding.target import TrainingTarget, TrainingTargetArgs
+    from .program.embedding import TrainingJob, TrainingJobArgs, TrainingTarget, TrainingTargetArgs
     from .targets.kubernetes.components import (
         KubeflowTrainer,
         KubernetesCluster,
@@ -53,8 +52,7 @@ __all__ = [
 ]
 # Each with its Args. The rest are those of Kubernetes.
 _HOMES = {
-    ".program.embedding.target": ("TrainingTarget",),
-    ".program.embedding.job": ("TrainingJob",),
+    ".program.embedding": ("TrainingJob", "TrainingTarget"),
     ".machines.machine": ("DockerEngine", "Machine", "PythonRuntime"),
     ".machines.volumes": ("MountedExport", "SambaShare", "SharedFolder", "SharedPath"),
     ".targets.swarm.resources": ("SwarmCluster",),

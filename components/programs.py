@@ -1,67 +1,116 @@
-"""Installs a program that trainup drives into its cache: from conda-forge, or from its makers' releases."""
+"""Runs other programs, and installs those that trainup drives into its cache."""
 
 import hashlib
+import os
+import re
 import shutil
 import subprocess
 import tarfile
-import tempfile
 import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
+from .cache import cache_folder
+from .locks import locked, scratch
 from .spec.problems import refusal
 
 
-def conda_commands(prefix: Path, *packages: str) -> Iterator[list[str]]:
-    """A command that installs the packages for each package manager on PATH."""
-    for manager in filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))):
-        create = [manager, "create", "--yes", "--quiet", "--prefix", str(prefix)]
-        yield [*create, "--override-channels", "-c", "conda-forge", *packages]
+def run(
+    *argv: str | Path, progress: Callable[[str], None] | None = None, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    """`progress` gets each line of both streams as it comes, and the result then has their last lines in either."""
+    options |= {"stdin": subprocess.DEVNULL, "text": True, "errors": "replace"}
+    if not progress:
+        return subprocess.run(argv, capture_output=True, **options)
+    last: deque[str] = deque(maxlen=200)
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as process:
+        try:
+            for line in process.stdout or ():
+                last.append(line)
+                progress(line.rstrip())
+        except BaseException:
+            process.terminate()
+            raise
+    return subprocess.CompletedProcess(argv, process.returncode, "".join(last), "".join(last))
 
 
-def runs(*command: str | Path, timeout: float = 60) -> bool:
-    try:
-        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout).returncode == 0
-    except (OSError, subprocess.SubprocessError):
-        return False
+def output_of(argv: Sequence[str | Path], failure: str, remedy: str, **options: Any) -> str:
+    """If the program fails, the refusal has its last lines. Logins in the addresses that it prints are masked."""
+    if (done := run(*argv, **options)).returncode:
+        lines = [line for line in f"{done.stdout}\n{done.stderr}".splitlines() if line.strip()]
+        said = re.sub(r"//[^/\s]*@", "//[secret]@", "".join(f"\n    {line[:400]}" for line in lines[-8:]))
+        if "No space left" in said:
+            remedy = "The disk is full. Make room, or name a place on another disk."
+        raise refusal("", f"{failure}:{said or f' it ended with status {done.returncode}.'}", remedy)
+    return done.stdout
 
 
-def download(release: str, name: str, checksums: str, folder: Path, remedy: str, timeout: float = 60) -> None:
-    """Unpack the archive `name` into `folder`, if it matches the release's file `checksums`. May raise OSError."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, open(Path(scratch, name), "w+b") as file:
-        with _opened(f"{release}/{checksums}", timeout) as answer:
-            published = [line.split() for line in answer.read().decode(errors="replace").splitlines()]
-        with _opened(f"{release}/{name}", timeout) as answer:
-            shutil.copyfileobj(answer, file)
-        file.seek(0)
-        if [hashlib.file_digest(file, "sha256").hexdigest(), name] not in published:
-            raise refusal("", f"{name} does not match its published checksum.", remedy)
-        file.seek(0)
-        with tarfile.open(fileobj=file) as archive:
-            _unpack(archive, Path(scratch, "programs"))
-        shutil.rmtree(folder, ignore_errors=True)
-        Path(scratch, "programs").rename(folder)
+@dataclass(frozen=True)
+class Program:
+    """One that comes from conda-forge, or else from its makers' releases."""
 
+    name: str
+    packages: Sequence[str]
+    releases: str
+    """The variable TRAINUP_<NAME>_RELEASES may name a mirror of them."""
+    archive: str
+    """Its path in the releases, as is that of `checksums`."""
+    checksums: str
+    failure: str
+    remedy: str
+    is_usable: Callable[[Path], object] = shutil.which
 
-@contextmanager
-def _opened(url: str, timeout: float) -> Iterator[BinaryIO]:
-    """urllib has other errors than OSError for an address with no scheme, and for an answer that breaks off."""
-    try:
-        with urllib.request.urlopen(url, timeout=timeout) as answer:
-            yield answer
-    except (ValueError, HTTPException) as error:
-        raise OSError(str(error)) from None
+    def find(self, *other_folders: Path) -> Path | None:
+        folders = (*os.get_exec_path(), *other_folders, self._conda / "bin", cache_folder() / self.name)
+        return next((path for each in folders if self.is_usable(path := Path(each, self.name).absolute())), None)
 
+    def fetch(self, say: Callable[[str], None], conda_seconds: float | None = None, silence: float = 60) -> Path:
+        say(f"Installing {self.name} into {cache_folder()}")
+        try:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            with locked(cache_folder().resolve(), wait=True):
+                return self.find() or self._from_conda(say, conda_seconds) or self._from_release(silence)
+        # urllib has other errors than OSError for an address with no scheme, and for an answer that breaks off.
+        except (OSError, ValueError, HTTPException) as error:
+            raise refusal("", f"{self.failure}: {error}.", self.remedy) from None
 
-def _unpack(archive: tarfile.TarFile, folder: Path) -> None:
-    folder.mkdir()
-    for member in archive:
-        if member.isfile() and (content := archive.extractfile(member)):
-            program = folder / Path(member.name).name
-            with program.open("wb") as file:
-                shutil.copyfileobj(content, file)
-            program.chmod(0o755)
+    @property
+    def _conda(self) -> Path:
+        return cache_folder() / f"{self.name}-conda"
+
+    def _from_conda(self, say: Callable[[str], None], seconds: float | None) -> Path | None:
+        create = ["create", "--yes", "--quiet", f"--prefix={self._conda}", "--override-channels", "-c", "conda-forge"]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            for manager in filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))):
+                if (done := run(manager, *create, *self.packages, timeout=seconds)).returncode:
+                    say(f"{manager} could not install it: {done.stderr.strip()[-400:]}")
+                elif (found := self.find()) and not run(found, "--help", timeout=60).returncode:
+                    return found
+        shutil.rmtree(self._conda, ignore_errors=True)
+        return None
+
+    def _from_release(self, silence: float) -> Path:
+        releases = (os.environ.get(f"TRAINUP_{self.name.upper()}_RELEASES") or self.releases).rstrip("/")
+        folder, name = cache_folder() / self.name, Path(self.archive).name
+        with scratch(folder.parent) as work, (work / name).open("w+b") as file:
+            with urllib.request.urlopen(f"{releases}/{self.checksums}", timeout=silence) as answer:
+                published = [line.split() for line in answer.read().decode(errors="replace").splitlines()]
+            with urllib.request.urlopen(f"{releases}/{self.archive}", timeout=silence) as answer:
+                shutil.copyfileobj(answer, file)
+            file.seek(0)
+            if [hashlib.file_digest(file, "sha256").hexdigest(), name] not in published:
+                raise OSError(f"{name} does not match its published checksum")
+            (unpacked := work / "programs").mkdir()
+            with tarfile.open(work / name) as archive:
+                for member in archive:
+                    if member.isfile() and (content := archive.extractfile(member)):
+                        with (program := unpacked / Path(member.name).name).open("wb") as copy:
+                            shutil.copyfileobj(content, copy)
+                        program.chmod(0o755)
+            shutil.rmtree(folder, ignore_errors=True)
+            return unpacked.rename(folder) / self.name

@@ -24,6 +24,16 @@ _END = bytes(2 * tarfile.BLOCKSIZE)
 _FOLDERS = ("built", "images", "manifests", "packages", "plugins", "programs", "project", "wheels")
 _TEXTS = ("trainup", "project", "stack", "created")
 _PLATFORM = ("system", "machine", "python", "glibc")
+_HEADINGS = {
+    "programs": "Programs",
+    "plugins": "Plugins",
+    "wheels/trainup": "trainup's wheels",
+    "manifests": "Manifests",
+    "packages": "The hosts' packages",
+    "wheels/hosts": "The hosts' wheels",
+    "built": "Built images",
+    "project": "The project",
+}
 
 Index = dict[str, Any]
 Files = Mapping[str, Mapping[str, Any]]
@@ -114,16 +124,31 @@ class Archive:
             if not second or _read(file, second)[:64] != self.checksum.encode():
                 raise self._damaged("its index does not match its checksum")
             self.index, self.index_text = self._parsed(text), text
+            self.files: Files = self.index["files"]
+            self.size: int = sum(entry["size"] for entry in self.files.values())
             self._offsets = self._located(file, [first, second, *members])
 
-    @property
-    def files(self) -> Files:
-        found: Files = self.index["files"]
-        return found
+    def sizes_in(self, top: str) -> dict[str, int]:
+        """By path below `top`, which ends with a slash."""
+        return {name.removeprefix(top): entry["size"] for name, entry in self.files.items() if name.startswith(top)}
 
-    @property
-    def size(self) -> int:
-        return sum(entry["size"] for entry in self.files.values())
+    def summary(self) -> Iterator[str]:
+        index, platform = self.index, self.index["platform"]
+        yield f"The stack {index['stack']} of {index['project']}: {len(self.files):,} files, {progress.size(self.size)}"
+        yield f"Made {index['created']} by trainup {index['trainup']}, in format {index['format']}"
+        hosts = f"; hosts with {', '.join(index['hosts'])}" if index["hosts"] else ""
+        yield f"For {platform['system']} on {platform['machine']} with Python {platform['python']}{hosts}"
+        yield f"Checksum: {self.checksum}"
+        yield from (f"- {note}" for note in index["notes"])
+
+    def details(self) -> Iterator[str]:
+        for top, heading in _HEADINGS.items():
+            if sizes := self.sizes_in(f"{top}/"):
+                yield f"\n{heading}, {progress.size(sum(sizes.values()))}"
+                yield from (f"  {progress.size(count):>10}  {name}" for name, count in sizes.items())
+        if sizes := self.sizes_in("images/"):
+            yield f"\nImages, {progress.size(sum(sizes.values()))}"
+            yield from (f"  {name}  {image['digest']}" for name, image in self.index["images"].items())
 
     def content(self, name: str, advance: Callable[[int], None]) -> Iterator[bytes]:
         """Raises after the last chunk if the file is damaged, so nothing may be used before then."""
@@ -201,9 +226,5 @@ def _is_complete(index: Index) -> bool:
         and re.fullmatch(r"\w[\w.-]*", index["stack"]) is not None
         and all(isinstance(entry[key], kind) for entry in files.values() for key, kind in kinds.items())
         and all(path in files for paths in for_hosts for path in paths)
-        and all(blob_path(image["digest"]) in files for image in index["images"].values())
+        and all(f"images/blobs/{image['digest'].replace(':', '/')}" in files for image in index["images"].values())
     )
-
-
-def blob_path(digest: str) -> str:
-    return f"images/blobs/{digest.replace(':', '/')}"

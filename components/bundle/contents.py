@@ -1,13 +1,13 @@
 """What has been gathered for a bundle so far."""
 
-import re
-import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..spec.problems import refusal
+from ..project import toolchain
+from ..project.plugins import Plugin
+from . import progress
 
 
 @dataclass
@@ -32,14 +32,16 @@ class Contents:
         found = filter(Path.is_file, folder.rglob("*"))
         self.files |= {f"{name}/{path.relative_to(folder).as_posix()}": path for path in found}
 
+    def add_program(self, program: Path) -> None:
+        self.files[f"programs/{program.name}"] = real = program.resolve()
+        with real.open("rb") as file:
+            if file.read(2) == b"#!" or real.name in ("snap", "mise", "aqua-proxy"):
+                self.notes.append(f"{program.name} only starts another program, which the far side must have too.")
 
-def output_of(argv: Sequence[str | Path], failure: str, remedy: str, **options: Any) -> str:
-    """Run a program that fetches something. Logins in the addresses that it prints are masked."""
-    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", **options)
-    if done.returncode:
-        lines = [line for line in f"{done.stdout}\n{done.stderr}".splitlines() if line.strip()]
-        said = re.sub(r"//[^/\s]*@", "//[secret]@", "\n".join(f"    {line[:400]}" for line in lines[-8:]))
-        if "No space left" in said:
-            remedy = "The disk is full. Make room, or name a place on another disk."
-        raise refusal("", f"{failure}:\n{said}", remedy)
-    return str(done.stdout)
+
+def require_plugin(name: str) -> Path:
+    """Returns its program or its folder."""
+    if not (plugin := Plugin.named(name)).find():
+        with progress.filling(f"Fetching Pulumi's {name} plugin", plugin.folder.parent):
+            plugin.install(toolchain.of_wrapper() or toolchain.find_or_fetch())
+    return plugin.find() or plugin.folder

@@ -1,6 +1,7 @@
 """Gathers all that a stack needs, and writes the bundle."""
 
 import os
+import shutil
 import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,14 +12,15 @@ from pathlib import Path
 
 from ..node.provision import nvidia
 from ..offline import INDEX, Needs, requirements_key
+from ..project import toolchain
 from ..project.files import Project
 from ..runs.run import Run
 from ..spec.base import reveal
 from ..spec.machines import Packages
 from ..spec.problems import refusal
 from ..targets.profile import Profile
-from . import archive, debs, images, loader, programs, scratch, wheels
-from .contents import Contents
+from . import archive, debs, images, loading, scratch, wheels
+from .contents import Contents, require_plugin
 from .platforms import HostSystem, Platform
 from .project import ProjectFiles
 
@@ -95,12 +97,24 @@ def _systems(distributions: Sequence[str], needs: Needs) -> list[HostSystem]:
 
 
 def _add_programs(contents: Contents, profile: Profile, needs: Needs) -> None:
-    loader.write(contents.place(archive.LOADER))
-    programs.add_pulumi(contents)
+    """As this machine has them. Pulumi comes with what runs Python programs, and none of the other languages."""
+    loading.write_loader(contents.place(archive.LOADER))
+    pulumi = toolchain.of_wrapper() or toolchain.find_or_fetch()
+    folder = pulumi.resolve().parent
+    if not (folder / "pulumi-language-python").exists():
+        remedy = "Put the folder of Pulumi's own programs first on PATH, and run `python -m trainup.project.toolchain`."
+        raise refusal("", f"{pulumi} has no pulumi-language-python beside it.", remedy)
+    for program in (folder / "pulumi", *folder.glob("pulumi-*python*")):
+        contents.files[f"programs/pulumi/{program.name}"] = program
     for name in needs.programs:
-        programs.add_program(contents, programs.on_path(name))
-    for name in profile.plugins:
-        programs.add_plugin(contents, name)
+        if not (found := shutil.which(name)):
+            raise refusal("", f"The far side needs {name}, and there is none on PATH to take along.", "Install it.")
+        contents.add_program(Path(found))
+    for plugin in map(require_plugin, profile.plugins):
+        if plugin.is_dir():
+            contents.add_folder(f"plugins/{plugin.name}", plugin)
+        else:
+            contents.add_program(plugin)
 
 
 def _add_for_hosts(contents: Contents, system: HostSystem, needs: Needs, sources: Packages, with_nvidia: bool) -> None:

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ..node.provision import nvidia
 from ..node.provision.packages import COMPANIONS, source_lines
+from ..programs import output_of
 from ..spec.problems import refusal
 from . import progress
-from .contents import Contents, output_of
+from .contents import Contents
 from .platforms import HostSystem
 
 _KEYRINGS = ("/usr/share/keyrings/debian-archive-keyring.gpg", "/usr/share/keyrings/ubuntu-archive-keyring.gpg")

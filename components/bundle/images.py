@@ -13,8 +13,8 @@ from ..images.references import parse
 from ..runs.run import Run
 from ..spec.problems import Problem, refuse_any
 from ..targets.profile import Profile
-from . import programs, progress
-from .contents import Contents
+from . import progress
+from .contents import Contents, require_plugin
 
 
 def add(contents: Contents, profile: Profile, runs: Mapping[str, Run], *, upstream: bool) -> None:
@@ -25,7 +25,7 @@ def add(contents: Contents, profile: Profile, runs: Mapping[str, Run], *, upstre
     if not needs and not builds:
         return
     crane = Crane(Access.of(settings, profile.stack.folder))
-    programs.add_program(contents, crane.program)
+    contents.add_program(crane.program)
     if needs:
         _add_published(contents, needs, crane, upstream)
     for build in builds.values():
@@ -43,10 +43,10 @@ def _add_built(contents: Contents, build: Build, mirrors: Mapping[str, str], cra
     with progress.filling(f"Fetching or building {build.name}", file.parent):
         for name in dict.fromkeys(filter(None, names)):
             if _complaint(crane, name) is None:
-                crane.run(["pull", f"--platform={build.image.platform}", name, file], [name])
+                crane.pull(name, build.image.platform, file)
                 return
         reachable = mirrors if not upstream and all(_is_mirrored(crane, each, mirrors) for each in build.bases) else {}
-        builder = building.Builder(build, reachable, crane.access, programs.install_plugin)
+        builder = building.Builder(build, reachable, crane.access, require_plugin)
         content = builder.for_hosts({None}).carry_out()
         with file.open("wb") as archive:
             archive.writelines(building.stream(build, content))
@@ -86,6 +86,6 @@ def _complaint(crane: Crane, image: str) -> Problem | None:
     if parse(image).registry in crane.access.unseen:
         return Problem("", f"{image} is in a registry with lookUp: false", "Take that out of trainup:registries.")
     try:
-        return None if crane.exists(image) else Problem("", f"{image} does not exist", "Check its name and tag.")
+        return None if crane.digest(image) else Problem("", f"{image} does not exist", "Check its name and tag.")
     except RegistryError as error:
         return Problem("", f"{image} cannot be read: {error.said}", error.remedy)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..locks import locked
+from ..locks import locked, scratch
 from ..spec.problems import refusal
 
 
@@ -23,9 +23,8 @@ def folder(path: Path) -> Iterator[Path]:
         except BlockingIOError:
             raise refusal("", f"Another `trainup bundle` is at work in {path.parent}.", "Wait for it to end.") from None
         try:
-            shutil.rmtree(path / "work", ignore_errors=True)
-            (path / "work").mkdir()
-            yield path / "work"
+            with scratch(path) as work:
+                yield work
         finally:
             shutil.rmtree(path, ignore_errors=True)
             for each in made:

@@ -1,12 +1,9 @@
 """Wheels: of trainup as it is installed here, and of what the jobs need on the hosts."""
 
-import base64
-import hashlib
 import os
 import shutil
 import sys
 import tempfile
-import zipfile
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -16,11 +13,12 @@ from packaging.utils import canonicalize_name
 
 from ..node.provision.environments import index_variables
 from ..node.provision.system import Json
+from ..programs import output_of
 from ..spec.problems import Refusal
 from . import progress
-from .contents import Contents, output_of
+from .contents import Contents
+from .loading import OWN_WHEELS
 from .platforms import Platform
-from .tools import OWN_WHEELS
 
 # pip chooses files by --python-version, but reads markers such as python_version >= "3.12" for the Python that runs it.
 _PIP_AS_IF = """\
@@ -34,7 +32,7 @@ runpy.run_module("pip", run_name="__main__")
 
 def add_own(contents: Contents, platform: Platform, extras: Sequence[str]) -> None:
     """The dependencies come at the versions that run here, so that both sides plan alike."""
-    write_trainup(contents.place(f"{OWN_WHEELS}trainup-{metadata.version('trainup')}-py3-none-any.whl"))
+    add_trainup(contents)
     remedy = "Check the network, and pip's settings. A torch for CPUs needs its index in PIP_EXTRA_INDEX_URL."
     _add(contents, OWN_WHEELS, "trainup's dependencies", own_requirements(extras), platform, {}, remedy)
 
@@ -63,27 +61,19 @@ def own_requirements(extras: Sequence[str] = ()) -> str:
     return "".join(f"{name}{version}\n" for name, version in sorted({**versions, "pip": ">=24"}.items()))
 
 
-def write_trainup(path: Path) -> None:
+def add_trainup(contents: Contents) -> None:
     """From the files that are running: an installed trainup has no sources to build from, and is on no index."""
-    library, installed = Path(__file__).parents[1], metadata.distribution("trainup")
-    about, files = f"trainup-{installed.version}.dist-info", {}
-    for folder, below, names in os.walk(library, followlinks=True):
-        below[:] = [name for name in below if name != "__pycache__" and not name.startswith(".")]
-        for file in (Path(folder, name) for name in names if not name.startswith(".") and not name.endswith(".pyc")):
-            files[f"trainup/{file.relative_to(library).as_posix()}"] = file.read_bytes()
-    files |= {
-        f"{about}/{name}": (installed.read_text(name) or "").encode() for name in ("METADATA", "entry_points.txt")
-    }
-    files[f"{about}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: trainup\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    record = [f"{name},sha256={_record_digest(content)},{len(content)}\n" for name, content in sorted(files.items())]
-    files[f"{about}/RECORD"] = "".join([*record, f"{about}/RECORD,,\n"]).encode()
-    with zipfile.ZipFile(path, "w") as wheel:
-        for name, content in sorted(files.items()):
-            wheel.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-
-
-def _record_digest(content: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    installed, tree = metadata.distribution("trainup"), contents.scratch / "trainup"
+    ignored = shutil.ignore_patterns("__pycache__", ".*", "*.pyc")
+    shutil.copytree(Path(__file__).parents[1], tree / "trainup", ignore=ignored, copy_function=shutil.copyfile)
+    (about := tree / f"trainup-{installed.version}.dist-info").mkdir()
+    for name in ("METADATA", "entry_points.txt"):
+        (about / name).write_bytes((installed.read_text(name) or "").encode())
+    (about / "WHEEL").write_text("Wheel-Version: 1.0\nGenerator: trainup\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    folder = contents.place(f"{OWN_WHEELS}trainup-{installed.version}-py3-none-any.whl").parent
+    # With a fixed date the same files give the same wheel, and the far side keeps its virtualenv.
+    env, pack = {**os.environ, "SOURCE_DATE_EPOCH": "0"}, ("-P", "-m", "wheel", "pack", "--dest-dir")
+    output_of([sys.executable, *pack, folder, tree], "trainup cannot be packed", "Install trainup again.", env=env)
 
 
 def _add(

@@ -26,7 +26,7 @@ def create(
     no_nvidia: Annotated[bool, typer.Option("--no-nvidia", help="Leave NVIDIA's container toolkit out.")] = False,
 ) -> None:
     """Write all that the stack needs into one archive, without its secrets and without reaching its target."""
-    from ..bundle import archive, creating, listing
+    from ..bundle import archive, creating
     from ..targets.preparation import prepare
     from . import stacks
 
@@ -36,7 +36,7 @@ def create(
     config = stacks.config_of(project, name, decrypted=("target", "registries", "images"))
     prepared = prepare(project.name, stacks.short(name), project.folder, config)
     options = creating.Options(distributions or (), python, upstream, not no_nvidia)
-    print("\n".join(listing.summary(creating.create(file, project, prepared.profile, prepared.runs, options))))
+    print("\n".join(creating.create(file, project, prepared.profile, prepared.runs, options).summary()))
     print(f"\nOn the far side:\n\n    {archive.loading_command(file.name)}")
 
 
@@ -63,13 +63,13 @@ def list_(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Print what a bundle holds."""
-    from ..bundle import archive, listing, scratch
+    from ..bundle import archive, scratch
 
     with scratch.ending_cleanly(file):
         bundle = archive.Archive(file)
         if verify:
             bundle.verify()
     if as_json:
-        print(json.dumps(listing.as_data(bundle), indent=2))
+        print(json.dumps({"checksum": bundle.checksum, "size": bundle.size, **bundle.index}, indent=2))
     else:
-        print("\n".join([*listing.summary(bundle), *listing.details(bundle)]))
+        print("\n".join([*bundle.summary(), *bundle.details()]))

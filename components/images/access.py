@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..locks import scratch
 from ..node.variables import without_pulumi
 from ..spec.base import reveal
 from ..spec.problems import FROM_PROJECT, Problem
 from ..spec.settings import Settings
-from . import scratch
 from .references import DOCKER_HUB, canonical_registry
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
@@ -70,7 +70,7 @@ class Access:
         """For a program that talks to these registries. The files that it names are gone afterwards."""
         hosts = set(registries)
         variables = without_pulumi()
-        with scratch.folder(in_memory=True) as private:
+        with scratch() as private:
             if hosts & self.logins.keys():
                 (private / "config.json").write_text(json.dumps(self.docker_config(hosts)))
                 variables["DOCKER_CONFIG"] = str(private)

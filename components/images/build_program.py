@@ -8,21 +8,8 @@ import pulumi_docker as docker
 
 
 def main() -> None:
-    request = json.loads(Path("request.json").read_text())
-    provider = docker.Provider("engine", host=request["host"])
-    docker.Image(
-        "image",
-        image_name=request["name"],
-        skip_push=not request["push"],
-        build=docker.DockerBuildArgs(
-            context=request["context"],
-            dockerfile=request["dockerfile"],
-            args=request["args"],
-            target=request["target"],
-            platform=request["platform"],
-            builder_version=docker.BuilderVersion.BUILDER_BUILD_KIT,
-            # So that the steps reach whatever mirrors the machine does.
-            network="host",
-        ),
-        opts=pulumi.ResourceOptions(provider=provider),
-    )
+    host, name, skip_push, arguments = json.loads(Path("request.json").read_text())
+    # The host's network, so that the steps reach whatever mirrors the machine does.
+    build = docker.DockerBuildArgs(**arguments, builder_version=docker.BuilderVersion.BUILDER_BUILD_KIT, network="host")
+    options = pulumi.ResourceOptions(provider=docker.Provider("engine", host=host))
+    docker.Image("image", image_name=name, skip_push=skip_push, build=build, opts=options)

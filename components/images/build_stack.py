@@ -1,21 +1,24 @@
 """Runs one build with pulumi-docker, in a stack of its own that is thrown away.
 
 That provider calls its engine whenever Pulumi loads it. In the user's stack, every later `preview`, `up` and `refresh`
-would need Docker, and a failed build would end the `up` halfway.
+would need Docker, and a failed build would end the `up` halfway. Pulumi's automation API does not fit: it passes on the
+user's stack's secrets with the environment, and writes the build's unmasked output to a file.
 """
 
 import json
 import os
 import secrets
-import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 
+from .. import programs
+from ..cache import cache_folder
+from ..locks import scratch
 from ..spec.problems import refusal
-from . import recipes, scratch
+from . import recipes
 from .builds import Build
 from .context import ContextError
 
@@ -33,24 +36,37 @@ def run(
     build: Build, dockerfile: str, name: str, environment: Mapping[str, str], progress: Callable[[str], None]
 ) -> None:
     """Pushes too, unless `name` is the build's local one. `environment` has DOCKER_HOST and the registries' logins."""
+    said: deque[str] = deque(maxlen=_LAST_LINES)
+
+    def tell(event: str) -> None:
+        for line in _lines(event):
+            if line not in said:
+                said.append(line)
+                progress(line)
+
     # A recipe's few files may hold passwords, and a Dockerfile's may be gigabytes.
-    with scratch.folder(in_memory=not build.context) as folder:
-        _write_context(build, folder / "context")
-        request = {
-            "host": environment["DOCKER_HOST"],
-            "name": name,
-            "push": name != build.local_name,
+    with scratch(cache_folder() if build.context else None) as folder:
+        (folder / "context").mkdir()
+        try:
+            if build.context:
+                build.context.copy_to(folder / "context")
+        except ContextError as error:
+            raise refusal(f"images.{build.name}.context", f"the folder {error.message}", error.remedy) from None
+        recipe = {} if build.context else recipes.files(build.image.mirrors, build.certificate)
+        arguments = {
             "context": str(folder / "context"),
             "dockerfile": str(folder / _DOCKERFILE),
             **build.image.model_dump(include={"args", "target", "platform"}),
         }
         files = {
+            **{f"context/{path}": text for path, text in recipe.items()},
             _DOCKERFILE: dockerfile,
-            "request.json": json.dumps(request),
+            "request.json": json.dumps([environment["DOCKER_HOST"], name, name == build.local_name, arguments]),
             "Pulumi.yaml": "name: trainup-build\nruntime: python\n",
             "__main__.py": "from trainup.images.build_program import main\n\nmain()\n",
         }
-        _write(folder, files)
+        for path, text in files.items():
+            (folder / path).write_text(text, encoding="utf-8", errors="surrogateescape")
         variables = {
             **environment,
             **{key: os.environ[key] for key in _INHERITED if key in os.environ},
@@ -60,45 +76,11 @@ def run(
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
             "PULUMI_SKIP_UPDATE_CHECK": "true",
         }
-        _pulumi(["stack", "init", "build", "--no-select"], folder, variables, lambda _: None)
-        _pulumi(["up", "--stack=build", "--yes", "--skip-preview", "--json"], folder, variables, progress)
-
-
-def _write_context(build: Build, folder: Path) -> None:
-    folder.mkdir()
-    if not build.context:
-        _write(folder, recipes.files(build.image.mirrors, build.certificate))
-        return
-    try:
-        build.context.copy_to(folder)
-    except ContextError as error:
-        raise refusal(f"images.{build.name}.context", f"the folder {error.message}", error.remedy) from None
-
-
-def _write(folder: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")
-
-
-def _pulumi(words: list[str], folder: Path, variables: Mapping[str, str], progress: Callable[[str], None]) -> None:
-    said: deque[str] = deque(maxlen=_LAST_LINES)
-    with subprocess.Popen(
-        ["pulumi", "--non-interactive", "--color=never", *words],
-        cwd=folder,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
-        for event in process.stdout or ():
-            for line in _lines(event):
-                if line not in said:
-                    said.append(line)
-                    progress(line)
-    if process.returncode:
-        raise BuildError("\n".join(said))
+        pulumi = partial(programs.run, "pulumi", "--non-interactive", "--color=never", cwd=folder, env=variables)
+        if (done := pulumi("stack", "init", "build", "--no-select")).returncode:
+            raise BuildError(done.stderr.strip())
+        if pulumi("up", "--stack=build", "--yes", "--skip-preview", "--json", progress=tell).returncode:
+            raise BuildError("\n".join(said))
 
 
 def _lines(event: str) -> Iterator[str]:

@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from ..cache import cache_folder
+from ..locks import scratch
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..spec.problems import Refusal, refusal
-from . import build_stack, recipes, scratch
+from . import build_stack, recipes
 from .access import Access
 from .build_stack import BuildError
 from .builds import Build
 from .crane import Crane
-from .engine import Engine, EngineError, Stored
+from .engine import Engine, Stored
 from .mirrors import rewrite
 from .references import parse, pinned
 
@@ -84,7 +86,7 @@ class Builder:
         return Crane(self.access)
 
     def _look_up(self, name: str, promoted: str | None) -> str | None:
-        if promoted and self._crane.exists(pinned(name, promoted)):
+        if promoted and self._crane.digest(pinned(name, promoted)):
             return promoted
         found = self._crane.digest(name)
         if found and promoted:
@@ -98,7 +100,8 @@ class Builder:
         if not promoted:
             return self._engine.stored(self.build.local_name)
         with suppress(Refusal):
-            if (stored := self._engine.stored(self.build.local_name)) and stored.has_digest(promoted):
+            stored = self._engine.stored(self.build.local_name)
+            if stored and promoted in (stored.content, *(each.partition("@")[2] for each in stored.digests)):
                 return stored
         raise refusal(
             "",
@@ -108,7 +111,8 @@ class Builder:
 
     def _build_and_push(self, name: str) -> str:
         stored = self._build(name)
-        return _digest_in(stored, name) or self._push(stored, name)
+        pushed = (each.partition("@")[2] for each in stored.digests if parse(each).name == parse(name).name)
+        return next(pushed, None) or self._push(stored, name)
 
     def _build(self, name: str) -> Stored:
         self.require_plugin("docker")
@@ -147,9 +151,8 @@ class Builder:
         for base in self.build.bases:
             if self._is_trusted(image := rewrite(base, self.mirrors)):
                 self.progress(f"fetching {image}")
-                with scratch.folder() as folder:
-                    file = folder / "image.tar"
-                    self._crane.run(["pull", f"--platform={self.build.image.platform}", image, file], [image])
+                with scratch(cache_folder()) as folder:
+                    self._crane.pull(image, self.build.image.platform, file := folder / "image.tar")
                     fetched[base] = self._engine.run("load", "--quiet", "--input", file).split()[-1]
         return fetched
 
@@ -158,17 +161,16 @@ class Builder:
         try:
             with self.access.environment([parse(name).registry]) as variables:
                 return str(re.findall(r"digest: (\S+)", self._engine.run("push", name, environment=variables))[-1])
-        except EngineError as error:
-            said = self._masked(error.problems[0].message)
+        except Refusal as error:
+            said = self._masked(str(error))
             if not (_DISTRUST.search(said) and self._is_trusted(name)):
                 raise refusal("", f"it was built, but cannot be pushed to {name}: {said}", _remedy(said)) from None
-        with scratch.folder() as folder:
-            file = folder / "image.tar"
-            self._engine.run("save", "--output", file, name)
+        with scratch(cache_folder()) as folder:
+            self._engine.run("save", "--output", file := folder / "image.tar", name)
             return self._push_archive(file, name)
 
     def _push_archive(self, file: Path, name: str) -> str:
-        return self._crane.run(["push", file, name], [name], progress=self.progress).strip().rpartition("@")[2]
+        return self._crane.run(["push", file, name], [name], self.progress).rpartition("@")[2].split()[0]
 
     def _is_trusted(self, image: str) -> bool:
         return parse(image).registry in {*self.access.authorities, *self.access.insecure}
@@ -210,10 +212,6 @@ def stream(build: Build, content: str) -> Iterator[bytes]:
             yield from iter(lambda: file.read(CHUNK), b"")
     else:
         yield from Engine.find().save(build.local_name)
-
-
-def _digest_in(stored: Stored, name: str) -> str | None:
-    return next((each.partition("@")[2] for each in stored.digests if parse(each).name == parse(name).name), None)
 
 
 def _remedy(said: str) -> str:

@@ -2,12 +2,12 @@
 
 import json
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..locks import scratch
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..offline import LoadedBundle
@@ -41,7 +41,7 @@ class BundledImage:
 
     def push(self, crane: Crane, destination: str, progress: Callable[[str], None] | None = None) -> None:
         """crane pushes a whole layout, so it gets one with this image alone in its index."""
-        with tempfile.TemporaryDirectory(prefix="trainup-layout-") as folder:
+        with scratch() as folder:
             Path(folder, "blobs").symlink_to(self.layout.absolute() / "blobs")
             Path(folder, "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
             Path(folder, "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [self.descriptor]}))

@@ -2,20 +2,22 @@
 
 import re
 import subprocess
-import tempfile
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from .. import programs
+from ..cache import cache_folder
+from ..locks import scratch
 from ..spec.problems import Problem, Refusal, refusal
-from . import crane_program, scratch
 from .access import Access
+from .crane_program import CRANE, find_or_fetch
 from .references import parse
 
 LOOK_SECONDS = 20.0
 Fault = Literal["missing", "denied", "untrusted", "unreachable", "other"]
+Progress = Callable[[str], None] | None
 
 _FAULTS: Sequence[tuple[Fault, str]] = (
     ("untrusted", r"x509:|failed to verify certificate"),
@@ -31,7 +33,7 @@ _REMEDIES: dict[Fault, str] = {
     "unreachable": "Check the registry's name, and this machine's network and HTTPS_PROXY.",
     "other": "",
 }
-_STAMP = re.compile(r"^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d ")
+_STAMP = re.compile(r"^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d ", re.MULTILINE)
 
 
 class RegistryError(Refusal):
@@ -48,7 +50,7 @@ class Crane:
     """Its methods raise RegistryError, and may be called from several threads."""
 
     access: Access = field(default_factory=Access)
-    program: Path = field(default_factory=crane_program.find_or_fetch)
+    program: Path = field(default_factory=find_or_fetch)
 
     def digest(self, image: str, timeout: float = LOOK_SECONDS) -> str | None:
         """Of the whole index where there are several platforms. None if the registry says that it has no such image."""
@@ -59,77 +61,40 @@ class Crane:
                 return None
             raise
 
-    def exists(self, image: str, timeout: float = LOOK_SECONDS) -> bool:
-        return self.digest(image, timeout) is not None
+    def pull(self, image: str, platform: str, file: Path) -> None:
+        """As `docker save` writes it."""
+        self.run(["pull", f"--platform={platform}", image, file], [image])
 
-    def copy(self, source: str, destination: str, progress: Callable[[str], None] | None = None) -> None:
+    def copy(self, source: str, destination: str, progress: Progress = None) -> None:
         """With all platforms and the same digest. Layers that the destination has are not sent again."""
         if len({parse(image).registry in self.access.insecure for image in (source, destination)}) == 1:
             self.run(["copy", _plain(source), _plain(destination)], [source, destination], progress=progress)
             return
         # --insecure holds for a whole command, and would expose the login for the registry that has TLS.
-        with scratch.folder() as layout:
+        with scratch(cache_folder()) as layout:
             self.run(["pull", "--format=oci", _plain(source), layout], [source], progress=progress)
             self.run(["push", layout, _plain(destination)], [destination], progress=progress)
 
-    def run(
-        self,
-        words: Sequence[str | Path],
-        images: Sequence[str],
-        *,
-        timeout: float | None = None,
-        progress: Callable[[str], None] | None = None,
-    ) -> str:
+    def run(self, words: Sequence[str | Path], images: Sequence[str], progress: Progress = None, **options: Any) -> str:
         """Any of crane's commands that concerns these images. `progress` gets each line of its log."""
         registries = {parse(image).registry for image in images}
         flags = ["--insecure"] if registries and registries <= self.access.insecure else []
+        failure = f"crane {words[0]} {' '.join(images)} failed"
+        tell = progress and (lambda line: progress(self._readable(line)))
         with self.access.environment(registries) as variables:
-            code, output, log = self._call([*words, *flags], variables, timeout, progress)
-        if code:
-            said = log.rpartition("Error: ")[2].strip() or f"it ended with status {code}"
-            raise RegistryError(f"crane {words[0]} {' '.join(images)} failed", self.access.masked(said))
-        return output
-
-    def _call(
-        self,
-        words: Sequence[str | Path],
-        variables: dict[str, str],
-        timeout: float | None,
-        progress: Callable[[str], None] | None,
-    ) -> tuple[int, str, str]:
-        lines, late = [], threading.Event()
-        with tempfile.TemporaryFile() as output:
             try:
-                process = subprocess.Popen(
-                    [self.program, *words],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.PIPE,
-                    env=variables,
-                )
+                done = programs.run(self.program, *words, *flags, env=variables, progress=tell, **options)
+            except subprocess.TimeoutExpired:
+                raise RegistryError(failure, f"no answer in {options['timeout']:g} s") from None
             except OSError as error:
-                raise refusal("", f"{self.program} does not run: {error.strerror}.", crane_program.REMEDY) from None
+                raise refusal("", f"{self.program} does not run: {error.strerror}.", CRANE.remedy) from None
+        if done.returncode:
+            said = self._readable(done.stderr).rpartition("Error: ")[2].strip()
+            raise RegistryError(failure, said or f"it ended with status {done.returncode}")
+        return done.stdout
 
-            def give_up() -> None:
-                late.set()
-                process.kill()
-
-            timer = threading.Timer(timeout or 0, give_up)
-            with process:
-                try:
-                    if timeout:
-                        timer.start()
-                    for line in process.stderr or ():
-                        lines.append(_STAMP.sub("", line.decode(errors="replace").rstrip()))
-                        if progress:
-                            progress(self.access.masked(lines[-1]))
-                    code = process.wait()
-                finally:
-                    timer.cancel()
-                    process.kill()
-            output.seek(0)
-            log = f"no answer in {timeout:g} s" if late.is_set() else "\n".join(lines)
-            return code, output.read().decode(errors="replace"), log
+    def _readable(self, log: str) -> str:
+        return self.access.masked(_STAMP.sub("", log))
 
 
 def _plain(image: str) -> str:

@@ -10,16 +10,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from .. import programs
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..node.variables import without_pulumi
-from ..spec.problems import Problem, Refusal, refusal
+from ..spec.problems import Refusal, refusal
 
 _GET_ONE = "Install and start Docker on this machine, or set DOCKER_HOST to one that has it, as in ssh://ubuntu@gpu1."
-
-
-class EngineError(Refusal):
-    pass
 
 
 @dataclass(frozen=True)
@@ -29,9 +26,6 @@ class Stored:
     """Names the same files on every engine, which an image's id does not."""
     digests: tuple[str, ...]
     """NAME@DIGEST, for each registry that it has been in."""
-
-    def has_digest(self, digest: str) -> bool:
-        return digest in (self.content, *(each.partition("@")[2] for each in self.digests))
 
 
 @dataclass(frozen=True)
@@ -49,14 +43,14 @@ class Engine:
         try:
             engine = engine if engine.host else cls(engine.run("context", "inspect", "-f{{.Endpoints.docker.Host}}"))
             engine.run("version", "--format={{.Server.Version}}")
-        except EngineError as error:
-            raise refusal("", f"Docker does not answer: {error.problems[0].message}", _GET_ONE) from None
+        except Refusal as error:
+            raise refusal("", f"Docker does not answer: {error}", _GET_ONE) from None
         return engine
 
     def stored(self, name: str) -> Stored | None:
         try:
             [about] = json.loads(self.run("image", "inspect", name))
-        except EngineError as error:
+        except Refusal as error:
             if re.search("no such image|image not known", str(error), re.IGNORECASE):
                 return None
             raise
@@ -74,18 +68,10 @@ class Engine:
                 raise refusal("", message, "Check that its disk has room, and try again.")
 
     def run(self, *words: str | Path, environment: Mapping[str, str] | None = None) -> str:
-        done = subprocess.run(
-            ["docker", *words],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=self._variables(environment),
-        )
+        done = programs.run("docker", *words, env=self._variables(environment))
         if done.returncode:
-            raise EngineError([Problem("", done.stderr.strip() or f"`docker {words[0]}` failed.")])
+            raise refusal("", done.stderr.strip() or f"`docker {words[0]}` failed.")
         return done.stdout.strip()
 
     def _variables(self, environment: Mapping[str, str] | None) -> dict[str, str]:
-        variables = dict(environment or without_pulumi())
-        return variables | ({"DOCKER_HOST": self.host} if self.host else {})
+        return dict(environment or without_pulumi()) | ({"DOCKER_HOST": self.host} if self.host else {})

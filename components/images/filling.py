@@ -1,16 +1,24 @@
-"""`trainup:fillMirrors`: which images the mirrors lack."""
+"""Fills the mirrors, from the images' sources or from a bundle. No resource stands for a copy, so none is deleted."""
 
-from collections.abc import Collection, Iterator, Sequence
+import json
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ..spec.problems import Problem
+from ..node.provision import system
+from ..offline import LoadedBundle
+from ..spec.problems import Problem, Refusal, refusal, refuse_any
 from .bundled import BundledImage
-from .crane import RegistryError
-from .lookups import Answer, Lookups
-from .needs import Need
-from .references import parse
+from .crane import Crane, RegistryError
+from .lookups import Lookups
+from .needs import Log, Need
+from .references import parse, pinned
 
 _LONGEST_TAG = 128
+_AT_ONCE = 3
+_SLOWEST_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -72,14 +80,86 @@ def compare(needs: Sequence[Need], starting: Collection[str], lookups: Lookups) 
         elif isinstance(there, str):
             filling.copies += [Copy(need, there, here, lookups.bundled.get(need.source))] if there != here else []
         elif here is None:
-            filling.obstacles.append((need, _not_to_be_had(need, there)))
+            why = f"it cannot be fetched: {there.said}" if there else "its source has no such image."
+            message = f"{parse(need.pulled).registry} lacks {need.source}, and {why}"
+            remedy = there.remedy if there else "Check the image's name and tag."
+            filling.obstacles.append((need, Problem(need.path, message, remedy)))
         elif isinstance(there, RegistryError):
             filling.not_compared.append(need)
     return filling
 
 
-def _not_to_be_had(need: Need, answer: Answer) -> Problem:
-    lacking = f"{parse(need.pulled).registry} lacks {need.source}"
-    if isinstance(answer, RegistryError):
-        return Problem(need.path, f"{lacking}, and it cannot be fetched: {answer.said}", answer.remedy)
-    return Problem(need.path, f"{lacking}, and its source has no such image.", "Check the image's name and tag.")
+def copy_all(copies: Sequence[Copy], crane: Crane, log: Log) -> None:
+    layers: dict[Copy, int] = {}
+    began, problems = time.monotonic(), list[Problem]()
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        going = {pool.submit(_copy, copy, crane, layers): copy for copy in copies}
+        while going:
+            now = [f"{copy.need.source} ({layers[copy]} parts sent)" for copy in going.values() if copy in layers]
+            done = f"{len(copies) - len(going)} of {len(copies)} images done after {time.monotonic() - began:.0f} s"
+            log.info(f"Filling the mirror, {done}: {', '.join(now)}".removesuffix(": "), ephemeral=True)
+            # Ever less often, since without a terminal each line stays.
+            pause = min(_SLOWEST_SECONDS, 5 + (time.monotonic() - began) / 4)
+            for ended in wait(going, pause, "FIRST_COMPLETED").done:
+                copy = going.pop(ended)
+                try:
+                    ended.result()
+                    log.info(f"Copied {copy}")
+                except Refusal as refused:
+                    problems += refused.problems
+    refuse_any(problems)
+
+
+def _copy(copy: Copy, crane: Crane, layers: dict[Copy, int]) -> None:
+    """By digest, so that a tag which moves meanwhile changes nothing. Raises Refusal."""
+
+    def progress(line: str) -> None:
+        layers[copy] += line.startswith(("pushed blob", "existing blob", "mounted blob"))
+
+    need, layers[copy] = copy.need, 0
+    try:
+        if copy.replaces:
+            crane.run(["tag", pinned(need.pulled, copy.replaces), copy.earlier_tag], [need.pulled])
+        if copy.bundled:
+            copy.bundled.push(crane, need.pulled, progress)
+        else:
+            crane.copy(pinned(need.source, copy.digest), need.pulled, progress)
+        arrived = crane.digest(need.pulled)
+    except RegistryError as error:
+        remedy = "The mirror's login must be allowed to push, and some registries need the project to exist."
+        message = f"{need.source} could not be copied to {need.pulled}: {error.said}"
+        again = "Run `pulumi up` again: layers that have arrived are not sent twice."
+        raise refusal(need.path, message, remedy if error.fault == "denied" else again) from None
+    if arrived != copy.digest:
+        message = f"{need.source} is {copy.digest}, but after the copy {need.pulled} is {arrived or 'missing'}."
+        raise refusal(need.path, message, "Check that the registry stores manifests as they are.")
+
+
+class Delivery:
+    """It notes what has arrived: an idle `up` asks no registry, and a tag that the site moves stays moved."""
+
+    def __init__(self, bundle: LoadedBundle, needs: Iterable[Need], unseen: Collection[str]) -> None:
+        mirrored = (need for need in needs if need.source != need.pulled and parse(need.pulled).registry not in unseen)
+        self.images = {need: image for need in mirrored if (image := BundledImage.find(bundle, need.source))}
+        self._record, self._arrived = bundle.folder / "delivered.json", set[str]()
+        with suppress(OSError, ValueError, KeyError):
+            self._arrived = set(json.loads(self._record.read_bytes())["format-1"])
+
+    @property
+    def is_done(self) -> bool:
+        return all(need.pulled in self._arrived for need in self.images)
+
+    def offer(self, lookups: Lookups) -> None:
+        """From here on, `lookups` asks the bundle and not the images' own registries."""
+        held = lookups.ask(need.pulled for need in self.images)
+        for need, image in self.images.items():
+            is_settled = need.pulled in self._arrived and isinstance(held[need.pulled], str)
+            lookups.answers[need.source] = held[need.pulled] if is_settled else image.digest
+            lookups.bundled[need.source] = image
+
+    def note(self, lookups: Lookups) -> None:
+        """Once the copies are made."""
+        now = {need.pulled for need, image in self.images.items() if lookups.answers[need.pulled] == image.digest}
+        if now - self._arrived:
+            with suppress(OSError):
+                system.write_text(self._record, json.dumps({"format-1": sorted(self._arrived | now)}))

@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from .bundled import BundledImage
 
 
+class Log(Protocol):
+    """Where `resolve` tells what it finds and does."""
+
+    def info(self, msg: str, *, ephemeral: bool = False) -> None: ...
+
+    def warn(self, msg: str) -> None: ...
+
+
 class ImageUser(Protocol):
     """What images need to know of a run."""
 

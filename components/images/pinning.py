@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from ..spec.problems import Problem, refuse_any
 from .crane import RegistryError
-from .log import Log
 from .lookups import Answer
 from .mirrors import is_in_a_mirror
-from .needs import NodeImages, R
+from .needs import Log, NodeImages, R
 from .references import DOCKER_HUB, parse
 
 _UNSEEN = "If only the target reaches that registry, give it lookUp: false under trainup:registries."
@@ -27,9 +26,8 @@ def pins(
         elif not nodes.pins_by_itself and not parse(image).digest:
             lost = "If a tag moves, pods that start later may run other bytes than the first."
             message = f"{image} is not checked, and is pulled by tag. {lost} The cause: {why}"
-            log.warn(
-                str(Problem(path, message, f"{remedy} Or write the image with its digest, as NAME@sha256:DIGEST."))
-            )
+            remedy = f"{remedy} Or write the image with its digest, as NAME@sha256:DIGEST.".lstrip()
+            log.warn(str(Problem(path, message, remedy)))
 
     for image, answer in answers.items():
         if isinstance(answer, RegistryError):

@@ -14,14 +14,12 @@ from typing import Generic
 from ..offline import LoadedBundle
 from ..spec.problems import Problem, Refusal, refuse_any
 from ..spec.settings import Settings
-from . import copying, crane_program, filling, pinning
+from . import crane_program, filling, pinning
 from .access import Access
 from .building import Builder, Source
 from .crane import Crane, RegistryError
-from .delivery import Delivery
-from .log import Log
 from .lookups import Answer, Lookups
-from .needs import Need, NodeImages, R
+from .needs import Log, Need, NodeImages, R
 from .references import parse
 
 # Where an answer brings only an early check.
@@ -86,7 +84,7 @@ class Resolver(Generic[R]):
         self, access: Access, needs: Sequence[Need], starting: Sequence[str], images: Sequence[str]
     ) -> Mapping[str, Answer]:
         """What the registries will say of these images once the mirrors are filled."""
-        delivery = Delivery(self.bundle, needs, access.unseen) if self.bundle else None
+        delivery = filling.Delivery(self.bundle, needs, access.unseen) if self.bundle else None
         mirrored = needs if self.settings.fill_mirrors else []
         if not mirrored and delivery and (self.first_up or starting or not delivery.is_done):
             mirrored = list(delivery.images)
@@ -124,7 +122,7 @@ class Resolver(Generic[R]):
         if self.preview:
             self._copies += [partial(self.log.info, f"Would copy {copy}") for copy in found.copies]
         else:
-            self._copies.append(partial(copying.copy_all, found.copies, lookups.crane, self.log))
+            self._copies.append(partial(filling.copy_all, found.copies, lookups.crane, self.log))
 
     def _find_builds(self, access: Access, starting: Sequence[R]) -> None:
         """All are looked for first, so that an hour's build does not end in another image's refusal."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import pulumi
 
+from .. import programs
 from ..project import REAL_PULUMI
 from ..spec.problems import Refusal, refusal
 
@@ -65,24 +66,14 @@ def resources_of(*names: str, program: str = "pulumi") -> Resources:
 def require_plugin(name: str) -> None:
     from ..project.plugins import Plugin  # Slow to import, and `local` needs none.
 
-    plugin = Plugin.named(name)
-    if plugin.find():
-        return
-    pulumi.log.info(f"Downloading Pulumi's {name} plugin {plugin.version}", ephemeral=True)
-    if (done := pulumi_command(*plugin.install_arguments)).returncode:
-        said = done.stderr.strip().rpartition("\n")[2] or f"it ended with status {done.returncode}."
-        raise refusal("target", f"Pulumi's {name} plugin could not be downloaded: {said}", plugin.remedy)
+    if not (plugin := Plugin.named(name)).find():
+        pulumi.log.info(f"Downloading Pulumi's {name} plugin {plugin.version}", ephemeral=True)
+        plugin.install("pulumi")
 
 
 def pulumi_command(*arguments: str, program: str = "pulumi") -> subprocess.CompletedProcess[str]:
     environment = {name: value for name, value in os.environ.items() if name != "PULUMI_CONFIG"}
     try:
-        return subprocess.run(
-            [program, "--non-interactive", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            env=environment,
-        )
+        return programs.run(program, "--non-interactive", *arguments, env=environment)
     except FileNotFoundError:
         raise refusal("", "The `pulumi` command is not on PATH.", "Run `source .venv/bin/activate` first.") from None

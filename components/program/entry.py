@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import pulumi
-from pulumi.runtime import config as engine_config
 from pydantic import SecretStr
 
 from .. import store
 from ..project import borrowing, identity, passphrase
-from ..project.config import PREFIX, StackConfig
+from ..project.config import PREFIX, StackConfig, values_of
 from ..project.files import Project
 from ..project.identity import Identity
 from ..project.wrapper import REPORT_ONLY, memory_of
@@ -40,10 +39,10 @@ def prepare_stack(
     project, stack = Project.around(Path(os.getcwd())), pulumi.get_stack()
     if project is None:
         raise refusal("", "There is no Pulumi.yaml in or above the program's folder.", "Run `trainup init .` there.")
-    config: dict[str, str] = engine_config.get_config_env()
-    secret_keys = {key for key in config if engine_config.is_config_secret(key)}
+    config: dict[str, str] = pulumi.runtime.get_config_env()
+    secret_keys = {key for key in config if pulumi.runtime.is_config_secret(key)}
     settings = amend(StackConfig(project, stack).from_pulumi(config, secret_keys))
-    secret_keys |= {PREFIX + key for key, value in settings.items() if _holds_a_secret(value)}
+    secret_keys |= {PREFIX + key for key, value in settings.items() if values_of(SecretStr, value)}
     problems = [*_misplaced(config), *_unprotected(project, stack, secret_keys)]
     with suppress(OSError):  # Nothing needs it yet, and whatever does says what is wrong.
         store.create(project.folder)
@@ -58,11 +57,6 @@ def _misplaced(config: Mapping[str, str]) -> Iterator[Problem]:
     for key in KEYS:
         if f"{pulumi.get_project()}:{key}" in config and PREFIX + key not in config:
             yield Problem(key, "it is set outside trainup's namespace, and would be ignored.", f"Write {PREFIX}{key}.")
-
-
-def _holds_a_secret(value: object) -> bool:
-    inner = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
-    return isinstance(value, SecretStr) or any(map(_holds_a_secret, inner))
 
 
 def _unprotected(project: Project, stack: str, secret_keys: set[str]) -> Iterator[Problem]:

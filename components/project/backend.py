@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from .. import store
+from ..store.files import STATE
 from .files import Project, child, pulumi_home, text
 
 
@@ -18,7 +19,7 @@ def of_the_user(project: Project, environment: Mapping[str, str]) -> str | None:
     if url := environment.get("PULUMI_BACKEND_URL") or text(child(child(project.document, "backend"), "url")):
         return url
     # A later login for another project must not hide the stacks that are here.
-    if any((project.folder / store.FOLDER / store.STATE / "stacks").glob("*/*.json")):
+    if any((project.folder / store.FOLDER / STATE / "stacks").glob("*/*.json")):
         return None
     with suppress(OSError, ValueError):
         folder = Path(environment.get("PULUMI_CREDENTIALS_PATH") or pulumi_home())
@@ -30,7 +31,7 @@ def of_the_user(project: Project, environment: Mapping[str, str]) -> str | None:
 def of_the_project(project: Project) -> str:
     folder = project.folder / store.FOLDER
     store.hide_from_git(folder)
-    store.keep(project.folder, folder / store.STATE)
+    store.keep(project.folder, folder / STATE)
     return "file://" + re.sub("[%#?]", lambda found: f"%{ord(found[0]):X}", str(folder))
 
 
@@ -49,7 +50,7 @@ def clear_torn_writes(project: Project, url: str) -> None:
     """On a full disk Pulumi leaves these empty, and from then on fails with "unexpected end of JSON input"."""
     if folder := _folder(project, url):
         for pattern in ("locks/**/*.tmp", "locks/**/*.attrs", "stacks/**/*.attrs", "*.attrs"):
-            for file in (folder / store.STATE).glob(pattern):
+            for file in (folder / STATE).glob(pattern):
                 with suppress(OSError):
                     if not file.stat().st_size:
                         file.unlink()

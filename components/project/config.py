@@ -3,8 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from types import UnionType
 from typing import Any
 
 import yaml
@@ -59,9 +60,8 @@ class StackConfig:
 
     def retyped(self, key: str) -> list[str]:
         """The values under a key of the stack file that YAML changes, as they are written."""
-        return (
-            list(_retyped(self.from_files().get(key))) if child(child(self._document, "config"), PREFIX + key) else []
-        )
+        written = self.from_files().get(key) if child(child(self._document, "config"), PREFIX + key) else None
+        return [getattr(each, "written", each) for each in values_of(Retyped | LongNumber, written)]
 
     def from_pulumi(self, config: Mapping[str, str], secret_keys: Collection[str]) -> dict[str, Any]:
         settings = {}
@@ -93,14 +93,10 @@ def _as_pulumi_writes(value: Any) -> str:
     return re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def _retyped(value: Any) -> Iterator[str]:
-    if isinstance(value, Retyped):
-        yield value.written
-    elif isinstance(value, LongNumber):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _retyped(item)
+def values_of(kind: type | UnionType, value: Any) -> list[Any]:
+    """Those of that kind, at any depth."""
+    inner = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
+    return [value] if isinstance(value, kind) else [found for each in inner for found in values_of(kind, each)]
 
 
 def _declared(node: yaml.Node) -> yaml.Node:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import store
+from ..store.files import FORMAT, STACKS, STATE, read, write
 from . import backend
 from .files import Project
 
@@ -32,10 +33,11 @@ class Identity:
 
 
 def of(project: Project, stack: str, resources: Resources = ()) -> Identity:
-    note, target = _note(project, stack), _target_in(resources)
+    found = store.find(project.folder)
+    note, target = _note(found, stack), _target_in(resources)
     # Whoever shares a back end shares its stacks.
     is_private = (_states(project) / project.name / f"{stack}.json").exists()
-    owner = store.owner(project.folder) if is_private else f"with the back end {backend.mark(project)}"
+    owner = store.owner(found) if is_private else f"with the back end {backend.mark(project)}"
     if "home" in (inputs := (target or {}).get("inputs") or {}):
         return Identity(inputs["home"], inputs["owner"], held_back=note.get("heldBack", {}))
     if note:
@@ -46,13 +48,13 @@ def of(project: Project, stack: str, resources: Resources = ()) -> Identity:
         if _target_in(resources_in(file)):
             return Identity(f"{file.parent.name}/{stack}", owner)
     # A stack that had this name before may still use it.
-    taken = {store.read(file).get("home") for file in _notes(project)}
+    taken = {read(file).get("home") for file in _notes(found)}
     homes = (f"{project.name}/{stack}{f'-{count}' * (count > 1)}" for count in itertools.count(1))
     return Identity(next(home for home in homes if home not in taken), owner, is_new=True)
 
 
 def is_noted(project: Project, stack: str) -> bool:
-    return bool(_note(project, stack))
+    return bool(_note(store.find(project.folder), stack))
 
 
 def private_state(project: Project, stack: str) -> list[Mapping[str, Any]] | None:
@@ -71,13 +73,14 @@ def resources_in(file: Path) -> list[Mapping[str, Any]]:
 def note(project: Project, stack: str, identity: Identity) -> None:
     """Only one stack has each home, so a note under an earlier name goes."""
     with suppress(OSError):  # The state has it too.
-        file = store.create(project.folder) / store.STACKS / f"{stack}.json"
+        found = store.create(project.folder)
+        file = found / STACKS / f"{stack}.json"
         owner = None if identity.is_new else identity.owner
         content = {"home": identity.home, "owner": owner, "heldBack": dict(identity.held_back)}
-        if store.read(file) != {**content, "format": store.FORMAT}:
-            store.write(file, content)
-        for other in _notes(project):
-            if other != file and store.read(other).get("home") == identity.home:
+        if read(file) != {**content, "format": FORMAT}:
+            write(file, content)
+        for other in _notes(found):
+            if other != file and read(other).get("home") == identity.home:
                 other.unlink()
 
 
@@ -86,14 +89,12 @@ def _target_in(resources: Resources) -> Mapping[str, Any] | None:
 
 
 def _states(project: Project) -> Path:
-    return project.folder / store.FOLDER / store.STATE / "stacks"
+    return project.folder / store.FOLDER / STATE / "stacks"
 
 
-def _notes(project: Project) -> list[Path]:
-    found = store.find(project.folder)
-    return sorted((found / store.STACKS).glob("[!.]*.json")) if found else []
+def _notes(found: Path | None) -> list[Path]:
+    return sorted((found / STACKS).glob("[!.]*.json")) if found else []
 
 
-def _note(project: Project, stack: str) -> dict[str, Any]:
-    found = store.find(project.folder)
-    return store.read(found / store.STACKS / f"{stack}.json") if found else {}
+def _note(found: Path | None, stack: str) -> dict[str, Any]:
+    return read(found / STACKS / f"{stack}.json") if found else {}

@@ -1,10 +1,12 @@
 """Pulumi's resource plugins on this machine, at the versions of the SDKs that are installed."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+from ..programs import output_of
 from .files import pulumi_home
 
 
@@ -25,10 +27,11 @@ class Plugin:
     def install_arguments(self) -> list[str]:
         return ["plugin", "install", "resource", self.name, self.version]
 
-    @property
-    def remedy(self) -> str:
-        """For a download that fails."""
-        return f"Fetch it elsewhere, and run `pulumi {' '.join(self.install_arguments)} --file FILE`."
+    def install(self, pulumi: str | Path) -> None:
+        failure = f"Pulumi's {self.name} plugin could not be downloaded"
+        remedy = f"Fetch it elsewhere, and run `pulumi {' '.join(self.install_arguments)} --file FILE`."
+        env = {**os.environ, "PULUMI_CONFIG": "{}", "PULUMI_SKIP_UPDATE_CHECK": "true"}
+        output_of([pulumi, "--non-interactive", *self.install_arguments], failure, remedy, env=env)
 
     def find(self) -> Path | None:
         """Its program or its folder. In Pulumi's own order: one on PATH comes before one that is installed."""

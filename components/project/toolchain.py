@@ -10,27 +10,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import programs
-from ..cache import cache_folder
-from ..spec.problems import Refusal, refusal
+from ..spec.problems import Refusal
 
 OLDEST = (3, 125)
 DOWNLOADED = "3.272.0"
-RELEASES = "https://github.com/pulumi/pulumi/releases/download"
 WRAPPER_MARK = "# Runs Pulumi with trainup's defaults."
 
 
 def find_or_fetch() -> Path:
-    conda, download = cache_folder() / "pulumi-conda" / "bin", cache_folder() / "pulumi"
-    for folder in (*map(Path, os.get_exec_path()), Path.home() / ".pulumi" / "bin", conda, download):
-        if _is_usable(candidate := Path(folder, "pulumi")):
-            return candidate.absolute()
-    for command in programs.conda_commands(conda.parent, "pulumi-core", "pulumi-sdk-python"):
-        print(f"Installing the Pulumi CLI from conda-forge into {conda.parent}", flush=True)
-        subprocess.run(command)
-        if _is_usable(conda / "pulumi"):
-            return conda / "pulumi"
-    _download(os.environ.get("TRAINUP_PULUMI_RELEASES") or RELEASES, download)
-    return download / "pulumi"
+    machine = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+    pulumi = programs.Program(
+        name="pulumi",
+        packages=["pulumi-core", "pulumi-sdk-python"],
+        releases="https://github.com/pulumi/pulumi/releases/download",
+        archive=f"v{DOWNLOADED}/pulumi-v{DOWNLOADED}-{sys.platform}-{machine}.tar.gz",
+        checksums=f"v{DOWNLOADED}/pulumi-{DOWNLOADED}-checksums.txt",
+        failure="The Pulumi CLI could not be downloaded",
+        remedy="Put Pulumi 3.125 or newer on PATH, install micromamba, or name a mirror in TRAINUP_PULUMI_RELEASES.",
+        is_usable=_is_usable,
+    )
+    return pulumi.find(Path.home() / ".pulumi" / "bin") or pulumi.fetch(lambda text: print(text, flush=True))
 
 
 def of_wrapper() -> Path | None:
@@ -75,23 +74,10 @@ def _is_usable(program: Path) -> bool:
         with program.open("rb") as file:
             if WRAPPER_MARK.encode() in file.read(200):
                 return False
-        quiet = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
-        said = subprocess.run([program, "version"], capture_output=True, text=True, timeout=60, env=quiet).stdout
-        if found := re.search(r"(\d+)\.(\d+)\.", said):
+        done = programs.run(program, "version", timeout=60, env={**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"})
+        if found := re.search(r"(\d+)\.(\d+)\.", done.stdout):
             return (int(found[1]), int(found[2])) >= OLDEST
     return False
-
-
-def _download(releases: str, folder: Path) -> None:
-    machine = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
-    name = f"pulumi-v{DOWNLOADED}-{sys.platform}-{machine}.tar.gz"
-    release = f"{releases.rstrip('/')}/v{DOWNLOADED}"
-    remedy = "Put Pulumi 3.125 or newer on PATH, install micromamba, or name a mirror in TRAINUP_PULUMI_RELEASES."
-    print(f"Downloading {name} into {folder}", flush=True)
-    try:
-        programs.download(release, name, f"pulumi-{DOWNLOADED}-checksums.txt", folder, remedy)
-    except OSError as error:
-        raise refusal("", f"The Pulumi CLI could not be downloaded: {error}.", remedy) from None
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import store
-from ..spec.problems import Refusal
+from ..spec.problems import Refusal, refusal
 from . import REAL_PULUMI, backend, passphrase
 from .files import Project
 
@@ -26,77 +26,63 @@ def memory_of(project: Project) -> Path:
     return project.folder / store.FOLDER / ".passphrases"
 
 
-def defaults(project: Project, arguments: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
-    added = {}
-    words = _words(arguments)
-    if words[:1] not in (["login"], ["logout"], ["version"], ["plugin"]):
-        store.find(project.folder)
-        if (url := backend.of_the_user(project, environment)) is None:
-            added["PULUMI_BACKEND_URL"] = url = backend.of_the_project(project)
-        backend.clear_torn_writes(project, url)
-    if not any(name in environment for name in _PASSPHRASES) and _needs_no_passphrase(project, arguments):
-        added["PULUMI_CONFIG_PASSPHRASE"] = ""
-    return added
+class _Command:
+    """A command line of Pulumi's, in a project."""
 
+    def __init__(self, project: Project, arguments: Sequence[str]) -> None:
+        self.project, self.arguments = project, arguments
+        pairs = zip(["", *arguments], arguments, strict=False)
+        self.words = words = [word for before, word in pairs if not word.startswith("-") and before not in _WITH_VALUE]
+        named = words[2:3] if words[:1] == ["stack"] and words[1:2] in (["init"], ["select"], ["rm"]) else []
+        self.stack = _option(arguments, "-s", "--stack") or next(iter(named), None) or project.selected_stack()
 
-def _needs_no_passphrase(project: Project, arguments: Sequence[str]) -> bool:
-    salt = _salt(project, arguments)
-    return not salt or passphrase.is_empty(salt, memory_of(project))
+    def defaults(self, environment: Mapping[str, str]) -> dict[str, str]:
+        project, added = self.project, {}
+        if self.words[:1] not in (["login"], ["logout"], ["version"], ["plugin"]):
+            store.find(project.folder)
+            if (url := backend.of_the_user(project, environment)) is None:
+                added["PULUMI_BACKEND_URL"] = url = backend.of_the_project(project)
+            backend.clear_torn_writes(project, url)
+        if not any(name in environment for name in _PASSPHRASES) and self._passphrase_is_empty() is not False:
+            added["PULUMI_CONFIG_PASSPHRASE"] = ""
+        return added
 
+    def check(self) -> None:
+        """Raises Refusal for settings that Pulumi cannot pass on, and for a command that would do harm."""
+        project, words, stack = self.project, self.words, self.stack
+        is_secret = any(word.partition("=")[0] == "--secret" for word in self.arguments)
+        if words[:1] == ["config"] and is_secret and self._passphrase_is_empty():
+            raise refusal("", "this stack's passphrase is empty, so it can keep no secret.", passphrase.REMEDY)
+        if stack and words[:1] in (["up"], ["update"], ["preview"]):
+            written = b"".join(file.read_bytes() for file in (project.file, project.stack_file(stack)) if file.exists())
+            # An anchor can stand for much.
+            if len(written) > 16 << 10 or re.search(rb"[\s\[,]\*\w", written):
+                from .config import StackConfig  # Too slow to import for every command.
 
-def _stack(project: Project, arguments: Sequence[str]) -> str | None:
-    words = _words(arguments)
-    named = words[2:3] if words[:1] == ["stack"] and words[1:2] in (["init"], ["select"], ["rm"]) else []
-    return _option(arguments, "-s", "--stack") or next(iter(named), None) or project.selected_stack()
+                StackConfig(project, stack).refuse_if_too_large()
+        # Setting one value makes Pulumi write its whole key anew, and what the user typed there would be lost.
+        if stack and words[:2] in (["config", "set"], ["config", "rm"]) and words[2:] and "--path" in self.arguments:
+            from .config import PREFIX, StackConfig
 
+            if values := StackConfig(project, stack).retyped(re.split(r"[.\[]", words[2].removeprefix(PREFIX))[0]):
+                message = f"this would rewrite {', '.join(values)} in the stack file."
+                raise refusal("", message, "Put that in quotes first.")
 
-def _salt(project: Project, arguments: Sequence[str]) -> str:
-    if file := _option(arguments, "--config-file"):
-        return passphrase.salt_of(Path(file))
-    return passphrase.salt_of(project.stack_file(stack)) if (stack := _stack(project, arguments)) else ""
+    def rename(self, pulumi: str, environment: Mapping[str, str]) -> int:
+        """The stack's things on the target stay where they are, so its new name must lead to them."""
+        from . import identity
 
+        old, new = ((name or "").rpartition("/")[2] for name in (self.stack, self.words[2]))
+        who = identity.of(self.project, old, identity.private_state(self.project, old) or ())
+        if not (code := subprocess.run([pulumi, *self.arguments], env=environment).returncode) and old:
+            identity.note(self.project, new, who)
+        return code
 
-def _would_rewrite(project: Project, arguments: Sequence[str]) -> list[str]:
-    """Setting one value makes Pulumi write its whole key anew, and what the user typed there would be lost."""
-    words, stack = _words(arguments), _stack(project, arguments)
-    if (
-        words[:2] not in (["config", "set"], ["config", "rm"])
-        or "--path" not in arguments
-        or not stack
-        or not words[2:]
-    ):
-        return []
-    from .config import PREFIX, StackConfig  # Too slow to import for every command.
-
-    return StackConfig(project, stack).retyped(re.split(r"[.\[]", words[2].removeprefix(PREFIX))[0])
-
-
-def _would_expose_a_secret(project: Project, arguments: Sequence[str]) -> bool:
-    if _words(arguments)[:1] != ["config"] or not any(word.partition("=")[0] == "--secret" for word in arguments):
-        return False
-    salt = _salt(project, arguments)
-    return bool(salt) and passphrase.is_empty(salt, memory_of(project))
-
-
-def _refuse_if_too_large(project: Project, arguments: Sequence[str]) -> None:
-    if _words(arguments)[:1] in (["up"], ["update"], ["preview"]) and (stack := _stack(project, arguments)):
-        written = b"".join(file.read_bytes() for file in (project.file, project.stack_file(stack)) if file.exists())
-        # An anchor can stand for much.
-        if len(written) > 16 << 10 or re.search(rb"[\s\[,]\*\w", written):
-            from .config import StackConfig  # Too slow to import for every command.
-
-            StackConfig(project, stack).refuse_if_too_large()
-
-
-def _rename(project: Project, arguments: Sequence[str], command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """The stack's things on the target stay where they are, so its new name must lead to them."""
-    from . import identity
-
-    old, new = ((name or "").rpartition("/")[2] for name in (_stack(project, arguments), _words(arguments)[2]))
-    who = identity.of(project, old, identity.private_state(project, old) or ())
-    if not (code := subprocess.run(command, env=environment).returncode) and old:
-        identity.note(project, new, who)
-    return code
+    def _passphrase_is_empty(self) -> bool | None:
+        """None if the stack has none yet."""
+        file = _option(self.arguments, "--config-file") or (self.stack and self.project.stack_file(self.stack))
+        salt = file and passphrase.salt_of(Path(file))
+        return passphrase.is_empty(salt, memory_of(self.project)) if salt else None
 
 
 def _option(arguments: Sequence[str], *names: str) -> str | None:
@@ -107,11 +93,6 @@ def _option(arguments: Sequence[str], *names: str) -> str | None:
             if word.startswith(f"{name}=") or (len(name) == 2 and word.startswith(name)):
                 return word.removeprefix(name).removeprefix("=")
     return None
-
-
-def _words(arguments: Sequence[str]) -> list[str]:
-    pairs = zip(["", *arguments], arguments, strict=False)
-    return [word for before, word in pairs if not word.startswith("-") and before not in _WITH_VALUE]
 
 
 def _readable_project(arguments: Sequence[str]) -> Project | None:
@@ -130,18 +111,13 @@ def main(pulumi: str, arguments: list[str]) -> None:
     environment["PATH"] = os.pathsep.join([str(Path(sys.prefix, "bin")), *os.get_exec_path(), os.path.dirname(pulumi)])
     try:
         if project := _readable_project(arguments):
-            environment |= defaults(project, arguments, environment)
+            command = _Command(project, arguments)
+            environment |= command.defaults(environment)
             # Else each run tries to download every provider's plugin; the program fetches those that it needs.
             environment.setdefault("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
-            _refuse_if_too_large(project, arguments)
-            if _would_expose_a_secret(project, arguments):
-                sys.exit(f"error: this stack's passphrase is empty, so it can keep no secret.\n  {passphrase.REMEDY}")
-            if values := _would_rewrite(project, arguments):
-                sys.exit(
-                    f"error: this would rewrite {', '.join(values)} in the stack file.\n  Put that in quotes first."
-                )
-            if _words(arguments)[:2] == ["stack", "rename"] and _words(arguments)[2:]:
-                sys.exit(_rename(project, arguments, [pulumi, *arguments], environment))
+            command.check()
+            if command.words[:2] == ["stack", "rename"] and command.words[2:]:
+                sys.exit(command.rename(pulumi, environment))
     except Refusal as refused:
         sys.exit(f"error: {refused}")
     except OSError as error:

@@ -4,7 +4,6 @@ It lies outside the project, so that `git clean` deletes no work and `mv` pulls 
 """
 
 import hashlib
-import json
 import os
 import socket
 import subprocess
@@ -13,16 +12,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from ..locks import locked
 from ..spec.problems import refusal
+from .copies import copy
+from .files import ABOUT, STATE, read, write
 
-FORMAT = 1
 FOLDER = ".trainup"
-STATE = ".pulumi"
-STACKS = ".stacks"
-ABOUT = ".store.json"
 _POINTER = f"{FOLDER}/.store"
 
 
@@ -69,7 +65,7 @@ def keep(project: Path, path: Path) -> None:
         return
     name = str(path.resolve().relative_to(project))
     place.parent.mkdir(parents=True, exist_ok=True)
-    about = _about(store)
+    about = read(store / ABOUT)
     if path.exists():
         path.resolve().rename(place)
     _link(project / name, place)
@@ -85,10 +81,9 @@ def place_of(project: Path, path: Path) -> Path:
     return path if path.exists() else _place_for(project.resolve(), store, path) or path
 
 
-def owner(project: Path) -> str:
+def owner(store: Path | None) -> str:
     """Tells the stacks in this store from those in any other."""
-    store = find(project)
-    return str(_about(store)["owner"]) if store else ""
+    return str(read(store / ABOUT)["owner"]) if store else ""
 
 
 def hide_from_git(folder: Path) -> None:
@@ -96,27 +91,6 @@ def hide_from_git(folder: Path) -> None:
     # A full disk leaves it empty.
     if not (file := folder / ".gitignore").exists() or not file.stat().st_size:
         file.write_text("*\n")
-
-
-def write(file: Path, content: dict[str, Any]) -> None:
-    file.parent.mkdir(exist_ok=True)
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    draft.write_text(json.dumps({**content, "format": FORMAT}))
-    draft.replace(file)
-
-
-def read(file: Path) -> dict[str, Any]:
-    """Empty if it is missing or damaged."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        content: dict[str, Any] = json.loads(file.read_bytes())
-        if content["format"] > FORMAT:
-            raise refusal("", f"{file} was written by a newer trainup.", "Upgrade trainup.")
-        return content
-    return {}
-
-
-def _about(store: Path) -> dict[str, Any]:
-    return read(store / ABOUT)
 
 
 def _place_for(project: Path, store: Path, path: Path) -> Path | None:
@@ -170,10 +144,10 @@ def _named_in(project: Path) -> Path | None:
 def _own(project: Path, named: Path | None) -> Path | None:
     """The store that belongs to this very folder, by whatever name that is reached."""
     inode = project.stat().st_ino
-    if named and (about := _about(named)).get("inode") == inode and about["path"] == str(project):
+    if named and (about := read(named / ABOUT)).get("inode") == inode and about["path"] == str(project):
         return named
     for store in [*filter(None, [named]), *(each for home in _homes(project) for each in sorted(home.glob("*/")))]:
-        about = _about(store)
+        about = read(store / ABOUT)
         is_born_alike = about.get("inode") == inode and about["born"] == _birth(project)
         # Where the file system keeps no time of birth, it takes a further sign.
         if is_born_alike and (about["born"].strip("0.") or store == named or about["path"] == str(project)):
@@ -190,18 +164,16 @@ def _taken_from(store: Path, project: Path) -> Path:
                 (home := next(_homes(project))).mkdir(parents=True, exist_ok=True)
                 (home / store.name).symlink_to(store)
         return store
-    from .copies import copy
-
     fresh = _new_place(project)
     copy(store, fresh, original)
-    write(fresh / ABOUT, {"links": _about(store)["links"]})
+    write(fresh / ABOUT, {"links": read(store / ABOUT)["links"]})
     _attach(project, fresh)
     return fresh
 
 
 def _original(store: Path, project: Path) -> Path | None:
     """None if this is the project itself: restored in its place, moved to another disk, or brought with its store."""
-    about = _about(store)
+    about = read(store / ABOUT)
     was = Path(about.get("path", project))
     with suppress(OSError):
         renamed = (each for each in was.parent.iterdir() if each.lstat().st_ino == about.get("inode"))
@@ -214,7 +186,7 @@ def _original(store: Path, project: Path) -> Path | None:
 
 
 def _attach(project: Path, store: Path) -> None:
-    about, inode = _about(store), project.stat().st_ino
+    about, inode = read(store / ABOUT), project.stat().st_ino
     if (about.get("path"), about.get("inode")) != (str(project), inode):
         name = f"{project} on {socket.gethostname()} ({hashlib.sha256(os.fsencode(store)).hexdigest()[:6]})"
         about = {"links": {}, "owner": name, **about, "path": str(project), "inode": inode}

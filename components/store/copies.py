@@ -3,18 +3,18 @@
 import json
 import shutil
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from ..spec.problems import refusal
-from . import ABOUT, STACKS, STATE, read, write
+from .files import ABOUT, STACKS, STATE, read, write
 
 
 def copy(store: Path, fresh: Path, original: Path) -> None:
     print(f"This project is a copy of {original}. Copying its state and local runs to {fresh}", file=sys.stderr)
+    unwanted = {str(store): [ABOUT], str(store / STATE): ["locks"]}
     try:
-        shutil.copytree(store, fresh, symlinks=True, ignore=_not_copied(store), copy_function=_copy_if_there)
+        shutil.copytree(store, fresh, symlinks=True, ignore=lambda at, _: unwanted.get(at, []), copy_function=_copy)
         for file in (fresh / STATE / "stacks").glob("*/*.json"):
             _disown_what_was_not_copied(file, fresh)
     except BaseException as error:
@@ -26,12 +26,7 @@ def copy(store: Path, fresh: Path, original: Path) -> None:
         raise refusal("", f"The state and local runs of {original} cannot be copied: {why}.", remedy) from None
 
 
-def _not_copied(store: Path) -> Callable[[str, list[str]], list[str]]:
-    unwanted = {str(store): [ABOUT], str(store / STATE): ["locks"]}
-    return lambda folder, _: unwanted.get(folder, [])
-
-
-def _copy_if_there(source: str, destination: str) -> None:
+def _copy(source: str, destination: str) -> None:
     with suppress(FileNotFoundError, shutil.SpecialFileError):  # A job may be at work in the original.
         shutil.copy2(source, destination)
 

@@ -56,7 +56,7 @@ def fault(crane, image, **changes):
 def test_a_copy_keeps_the_digest_and_every_platform(crane, source, mirror, tmp_path):
     whole = source.add_for_platforms("team/both:1", [busybox_layer()])
     single = source.add("team/single:1", [busybox_layer()])
-    assert not crane.exists(f"{PRIVATE}/team/both:1")
+    assert not crane.digest(f"{PRIVATE}/team/both:1")
     crane.copy(f"{OPEN}/team/both:1", f"{PRIVATE}/team/both:1")
     crane.copy(f"{OPEN}/team/single@{single}", f"{PRIVATE}/team/single@{single}")
     crane.copy(f"{PRIVATE}/team/both:1", f"{PRIVATE}/again:1")
@@ -65,7 +65,7 @@ def test_a_copy_keeps_the_digest_and_every_platform(crane, source, mirror, tmp_p
     for cpu in ("amd64", "arm64"):
         part = f"{PRIVATE}/again@{source.tags()[f'team/both:1-{cpu}']}"
         assert json.loads(crane.run(["config", part], [part]))["architecture"] == cpu
-    assert crane.exists(f"{PRIVATE}/team/single@{single}")
+    assert crane.digest(f"{PRIVATE}/team/single@{single}")
     calls = (tmp_path / "arguments").read_text().splitlines()
     assert not [call for call in calls if mirror.password in call or (PRIVATE in call and "--insecure" in call)]
 

@@ -1,4 +1,7 @@
-"""Tells when the body of the user's program has run, and how that went. Pulumi's SDK has no hook for it to spare."""
+"""Tells when the body of the user's program has run, and how that went. Pulumi's SDK has no hook for it to spare.
+
+This is the only module that relies on the SDK's internals: the frames of `run_pulumi_func` and `_sync_await`.
+"""
 
 import asyncio
 import sys

@@ -57,7 +57,7 @@ def test_memory_stays_flat_and_a_killed_create_leaves_no_archive(tmp_path):
         near.create(target={"kind": "hosts", "runtime": "docker", "hosts": {"a": {"address": "192.0.2.1"}}})
         near.set_jobs({"job": {"command": "true", "image": "none:yet"}})
         process = near.start(*create)
-        until(lambda: list(tmp_path.glob(".dev.tar.partial/work/tmp*")))
+        until(lambda: list(tmp_path.glob(".dev.tar.partial/*/tmp*")))
         kill_family(process.pid)
         process.communicate()
         assert not bundle.exists()

@@ -176,8 +176,12 @@ def test_trainups_wheel_has_every_file_of_the_library(tmp_path):
     tracked = subprocess.run(
         ["git", "ls-files"], cwd=library, capture_output=True, text=True, check=True
     ).stdout.split()
-    wheels.write_trainup(tmp_path / "trainup.whl")
-    with zipfile.ZipFile(tmp_path / "trainup.whl") as wheel:
+    one, other = Contents(tmp_path / "one"), Contents(tmp_path / "other")
+    for contents in (one, other):
+        wheels.add_trainup(contents)
+    [(name, file)] = one.files.items()
+    assert file.read_bytes() == other.files[name].read_bytes()
+    with zipfile.ZipFile(file) as wheel:
         names = set(wheel.namelist())
     wanted = {f"trainup/{name}" for name in tracked if (library / name).is_file()}
     assert len(wanted) > 100 and wanted | {"trainup/starter/payloads/allreduce.py"} <= names

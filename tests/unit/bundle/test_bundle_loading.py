@@ -17,8 +17,9 @@ from pathlib import Path
 import pytest
 
 from trainup import offline
-from trainup.bundle import archive, listing, loader, loading, scratch, tools
+from trainup.bundle import archive, loading, scratch
 from trainup.bundle.platforms import Platform
+from trainup.cli.bundle import list_
 from trainup.spec.problems import Refusal
 
 ABOUT = {"trainup": "0.1.0", "project": "demo", "stack": "prod", "created": "today", "notes": ["Bring a key."]}
@@ -38,7 +39,7 @@ def no_wheels(monkeypatch, tmp_path):
         (venv / "bin").mkdir(parents=True, exist_ok=True)
         (venv / "trainup-bundle").touch()
 
-    monkeypatch.setattr(tools, "_make", make)
+    monkeypatch.setattr(loading, "_make_virtualenv", make)
     monkeypatch.setenv("PULUMI_HOME", str(tmp_path / "far/pulumi"))
 
 
@@ -50,7 +51,7 @@ def make(tmp_path):
         for name, text in files.items():
             sources[name].write_text(text)
             sources[name].chmod(0o755 if text.startswith("#!") else 0o644)
-        loader.write(sources[archive.LOADER])
+        loading.write_loader(sources[archive.LOADER])
         archive.write(folder / "prod.tar", ABOUT | about, sources, folder / "none")
         return folder / "prod.tar"
 
@@ -164,11 +165,12 @@ def test_the_loader_needs_only_tar_and_the_standard_library(make, project):
     assert done.returncode == 2 and "manifests/operator.yaml does not match its checksum" in done.stderr
 
 
-def test_the_listing_names_every_file(make):
+def test_the_listing_names_every_file(make, capsys):
     bundle = archive.Archive(make())
-    text = "\n".join([*listing.summary(bundle), *listing.details(bundle)])
+    text = "\n".join([*bundle.summary(), *bundle.details()])
     assert all(name.partition("/")[2] in text for name in FILES) and bundle.checksum in text
-    entry = json.loads(json.dumps(listing.as_data(bundle)))["files"]["project/Pulumi.yaml"]
+    list_(bundle.path, as_json=True)
+    entry = json.loads(capsys.readouterr().out)["files"]["project/Pulumi.yaml"]
     assert entry["sha256"] == hashlib.sha256(b"name: demo\n").hexdigest()
 
 
@@ -178,10 +180,10 @@ def test_work_that_is_interrupted_leaves_nothing_and_two_do_not_mix(tmp_path):
         (work / "half").touch()
         os.kill(os.getpid(), 15)
     assert not place.parent.exists()
-    (place / "work/left by a kill").mkdir(parents=True)
+    (place / "trainup-scratch-killed/half").mkdir(parents=True)
     fcntl.flock(held := os.open(place, os.O_RDONLY), fcntl.LOCK_EX)
     with pytest.raises(Refusal, match="Another"), scratch.folder(place):
         pass
     os.close(held)
     with scratch.folder(place) as work:
-        assert not list(work.iterdir())
+        assert list(place.rglob("*")) == [work]

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 from pydantic import SecretStr
 
-from trainup.images import crane_program, scratch
+from trainup.images import crane_program
 from trainup.images.access import Access, validate
 from trainup.images.crane import Crane, RegistryError
+from trainup.locks import scratch
 from trainup.spec.parsing import parse
 from trainup.spec.problems import Refusal
 
@@ -64,31 +65,31 @@ def test_the_users_credential_store_still_serves_the_other_registries(tmp_path):
         ({"registries": [{"server": "a.example.com", "ca": "notes.txt"}]}, "no certificate"),
     ],
 )
-def test_mistakes_are_named(tmp_path, config, complaint):
+def test_wrong_settings_are_named(tmp_path, config, complaint):
     (tmp_path / "notes.txt").write_text("no key here\n")
     parsed = parse(config)
     [problem] = [*parsed.problems, *validate(parsed.settings, tmp_path)]
     assert complaint in str(problem)
 
 
-def test_a_folder_that_a_killed_process_left_is_removed_and_one_in_use_is_not():
-    with scratch.folder() as in_use:
-        (left := in_use.with_name("trainup-images-left")).mkdir()
+def test_a_folder_that_a_killed_process_left_is_removed_and_one_in_use_is_not(tmp_path):
+    with scratch(tmp_path) as in_use:
+        (left := in_use.with_name("trainup-scratch-left")).mkdir()
         for folder in (in_use, left):
             os.utime(folder, (0, 0))
-        with scratch.folder():
+        with scratch(tmp_path):
             assert in_use.exists() and not left.exists()
     assert list(in_use.parent.iterdir()) == []
 
 
-def test_where_there_are_no_locks_no_folder_is_taken_for_left(monkeypatch):
+def test_where_there_are_no_locks_no_folder_is_taken_for_left(tmp_path, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    with scratch.folder() as in_use:
+    with scratch(tmp_path) as in_use:
         os.utime(in_use, (0, 0))
-        with scratch.folder():
+        with scratch(tmp_path):
             assert in_use.exists()
 
 
@@ -114,4 +115,4 @@ def test_crane_is_downloaded_and_after_a_failure_only_for_those_who_insist(tmp_p
     (release / "checksums.txt").write_text("".join(f"{digest}  {name}\n" for name in names))
     with pytest.raises(Refusal, match="not installed"):
         crane_program.find_or_fetch(insist=False)
-    assert crane_program.find_or_fetch() == crane_program.find() == tmp_path / "trainup/crane/crane"
+    assert crane_program.find_or_fetch() == crane_program.CRANE.find() == tmp_path / "trainup/crane/crane"

@@ -57,7 +57,7 @@ class World(NodeImages):
 @pytest.fixture
 def world(tmp_path, monkeypatch):
     world = World(tmp_path)
-    monkeypatch.setattr(crane_program, "find", lambda: Path("crane"))
+    monkeypatch.setattr(crane_program, "find_or_fetch", lambda *_, **__: Path("crane"))
     monkeypatch.setattr(Crane, "run", world.crane)
     return world
 

@@ -49,7 +49,8 @@ def test_a_copy_gets_its_own(project, original_is):
         shutil.rmtree(project / ".trainup")
     assert model(copy).read_text() == "three days"
     model(copy).write_text("four days")
-    assert model(project).read_text() == "three days" and store.owner(copy) != store.owner(project)
+    assert model(project).read_text() == "three days"
+    assert store.owner(store.find(copy)) != store.owner(store.find(project))
 
 
 def test_a_project_that_is_restored_in_its_place_keeps_it(project):

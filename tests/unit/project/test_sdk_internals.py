@@ -1,0 +1,43 @@
+"""`embedding/body.py` reads two frames of Pulumi's SDK. If a test here fails, a new SDK has changed them."""
+
+import asyncio
+
+from pulumi.runtime import stack, sync_await
+
+from trainup.program.embedding.body import ProgramBody
+
+
+def after_the_body(rest, monkeypatch):
+    """Runs a program as the SDK does. Returns what happened, first things first."""
+    events, waiting = [], []
+
+    async def wait(body):
+        try:
+            await body.finished()
+            events.append("finished")
+        except KeyError:
+            events.append("failed")
+
+    def program():
+        waiting.append(asyncio.ensure_future(wait(ProgramBody())))
+        rest(events)
+
+    async def run():
+        await asyncio.gather(stack.run_pulumi_func(program), return_exceptions=True)
+
+    monkeypatch.setattr(stack, "wait_for_rpcs", lambda: waiting[0])
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(run())
+    return events
+
+
+def test_run_pulumi_func_still_keeps_the_bodys_error_in_its_frame(monkeypatch):
+    assert after_the_body(lambda _: {}["oversight"], monkeypatch) == ["failed"]
+
+
+def test_sync_await_is_still_what_pauses_the_body(monkeypatch):
+    def rest(events):
+        sync_await._sync_await(asyncio.sleep(0.05))
+        events.append("last line")
+
+    assert after_the_body(rest, monkeypatch) == ["last line", "finished"]
