@@ -81,7 +81,7 @@ def main() -> None:
     gc.disable()
     from .program import engine
 
-    previous = engine.PreviousState()
+    previous = engine.previous_state()
     from .program import entry
 
     gc.freeze()

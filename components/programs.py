@@ -66,8 +66,8 @@ class Program:
     is_usable: Callable[[Path], object] = shutil.which
 
     def find(self, *other_folders: Path) -> Path | None:
-        folders = (*os.get_exec_path(), *other_folders, self._conda / "bin", cache_folder() / self.name)
-        return next((path for each in folders if self.is_usable(path := Path(each, self.name).absolute())), None)
+        folders = [*map(Path, os.get_exec_path()), *other_folders, self._conda / "bin", cache_folder() / self.name]
+        return next((path for each in folders if self.is_usable(path := each.absolute() / self.name)), None)
 
     def fetch(self, say: Callable[[str], None], conda_seconds: float | None = None, silence: float = 60) -> Path:
         say(f"Installing {self.name} into {cache_folder()}")

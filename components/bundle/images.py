@@ -42,18 +42,15 @@ def _add_built(contents: Contents, build: Build, mirrors: Mapping[str, str], cra
     names = [None if upstream else build.in_registry(mirrors), build.in_registry({})]
     with progress.filling(f"Fetching or building {build.name}", file.parent):
         for name in dict.fromkeys(filter(None, names)):
-            if _complaint(crane, name) is None:
+            if not _complaint(crane, name):
                 crane.pull(name, build.image.platform, file)
                 return
-        reachable = mirrors if not upstream and all(_is_mirrored(crane, each, mirrors) for each in build.bases) else {}
+        mirrored = {rewrite(base, mirrors) for base in build.bases} - {*build.bases}
+        reachable = {} if upstream or any(_complaint(crane, each) for each in mirrored) else mirrors
         builder = building.Builder(build, reachable, crane.access, require_plugin)
         content = builder.for_hosts({None}).carry_out()
         with file.open("wb") as archive:
             archive.writelines(building.stream(build, content))
-
-
-def _is_mirrored(crane: Crane, image: str, mirrors: Mapping[str, str]) -> bool:
-    return (name := rewrite(image, mirrors)) == image or _complaint(crane, name) is None
 
 
 def _add_published(contents: Contents, needs: Sequence[Need], crane: Crane, upstream: bool) -> None:

@@ -139,9 +139,7 @@ def _set_up_tools(venv: Path, store: Path, files: Files, python: str) -> Iterato
     _install_plugins(store / "plugins")
     ours = not venv.exists() or (venv / _MARK).exists()
     if ours:
-        _make_virtualenv(
-            venv, store, {name: each for name, each in files.items() if name.startswith(OWN_WHEELS)}, python
-        )
+        _make_virtualenv(venv, store, files, python)
     else:
         yield ".venv is your own, and keeps its trainup. To get the bundle's, move it away and load again."
     if ours or not (venv / "bin" / "pulumi").exists():
@@ -162,9 +160,10 @@ def _install_plugins(plugins: Path) -> None:
             draft.rename(home / plugin.name)
 
 
-def _make_virtualenv(venv: Path, store: Path, wheels: Files, python: str) -> None:
+def _make_virtualenv(venv: Path, store: Path, files: Files, python: str) -> None:
     """pip runs from its own wheel, since Debian's Python has no ensurepip."""
     python = os.path.realpath(python)
+    wheels = {name: each for name, each in files.items() if name.startswith(OWN_WHEELS)}
     digest = hashlib.sha256(json.dumps([wheels, str(venv), python], sort_keys=True).encode()).hexdigest()
     if (venv / _MARK).exists() and (venv / _MARK).read_text() == digest and (venv / "bin" / "python").exists():
         return

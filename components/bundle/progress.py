@@ -16,10 +16,6 @@ def size(count: float) -> str:
     return f"{count:.1f} GiB"
 
 
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 @contextmanager
 def shown(label: str, done: Callable[[], int], total: int | None = None) -> Iterator[None]:
     """`done` gives the number of bytes so far."""
@@ -62,15 +58,15 @@ def counted(label: str, total: int) -> Iterator[Callable[[int], None]]:
 @contextmanager
 def filling(label: str, folder: Path, total: int | None = None) -> Iterator[None]:
     """For the work of another program, which shows only in how its folder grows."""
+
+    def now() -> int:
+        count = 0
+        with suppress(OSError):
+            for path in filter(Path.is_file, folder.rglob("*")):
+                count += path.stat().st_size
+        return count
+
     folder.mkdir(parents=True, exist_ok=True)
-    before = _bytes_in(folder)
-    with shown(label, lambda: max(0, _bytes_in(folder) - before), total):
+    before = now()
+    with shown(label, lambda: max(0, now() - before), total):
         yield
-
-
-def _bytes_in(folder: Path) -> int:
-    count = 0
-    with suppress(OSError):
-        for path in folder.rglob("*"):
-            count += path.stat().st_size if path.is_file() else 0
-    return count

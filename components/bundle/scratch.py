@@ -17,9 +17,9 @@ def folder(path: Path) -> Iterator[Path]:
     """It is removed at the end, as are the folders above that it alone needed. What `kill -9` left is cleared first."""
     made = [each for each in path.parents if not each.exists()]
     path.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as held:
+    with ExitStack() as stack:
         try:
-            held.enter_context(locked(path))
+            stack.enter_context(locked(path))
         except BlockingIOError:
             raise refusal("", f"Another `trainup bundle` is at work in {path.parent}.", "Wait for it to end.") from None
         try:
@@ -27,8 +27,8 @@ def folder(path: Path) -> Iterator[Path]:
                 yield work
         finally:
             shutil.rmtree(path, ignore_errors=True)
-            for each in made:
-                with suppress(OSError):
+            with suppress(OSError):
+                for each in made:
                     each.rmdir()
 
 

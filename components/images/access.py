@@ -52,7 +52,9 @@ class Access:
 
     def docker_config(self, registries: Iterable[str]) -> dict[str, Any]:
         """The user's own config.json, with the stack's logins for these registries over it."""
-        config = _own_docker_config()
+        config: dict[str, Any] = {}
+        with suppress(OSError, ValueError, TypeError):
+            config |= json.loads((_docker_folder() / "config.json").read_bytes())
         auths, helpers = dict(config.get("auths") or {}), dict(config.get("credHelpers") or {})
         # A credsStore would be asked about every registry, and its answer taken before `auths`.
         store = config.pop("credsStore", None)
@@ -129,10 +131,3 @@ def _encoded(login: tuple[str, str]) -> str:
 
 def _docker_folder() -> Path:
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-
-
-def _own_docker_config() -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        if isinstance(config := json.loads((_docker_folder() / "config.json").read_bytes()), dict):
-            return config
-    return {}

@@ -2,7 +2,7 @@
 
 import json
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from ..node.provision.images import content_digest
 from ..offline import LoadedBundle
 from ..spec.problems import refusal
 from .builds import NO_REGISTRY
-from .crane import Crane
+from .crane import Crane, Progress
 from .references import in_full, parse
 
 
@@ -39,7 +39,7 @@ class BundledImage:
         """On hosts: a name of its own, so that no tag of the user's moves."""
         return f"{NO_REGISTRY}/bundled/{parse(self.source).path}:{self.digest.partition(':')[2][:16]}"
 
-    def push(self, crane: Crane, destination: str, progress: Callable[[str], None] | None = None) -> None:
+    def push(self, crane: Crane, destination: str, progress: Progress = None) -> None:
         """crane pushes a whole layout, so it gets one with this image alone in its index."""
         with scratch() as folder:
             Path(folder, "blobs").symlink_to(self.layout.absolute() / "blobs")

@@ -1,8 +1,8 @@
-"""Pins the tags of a run that is about to start, and reports its images that are missing."""
+"""Reports the images of a run that is about to start which are missing, or whose tags cannot be pinned."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from ..spec.problems import Problem, refuse_any
+from ..spec.problems import Problem
 from .crane import RegistryError
 from .lookups import Answer
 from .mirrors import is_in_a_mirror
@@ -12,13 +12,12 @@ from .references import DOCKER_HUB, parse
 _UNSEEN = "If only the target reaches that registry, give it lookUp: false under trainup:registries."
 
 
-def pins(
+def check(
     run: R, answers: Mapping[str, Answer], nodes: NodeImages[R], mirrors: Mapping[str, str], log: Log, *, preview: bool
-) -> dict[str, str]:
-    """`answers` are the registries' about its images. Raises Refusal if it is sure to fail for a missing one."""
+) -> Iterator[Problem]:
+    """`answers` are the registries' about its images. Yields what it is sure to fail for, and logs the rest."""
     # A name that is written as the mirror's own has no source to be copied from.
-    has_source = not (run.job.image and is_in_a_mirror(run.job.image, mirrors))
-    path, fatal = f"jobs.{run.name}.image", []
+    has_source, path = not (run.job.image and is_in_a_mirror(run.job.image, mirrors)), f"jobs.{run.name}.image"
 
     def unresolved(image: str, why: str, remedy: str) -> None:
         if nodes.pins_by_itself and preview:
@@ -39,11 +38,9 @@ def pins(
             is_mirrored = has_source and is_in_a_mirror(image, mirrors)
             problem, is_fatal = missing(run.name, image, may_be_cached=nodes.may_have(image), is_mirrored=is_mirrored)
             if is_fatal:
-                fatal.append(problem)
+                yield problem
             else:
                 log.warn(str(problem))
-    refuse_any(fatal)
-    return {image: answer for image, answer in answers.items() if isinstance(answer, str)}
 
 
 def missing(job: str, image: str, *, may_be_cached: bool, is_mirrored: bool) -> tuple[Problem, bool]:

@@ -56,11 +56,9 @@ class Resolver(Generic[R]):
             self.log.warn(str(Problem("", message, "Set trainup:fillMirrors: true to copy them to the mirror.")))
         pins, problems = {}, list[Problem]()
         for job, images in own.items():
-            try:
-                found, mirrors = {image: answers[image] for image in images}, self.settings.mirrors
-                pins[job] = pinning.pins(runs[job], found, self.nodes, mirrors, self.log, preview=self.preview)
-            except Refusal as refused:
-                problems += refused.problems
+            found, mirrors = {image: answers[image] for image in images}, self.settings.mirrors
+            problems += pinning.check(runs[job], found, self.nodes, mirrors, self.log, preview=self.preview)
+            pins[job] = {image: answer for image, answer in found.items() if isinstance(answer, str)}
         refuse_any(problems)
         self._find_builds(access, list(starts.values()))
         return pins

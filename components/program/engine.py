@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NoReturn
 
 import pulumi
@@ -40,18 +40,12 @@ def _exit() -> NoReturn:
     os._exit(_ALREADY_REPORTED)
 
 
-class PreviousState:
+def previous_state() -> Future[Resources]:
     """The stack's resources before this `up`. They are read in the background, while the program is imported."""
-
-    def __init__(self) -> None:
-        # A file back end from before project-scoped stacks knows only the short name.
-        names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
-        # The wrapper has set up our environment for this very stack, and need not start again.
-        program = os.environ.get(REAL_PULUMI, "pulumi")
-        self._reading = ThreadPoolExecutor(1).submit(resources_of, *names, program=program)
-
-    def resources(self) -> Resources:
-        return self._reading.result()
+    # A file back end from before project-scoped stacks knows only the short name.
+    names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
+    # The wrapper has set up our environment for this very stack, and need not start again.
+    return ThreadPoolExecutor(1).submit(resources_of, *names, program=os.environ.get(REAL_PULUMI, "pulumi"))
 
 
 def resources_of(*names: str, program: str = "pulumi") -> Resources:

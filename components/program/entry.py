@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,9 @@ from . import engine
 from .deployment import deploy
 
 
-async def run(previous: engine.PreviousState) -> None:
+async def run(previous: Future[Resources]) -> None:
     try:
-        prepared, who = prepare_stack(resources := previous.resources())
+        prepared, who = prepare_stack(resources := previous.result())
         pulumi.export("runs", await deploy(prepared, who, resources, report_only=REPORT_ONLY in os.environ))
     except Refusal as refused:
         engine.refuse(refused)

@@ -132,18 +132,15 @@ class Project:
         """The one that `pulumi stack select` chose."""
         if chosen := os.environ.get("PULUMI_STACK"):
             return chosen
+        workspaces = pulumi_home() / "workspaces"
         # Pulumi names the workspace after the path that the shell shows, links and all.
         shown = Project.around(Path(os.environ.get("PWD") or "/"))
         for file in (*([shown.file] if shown and shown.file.samefile(self.file) else []), self.file):
             mark = hashlib.sha1(os.fsencode(file), usedforsecurity=False).hexdigest()
             with suppress(OSError, ValueError):
-                workspace = json.loads(
-                    (pulumi_home() / "workspaces" / f"{self.name}-{mark}-workspace.json").read_text()
-                )
-                if stack := workspace.get("stack") or _only(workspace.get("stacks")):
+                workspace = json.loads((workspaces / f"{self.name}-{mark}-workspace.json").read_text())
+                by_backend = workspace.get("stacks")
+                only = list(by_backend.values()) if isinstance(by_backend, dict) and len(by_backend) == 1 else [None]
+                if stack := workspace.get("stack") or only[0]:
                     return str(stack)
         return None
-
-
-def _only(by_backend: Any) -> Any:
-    return next(iter(by_backend.values())) if isinstance(by_backend, dict) and len(by_backend) == 1 else None

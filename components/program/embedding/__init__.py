@@ -20,7 +20,7 @@ from .. import engine, job, job_diff
 from ..deployment import deploy
 from ..entry import prepare_stack
 from ..state import JOB_TYPE
-from .body import ProgramBody
+from . import body
 
 Settings = BaseModel | Mapping[str, Any]
 """One of the models in `trainup.spec`, or a map with the keys of a stack file."""
@@ -54,8 +54,8 @@ class TrainingTarget(pulumi.ComponentResource):
         self._args = args or TrainingTargetArgs()
         self._jobs: dict[str, TrainingJob] = {}
         self._takes_jobs = True
-        self._previous = engine.PreviousState()
-        self.runs = pulumi.Output.from_input(self._deploy(ProgramBody(), opts or pulumi.ResourceOptions()))
+        self._previous = engine.previous_state()
+        self.runs = pulumi.Output.from_input(self._deploy(asyncio.current_task(), opts or pulumi.ResourceOptions()))
         self.register_outputs({})
 
     def admit(self, name: str, newcomer: "TrainingJob") -> None:
@@ -66,16 +66,16 @@ class TrainingTarget(pulumi.ComponentResource):
             engine.refuse(refusal(f"jobs.{name}", "it comes after its target has planned all runs.", remedy))
         self._jobs[name] = newcomer
 
-    async def _deploy(self, body: ProgramBody, opts: pulumi.ResourceOptions) -> Any:
+    async def _deploy(self, task: asyncio.Task[Any] | None, opts: pulumi.ResourceOptions) -> Any:
         failure = None
         try:
-            await body.finished()
+            await body.finished(task)
             self._takes_jobs = False
             # It is known only when what this depends on is there.
             await self.urn.future()
             # Not as our children: with the names that `trainup.main` gives them, a stack can move between the two.
             beside = pulumi.ResourceOptions(parent=opts.parent, protect=opts.protect, depends_on=opts.depends_on)
-            previous = self._previous.resources()
+            previous = self._previous.result()
             prepared, who = prepare_stack(previous, self._amend)
             self._refuse_circles(prepared.stack.settings.jobs)
             report_only = REPORT_ONLY in os.environ

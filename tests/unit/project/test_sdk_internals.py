@@ -4,22 +4,22 @@ import asyncio
 
 from pulumi.runtime import stack, sync_await
 
-from trainup.program.embedding.body import ProgramBody
+from trainup.program.embedding import body
 
 
 def after_the_body(rest, monkeypatch):
     """Runs a program as the SDK does. Returns what happened, first things first."""
     events, waiting = [], []
 
-    async def wait(body):
+    async def wait(task):
         try:
-            await body.finished()
+            await body.finished(task)
             events.append("finished")
         except KeyError:
             events.append("failed")
 
     def program():
-        waiting.append(asyncio.ensure_future(wait(ProgramBody())))
+        waiting.append(asyncio.ensure_future(wait(asyncio.current_task())))
         rest(events)
 
     async def run():
