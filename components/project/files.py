@@ -15,10 +15,10 @@ import yaml
 
 from ..spec.loader import LOADER
 from ..spec.problems import Problem, refusal
+from ..store import project_file
 
 _INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
 _FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def pulumi_home() -> Path:
@@ -99,11 +99,7 @@ class Project:
 
     @classmethod
     def around(cls, start: Path) -> "Project | None":
-        for folder in (start, *start.parents):
-            for suffix in _SUFFIXES:
-                if (file := folder / f"Pulumi{suffix}").is_file():
-                    return cls(file)
-        return None
+        return cls(file) if (file := project_file(start)) else None
 
     @property
     def folder(self) -> Path:

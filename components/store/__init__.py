@@ -22,6 +22,12 @@ FOLDER = ".trainup"
 _POINTER = f"{FOLDER}/.store"
 
 
+def project_file(start: Path) -> Path | None:
+    """The Pulumi.yaml in or above a folder."""
+    files = (folder / f"Pulumi.{suffix}" for folder in (start, *start.parents) for suffix in ("yaml", "yml", "json"))
+    return next(filter(Path.is_file, files), None)
+
+
 def find(project: Path) -> Path | None:
     """A project that was moved keeps its store, and one that was copied gets a copy of it. Links are mended."""
     project = project.resolve()

@@ -72,3 +72,15 @@ def test_the_wrapper_tells_which_pulumi_it_runs(releases, tmp_path, monkeypatch)
     toolchain.write_wrapper(venv, pulumi := toolchain.find_or_fetch())
     monkeypatch.setattr("sys.prefix", str(venv))
     assert toolchain.of_wrapper() == pulumi
+
+
+@pytest.mark.parametrize(("works", "used"), [(True, "pulumi-conda/bin"), (False, "pulumi")])
+def test_conda_forge_comes_first_and_its_failure_is_told(releases, tmp_path, capsys, works, used):
+    put_on_path(tmp_path, f"echo v{RELEASE}")
+    program = (tmp_path / "bin/pulumi").rename(tmp_path / "package")
+    install = f'/bin/mkdir -p "${{4#*=}}/bin" && /bin/cp "{program}" "${{4#*=}}/bin/pulumi"'
+    script = install if works else "echo no channel >&2; exit 1"
+    (manager := tmp_path / "bin/mamba").write_text(f"#!/bin/sh\n{script}\n")
+    manager.chmod(0o755)
+    assert toolchain.find_or_fetch() == tmp_path / "cache/trainup" / used / "pulumi"
+    assert ("no channel" in capsys.readouterr().out) is not works
