@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..locks import scratch
 from ..node.variables import without_pulumi
 from ..spec.base import reveal
 from ..spec.problems import FROM_PROJECT, Problem
 from ..spec.settings import Settings
-from . import scratch
 from .references import DOCKER_HUB, canonical_registry
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
@@ -52,7 +52,9 @@ class Access:
 
     def docker_config(self, registries: Iterable[str]) -> dict[str, Any]:
         """The user's own config.json, with the stack's logins for these registries over it."""
-        config = _own_docker_config()
+        config: dict[str, Any] = {}
+        with suppress(OSError, ValueError, TypeError):
+            config |= json.loads((_docker_folder() / "config.json").read_bytes())
         auths, helpers = dict(config.get("auths") or {}), dict(config.get("credHelpers") or {})
         # A credsStore would be asked about every registry, and its answer taken before `auths`.
         store = config.pop("credsStore", None)
@@ -70,7 +72,7 @@ class Access:
         """For a program that talks to these registries. The files that it names are gone afterwards."""
         hosts = set(registries)
         variables = without_pulumi()
-        with scratch.folder(in_memory=True) as private:
+        with scratch() as private:
             if hosts & self.logins.keys():
                 (private / "config.json").write_text(json.dumps(self.docker_config(hosts)))
                 variables["DOCKER_CONFIG"] = str(private)
@@ -129,10 +131,3 @@ def _encoded(login: tuple[str, str]) -> str:
 
 def _docker_folder() -> Path:
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-
-
-def _own_docker_config() -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        if isinstance(config := json.loads((_docker_folder() / "config.json").read_bytes()), dict):
-            return config
-    return {}

@@ -2,18 +2,18 @@
 
 import json
 import tarfile
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..locks import scratch
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..offline import LoadedBundle
 from ..spec.problems import refusal
 from .builds import NO_REGISTRY
-from .crane import Crane
+from .crane import Crane, Progress
 from .references import in_full, parse
 
 
@@ -39,9 +39,9 @@ class BundledImage:
         """On hosts: a name of its own, so that no tag of the user's moves."""
         return f"{NO_REGISTRY}/bundled/{parse(self.source).path}:{self.digest.partition(':')[2][:16]}"
 
-    def push(self, crane: Crane, destination: str, progress: Callable[[str], None] | None = None) -> None:
+    def push(self, crane: Crane, destination: str, progress: Progress = None) -> None:
         """crane pushes a whole layout, so it gets one with this image alone in its index."""
-        with tempfile.TemporaryDirectory(prefix="trainup-layout-") as folder:
+        with scratch() as folder:
             Path(folder, "blobs").symlink_to(self.layout.absolute() / "blobs")
             Path(folder, "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
             Path(folder, "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [self.descriptor]}))

@@ -7,11 +7,12 @@ import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NoReturn
 
 import pulumi
 
+from .. import programs
 from ..project import REAL_PULUMI
 from ..spec.problems import Refusal, refusal
 
@@ -39,18 +40,12 @@ def _exit() -> NoReturn:
     os._exit(_ALREADY_REPORTED)
 
 
-class PreviousState:
+def previous_state() -> Future[Resources]:
     """The stack's resources before this `up`. They are read in the background, while the program is imported."""
-
-    def __init__(self) -> None:
-        # A file back end from before project-scoped stacks knows only the short name.
-        names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
-        # The wrapper has set up our environment for this very stack, and need not start again.
-        program = os.environ.get(REAL_PULUMI, "pulumi")
-        self._reading = ThreadPoolExecutor(1).submit(resources_of, *names, program=program)
-
-    def resources(self) -> Resources:
-        return self._reading.result()
+    # A file back end from before project-scoped stacks knows only the short name.
+    names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
+    # The wrapper has set up our environment for this very stack, and need not start again.
+    return ThreadPoolExecutor(1).submit(resources_of, *names, program=os.environ.get(REAL_PULUMI, "pulumi"))
 
 
 def resources_of(*names: str, program: str = "pulumi") -> Resources:
@@ -65,24 +60,14 @@ def resources_of(*names: str, program: str = "pulumi") -> Resources:
 def require_plugin(name: str) -> None:
     from ..project.plugins import Plugin  # Slow to import, and `local` needs none.
 
-    plugin = Plugin.named(name)
-    if plugin.find():
-        return
-    pulumi.log.info(f"Downloading Pulumi's {name} plugin {plugin.version}", ephemeral=True)
-    if (done := pulumi_command(*plugin.install_arguments)).returncode:
-        said = done.stderr.strip().rpartition("\n")[2] or f"it ended with status {done.returncode}."
-        raise refusal("target", f"Pulumi's {name} plugin could not be downloaded: {said}", plugin.remedy)
+    if not (plugin := Plugin.named(name)).find():
+        pulumi.log.info(f"Downloading Pulumi's {name} plugin {plugin.version}", ephemeral=True)
+        plugin.install("pulumi")
 
 
 def pulumi_command(*arguments: str, program: str = "pulumi") -> subprocess.CompletedProcess[str]:
     environment = {name: value for name, value in os.environ.items() if name != "PULUMI_CONFIG"}
     try:
-        return subprocess.run(
-            [program, "--non-interactive", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            env=environment,
-        )
+        return programs.run(program, "--non-interactive", *arguments, env=environment)
     except FileNotFoundError:
         raise refusal("", "The `pulumi` command is not on PATH.", "Run `source .venv/bin/activate` first.") from None

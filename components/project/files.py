@@ -15,10 +15,10 @@ import yaml
 
 from ..spec.loader import LOADER
 from ..spec.problems import Problem, refusal
+from ..store import project_file
 
 _INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
 _FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def pulumi_home() -> Path:
@@ -99,11 +99,7 @@ class Project:
 
     @classmethod
     def around(cls, start: Path) -> "Project | None":
-        for folder in (start, *start.parents):
-            for suffix in _SUFFIXES:
-                if (file := folder / f"Pulumi{suffix}").is_file():
-                    return cls(file)
-        return None
+        return cls(file) if (file := project_file(start)) else None
 
     @property
     def folder(self) -> Path:
@@ -132,18 +128,15 @@ class Project:
         """The one that `pulumi stack select` chose."""
         if chosen := os.environ.get("PULUMI_STACK"):
             return chosen
+        workspaces = pulumi_home() / "workspaces"
         # Pulumi names the workspace after the path that the shell shows, links and all.
         shown = Project.around(Path(os.environ.get("PWD") or "/"))
         for file in (*([shown.file] if shown and shown.file.samefile(self.file) else []), self.file):
             mark = hashlib.sha1(os.fsencode(file), usedforsecurity=False).hexdigest()
             with suppress(OSError, ValueError):
-                workspace = json.loads(
-                    (pulumi_home() / "workspaces" / f"{self.name}-{mark}-workspace.json").read_text()
-                )
-                if stack := workspace.get("stack") or _only(workspace.get("stacks")):
+                workspace = json.loads((workspaces / f"{self.name}-{mark}-workspace.json").read_text())
+                by_backend = workspace.get("stacks")
+                only = list(by_backend.values()) if isinstance(by_backend, dict) and len(by_backend) == 1 else [None]
+                if stack := workspace.get("stack") or only[0]:
                     return str(stack)
         return None
-
-
-def _only(by_backend: Any) -> Any:
-    return next(iter(by_backend.values())) if isinstance(by_backend, dict) and len(by_backend) == 1 else None
