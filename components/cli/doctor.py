@@ -87,9 +87,12 @@ def show_tables(report: Report) -> None:
         for number, row in enumerate(_rows(findings)):
             table.add_row("" if number else place, *row)
     print_table(table)
-    if report.bandwidth:
-        print("\nBandwidth in Gbit/s, of one TCP stream" + _matrix_legend(report))
-        print_table(_matrix(report) if len(report.hosts) <= EVERY_PAIR_UP_TO else _samples(report))
+    if report.bandwidth and len(report.hosts) <= EVERY_PAIR_UP_TO:
+        print("\nBandwidth in Gbit/s, of one TCP stream from row to column:")
+        print_table(_matrix(report))
+    elif report.bandwidth:
+        print("\nBandwidth in Gbit/s, of one TCP stream, for a sample of pairs:")
+        print_table(_samples(report))
     counts = Counter(each.state for each in report.findings)
     told = [f"{counts[state]} {state}{'s' * (counts[state] > 1)}" for state in ("problem", "warning") if counts[state]]
     told += [f"{counts['unknown']} with no answer"] if counts["unknown"] else []
@@ -108,10 +111,6 @@ def _rows(findings: Sequence[Finding]) -> Iterator[tuple[Text, str, str]]:
 
 def _printable(text: str) -> str:
     return "".join(letter for letter in text if letter.isprintable() or letter == "\n")
-
-
-def _matrix_legend(report: Report) -> str:
-    return " from row to column:" if len(report.hosts) <= EVERY_PAIR_UP_TO else ", for a sample of pairs:"
 
 
 def _speed(bits_per_second: int | None) -> str:

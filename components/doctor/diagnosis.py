@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from . import catalogue, tracebacks
 from .catalogue import Failure, Level
-from .prefixes import Writer, writer_of
-from .tracebacks import WIDEST, Traceback
+from .tracebacks import WIDEST, Traceback, Writer, writer_of
 
 # Enough to tell the first from its echoes. Past these, a flood is skipped at full speed.
 MAX_MATCHES = 64
@@ -94,10 +93,10 @@ class _Scan:
             for number, line in enumerate(block.split("\n")[:-1], self._lines + 1):
                 inside = self._collector.feed(number, line[: 10 * WIDEST]) if collecting else None
                 if failure := catalogue.best_match(line, present):
-                    self._sighted(failure, number, line, inside)
+                    self._matched(failure, number, line, inside)
         self._lines += block.count("\n")
 
-    def _sighted(self, failure: Failure, number: int, line: str, inside: Traceback | None) -> None:
+    def _matched(self, failure: Failure, number: int, line: str, inside: Traceback | None) -> None:
         if inside and (not inside.message or _gives_its_reason_late(inside)):
             return  # A traceback is judged as a whole, by its last exception.
         if self._matches[failure.id] < MAX_MATCHES:

@@ -24,7 +24,7 @@ def read(draft: Draft, script: str) -> None:
         words, program = command.words, posixpath.basename(command.words[0])
         is_docker = program in ("docker", "nvidia-docker", "podman")
         is_detached = command.is_background
-        if entry.is_launcher(words):
+        if entry.launcher_of(words):
             job = JobDraft("", env=dict(command.env))
             entry.read(draft, job, words)
             name = draft.add_job(job)
@@ -39,7 +39,7 @@ def read(draft: Draft, script: str) -> None:
         _note_variables(draft, job, command.line)
         if command.needs_shell:
             draft.note(f"line {command.line}: no shell expands ~ or * for a job, or feeds it a file.")
-        draft.order(name, [earlier] if earlier else [])
+        draft.run_after(name, [earlier] if earlier else [])
         earlier = earlier if is_detached else name
 
 

@@ -26,7 +26,7 @@ def read(draft: Draft, document: dict[str, Any]) -> None:
     awaited = {name: _awaited(service) for name, service in by_name.items()}
     jobs = {name: _service(draft, name, service) for name, service in by_name.items()}
     for name, job in jobs.items():
-        draft.order(job, [jobs[other] for other in awaited[name] if other in jobs])
+        draft.run_after(job, [jobs[other] for other in awaited[name] if other in jobs])
     draft.note_left_over(top)
 
 

@@ -84,7 +84,7 @@ class Draft:
             self._groups[name] = settings, {job.node_rank}
         return name
 
-    def order(self, job: str, after: list[str]) -> None:
+    def run_after(self, job: str, after: list[str]) -> None:
         earlier = dict.fromkeys([*self.jobs[job].get("after", []), *after])
         put(self.jobs[job], "after", [name for name in earlier if name != job])
 
@@ -147,18 +147,13 @@ def _as_written(key: str, value: Any) -> Any:
 
 
 class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    # Pulumi reads more as numbers than PyYAML does, such as 1e-3.
-    style = '"' if re.fullmatch(r"[-+.]*\d[\w.+-]*", text) and not re.fullmatch(r"\d+([KMGT]i?|[smhg])", text) else None
-    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
-
-
-_Dumper.add_multi_representer(str, _text)
-_Dumper.add_representer(str, _text)
+    def represent_data(self, data: Any) -> yaml.Node:
+        self.represented_objects.clear()  # so that nothing becomes an anchor
+        if not isinstance(data, str):
+            return super().represent_data(data)
+        # Pulumi reads more as numbers than PyYAML does, such as 1e-3.
+        is_numeric = re.fullmatch(r"[-+.]*\d[\w.+-]*", data) and not re.fullmatch(r"\d+([KMGT]i?|[smhg])", data)
+        return self.represent_scalar("tag:yaml.org,2002:str", str(data), '"' if is_numeric else None)
 
 
 def size(text: str | None) -> str | int | None:

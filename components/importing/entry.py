@@ -28,10 +28,6 @@ class Container:
     """Mount points, and the project's folders that are mounted there."""
 
 
-def is_launcher(words: list[str]) -> bool:
-    return _launcher(words) is not None
-
-
 def read(draft: Draft, job: JobDraft, words: list[str], container: Container | None = None) -> bool:
     """Returns whether the command starts its own ranks."""
     if container and (inner := _only_command(words, job.env)):
@@ -39,7 +35,7 @@ def read(draft: Draft, job: JobDraft, words: list[str], container: Container | N
         job.env |= command.env
         workdir = posixpath.join(container.workdir or "", folder) if folder else container.workdir
         return read(draft, job, command.words, Container(workdir, container.volumes, container.code))
-    if found := _launcher(words):
+    if found := launcher_of(words):
         module, rest = found
         options, rest = _options(rest)
         if not rest:
@@ -69,7 +65,7 @@ def _after_python(words: list[str]) -> list[str]:
     return words[2:] if words[1:2] == ["-u"] else words[1:]
 
 
-def _launcher(words: list[str]) -> tuple[str, list[str]] | None:
+def launcher_of(words: list[str]) -> tuple[str, list[str]] | None:
     if posixpath.basename(words[0]) == "torchrun":
         return _RUN, words[1:]
     rest = _after_python(words) if _is_python(words[0]) else []
@@ -85,9 +81,9 @@ def _only_command(words: list[str], env: Mapping[str, str]) -> tuple[str | None,
         return None
     found = [each for each in every if each.words[0] not in ("set", "echo")]
     folder = found.pop(0).words[1] if found and found[0].words[0] == "cd" and len(found[0].words) == 2 else None
-    if len(found) != 1 or not (is_launcher(found[0].words) or _is_python(found[0].words[0])):
+    if len(found) != 1 or not (launcher_of(found[0].words) or _is_python(found[0].words[0])):
         return None
-    arguments = _options(launcher[1])[1] if (launcher := _launcher(found[0].words)) else found[0].words
+    arguments = _options(launcher[1])[1] if (launcher := launcher_of(found[0].words)) else found[0].words
     # What only the shell can fill in must stay with the shell.
     return None if any(map(shell.unexpanded, [*arguments, *found[0].env.values()])) else (folder, found[0])
 

@@ -58,9 +58,6 @@ class Fields:
         self.path, self._data = path, dict(data or {})
         self._children: list[Fields] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._data)
-
     def __contains__(self, key: str) -> bool:
         return self._data.get(key) is not None
 

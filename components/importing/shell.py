@@ -1,8 +1,9 @@
 """Reads a shell script's simple commands, with the variables that the script itself sets."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from . import credentials
 from .fields import MisreadError
@@ -106,22 +107,19 @@ def _simple_commands(script: str) -> Iterator[tuple[int, list[str], list[str]]]:
 def _expanded(word: str, variables: Mapping[str, str], *, split: bool) -> list[str]:
     """As in a shell, a variable outside quotes may give several words, or none."""
 
-    def value(*, quoted: bool) -> Callable[[re.Match[str]], str]:
-        def of(found: re.Match[str]) -> str:
-            escaped, braced, default, plain = found.groups()
-            if escaped:
-                return escaped.strip("\n")
-            text = variables.get(braced or plain, default)
-            if text and credentials.is_credential(braced or plain, text):
-                return credentials.LEFT_OUT
-            return found[0] if text is None else text if quoted or not split else re.sub(r"(\\\n|\s)+", "\0", text)
-
-        return of
+    def value(found: re.Match[str], *, quoted: bool) -> str:
+        escaped, braced, default, plain = found.groups()
+        if escaped:
+            return escaped.strip("\n")
+        text = variables.get(braced or plain, default)
+        if text and credentials.is_credential(braced or plain, text):
+            return credentials.LEFT_OUT
+        return found[0] if text is None else text if quoted or not split else re.sub(r"(\\\n|\s)+", "\0", text)
 
     pieces = []
     for part in _PART.finditer(word):
         if part.lastgroup in ("bare", "double"):
-            pieces.append(_EXPANSION.sub(value(quoted=part.lastgroup == "double"), part[part.lastgroup]))
+            pieces.append(_EXPANSION.sub(partial(value, quoted=part.lastgroup == "double"), part[part.lastgroup]))
         else:
             pieces.append(part["single"] or (part["escaped"] or "").strip("\n"))
         if sum(map(len, pieces)) > MAX_EXPANSION:

@@ -5,6 +5,7 @@ sentence, and the rest as the remedy.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Literal, overload
@@ -117,13 +118,17 @@ def _duration(value: Any) -> float:
     return seconds
 
 
-def matching(pattern: str, complaint: str) -> AfterValidator:
+def requiring(test: Callable[[Any], object], complaint: str) -> AfterValidator:
     def check(value: Any) -> Any:
-        if not re.fullmatch(pattern, reveal(value)):
+        if not test(value):
             raise ValueError(complaint)
         return value
 
     return AfterValidator(check)
+
+
+def matching(pattern: str, complaint: str) -> AfterValidator:
+    return requiring(lambda value: re.fullmatch(pattern, reveal(value)), complaint)
 
 
 def inside(place: str) -> AfterValidator:

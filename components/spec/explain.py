@@ -3,12 +3,12 @@
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, SecretStr, ValidationError
 
 from .base import Retyped
-from .problems import Problem, nearest
+from .problems import nearest
 
 Location = tuple[str | int, ...]
 
@@ -38,15 +38,13 @@ _COMPLAINTS = {
 _PRIVATE = ("password", "passphrase", "token", "secret")
 
 
-def explain(error: ValidationError, model: type[BaseModel], data: Any) -> Iterator[tuple[Location, Problem]]:
-    """The problems have no path yet: only the caller knows under which setting `data` stands."""
-    seen = set()
+def explain(error: ValidationError, model: type[BaseModel], data: Any) -> dict[Location, tuple[str, str]]:
+    """A message and a remedy for each faulty place in `data`. Of a union's several errors, the first counts."""
+    found: dict[Location, tuple[str, str]] = {}
     for detail in error.errors():
         location = _written(detail["loc"], data, missing=detail["type"] == "missing")
-        # A union reports once for each of its members.
-        if location not in seen:
-            seen.add(location)
-            yield location, _problem(detail, location, model)
+        found.setdefault(location, _complaint(detail, location, model))
+    return found
 
 
 def dotted(*location: str | int) -> str:
@@ -75,22 +73,22 @@ def shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:76]} ..."
 
 
-def _problem(detail: Mapping[str, Any], location: Location, model: type[BaseModel]) -> Problem:
+def _complaint(detail: Mapping[str, Any], location: Location, model: type[BaseModel]) -> tuple[str, str]:
     kind, value = detail["type"], detail["input"]
     key = str(location[-1]) if location else ""
     if kind == "extra_forbidden":
-        return Problem("", "there is no such setting.", nearest(key, _keys_at(model, location[:-1])))
+        return "there is no such setting.", nearest(key, _keys_at(model, location[:-1]))
     if kind == "missing":
-        return Problem("", "it is missing.", "Add it.")
+        return "it is missing.", "Add it."
     if kind == "literal_error":
         choices = detail["ctx"]["expected"].replace("'", "").replace(" or ", ", ").split(", ")
         hint = nearest(value if isinstance(value, str) else "", choices, "choices")
-        return Problem("", f"{shown(value)} is not one of the choices.", hint)
+        return f"{shown(value)} is not one of the choices.", hint
     complaint = _COMPLAINTS.get(kind, "").format(**detail.get("ctx", {})) or f"is wrong. {detail['msg']}."
     message, _, remedy = complaint.partition(". ")
     private = key == "key" or any(word in key.lower() for word in _PRIVATE) or "@" in str(value).partition("://")[2]
     subject = "it" if private or (kind == "value_error" and isinstance(value, Mapping)) else shown(value)
-    return Problem("", f"{subject} {message.removesuffix('.')}.", remedy or "Correct it.")
+    return f"{subject} {message.removesuffix('.')}.", remedy or "Correct it."
 
 
 def _written(location: Sequence[str | int], data: Any, *, missing: bool) -> Location:
@@ -109,14 +107,16 @@ def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
     while steps:
         step = steps.pop(0)
         field = next((field for name, field in model.model_fields.items() if step in (name, field.alias)), None)
-        inner, depth = next(_models_in(field.annotation if field else None), (model, 0))
-        model, steps = inner, steps[depth:]
+        path, model = next(models_in(field.annotation if field else None), ((), model))
+        del steps[: len(path)]
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def _models_in(annotation: Any, depth: int = 0) -> Iterator[tuple[type[BaseModel], int]]:
-    """Each model in a type, with the number of maps and lists around it."""
+def models_in(annotation: Any, *path: str) -> Iterator[tuple[tuple[str, ...], type[BaseModel]]]:
+    """Each model in a type, with the way to it: `.NAME` through a map, and `[]` through a list."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation, depth
+        yield path, annotation
+    origin = get_origin(annotation)
+    step = [".NAME"] if origin is dict else ["[]"] if origin is tuple else []
     for argument in get_args(annotation):
-        yield from _models_in(argument, depth + (getattr(annotation, "__origin__", None) in (dict, tuple, list)))
+        yield from models_in(argument, *path, *step)

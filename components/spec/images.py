@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from .base import Model, Text, listed, matching
+from .base import Model, Text, listed, matching, requiring
 from .job import EnvName, Filled
 from .machines import AptSource, Url
 
@@ -28,12 +28,10 @@ def _requirements(value: Any) -> Any:
     return [each for line in lines for each in ([line] if ";" in line else re.split(between, line))]
 
 
-def _no_login(value: str) -> str:
-    if re.search(r"https?://[^/\s]*@", value):
-        raise ValueError("holds a login, which the image's history would keep. Only a recipe's mirrors can have one.")
-    return value
-
-
+_NO_LOGIN = requiring(
+    lambda value: not re.search(r"https?://[^/\s]*@", value),
+    "holds a login, which the image's history would keep. Only a recipe's mirrors can have one.",
+)
 AptPackage = Annotated[
     Text,
     matching(
@@ -47,7 +45,7 @@ Requirement = Annotated[
         r"[A-Za-z0-9][^\r\n]*",
         "is not a requirement. Write each like deepspeed==0.17.1; indexes go under mirrors, options in a Dockerfile.",
     ),
-    AfterValidator(_no_login),
+    _NO_LOGIN,
 ]
 Platform = Annotated[Text, matching(r"linux/[a-z0-9]+(/v\d)?", "is not a platform. Use linux/amd64 or linux/arm64.")]
 
@@ -79,7 +77,7 @@ class Image(Model):
     """In place of a recipe. By default `Dockerfile` in the context."""
     context: Filled | None = None
     """By default the Dockerfile's folder. At most 50,000 files and 2 GiB."""
-    args: dict[EnvName, Annotated[Text, AfterValidator(_no_login)]] = Field(default_factory=dict)
+    args: dict[EnvName, Annotated[Text, _NO_LOGIN]] = Field(default_factory=dict)
     """A Dockerfile's build arguments. None can be a secret."""
     target: Filled | None = None
     """The Dockerfile's stage to stop at."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, model_validator
 
 from . import words
-from .base import Count, Credential, Duration, Model, Name, Size, Text, inside, listed, matching
+from .base import Count, Credential, Duration, Model, Name, Size, Text, inside, listed, matching, requiring
 from .kubernetes_job import Cpus, JobSettings
 
 ENTRY_POINTS = ("script", "module", "command")
@@ -46,12 +46,6 @@ def _procs(value: Any) -> int | Literal["auto"]:
 
 def _token(value: Any) -> Any:
     return repr(value) if isinstance(value, float) else value
-
-
-def _positive(seconds: float) -> float:
-    if not seconds:
-        raise ValueError("leaves no time to run. Leave it out for no limit.")
-    return seconds
 
 
 Words = Annotated[tuple[Text, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])]
@@ -120,7 +114,7 @@ class Job(Model):
     """`torch-launch` also passes `--local-rank`. The last three have [a page of their own](launchers.md)."""
     restarts: Count = 0
     """How often the whole group starts again after a failure."""
-    timeout: Annotated[Duration, AfterValidator(_positive)] | None = None
+    timeout: Annotated[Duration, requiring(bool, "leaves no time to run. Leave it out for no limit.")] | None = None
     """A run that takes longer is stopped, and has failed."""
     stop_grace: Duration = 30.0
     """From SIGTERM to SIGKILL."""
@@ -158,16 +152,12 @@ class Job(Model):
         return frozenset().union(*found)
 
     @model_validator(mode="after")
-    def _has_one_entry_point(self) -> "Job":
+    def _is_consistent(self) -> "Job":
         given = [key for key in ENTRY_POINTS if getattr(self, key)]
         if len(given) > 1:
             raise ValueError(f"has {' and '.join(given)}. Keep one of them.")
         if not given and not self.hold:
             raise ValueError("has nothing to run. Add script, module or command.")
-        return self
-
-    @model_validator(mode="after")
-    def _can_restart_on_a_stall(self) -> "Job":
         if self.on_stall == "restart" and (self.hold or not self.stall_after):
             raise ValueError("has onStall: restart, but never stalls with hold or stallAfter: 0. Remove one of them.")
         if self.on_stall == "restart" and not self.restarts:

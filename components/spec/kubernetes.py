@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic.alias_generators import to_camel
 
 from . import volume
 from .base import Count, Credential, Duration, Model, Name, Text, listed, matching
@@ -191,14 +192,8 @@ class Volume(volume.Volume):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> "Volume":
-        sources = {
-            "storageClass": self.storage_class,
-            "existingClaim": self.existing_claim,
-            "hostPath": self.host_path,
-            "nfs": self.nfs,
-            "smb": self.smb,
-        }
-        if len(given := [name for name, value in sources.items() if value]) > 1:
+        sources = ("storage_class", "existing_claim", "host_path", "nfs", "smb")
+        if len(given := [to_camel(name) for name in sources if getattr(self, name)]) > 1:
             raise ValueError(f"has {' and '.join(given)}. Keep one of them.")
         if self.node and not self.host_path:
             raise ValueError("has node, which says where a hostPath is. Add hostPath, or remove node.")

@@ -4,12 +4,13 @@ import base64
 import re
 from collections.abc import Callable
 from ipaddress import IPv4Network, ip_address, ip_network
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from . import volume
-from .base import Count, Credential, Model, Name, Text, listed, matching
+from .base import Count, Credential, Model, Name, Text, listed, matching, requiring
+from .registries import Server
 
 MAX_HOSTS = 256
 
@@ -49,19 +50,19 @@ def _not_the_systems(value: str) -> str:
     return value
 
 
-def _pool(value: str) -> IPv4Network:
-    network = IPv4Network(value)
-    if network.prefixlen > 22:
-        raise ValueError
-    return network
+def ipv4_network(longest_prefix: int, example: str) -> AfterValidator:
+    def parse(value: str) -> IPv4Network:
+        if (network := IPv4Network(value)).prefixlen > longest_prefix:
+            raise ValueError
+        return network
+
+    return _parsing(parse, f"must be an IPv4 network of /{longest_prefix} or larger. Use one such as {example}.")
 
 
-def some_hosts(hosts: dict[str, Any]) -> dict[str, Any]:
-    if not 1 <= len(hosts) <= MAX_HOSTS:
-        raise ValueError(f"must name 1 to {MAX_HOSTS} hosts. Write each like gpu1: {{address: 192.0.2.11}}.")
-    return hosts
-
-
+SOME_HOSTS = requiring(
+    lambda hosts: 1 <= len(hosts) <= MAX_HOSTS,
+    f"must name 1 to {MAX_HOSTS} hosts. Write each like gpu1: {{address: 192.0.2.11}}.",
+)
 _URL = r"https?://[^\s\"']+"
 _IS_A_URL = matching(_URL, "is not a URL. Start it with http:// or https://.")
 Address = Annotated[
@@ -73,7 +74,7 @@ Address = Annotated[
 ]
 IpAddress = Annotated[Text, _parsing(ip_address, "must be an IP address. Use one such as 192.0.2.11.")]
 Network = Annotated[Text, _parsing(ip_network, "must be an address or a network. Use one such as 192.0.2.0/24.")]
-Pool = Annotated[Text, _parsing(_pool, "must be an IPv4 network of /22 or larger. Use one such as 10.200.0.0/16.")]
+Pool = Annotated[Text, ipv4_network(22, "10.200.0.0/16")]
 HostKey = Annotated[Text, AfterValidator(_host_key)]
 Folder = Annotated[Text, AfterValidator(_folder)]
 DataFolder = Annotated[Folder, AfterValidator(_not_the_systems)]
@@ -82,9 +83,6 @@ Password = Annotated[Credential, matching(r"[^\r\n]+", "must be one line, and no
 Url = Annotated[Credential, _IS_A_URL]
 AptSource = Annotated[
     Credential, matching(rf"{_URL}|deb [^\r\n]+", "is not an apt source. Use a mirror's URL or a line of sources.list.")
-]
-Registry = Annotated[
-    Text, matching(r"[\w.-]+(:\d+)?", "must be a registry's host. Use one such as registry.example.com:5000.")
 ]
 Python = Annotated[Text, matching(r"~?/.+|[\w.-]+", "is a relative path. Use a name, or a path from / or ~/.")]
 WorkDir = Annotated[Text, matching(r"~?/[^\x00-\x1f]+", "is a relative path. Start it with / or ~/.")]
@@ -182,16 +180,16 @@ class BindMount(Model):
 class Docker(Model):
     address_pool: Pool | None = None
     """A network for Docker's bridges, such as `10.200.0.0/16`, where 172.17.0.0/16 collides with yours."""
-    insecure_registries: Annotated[tuple[Registry, ...], BeforeValidator(listed)] = ()
+    insecure_registries: Annotated[tuple[Server, ...], BeforeValidator(listed)] = ()
     """Registries that speak plain HTTP, or whose certificate the hosts do not trust."""
-    logins: dict[Registry, RegistryLogin] = Field(default_factory=dict)
+    logins: dict[Server, RegistryLogin] = Field(default_factory=dict)
     """By the registry that is pulled from, so a mirror's name. Used for the pull, and not stored on the host."""
     mounts: tuple[BindMount, ...] = ()
     """Folders of each host to show in the containers."""
 
 
 class Cluster(Model):
-    hosts: Annotated[dict[Name, Host], AfterValidator(some_hosts)]
+    hosts: Annotated[dict[Name, Host], SOME_HOSTS]
     """Up to 256."""
     defaults: HostDefaults = Field(default_factory=HostDefaults)
     """Goes under every host's own settings."""

@@ -1,7 +1,8 @@
-"""From the `trainup:` keys to Settings, going on after a mistake so that all are reported together."""
+"""From the `trainup:` keys to Settings, going on after an error so that all are reported together."""
 
 import graphlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, TypeVar
@@ -47,15 +48,15 @@ def parse(config: Mapping[str, Any]) -> Parsed:
     target, parsed_volumes = None, {}
     if kind:
         models = import_module(f".{kind}", __package__)
-        target = parser.model(models.Target, {**parser.section("target"), "kind": kind}, lambda _: ("target",))
+        target = parser.model(models.Target, {**parser.section("target"), "kind": kind}, "target")
         for name, data in volumes.items():
-            if volume := parser.salvaged(models.Volume, data, _under("volumes", name)):
+            if volume := parser.model(models.Volume, data, "volumes", name, salvage=True):
                 parsed_volumes[name] = volume
-    mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")}, lambda _: ())
+    mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")})
     settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {}, parser.promotion())
     settings = replace(settings, images=parser.images())
     written = {key: config[key] for key in ("registries", "fillMirrors") if config.get(key) not in (None, "")}
-    if written and (access := parser.model(RegistrySettings, written, lambda _: ())):
+    if written and (access := parser.model(RegistrySettings, written)):
         settings = replace(settings, registries=access.registries, fill_mirrors=access.fill_mirrors)
     return Parsed(settings, tuple(dict.fromkeys(parser.problems)), tuple(volumes))
 
@@ -68,10 +69,6 @@ def merged(base: Any, override: Any) -> Any:
     return {key: value for key, value in both.items() if key not in base or override.get(key, key) is not None}
 
 
-def _under(*prefix: str) -> Callable[[Location], Location]:
-    return lambda _: prefix
-
-
 class _Parser:
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config
@@ -79,13 +76,16 @@ class _Parser:
             Problem(key, "there is no such setting.", nearest(key, KEYS)) for key in config if key not in KEYS
         ]
 
+    def add(self, path: str, message: str, remedy: str) -> None:
+        self.problems.append(Problem(path, message, remedy))
+
     def section(self, key: str) -> Mapping[str, Any]:
         value = self.config.get(key)
         if isinstance(value, Mapping):
             return value
         if value not in (None, ""):
             remedy = "Write it like {kind: local}." if key == "target" else "Give each entry a name, as its key."
-            self.problems.append(Problem(key, f"{shown(value)} must be a map of keys to values.", remedy))
+            self.add(key, f"{shown(value)} must be a map of keys to values.", remedy)
         return {}
 
     def kind(self) -> str | None:
@@ -94,7 +94,7 @@ class _Parser:
         if kind in KINDS:
             return str(kind)
         message = f"{shown(kind)} is not a kind of target." if kind else "it is missing."
-        self.problems.append(Problem("target.kind", message, nearest(str(kind or ""), KINDS, "kinds")))
+        self.add("target.kind", message, nearest(str(kind or ""), KINDS, "kinds"))
         return None
 
     def promotion(self) -> Promotion | None:
@@ -102,13 +102,11 @@ class _Parser:
         if written in (None, ""):
             return None
         promotion = self.model(
-            Promotion, written if isinstance(written, Mapping) else {"stack": written}, _under("promoteFrom")
+            Promotion, written if isinstance(written, Mapping) else {"stack": written}, "promoteFrom"
         )
         jobs = self.section("jobs")
         for job in promotion.gates.keys() - jobs.keys() if promotion else ():
-            self.problems.append(
-                Problem(f"promoteFrom.gates.{job}", "there is no such job.", nearest(job, jobs, "jobs"))
-            )
+            self.add(f"promoteFrom.gates.{job}", "there is no such job.", nearest(job, jobs, "jobs"))
         return promotion
 
     def images(self) -> dict[str, Image]:
@@ -116,8 +114,8 @@ class _Parser:
         for name, data in self.named("images").items():
             if not IMAGE_NAME.fullmatch(name):
                 remedy = "Use lower-case letters and digits, with a dot, - or _ between them."
-                self.problems.append(Problem(f"images.{name}", "Docker takes no such name for an image.", remedy))
-            elif image := self.model(Image, data, _under("images", name)):
+                self.add(f"images.{name}", "Docker takes no such name for an image.", remedy)
+            elif image := self.model(Image, data, "images", name):
                 images[name] = image
         return images
 
@@ -127,42 +125,33 @@ class _Parser:
             try:
                 _Named(name=name)
             except ValidationError as error:
-                self.problems += [replace(each, path=f"{key}.{name}") for _, each in explain(error, _Named, {})]
+                self.add(f"{key}.{name}", *explain(error, _Named, {})[()])
                 continue
             if (first := by_folded.setdefault(name.lower(), name)) != name:
                 message = f"it differs from {first} only in case, which some file systems ignore."
-                self.problems.append(Problem(f"{key}.{name}", message, "Rename one of them."))
+                self.add(f"{key}.{name}", message, "Rename one of them.")
             entries[name] = {} if data is None else data
         return entries
 
-    def model(self, model: type[M], data: Any, prefix: Callable[[Location], Location]) -> M | None:
-        return self._validated(model, data, prefix)[0]
-
-    def salvaged(self, model: type[M], data: Any, prefix: Callable[[Location], Location]) -> M | None:
-        """Without its faulty keys a job may still be valid, and its other settings can then be checked."""
-        valid, faulty = self._validated(model, data, prefix)
-        if valid or not faulty:
-            return valid
-        rest = {key: value for key, value in data.items() if key not in faulty}
+    def model(self, model: type[M], data: Any, *path: str, override: Any = None, salvage: bool = False) -> M | None:
+        """With `salvage` it tries again without the faulty keys, so that the other settings can still be checked."""
         try:
-            return model.model_validate(rest, by_name=False)
-        except ValidationError:
-            return None
-
-    def _validated(
-        self, model: type[M], data: Any, prefix: Callable[[Location], Location]
-    ) -> tuple[M | None, set[str | int]]:
-        try:
-            return model.model_validate(data, by_name=False), set()
+            return model.model_validate(data, by_name=False)
         except ValidationError as error:
-            found = list(explain(error, model, data))
-        self.problems += [replace(problem, path=dotted(*prefix(where), *where)) for where, problem in found]
-        return None, {where[0] for where, _ in found if where and isinstance(data, Mapping)}
+            found = explain(error, model, data)
+        for where, complaint in found.items():
+            prefix = ("overrides", *path[1:]) if override and _sets(override, where) else path
+            self.add(dotted(*prefix, *where), *complaint)
+        if salvage and isinstance(data, Mapping):
+            faulty = {where[0] for where in found if where}
+            with suppress(ValidationError):
+                return model.model_validate({key: data[key] for key in data if key not in faulty}, by_name=False)
+        return None
 
     def jobs(self) -> dict[str, Job]:
         written, overrides = self.named("jobs"), self.section("overrides")
         for name in overrides.keys() - written.keys():
-            self.problems.append(Problem(f"overrides.{name}", "there is no such job.", nearest(name, written, "jobs")))
+            self.add(f"overrides.{name}", "there is no such job.", nearest(name, written, "jobs"))
         jobs = {}
         for name, data in written.items():
             if job := self._job(name, data, overrides.get(name)):
@@ -173,7 +162,7 @@ class _Parser:
     def _job(self, name: str, data: Any, override: Any) -> Job | None:
         if override is not None and not isinstance(override, Mapping):
             remedy = "Write it like {nodes: 2}, or {enabled: false} to leave the job out."
-            self.problems.append(Problem(f"overrides.{name}", f"{shown(override)} must be a map.", remedy))
+            self.add(f"overrides.{name}", f"{shown(override)} must be a map.", remedy)
         changes = override if isinstance(override, Mapping) else {}
         if isinstance(data, Mapping):
             if set(data) == {"env"} and not changes.keys() & set(ENTRY_POINTS):
@@ -182,7 +171,7 @@ class _Parser:
             if any(changes.get(key) for key in ENTRY_POINTS):
                 data = {key: value for key, value in data.items() if key not in ENTRY_POINTS}
             data = merged(data, changes)
-        return self.salvaged(Job, data, lambda where: ("overrides" if _sets(changes, where) else "jobs", name))
+        return self.model(Job, data, "jobs", name, override=changes, salvage=True)
 
     def _in_order(self, jobs: dict[str, Job]) -> dict[str, Job]:
         try:
@@ -191,7 +180,7 @@ class _Parser:
         except graphlib.CycleError as error:
             cycle = error.args[1][::-1]
             message = f"{' after '.join(cycle)} is a circle, so none of them could start."
-            self.problems.append(Problem(f"jobs.{cycle[0]}.after", message, "Remove one of these."))
+            self.add(f"jobs.{cycle[0]}.after", message, "Remove one of these.")
             return jobs
 
 

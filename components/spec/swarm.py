@@ -1,32 +1,16 @@
 """Settings of the `swarm` target."""
 
-from ipaddress import IPv4Network
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from . import machines
-from .base import Count, Model, Name, Text, matching
+from .base import Count, Model, Name, Text, matching, requiring
 from .machines import Volume
 
 __all__ = ["Target", "Volume"]
 
-
-def _subnet(value: str) -> str:
-    try:
-        if (network := IPv4Network(value)).prefixlen <= 27:
-            return str(network)
-    except ValueError:
-        pass
-    raise ValueError("must be an IPv4 network of /27 or larger. Use one such as 10.201.0.0/16.")
-
-
-def _odd(count: int) -> int:
-    if count not in (1, 3):
-        raise ValueError("must be 1 or 3. Use 3 to outlast the loss of a manager.")
-    return count
-
-
+_ONE_OR_THREE = requiring(lambda count: count in (1, 3), "must be 1 or 3. Use 3 to outlast the loss of a manager.")
 LabelName = Annotated[
     str, matching(r"(?!trainup\.)[A-Za-z0-9][\w./-]*", "is not a label of your own. Use one such as rack.")
 ]
@@ -41,7 +25,7 @@ class Host(machines.Host):
 class Network(Model):
     """Each run has an overlay network of its own."""
 
-    subnet: Annotated[Text, AfterValidator(_subnet)] | None = None
+    subnet: Annotated[Text, machines.ipv4_network(27, "10.201.0.0/16")] | None = None
     """The range that they are cut from, by default the swarm's own. A /27 holds 13 nodes."""
     mtu: Annotated[Count, Field(ge=1280, le=9216)] | None = None
     """That of the network between the hosts, by default 1500. Containers get 50 less."""
@@ -52,9 +36,9 @@ class Network(Model):
 class Target(machines.Cluster):
     kind: Literal["swarm"] = "swarm"
     """SSH hosts, joined in a Docker swarm."""
-    hosts: Annotated[dict[Name, Host], AfterValidator(machines.some_hosts)]  # type: ignore[assignment]
+    hosts: Annotated[dict[Name, Host], machines.SOME_HOSTS]  # type: ignore[assignment]
     """Up to 256."""
-    managers: Annotated[Count, AfterValidator(_odd)] = 1
+    managers: Annotated[Count, _ONE_OR_THREE] = 1
     """1 or 3. Hosts that manage keep doing so; others are taken in the order of their names."""
     network: Network = Field(default_factory=Network)
     """Each run has an overlay network of its own."""

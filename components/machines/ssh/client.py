@@ -47,11 +47,10 @@ class Client:
         askpass = resources.files(__package__).joinpath("askpass.py").read_text()
         self._write("askpass", f"#!/usr/bin/env python3\n{askpass}", 0o700)
 
-    def _write(self, name: str, text: str, mode: int = 0o600) -> Path:
+    def _write(self, name: str, text: str, mode: int = 0o600) -> None:
         path = self._folder / name
         path.touch(mode)
         path.write_text(text)
-        return path
 
     def _config(self) -> str:
         hop, escaped = self._hop, str(self._folder).replace("%", "%%")

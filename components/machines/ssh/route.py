@@ -9,9 +9,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ...spec.base import reveal
-from ...spec.machines import Bastion, Host, Login
+from ...spec.machines import Bastion, Host
 from ..errors import HostError
 
+_Config = dict[str, list[str]]
 _BEST_KEYS_FIRST = ("ssh-ed25519", "ecdsa-sha2-")
 
 
@@ -40,7 +41,7 @@ def resolve(host: Host, root: Path) -> Hop:
     """`root` is the folder that relative paths start from. Nothing is dialled."""
     if not shutil.which("ssh"):
         raise HostError("ssh is not installed here.", "Install OpenSSH's client (openssh-client).")
-    config = _ssh_config(host, host.address, host, root)
+    config = _ssh_config(host, host, root)
     if "proxycommand" in config and host.bastion is None:
         raise HostError(
             f"ssh_config reaches {host.address} by a ProxyCommand, which Pulumi cannot follow.",
@@ -49,11 +50,11 @@ def resolve(host: Host, root: Path) -> Hop:
     bastion = host.bastion or _proxy_jump(config.get("proxyjump", ["none"])[0])
     through = None
     if bastion:
-        bastion_config = _ssh_config(bastion, bastion.address, host, root)
+        bastion_config = _ssh_config(bastion, host, root)
         if not host.bastion and {"proxyjump", "proxycommand"} & set(bastion_config):
             raise _too_many_hops()
-        through = _hop(bastion, bastion.host_key, bastion_config, host, root, None)
-    return _hop(host, host.host_key, config, host, root, through)
+        through = _hop(bastion, bastion_config, host, root, None)
+    return _hop(host, config, host, root, through)
 
 
 def _too_many_hops() -> HostError:
@@ -82,7 +83,7 @@ def _file(root: Path, name: str, what: str) -> Path:
     return path
 
 
-def _ssh_config(login: Login, address: str, host: Host, root: Path) -> dict[str, list[str]]:
+def _ssh_config(login: Host | Bastion, host: Host, root: Path) -> _Config:
     argv = ["ssh", "-G"]
     if host.ssh_config:
         argv += ["-F", str(_file(root, host.ssh_config, "ssh_config file"))]
@@ -90,24 +91,17 @@ def _ssh_config(login: Login, address: str, host: Host, root: Path) -> dict[str,
         argv += ["-l", login.user]
     if login.port:
         argv += ["-p", str(login.port)]
-    done = subprocess.run([*argv, "--", address], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    done = subprocess.run([*argv, "--", login.address], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         raise HostError(f"ssh cannot read its settings: {done.stderr.strip()}", "Mend ssh_config.")
-    config: dict[str, list[str]] = {}
+    config: _Config = {}
     for line in done.stdout.splitlines():
         key, _, value = line.partition(" ")
         config.setdefault(key, []).append(value)
     return config
 
 
-def _hop(
-    login: Login,
-    pinned: str | None,
-    config: dict[str, list[str]],
-    host: Host,
-    root: Path,
-    bastion: Hop | None,
-) -> Hop:
+def _hop(login: Host | Bastion, config: _Config, host: Host, root: Path, bastion: Hop | None) -> Hop:
     key = reveal(login.key)
     key_files = config.get("identityfile", [])
     if key and "PRIVATE KEY" not in key:
@@ -122,7 +116,7 @@ def _hop(
         address=config["hostname"][0],
         port=int(config["port"][0]),
         user=config["user"][0],
-        host_keys=_host_keys(pinned, config, host, root, bastion),
+        host_keys=_host_keys(login.host_key, config, host, root, bastion),
         key_files=() if key else tuple(key_files),
         only_those_keys=login.key is not None or config.get("identitiesonly") == ["yes"],
         agent=None if "SSH_AUTH_SOCK" in agent else os.path.expanduser(os.path.expandvars(agent)),
@@ -133,9 +127,7 @@ def _hop(
     )
 
 
-def _host_keys(
-    pinned: str | None, config: dict[str, list[str]], host: Host, root: Path, bastion: Hop | None
-) -> tuple[str, ...]:
+def _host_keys(pinned: str | None, config: _Config, host: Host, root: Path, bastion: Hop | None) -> tuple[str, ...]:
     address, port = config["hostname"][0], config["port"][0]
     name = config.get("hostkeyalias", [address if port == "22" else f"[{address}]:{port}"])[0]
     if pinned:
@@ -150,9 +142,9 @@ def _host_keys(
     usable = [key for kind in _BEST_KEYS_FIRST for key in keys if key.startswith(kind)]
     if usable:
         return tuple(dict.fromkeys(usable))
-    visit = ["ssh", *(["-p", port] if port != "22" else []), f"{config['user'][0]}@{address}"]
+    login = ["ssh", *(["-p", port] if port != "22" else []), f"{config['user'][0]}@{address}"]
     if bastion:
-        visit[1:1] = ["-J", f"{bastion.user}@{bastion.address}:{bastion.port}"]
+        login[1:1] = ["-J", f"{bastion.user}@{bastion.address}:{bastion.port}"]
     pin = "set hostKey to the line in the host's /etc/ssh/ssh_host_ed25519_key.pub"
     if keys:
         raise HostError(
@@ -161,7 +153,7 @@ def _host_keys(
         )
     raise HostError(
         f"The host key of {name} is unknown, so it cannot be told from an impostor.",
-        f"Run `{shlex.join(visit)}` once and compare the fingerprint, or {pin}.",
+        f"Run `{shlex.join(login)}` once and compare the fingerprint, or {pin}.",
     )
 
 

@@ -31,7 +31,7 @@ class Session:
         self.connection: dict[str, Any] = {}
         """What pulumi-command needs to log in the same way. Set by the first call."""
         self._ssh: subprocess.Popen[bytes] | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def call(
         self,
@@ -42,9 +42,9 @@ class Session:
         connect_timeout: int = CONNECT_TIMEOUT,
     ) -> Json:
         """`data` follows the message as it is."""
-        with self._turn:
+        with self._lock:
             if self._ssh is None or self._ssh.poll() is not None:
-                self._connect_patiently(connect_timeout)
+                self._connect_with_retries(connect_timeout)
             request = json.dumps({**message, "verb": verb}).encode() + b"\n"
             try:
                 reply = self._exchange(request, data, timeout)
@@ -75,7 +75,7 @@ class Session:
         finally:
             watchdog.cancel()
 
-    def _connect_patiently(self, timeout: int) -> None:
+    def _connect_with_retries(self, timeout: int) -> None:
         """sshd drops logins at random when more than ten come at once, as they do at a bastion."""
         for pause in (0.5, 1, 2, 3):
             try:

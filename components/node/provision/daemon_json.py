@@ -65,14 +65,14 @@ def merge(current: Json, added: list[Leaf], wanted: list[Leaf]) -> tuple[Json, l
 
 
 def _put_in(settings: Json, path: list[str], value: Any, overwrite: bool) -> None:
-    holder: Any = settings
+    parent: Any = settings
     for key in path[:-1]:
-        holder = holder.setdefault(key, {}) if isinstance(holder, dict) else holder
-    present = holder.get(path[-1]) if isinstance(holder, dict) else holder
-    if isinstance(holder, dict) and isinstance(value, list) and isinstance(present or [], list):
-        holder[path[-1]] = (present or []) + value
-    elif isinstance(holder, dict) and (present is None or overwrite):
-        holder[path[-1]] = value
+        parent = parent.setdefault(key, {}) if isinstance(parent, dict) else parent
+    present = parent.get(path[-1]) if isinstance(parent, dict) else parent
+    if isinstance(parent, dict) and isinstance(value, list) and isinstance(present or [], list):
+        parent[path[-1]] = (present or []) + value
+    elif isinstance(parent, dict) and (present is None or overwrite):
+        parent[path[-1]] = value
     else:
         raise HostError(
             f"{PATH} sets {'.'.join(path)} to {json.dumps(present)}, where trainup needs {json.dumps(value)}.",
@@ -80,13 +80,13 @@ def _put_in(settings: Json, path: list[str], value: Any, overwrite: bool) -> Non
         )
 
 
-def _take_out(holder: Any, path: list[str], value: Any) -> None:
-    if not isinstance(holder, dict) or path[0] not in holder:
+def _take_out(parent: Any, path: list[str], value: Any) -> None:
+    if not isinstance(parent, dict) or path[0] not in parent:
         return
-    present = holder[path[0]]
+    present = parent[path[0]]
     if len(path) > 1:
         _take_out(present, path[1:], value)
     elif isinstance(value, list) and isinstance(present, list) and value[0] in present:
         present.remove(value[0])
     if present in ({}, []) or (len(path) == 1 and present == value):
-        del holder[path[0]]
+        del parent[path[0]]

@@ -12,17 +12,21 @@ from pathlib import Path
 
 from . import daemon_json, ledger, nvidia, packages, privilege, services, system
 from .daemon_json import PATH, Leaf
-from .system import HostError, Json
+from .system import HostError, Json, Result
 
 SOCKET = "/var/run/docker.sock"
 # Whatever context or DOCKER_HOST the user prefers, this host's own engine is meant.
 CLIENT = ["docker", "--host", f"unix://{SOCKET}"]
+INFO = ("info", "--format", "{{json .}}")
 _RELOADABLE = {"insecure-registries", "registry-mirrors", "runtimes"}
 
 
 def info() -> Json | None:
+    return parse_info(system.attempt([*CLIENT, *INFO], timeout=30))
+
+
+def parse_info(result: Result) -> Json | None:
     """What the engine says of itself. A client alone is no proof of an engine."""
-    result = system.attempt([*CLIENT, "info", "--format", "{{json .}}"], timeout=30)
     with suppress(ValueError):
         answer: Json = json.loads(result.output)
         if answer.get("ServerVersion"):
@@ -79,7 +83,7 @@ class _Change:
     def write(self) -> None:
         text = daemon_json.render(self.after) if self.keys else system.read_text(PATH) or ""
         if not self.added:
-            ledger.hand_back(PATH, text, daemon_json.same)
+            ledger.restore(PATH, text, daemon_json.same)
         elif self.keys:
             ledger.edit(PATH, text)
 
@@ -105,10 +109,8 @@ def check(request: Json) -> None:
     change = _Change(request["owner"], request["settings"])
     if not _installed():
         packages.require_supported("Docker Engine")
-    if request["noRoot"]:
-        found = differences(request)
-        if found:
-            raise privilege.needs_root(f"Setting Docker up ({'; '.join(found)})", request["noRoot"])
+    if request["noRoot"] and (found := differences(request)):
+        raise privilege.needs_root(f"Setting Docker up ({'; '.join(found)})", request["noRoot"])
     reasons = sorted(set(change.unapplied) - _RELOADABLE)
     if nvidia.toolkit_missing():
         packages.require_supported("The NVIDIA container toolkit")
@@ -121,10 +123,9 @@ def check(request: Json) -> None:
         )
 
 
-def apply(request: Json) -> Json:
-    check(request)
+def apply(request: Json) -> None:
     if request["noRoot"]:
-        return {}
+        return
     installed = _installed()
     # An engine that answers was started by someone, under whatever name.
     if not info() or ledger.get("service docker"):
@@ -142,7 +143,7 @@ def apply(request: Json) -> Json:
     change.note(applied=False)
     change.write()
     if not installed:
-        apparmor = (system.read_text("/sys/module/apparmor/parameters/enabled") or "") == "Y\n"
+        apparmor = system.read_text("/sys/module/apparmor/parameters/enabled") == "Y\n"
         extras = ["docker-cli", *(["apparmor"] if apparmor else [])]
         packages.install(request, ["docker.io"], if_offered=extras)
     try:
@@ -157,7 +158,6 @@ def apply(request: Json) -> Json:
     change.note(applied=True)
     if ledger.get("service docker"):
         services.set_enabled("docker", True)
-    return {}
 
 
 def remove(request: Json) -> None:

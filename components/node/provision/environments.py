@@ -9,7 +9,7 @@ import sys
 import urllib.parse
 from pathlib import Path
 
-from . import system
+from . import packages, system
 from .system import HostError, Json
 
 _TORCH = re.compile(r"^\s*torch\s*($|[\[<>=!~@;#])", re.MULTILINE | re.IGNORECASE)
@@ -42,19 +42,24 @@ def cache_of(message: Json) -> Path:
 def virtualenv(cache: Path, requirements: str | None, indexes: Json) -> str:
     """Jobs with the same requirements share one, and none is ever changed once it is made."""
     text = with_torch(requirements)
-    sources = [_without_login(url) for url in (indexes["main"] or "", *indexes["extra"])]
+    sources_without_logins = [re.sub("//[^/]*@", "//", url) for url in (indexes["main"] or "", *indexes["extra"])]
     remedy = "Check the job's requirements. If PyPI is out of reach, set packages.pipIndex."
-    return _made(_folder(cache, text, sources), text, [], index_variables(indexes), remedy)
+    return _made(_folder(cache, text, sources_without_logins), text, [], index_variables(indexes), remedy)
 
 
-def of_wheels(cache: Path, listing: list[tuple[str, str, int]], wheels: Path | None) -> str | None:
-    """One with just the listed wheels. None if it is yet to be made, and the folder `wheels` is not given."""
-    folder = _folder(cache, listing, [])
-    if wheels is None:
-        return str(folder / _PYTHON) if _is_made(folder) else None
-    text = "".join(f"{(wheels / name).as_uri()}\n" for name, _, _ in listing)
+def from_bundle(message: Json) -> Json:
+    """The Python of the virtualenv that has just those wheels. Unless they follow on standard input, it may be none."""
+    folder, name = _folder(cache_of(message), message["files"], []), f"wheels-{os.getpid()}"
+    if not message["follow"]:
+        return {"python": str(folder / _PYTHON) if _is_made(folder) else None}
+    wheels = packages.bundled_folder(message["folder"], name)
+    text = "".join(f"{(wheels / file).as_uri()}\n" for file, _, _ in message["files"])
     remedy = "The wheels came from the bundle, and are for the python3 that the distribution ships."
-    return _made(folder, text, ["--no-index", "--no-deps"], {}, remedy)
+    packages.receive({**message, "name": name})
+    try:
+        return {"python": _made(folder, text, ["--no-index", "--no-deps"], {}, remedy)}
+    finally:
+        packages.remove_bundled(wheels)
 
 
 def index_variables(indexes: Json) -> dict[str, str]:
@@ -66,10 +71,6 @@ def index_variables(indexes: Json) -> dict[str, str]:
         "PIP_TRUSTED_HOST": " ".join(str(url.hostname) for url in urls if url.scheme == "http"),
     }
     return {name: value for name, value in variables.items() if value}
-
-
-def _without_login(url: str) -> str:
-    return re.sub("//[^/]*@", "//", url)
 
 
 def _folder(cache: Path, wanted: object, sources: list[str]) -> Path:

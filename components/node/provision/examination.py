@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Callable
 
 from . import docker, images, installation, privilege, system
 from .system import HostError, Json
 
-_PATIENCE = 15
+_TIMEOUT = 15
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 # Each runs in a process of its own: a sick driver can hang or crash its caller.
 _STARTS_CUDA = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
@@ -36,13 +34,11 @@ def gpus() -> Json:
     found: Json = {"cards": _cards(), "names": [], "driver": None, "complaint": None, "cuda": None}
     if not system.which("nvidia-smi"):
         return found
-    query = system.attempt(
-        ["nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader"], timeout=_PATIENCE
-    )
+    query = system.attempt(["nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader"], timeout=_TIMEOUT)
     rows = [line.split(", ", 1) for line in query.output.splitlines() if ", " in line]
     if not query.ok or not rows:
         return {**found, "complaint": query.last_words or "It lists no GPU."}
-    started = system.attempt([sys.executable, "-I", "-c", _STARTS_CUDA], timeout=2 * _PATIENCE)
+    started = system.attempt([sys.executable, "-I", "-c", _STARTS_CUDA], timeout=2 * _TIMEOUT)
     # The code that cuInit gave, or else why it gave none.
     cuda = int(started.output) if started.ok else (started.last_words.splitlines() or ["It crashed."])[-1]
     return {**found, "names": [name for _, name in rows], "driver": rows[0][0], "cuda": cuda}
@@ -50,7 +46,7 @@ def gpus() -> Json:
 
 def torch_of(python: str) -> Json:
     found = system.which(os.path.expanduser(python))
-    answer = system.attempt([found, "-c", _FINDS_TORCH], timeout=_PATIENCE) if found else None
+    answer = system.attempt([found, "-c", _FINDS_TORCH], timeout=_TIMEOUT) if found else None
     return {"found": bool(found), "version": answer.output.strip() if answer and answer.ok else None}
 
 
@@ -70,12 +66,10 @@ def _docker(message: Json) -> Json:
         client = images.Client(message)
     except HostError as error:
         return {**found, "complaint": [error.message, error.remedy]}
-    answer, about = client.attempt("info", "--format", "{{json .}}", timeout=_PATIENCE), {}
+    answer = client.attempt(*docker.INFO, timeout=_TIMEOUT)
     if answer.status == system.TIMED_OUT:
-        return {**found, "complaint": [f"Docker does not answer in {_PATIENCE} s.", "See `journalctl -u docker`."]}
-    with suppress(ValueError):
-        about = json.loads(answer.output)
-    if not about.get("ServerVersion"):
+        return {**found, "complaint": [f"Docker does not answer in {_TIMEOUT} s.", "See `journalctl -u docker`."]}
+    if not (about := docker.parse_info(answer)):
         return found
     return {
         **found,
@@ -88,17 +82,17 @@ def _docker(message: Json) -> Json:
     }
 
 
-def _holders(message: Json) -> dict[str, str] | None:
+def _port_owners(message: Json) -> dict[str, str] | None:
     """The program on each port that is open, such as `tcp/445`. Only root is told those of other users."""
     words, first = ([], "") if privilege.obstacle(message) else privilege.prefix(message, "Listing ports")
-    listing = system.attempt([*words, "ss", "-Hlntup"], first, timeout=_PATIENCE)
+    listing = system.attempt([*words, "ss", "-Hlntup"], first, timeout=_TIMEOUT)
     if not listing.ok:
         return None
-    holders = {}
+    owners = {}
     for line in listing.output.splitlines():
         fields, program = line.split(), re.search(r'\(\("([^"]+)"', line)
-        holders[f"{fields[0]}/{fields[4].rpartition(':')[2]}"] = program[1] if program else ""
-    return holders
+        owners[f"{fields[0]}/{fields[4].rpartition(':')[2]}"] = program[1] if program else ""
+    return owners
 
 
 def examine(message: Json) -> Json:
@@ -107,7 +101,7 @@ def examine(message: Json) -> Json:
         "gpus": gpus,
         "docker": lambda: _docker(message) if message["docker"] else None,
         "torch": lambda: message["python"] and torch_of(message["python"]),
-        "holders": lambda: _holders(message),
+        "portOwners": lambda: _port_owners(message),
         "room": lambda: room(installation.work_dir(message)),
         "shm": lambda: room("/dev/shm")["free"],
     }

@@ -35,7 +35,7 @@ def source(message: Json) -> Json:
     return {"address": None}
 
 
-def _holds_files(path: str) -> bool:
+def _has_files(path: str) -> bool:
     if fstab.is_remote(path):
         return False
     with suppress(OSError), os.scandir(path) as entries:
@@ -54,7 +54,7 @@ def look(message: Json) -> Json:
         "reachedAt": connection[2] if len(connection) == 4 else None,
         "addresses": _addresses(),
         "gpus": nvidia.gpus(),
-        "filled": [path for path in message.get("paths", []) if _holds_files(path)],
+        "filled": [path for path in message.get("paths", []) if _has_files(path)],
         "parts": {
             name: {"kind": record["kind"], "request": record["request"]}
             for name, record in parts.records(str(place)).items()

@@ -4,64 +4,47 @@ from __future__ import annotations
 
 import os
 import re
-from typing import NamedTuple, Sequence
+from typing import Sequence
 
-from . import blocks, ledger, system
+from . import ledger, system
 from .system import HostError
 
 PATH = "/etc/fstab"
 # Long enough that a share which is only busy is not taken for dead, and mounted anew under a job.
-_PATIENCE = 15
-
-
-class Mounted(NamedTuple):
-    kind: str
-    source: str
+_TIMEOUT = 15
+_ESCAPES = {code: f"\\{code:03o}" for code in b" \t\n\r\f\v\\"}
 
 
 def line(source: str, point: str, kind: str, options: Sequence[str]) -> str:
     fields = (source, point, kind, ",".join(options))
-    return " ".join(re.sub(r"[\s\\]", _escape, field, flags=re.ASCII) for field in fields) + " 0 0"
-
-
-def _escape(match: re.Match[str]) -> str:
-    return f"\\{ord(match[0]):03o}"
+    return " ".join(field.translate(_ESCAPES) for field in fields) + " 0 0"
 
 
 def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
-def table() -> dict[str, Mounted]:
-    """What is on top at each mount point."""
-    mounts = {}
-    for row in (system.read_text("/proc/self/mounts") or "").splitlines():
-        source, point, kind = map(_unescape, row.split(" ")[:3])
-        mounts[point] = Mounted(kind, source)
-    return mounts
-
-
-def mounted(point: str) -> Mounted | None:
+def mounted(point: str) -> str:
+    """The kind of file system that is on top there, if any."""
     # Only the parent is resolved: looking at a dead mount itself can hang.
     parent, name = os.path.split(point)
-    return table().get(os.path.join(os.path.realpath(parent), name))
+    rows = (row.split(" ") for row in (system.read_text("/proc/self/mounts") or "").splitlines())
+    return {_unescape(row[1]): row[2] for row in rows}.get(os.path.join(os.path.realpath(parent), name), "")
 
 
 def is_remote(point: str) -> bool:
-    found = mounted(point)
-    return found is not None and found.kind.startswith(("cifs", "smb", "nfs", "fuse.rclone", "fuse.sshfs", "autofs"))
+    return mounted(point).startswith(("cifs", "smb", "nfs", "fuse.rclone", "fuse.sshfs", "autofs"))
 
 
 def _attached(point: str) -> bool:
-    """After a reboot, systemd holds the place with an automount until the first use."""
-    found = mounted(point)
-    return found is not None and found.kind != "autofs"
+    """After a reboot, systemd keeps the place with an automount until the first use."""
+    return mounted(point) not in ("", "autofs")
 
 
 def answers(point: str) -> bool:
     """A network mount can be listed as mounted, yet be dead."""
     look = ["find", point, "-mindepth", "1", "-maxdepth", "1", "-quit"]
-    return system.attempt(look, timeout=_PATIENCE).ok
+    return system.attempt(look, timeout=_TIMEOUT).ok
 
 
 def check_free(point: str, owner: str) -> None:
@@ -69,7 +52,7 @@ def check_free(point: str, owner: str) -> None:
     noted = ledger.get(f"mount {owner}")
     if noted and _unescape(noted["entry"].split(" ")[1]) == point:
         return
-    rows = (row.split() for row in blocks.without(PATH, owner).splitlines())
+    rows = (row.split() for row in ledger.without_block(PATH, owner).splitlines())
     listed = any(len(row) > 1 and not row[0].startswith("#") and _unescape(row[1]).rstrip("/") == point for row in rows)
     if listed or mounted(point):
         raise HostError(
@@ -84,7 +67,7 @@ def check_free(point: str, owner: str) -> None:
 
 
 def differences(point: str, owner: str, entry: str) -> list[str]:
-    found = [] if blocks.holds(PATH, owner, entry) else [f"{PATH} lacks the line for {point}"]
+    found = [] if ledger.has_block(PATH, owner, entry) else [f"{PATH} lacks the line for {point}"]
     alive = answers(point)
     if not _attached(point):
         return [*found, f"{point} is not mounted"]
@@ -99,7 +82,7 @@ def attach(point: str, owner: str, entry: str, remount: bool, remedy: str) -> No
         _unmount(point)
     folders = [] if mounted(point) else system.make_folders(point)
     ledger.put(f"mount {owner}", {"entry": entry, "folders": (noted or {}).get("folders") or folders})
-    blocks.put(PATH, owner, entry)
+    ledger.put_block(PATH, owner, entry)
     if not _attached(point):
         system.run(["mount", "--target", point], timeout=90, remedy=remedy)
     # With nofail, mount can report success although nothing was mounted.
@@ -112,13 +95,13 @@ def detach(point: str, owner: str) -> None:
     if noted:
         _unmount(point)
         system.remove_empty(noted["folders"])
-    blocks.remove(PATH, owner)
+    ledger.remove_block(PATH, owner)
     ledger.put(f"mount {owner}", None)
 
 
 def _unmount(point: str) -> None:
     if _attached(point):
-        result = system.attempt(["umount", "--no-canonicalize", point], timeout=_PATIENCE)
+        result = system.attempt(["umount", "--no-canonicalize", point], timeout=_TIMEOUT)
         if not result.ok and _attached(point):
             if answers(point):
                 raise HostError(

@@ -85,12 +85,11 @@ def find(message: Json) -> Json:
     return {"content": image and image["digest"]}
 
 
-def load(message: Json) -> Json:
+def load(message: Json) -> None:
     """What `docker save` wrote follows on standard input, in chunks. A line before each gives its size."""
     result = Client(message).feed("load", "--quiet", chunks=_chunks())
     if not result.ok:
         raise HostError(f"Docker cannot load the image: {result.last_words}", "See whether its disk is full.")
-    return {}
 
 
 def _chunks() -> Iterator[bytes]:

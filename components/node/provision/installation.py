@@ -31,19 +31,17 @@ def token(place: Path) -> str | None:
     return None
 
 
-def install(message: Json) -> Json:
+def install(message: Json) -> None:
     place = folder(message)
     system.make_folders(place, 0o700)
     system.write_bytes(place / PROGRAM, Path(sys.path[0]).read_bytes())
     system.store(place / RECORD, {"token": message["token"]})
-    return {}
 
 
-def confirm(message: Json) -> Json:
+def confirm(message: Json) -> None:
     """The installed copy says whether it is the one that was just sent."""
     if token(folder(message)) != message["token"]:
         raise HostError("trainup's program was not brought up to date on this host.", "Run `pulumi up` again.")
-    return {}
 
 
 def programs(message: Json) -> Path:

@@ -5,13 +5,15 @@ Only root reads or writes it, and only while holding the host's lock.
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any, Callable
 
 from . import system
-from .system import Json
+from .system import HostError, Json
 
 FILE = Path("/var/lib/trainup/ledger.json")
+_BEGIN, _END = "# BEGIN trainup ", "# END trainup "
 
 
 def get(key: str) -> Any:
@@ -46,7 +48,7 @@ def edit(path: str, text: str) -> None:
     system.write_text(path, text)
 
 
-def hand_back(path: str, text: str, same: Callable[[str, str], bool]) -> None:
+def restore(path: str, text: str, same: Callable[[str, str], bool]) -> None:
     """End our edits. `text` is the file without them, with whatever the user has changed since.
 
     If that means the same as the original, the original comes back byte for byte.
@@ -61,3 +63,53 @@ def hand_back(path: str, text: str, same: Callable[[str, str], bool]) -> None:
     elif Path(path).exists() and system.read_text(path) != text:
         system.write_text(path, text)
     put(f"file {path}", None)
+
+
+def _span(path: str, text: str, owner: str) -> tuple[int, int] | None:
+    begin, end = (
+        re.search(f"^{re.escape(mark + owner)}[ \t]*\r?(\n|\\Z)", text, re.MULTILINE) for mark in (_BEGIN, _END)
+    )
+    if not begin and not end:
+        return None
+    if not begin or not end or end.start() < begin.start():
+        raise HostError(
+            f"{path} has lost one of the two comments around trainup's lines for {owner}.",
+            "Delete what is left of those lines, and try again.",
+        )
+    return begin.start(), end.end()
+
+
+def _with_block(path: str, owner: str, lines: str) -> str:
+    """The file's text as it would be with this block."""
+    text = system.read_text(path) or ""
+    block = f"{_BEGIN}{owner}\n{lines}\n{_END}{owner}\n"
+    span = _span(path, text, owner)
+    if span:
+        return text[: span[0]] + block + text[span[1] :]
+    return text + ("\n" if text and not text.endswith("\n") else "") + block
+
+
+def without_block(path: str, owner: str) -> str:
+    text = system.read_text(path) or ""
+    span = _span(path, text, owner)
+    return text[: span[0]] + text[span[1] :] if span else text
+
+
+def has_block(path: str, owner: str, lines: str) -> bool:
+    return _with_block(path, owner, lines) == system.read_text(path)
+
+
+def put_block(path: str, owner: str, lines: str) -> bool:
+    """Keep our lines in a file of the user's, between two comments that name their owner. Return if it changed."""
+    if has_block(path, owner, lines):
+        return False
+    edit(path, _with_block(path, owner, lines))
+    return True
+
+
+def remove_block(path: str, owner: str) -> None:
+    text = without_block(path, owner)
+    if _BEGIN not in text:
+        restore(path, text, lambda now, original: now in (original, original + "\n"))
+    elif text != system.read_text(path):
+        edit(path, text)

@@ -20,13 +20,12 @@ from typing import Callable
 from .system import Json
 
 _NONCE, _CREDENTIAL = 16, 48
-_WELCOME = b"\x06"
-_TALLY = struct.Struct("!Qd")
+_ACCEPTED = b"\x06"
+_TOTAL = struct.Struct("!Qd")
 _LARGE = 1 << 18
-_PATIENCE = 3.0
-_GLANCE = 0.1
+_TIMEOUT = 3.0
+_POLL = 0.1
 _MOST_CALLERS = 64
-_KINDS = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGRAM}
 
 
 def credential(token: str, nonce: bytes | None = None) -> bytes:
@@ -34,19 +33,19 @@ def credential(token: str, nonce: bytes | None = None) -> bytes:
     return nonce + hmac.new(token.encode(), nonce, "sha256").digest()
 
 
-def _socket(address: str, protocol: str) -> socket.socket:
-    return socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, _KINDS[protocol])
+def _family(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _receive(connection: socket.socket, size: int) -> bytes:
-    deadline, data = time.monotonic() + _PATIENCE, b""
+    deadline, data = time.monotonic() + _TIMEOUT, b""
     while len(data) < size:
         connection.settimeout(max(0.001, deadline - time.monotonic()))
         more = connection.recv(size - len(data))
         if not more:
             raise ConnectionResetError(errno.ECONNRESET, "the other end hung up")
         data += more
-    connection.settimeout(_PATIENCE)
+    connection.settimeout(_TIMEOUT)
     return data
 
 
@@ -54,24 +53,19 @@ class Listeners:
     def __init__(self, token: str, seconds: float) -> None:
         self._token, self._deadline = token, time.monotonic() + seconds
         self._used: set[bytes] = set()
-        self._turn = threading.Lock()
-        self._seats = threading.Semaphore(_MOST_CALLERS)
+        self._lock = threading.Lock()
+        self._slots = threading.Semaphore(_MOST_CALLERS)
         self._threads: list[threading.Thread] = []
 
     def open(self, address: str, protocol: str, port: int) -> int:
         """Port 0 is any port."""
-        server = _socket(address, protocol)
-        try:
-            if protocol == "tcp":
-                server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if protocol == "tcp":
+            server = socket.create_server((address, port), family=_family(address), backlog=_MOST_CALLERS)
+        else:
+            server = socket.socket(_family(address), socket.SOCK_DGRAM)
             server.bind((address, port))
-            if protocol == "tcp":
-                server.listen(_MOST_CALLERS)
-        except OSError:
-            server.close()
-            raise
         port = int(server.getsockname()[1])
-        server.settimeout(_GLANCE)
+        server.settimeout(_POLL)
         step = self._accept if protocol == "tcp" else self._echo
         self._threads.append(threading.Thread(target=self._serve, args=(server, step), daemon=True))
         self._threads[-1].start()
@@ -89,7 +83,7 @@ class Listeners:
                     step(server)
 
     def _admits(self, shown: bytes) -> bool:
-        with self._turn:
+        with self._lock:
             if shown in self._used or not hmac.compare_digest(shown, credential(self._token, shown[:_NONCE])):
                 return False
             self._used.add(shown)
@@ -98,11 +92,11 @@ class Listeners:
     def _echo(self, server: socket.socket) -> None:
         shown, caller = server.recvfrom(_CREDENTIAL)
         if self._admits(shown):
-            server.sendto(_WELCOME, caller)
+            server.sendto(_ACCEPTED, caller)
 
     def _accept(self, server: socket.socket) -> None:
         connection, _ = server.accept()
-        if self._seats.acquire(blocking=False):
+        if self._slots.acquire(blocking=False):
             threading.Thread(target=self._count, args=(connection,), daemon=True).start()
         else:
             connection.close()
@@ -111,14 +105,14 @@ class Listeners:
         """Tell the caller how many bytes came, and in what time."""
         with connection, suppress(OSError):
             if self._admits(_receive(connection, _CREDENTIAL)):
-                connection.sendall(_WELCOME)
+                connection.sendall(_ACCEPTED)
                 began, total, buffer = time.monotonic(), 0, bytearray(_LARGE)
                 for size in iter(lambda: connection.recv_into(buffer), 0):
                     total += size
                     if time.monotonic() > self._deadline:
                         break
-                connection.sendall(_TALLY.pack(total, time.monotonic() - began))
-        self._seats.release()
+                connection.sendall(_TOTAL.pack(total, time.monotonic() - began))
+        self._slots.release()
 
 
 _listening: list[Listeners] = []
@@ -135,10 +129,9 @@ def listen(message: Json) -> Json:
     return {"ports": opened}
 
 
-def stop_listening(message: Json) -> Json:
+def stop_listening(message: Json) -> None:
     while _listening:
         _listening.pop().close()
-    return {}
 
 
 def _reason(error: OSError) -> str:
@@ -147,8 +140,8 @@ def _reason(error: OSError) -> str:
 
 def _send_datagrams(call: Json, token: str) -> Json:
     reason = ""
-    with _socket(call["address"], "udp") as connection:
-        connection.settimeout(_PATIENCE / 3)
+    with socket.socket(_family(call["address"]), socket.SOCK_DGRAM) as connection:
+        connection.settimeout(_TIMEOUT / 3)
         for _ in range(3):
             try:
                 connection.connect((call["address"], call["port"]))
@@ -164,18 +157,18 @@ def _stream(call: Json, token: str | None, seconds: float) -> Json:
     """With no token, the port is another program's, and is told nothing."""
     stage = "connect"
     try:
-        with socket.create_connection((call["address"], call["port"]), _PATIENCE) as connection:
+        with socket.create_connection((call["address"], call["port"]), _TIMEOUT) as connection:
             if token is None:
                 return {}
             stage = "small"
             connection.sendall(credential(token))
-            _receive(connection, len(_WELCOME))
+            _receive(connection, len(_ACCEPTED))
             stage, block, until = "large", bytes(_LARGE), time.monotonic() + seconds
             connection.sendall(block)
             while time.monotonic() < until:
                 connection.sendall(block)
             connection.shutdown(socket.SHUT_WR)
-            total, took = _TALLY.unpack(_receive(connection, _TALLY.size))
+            total, took = _TOTAL.unpack(_receive(connection, _TOTAL.size))
             return {"bitsPerSecond": round(8 * total / max(took, 1e-6))}
     except OSError as error:
         return {"failed": stage, "reason": _reason(error)}

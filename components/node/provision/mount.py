@@ -106,18 +106,15 @@ def check(request: Json) -> None:
         packages.require_supported(_NEEDS[method][0])
 
 
-def apply(request: Json) -> Json:
-    check(request)
+def apply(request: Json) -> None:
     method = _method(request)
-    names = to_install(request)
-    if names:
+    if names := to_install(request):
         packages.install(request, names)
     if method == "rclone":
         _prepare_rclone()
     new_login = method != "nfs" and _store_credentials(request, method)
     remedy = f"Check that {request['server']} is up and lets this host in, and the credentials."
     fstab.attach(request["mount"], request["owner"], fstab_line(request, method), new_login, remedy)
-    return {}
 
 
 def _store_credentials(request: Json, method: str) -> bool:

@@ -34,7 +34,6 @@ def install_toolkit(request: Json) -> None:
     """From NVIDIA's repository, which is trusted for this one installation only."""
     import http.client
 
-    packages.require_supported("The NVIDIA container toolkit")
     if packages.are_bundled(request):
         packages.install(request, [TOOLKIT])
         return
@@ -45,20 +44,14 @@ def install_toolkit(request: Json) -> None:
         try:
             system.write_bytes(key, signing_key(repository))
         except (OSError, http.client.HTTPException) as error:
-            _install_from_own_sources(request, f"{repository} does not answer ({error})")
-            return
-        source = f"deb [signed-by={key}] {repository}/stable/deb/$(ARCH) /"
-        packages.install(request, [TOOLKIT], extra_sources=[source])
-
-
-def _install_from_own_sources(request: Json, why: str) -> None:
-    try:
-        packages.install(request, [TOOLKIT])
-    except HostError as error:
-        raise HostError(
-            f"{why}, and {error.message}",
-            "Name a mirror of NVIDIA's repository under packages.nvidia, or install it by hand.",
-        ) from None
+            try:
+                packages.install(request, [TOOLKIT])  # the host's own sources may have it
+            except HostError as second:
+                remedy = "Name a mirror of NVIDIA's repository under packages.nvidia, or install it by hand."
+                raise HostError(f"{repository} does not answer ({error}), and {second.message}", remedy) from None
+        else:
+            source = f"deb [signed-by={key}] {repository}/stable/deb/$(ARCH) /"
+            packages.install(request, [TOOLKIT], extra_sources=[source])
 
 
 def device_files(uuids: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from . import system
+from . import files, system
 from .system import HostError, Json
 
 _ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
@@ -22,15 +22,11 @@ COMPANIONS = {"docker.io": ("docker-cli", "apparmor")}
 """What may be installed along with a package, where the distribution has it."""
 
 
-def supported() -> bool:
+def require_supported(what: str) -> None:
     release = system.os_release()
     family = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()
-    return bool({"debian", "ubuntu"} & set(family) and system.which("apt-get"))
-
-
-def require_supported(what: str) -> None:
-    if not supported():
-        name = system.os_release().get("PRETTY_NAME", "this system")
+    if not {"debian", "ubuntu"} & set(family) or not system.which("apt-get"):
+        name = release.get("PRETTY_NAME", "this system")
         raise HostError(
             f"{what} is missing, and trainup installs only on Debian and Ubuntu, not on {name}.",
             "Install it with the host's own package manager, and try again.",
@@ -78,6 +74,23 @@ def _apt(mirrors: Sequence[str], extra_sources: Sequence[str]) -> Iterator[list[
 def bundled_folder(stack_folder: str, name: str) -> Path:
     """Where a bundle's files for one part, or one virtualenv, wait to be installed."""
     return Path(stack_folder, BUNDLED, name)
+
+
+def receive(message: Json) -> None:
+    """A bundle's files follow on standard input. They lie on the host only until they are installed."""
+    folder = bundled_folder(message["folder"], message["name"])
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        system.make_folders(folder, 0o700)
+        needed, free = sum(size for _, _, size in message["files"]), shutil.disk_usage(folder).free
+        if needed > free:
+            problem = f"The bundle's files take {needed >> 20} MiB, and {folder} has {free >> 20} MiB free."
+            raise HostError(problem, "Make room, or set workDir to another disk.")
+        for name, digest, size in message["files"]:
+            files.store_input(folder / name, digest, size, 0o644)
+    except BaseException:
+        remove_bundled(folder)
+        raise
 
 
 def remove_bundled(folder: Path) -> None:

@@ -1,16 +1,16 @@
 """A part is one thing that a stack keeps on a host: Docker, a share, a mount.
 
 Each kind of part is a module with four functions of its request: `differences` and `check` only
-look, `apply` does what differs, and `remove` undoes it. The host keeps a record of each part, with
-the token that its resource was last given. A sound part yields that token again, so Pulumi sees no
-change; any other yields none, and gets a new one.
+look, `apply` does what differs once `check` has passed, and `remove` undoes it. The host keeps a record
+of each part, with the token that its resource was last given. A sound part yields that token again, so
+Pulumi sees no change; any other yields none, and gets a new one.
 """
 
 from __future__ import annotations
 
 import os
 import pwd
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -75,10 +75,10 @@ def perform(calls: Json) -> Json:
             results[key] = {"drift": [], "obstacle": None}
         elif call["do"] in ("inspect", "check"):
             results[key] = _inspect(kind, request, compare=call["do"] == "inspect")
-        elif call["kind"] in _AS_THE_USER:
-            results[key] = getattr(kind, call["do"])(request) or {}
         else:
-            with system.locked(_HOST_LOCK):
+            with nullcontext() if call["kind"] in _AS_THE_USER else system.locked(_HOST_LOCK):
+                if call["do"] == "apply":
+                    kind.check(request)
                 results[key] = getattr(kind, call["do"])(request) or {}
     return results
 
@@ -126,6 +126,14 @@ def review(message: Json) -> Json:
     return verdicts
 
 
+def to_install(message: Json) -> Json:
+    """The host's system, like debian-12/amd64, and the packages that the part, if one is given, would install."""
+    part, release = message.get("part"), system.os_release()
+    architecture = system.attempt(["dpkg", "--print-architecture"]).output.strip() or os.uname().machine
+    names = module_of(part["kind"]).to_install(part["request"]) if part else []
+    return {"system": f"{release.get('ID', 'linux')}-{release.get('VERSION_ID', '')}/{architecture}", "packages": names}
+
+
 def apply(message: Json) -> Json:
     part = message["part"]
     file = _record_file(message, part["name"])
@@ -152,14 +160,13 @@ def apply(message: Json) -> Json:
     return result
 
 
-def remove(message: Json) -> Json:
+def remove(message: Json) -> None:
     file = _record_file(message, message["part"]["name"])
     part = system.load(file) or message["part"]
     if part["kind"] in ("share", "mount"):
         _refuse_if_built_on(Path(message["folder"]), part["request"]["mount"])
-    _do(message, [("remove", _without_secrets(part))])
+    _do(message, [("remove", {**part, "secrets": {}})])
     system.delete(file)
-    return {}
 
 
 def _refuse_if_built_on(folder: Path, mount: str) -> None:
@@ -171,10 +178,6 @@ def _refuse_if_built_on(folder: Path, mount: str) -> None:
                     f"{mount} stays, since the stack {other.parent.parent.name}/{other.parent.name} uses it.",
                     "Destroy that stack, or take the volume out of it, and try again.",
                 )
-
-
-def _without_secrets(part: Json) -> Json:
-    return {**part, "secrets": {}}
 
 
 def remove_all(message: Json) -> None:

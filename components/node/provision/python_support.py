@@ -42,8 +42,7 @@ def check(request: Json) -> None:
             raise privilege.needs_root("Installing python3-venv", request["noRoot"])
 
 
-def apply(request: Json) -> Json:
-    check(request)
+def apply(request: Json) -> None:
     if _lacks_venv(request):
         packages.install(request, ["python3-venv"])
     if not request["noRoot"]:
@@ -51,7 +50,6 @@ def apply(request: Json) -> Json:
         if _must_linger(request) or ledger.get(key):
             ledger.put(key, sorted({*(ledger.get(key) or []), request["owner"]}))
             system.run(["loginctl", "enable-linger", request["login"]])
-    return {}
 
 
 def remove(request: Json) -> None:

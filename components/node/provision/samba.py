@@ -6,10 +6,9 @@ import os
 import pwd
 import re
 import secrets
-import socket
 import tempfile
 
-from . import blocks, fstab, ledger, packages, privilege, services, system
+from . import fstab, ledger, packages, privilege, services, system
 from .system import HostError, Json
 
 PATH = "/etc/samba/smb.conf"
@@ -54,14 +53,6 @@ def _server_section(users: Json) -> str:
     return _section("global", settings)
 
 
-def _listening(address: str) -> bool:
-    try:
-        socket.create_connection((address, 445), timeout=3).close()
-    except OSError:
-        return False
-    return True
-
-
 def _account(username: str) -> str:
     """Samba's own record of the account, which changes with its password."""
     return system.fingerprint(system.attempt(["pdbedit", "-L", "-w", "-u", username]).output)
@@ -78,9 +69,9 @@ def to_install(request: Json) -> list[str]:
 def differences(request: Json) -> list[str]:
     owner, found = request["owner"], []
     service = ledger.get("service smbd") or {}
-    if not blocks.holds(PATH, owner, section(request)):
+    if not ledger.has_block(PATH, owner, section(request)):
         found.append(f"the share {request['share']} in {PATH} was changed")
-    if service.get("ours") and not blocks.holds(PATH, _SERVER, _server_section(service["users"])):
+    if service.get("ours") and not ledger.has_block(PATH, _SERVER, _server_section(service["users"])):
         found.append(f"trainup's server settings in {PATH} were changed")
     if not services.running("smbd"):
         found.append("Samba is not running")
@@ -100,7 +91,7 @@ def check(request: Json) -> None:
         packages.require_supported("Samba")
     share, path, owner = request["share"], request["path"], request["owner"]
     heading = rf"^\s*\[\s*{re.escape(share)}\s*\]"
-    if re.search(heading, blocks.without(PATH, owner), re.IGNORECASE | re.MULTILINE):
+    if re.search(heading, ledger.without_block(PATH, owner), re.IGNORECASE | re.MULTILINE):
         raise HostError(
             f"{PATH} already has a share named {share}.",
             "Give the volume another name under share, or use that one with kind: smb.",
@@ -130,11 +121,11 @@ def _check_other_stacks(request: Json) -> None:
             "Choose another folder, or use it as it is with kind: shared.",
         )
     # Volumes of our own stack are protected by its own checks.
-    strangers = [owner for owner in others if not owner.startswith(request["owner"].rpartition("/")[0] + "/")]
+    other_stacks = [owner for owner in others if not owner.startswith(request["owner"].rpartition("/")[0] + "/")]
     wanted = {**users, request["owner"]: _use(request)}
-    if service["ours"] and strangers and _server_section(wanted) != _server_section(users):
+    if service["ours"] and other_stacks and _server_section(wanted) != _server_section(users):
         raise HostError(
-            f"Samba must restart to listen differently, which would cut off {', '.join(strangers)}.",
+            f"Samba must restart to listen differently, which would cut off {', '.join(other_stacks)}.",
             "Serve this volume from another host, or use the same allow, guest and trainingAddress as that one.",
         )
 
@@ -145,7 +136,6 @@ def _usable(path: str, login: str) -> bool:
 
 
 def apply(request: Json) -> Json:
-    check(request)
     owner, installed = request["owner"], bool(system.which("smbd"))
     service = services.claim("smbd", owner, installed, _use(request))
     if not installed:
@@ -158,14 +148,14 @@ def apply(request: Json) -> Json:
         os.chown(request["path"], request["uid"], request["gid"])
         os.chmod(request["path"], 0o770)
     _validate(section(request))
-    blocks.put(PATH, owner, section(request))
+    ledger.put_block(PATH, owner, section(request))
     password = _set_account(request)
     if service["ours"]:
-        if blocks.put(PATH, _SERVER, _server_section(service["users"])):
+        if ledger.put_block(PATH, _SERVER, _server_section(service["users"])):
             services.stop("smbd")
         services.set_enabled("smbd", True)
     services.start("smbd")
-    if not system.wait_until(lambda: _listening(request["address"]), 20):
+    if system.connect_error(request["address"], 445, within=20):
         raise HostError(
             f"Samba does not listen on {request['address']}, port 445.",
             f"Look at `interfaces` in {PATH}, and at the logs in /var/log/samba.",
@@ -219,10 +209,10 @@ def remove(request: Json) -> None:
         system.attempt(["pdbedit", "--delete", "--user", request["username"]])
         system.attempt(["userdel", request["username"]])
         ledger.put(f"account {owner}", None)
-    blocks.remove(PATH, owner)
+    ledger.remove_block(PATH, owner)
     service = services.release("smbd", owner)
     if not service["users"]:
-        blocks.remove(PATH, _SERVER)
+        ledger.remove_block(PATH, _SERVER)
     elif service["ours"]:
-        blocks.put(PATH, _SERVER, _server_section(service["users"]))
+        ledger.put_block(PATH, _SERVER, _server_section(service["users"]))
     system.attempt(["smbcontrol", "smbd", "reload-config"])

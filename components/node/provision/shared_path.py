@@ -37,8 +37,7 @@ def check(request: Json) -> None:
         )
 
 
-def apply(request: Json) -> Json:
-    check(request)
+def apply(request: Json) -> None:
     if request["writes"]:
         try:
             _proof(request).write_text(request["word"])
@@ -52,7 +51,6 @@ def apply(request: Json) -> Json:
             f"{request['mount']} is not shared: a file written on {request['writer']} does not show here.",
             "Mount the same storage there on every host, or use kind: samba.",
         )
-    return {}
 
 
 def remove(request: Json) -> None:

@@ -62,13 +62,11 @@ def _claim(request: Json, wanted: str | None) -> None:
     if added:
         ledger.edit(PATH, with_names(text, theirs + added))
     elif noted["added"]:
-        ledger.hand_back(PATH, with_names(text, theirs), _same)
+        ledger.restore(PATH, with_names(text, theirs), _same)
 
 
-def apply(request: Json) -> Json:
-    check(request)
+def apply(request: Json) -> None:
     _claim(request, variable(request["resource"]))
-    return {}
 
 
 def remove(request: Json) -> None:

@@ -6,7 +6,6 @@ How to get in comes in a note, which is left just before and read once. So no to
 from __future__ import annotations
 
 import os
-import socket
 from contextlib import suppress
 
 from . import docker, engine, ledger, privilege, system
@@ -43,8 +42,7 @@ def check(request: Json) -> None:
         )
 
 
-def apply(request: Json) -> Json:
-    check(request)
+def apply(request: Json) -> None:
     note = take_note(request)
     made = None if request["noRoot"] else ledger.get(_KEY)
     if note and made and _has_entered(note):
@@ -57,7 +55,6 @@ def apply(request: Json) -> Json:
         ledger.put(_KEY, {**made, "owners": sorted({*made["owners"], request["owner"]})})
     if note:
         _enter(note)
-    return {}
 
 
 def _has_entered(note: Json) -> bool:
@@ -76,41 +73,26 @@ def _has_gateway() -> bool:
     return False
 
 
-def _enter(note: Json) -> None:
+def _leave() -> None:
     if state()["LocalNodeState"] != "inactive":
         engine.call("POST", "/swarm/leave?force=true")
-    own = _endpoint(note["address"])
-    addresses = {"ListenAddr": own, "AdvertiseAddr": own}
+
+
+def _enter(note: Json) -> None:
+    _leave()
+    own = f"[{note['address']}]" if ":" in note["address"] else note["address"]
+    addresses = dict.fromkeys(("ListenAddr", "AdvertiseAddr"), f"{own}:{MANAGEMENT_PORT}")
     if not note["manager"]:
         engine.call("POST", "/swarm/init", addresses)
         return
     for port in (int(note["endpoint"].rpartition(":")[2]), GOSSIP_PORT):
-        _probe(note["manager"], port)
+        if error := system.connect_error(note["manager"], port, within=5):
+            raise HostError(
+                f"It cannot reach the swarm's manager at {note['manager']}, TCP port {port}: {error}.",
+                f"Between all hosts, allow TCP {MANAGEMENT_PORT}, TCP and UDP {GOSSIP_PORT}, and UDP 4789. "
+                "If that address is on the wrong network, set the manager's trainingAddress.",
+            )
     engine.call("POST", "/swarm/join", {**addresses, "RemoteAddrs": [note["endpoint"]], "JoinToken": note["token"]})
-
-
-def _endpoint(address: str) -> str:
-    return f"[{address}]:{MANAGEMENT_PORT}" if ":" in address else f"{address}:{MANAGEMENT_PORT}"
-
-
-def _probe(address: str, port: int) -> None:
-    problems = []
-
-    def answers() -> bool:
-        try:
-            socket.create_connection((address, port), timeout=3).close()
-        except OSError as error:
-            problems.append(error.strerror or str(error))
-            return False
-        return True
-
-    # A new manager opens its ports a moment after it has said that it is ready.
-    if not system.wait_until(answers, 5):
-        raise HostError(
-            f"It cannot reach the swarm's manager at {address}, TCP port {port}: {problems[-1]}.",
-            f"Between all hosts, allow TCP {MANAGEMENT_PORT}, TCP and UDP {GOSSIP_PORT}, and UDP 4789. "
-            "If that address is on the wrong network, set the manager's trainingAddress.",
-        )
 
 
 def _is_needed() -> bool:
@@ -132,8 +114,7 @@ def remove(request: Json) -> None:
     owners = [owner for owner in made["owners"] if owner != request["owner"]]
     # It takes a manager some 15 s to notice that a node has left.
     if not owners and docker.info() and system.wait_until(lambda: not _is_needed(), 25):
-        if state()["LocalNodeState"] != "inactive":
-            engine.call("POST", "/swarm/leave?force=true")
+        _leave()
         if not made["hadGateway"]:
             system.wait_until(_drop_gateway, 15)
     ledger.put(_KEY, {**made, "owners": owners} if owners else None)

@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
-from . import privilege
+from . import privilege, system
 from .system import Json
 
 ESP = "ESP"
@@ -46,12 +46,13 @@ def _listener(protocol: int, header: int) -> socket.socket:
     return raw
 
 
-def _exchange(message: Json, deadline: float) -> set[tuple[int, int]]:
+def _exchange(message: Json) -> set[tuple[int, int]]:
     """Return the (peer, way) of each kind of packet that came. A way is "UDP PORT", or ESP."""
     ways, own, stamp = message["ways"], message["own"], bytes.fromhex(message["round"])
     peers = {place: address for place, address in enumerate(message["peers"]) if place != own}
     heard: set[tuple[int, int]] = set()
-    content: set[int] = set()
+    finished: set[int] = set()
+    deadline = time.monotonic() + message["seconds"]
 
     def has_all_of(place: int) -> bool:
         return all((place, way) in heard for way in range(len(ways)))
@@ -67,7 +68,7 @@ def _exchange(message: Json, deadline: float) -> set[tuple[int, int]]:
                     sender, port = (listeners[1], 0) if way == ESP else (udp, int(way.split()[1]))
                     with suppress(OSError):  # this host's own firewall says no at once
                         sender.sendto(_PACKET.pack(_MARK, stamp, own, number, has_all_of(place)), (address, port))
-            if content >= set(peers) and all(map(has_all_of, peers)):
+            if finished >= set(peers) and all(map(has_all_of, peers)):
                 break
             until = time.monotonic() + _PAUSE
             while time.monotonic() < until:
@@ -76,18 +77,8 @@ def _exchange(message: Json, deadline: float) -> set[tuple[int, int]]:
                     if packet.startswith(_MARK + stamp):
                         _, _, place, number, has_ours = _PACKET.unpack(packet)
                         heard.add((place, number))
-                        content.update([place] * has_ours)
+                        finished.update([place] * has_ours)
     return {(place, way) for place, way in heard if place in peers}
-
-
-def _connects(address: str, port: int, deadline: float) -> bool:
-    """A host that has just joined opens its ports a moment later."""
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            socket.create_connection((address, port), timeout=2).close()
-            return True
-        time.sleep(_PAUSE)
-    return False
 
 
 def probe(message: Json) -> Json:
@@ -95,8 +86,7 @@ def probe(message: Json) -> Json:
     if message["peers"] and os.geteuid():
         wanted = {key: message[key] for key in ("calls", "peers", "own", "ways", "round", "seconds")}
         return privilege.call_as_root(message, "probe-swarm-ports", wanted)
-    deadline = time.monotonic() + message["seconds"]
     with ThreadPoolExecutor(len(message["calls"]) + 1) as pool:
-        calls = [pool.submit(_connects, address, port, deadline) for address, port in message["calls"]]
-        heard = _exchange(message, deadline) if message["peers"] else set()
-    return {"connected": [call.result() for call in calls], "heard": sorted(heard)}
+        calls = [pool.submit(system.connect_error, host, port, message["seconds"]) for host, port in message["calls"]]
+        heard = _exchange(message) if message["peers"] else set()
+    return {"connected": [not call.result() for call in calls], "heard": sorted(heard)}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import json
 import time
+from functools import partial
 from typing import Callable
 
 from . import engine, swarm_member, system
@@ -16,7 +17,7 @@ from .system import HostError, Json
 
 STACK_PREFIX = "trainup.stack."
 _JOINED = "trainup.joined"
-_PATIENCE = 90
+_TIMEOUT = 90
 
 
 def _mark(node: Json, request: Json) -> Json:
@@ -61,9 +62,9 @@ def check(request: Json) -> None:
     """Nothing can be known before the swarm exists."""
 
 
-def _insist(work: Callable[[], bool], failure: str) -> None:
+def _retry(work: Callable[[], bool], failure: str) -> None:
     """A swarm refuses requests while it elects a leader, and those that cross another change."""
-    deadline, said = time.monotonic() + _PATIENCE, ""
+    deadline, said = time.monotonic() + _TIMEOUT, ""
     while time.monotonic() < deadline:
         try:
             if work():
@@ -83,7 +84,7 @@ def _update(node_id: str, name: str, change: Callable[[Json], Json]) -> None:
         # A quorum counts on the new role only once the node has taken it up.
         return bool(node.get("ManagerStatus")) is bool(spec["Role"] == "manager")
 
-    _insist(done, f"The swarm does not give {name} its role and labels")
+    _retry(done, f"The swarm does not give {name} its role and labels")
 
 
 def _release(node: Json, request: Json) -> None:
@@ -99,11 +100,11 @@ def _release(node: Json, request: Json) -> None:
         tasks = [task for task in engine.call("GET", "/tasks") if task.get("NodeID") == node["ID"]]
         return node["Status"]["State"] != "ready" or not any(task["Status"]["State"] == "running" for task in tasks)
 
-    _insist(is_empty, f"Tasks still run on {name}, which is drained")
-    _insist(lambda: not engine.call("DELETE", f"/nodes/{node['ID']}?force=true"), f"The swarm does not let {name} go")
+    _retry(is_empty, f"Tasks still run on {name}, which is drained")
+    _retry(lambda: not engine.call("DELETE", f"/nodes/{node['ID']}?force=true"), f"The swarm does not let {name} go")
 
 
-def apply(request: Json) -> Json:
+def apply(request: Json) -> None:
     ids = (swarm_member.take_note(request) or {}).get("ids")
     nodes = {node["ID"]: node for node in engine.call("GET", "/nodes")}
     if ids is None:
@@ -112,16 +113,11 @@ def apply(request: Json) -> Json:
     for host in sorted(request["members"], key=lambda each: request["members"][each]["role"] != "manager"):
         if ids.get(host) not in nodes:
             raise HostError(f"{host} is not among the swarm's nodes.", "Run `pulumi up` again.")
-        _settle(nodes[ids[host]], request, host)
+        _wanted(nodes[ids[host]], request, host)  # a conflict is not worth another try
+        _update(ids[host], host, partial(_wanted, request=request, host=host))
     for node_id, node in nodes.items():
         if _mark(node, request) and node_id not in ids.values():
             _release(node, request)
-    return {}
-
-
-def _settle(node: Json, request: Json, host: str) -> None:
-    _wanted(node, request, host)  # a conflict is not worth another try
-    _update(node["ID"], host, lambda now: _wanted(now, request, host))
 
 
 def _is_manager() -> bool:
@@ -137,7 +133,7 @@ def _is_manager() -> bool:
             answers.append(False)
         return True
 
-    _insist(has_settled, "The swarm's manager does not answer")
+    _retry(has_settled, "The swarm's manager does not answer")
     return answers[-1]
 
 
@@ -161,4 +157,4 @@ def _delete(kind: str, which: str) -> None:
         listed = [each.get("ID") or each["Id"] for each in engine.call("GET", f"/{kind}")]
         return which not in listed or bool(engine.call("DELETE", f"/{kind}/{which}"))
 
-    _insist(gone, f"One of the stack's {kind} cannot be removed")
+    _retry(gone, f"One of the stack's {kind} cannot be removed")

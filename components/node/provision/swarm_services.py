@@ -26,9 +26,7 @@ def look(message: Json) -> Json:
         except HostError as error:
             found["toolkit"] = [error.message, error.remedy]
     client = images.Client(message) if os.path.exists(docker.SOCKET) and system.which("docker") else None
-    answer = client.attempt("info", "--format", "{{json .}}") if client else None
-    about = json.loads(answer.output) if answer and answer.ok else {}
-    if not client or not about.get("ServerVersion"):
+    if not client or not (about := docker.parse_info(client.attempt(*docker.INFO))):
         return {**found, "state": "stopped" if system.which("dockerd") else "inactive"}
     swarm = about["Swarm"]
     managers = {each["NodeID"]: each["Addr"] for each in swarm.get("RemoteManagers") or []}
@@ -51,9 +49,8 @@ def token(message: Json) -> Json:
     return {"token": _run(images.Client(message), "swarm", "join-token", "--quiet", "worker").strip()}
 
 
-def leave_note(message: Json) -> Json:
+def leave_note(message: Json) -> None:
     system.store(Path(message["folder"], message["name"]), {**message["note"], **message["secrets"]})
-    return {}
 
 
 def prepare(message: Json) -> Json:
@@ -90,7 +87,7 @@ def _free_subnet(client: images.Client, pool: str, prefix: int) -> str:
     raise HostError(f"{pool} has no room for this run's network of /{prefix}.", "Make network.subnet larger.")
 
 
-def deploy(message: Json) -> Json:
+def deploy(message: Json) -> None:
     """On a manager. Return once each node's container runs."""
     client, name, stack = images.Client(message), message["name"], message["stackFile"]
     of_the_job = [f"--filter=label={key}={value}" for key, value in message["labels"].items()]
@@ -107,7 +104,6 @@ def deploy(message: Json) -> Json:
     except HostError:
         remove(message)
         raise
-    return {}
 
 
 def _wait_for_tasks(client: images.Client, name: str, count: int) -> None:
@@ -129,9 +125,8 @@ def _wait_for_tasks(client: images.Client, name: str, count: int) -> None:
         time.sleep(0.3)
 
 
-def own(message: Json) -> Json:
+def own(message: Json) -> None:
     """The services are deployed while the run is staged. Their resource is there to remove them."""
-    return {}
 
 
 def remove(message: Json) -> Json:

@@ -8,12 +8,15 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Callable, Dict, Iterator, Mapping, NamedTuple, Sequence
+
+from ..errors import LaunchError
 
 Json = Dict[str, Any]
 FORMAT = 1
@@ -22,12 +25,8 @@ _NOT_FOUND = 127
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-class HostError(Exception):
-    """Something that the user can mend."""
-
-    def __init__(self, message: str, remedy: str = "") -> None:
-        super().__init__(message)
-        self.message, self.remedy = message, remedy
+class HostError(LaunchError):
+    """Something on a host that the user can mend."""
 
 
 class Result(NamedTuple):
@@ -111,6 +110,19 @@ def wait_until(condition: Callable[[], object], timeout: float) -> bool:
     return True
 
 
+def connect_error(address: str, port: int, within: float) -> str | None:
+    """Why no TCP connection could be made in that many seconds. A daemon opens its ports a moment after its start."""
+    deadline = time.monotonic() + within
+    while True:
+        try:
+            socket.create_connection((address, port), timeout=3).close()
+            return None
+        except OSError as error:
+            if time.monotonic() > deadline:
+                return error.strerror or str(error)
+        time.sleep(0.1)
+
+
 def has_systemd() -> bool:
     """systemctl is no proof: it is often installed where systemd does not run."""
     return os.path.isdir("/run/systemd/system")
@@ -154,8 +166,7 @@ def write_bytes(path: str | Path, data: bytes, mode: int | None = None) -> None:
 
 
 def delete(path: str | Path) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+    Path(path).unlink(missing_ok=True)
 
 
 def make_folders(path: str | Path, mode: int = 0o755) -> list[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import sys
 from importlib import import_module
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from ..errors import LaunchError
 from . import installation, wire
@@ -48,9 +48,9 @@ _VERBS = {
     "shell-command": ("docker_exec", "shell_command"),
     "find-image": ("images", "find"),
     "load-image": ("images", "load"),
-    "bundle-needs": ("bundled", "needs"),
-    "bundle-packages": ("bundled", "receive_packages"),
-    "bundle-environment": ("bundled", "environment"),
+    "bundle-needs": ("parts", "to_install"),
+    "bundle-packages": ("packages", "receive"),
+    "bundle-environment": ("environments", "from_bundle"),
     "may-listen": ("swarm_ports", "may_listen"),
     "probe-swarm-ports": ("swarm_ports", "probe"),
     "look-at-swarm": ("swarm_services", "look"),
@@ -76,10 +76,9 @@ def _secrets(value: Any, inside: bool = False) -> Iterator[str]:
         yield value
 
 
-def _function(verb: str) -> Callable[[Json], Json]:
+def _function(verb: str) -> Any:
     module, name = _VERBS[verb]
-    function: Callable[[Json], Json] = getattr(import_module(f".{module}", __package__), name)
-    return function
+    return getattr(import_module(f".{module}", __package__), name)
 
 
 def _answer(verb: str, message: Json) -> Json:
@@ -88,8 +87,8 @@ def _answer(verb: str, message: Json) -> Json:
             raise HostError("trainup's program on this host is too old.", "Run `pulumi up`.")
         if "workDir" in message:
             message["folder"] = str(installation.folder(message))
-        return {"result": _function(verb)(message)}
-    except (HostError, LaunchError) as error:
+        return {"result": _function(verb)(message) or {}}
+    except LaunchError as error:
         text, remedy = error.message, error.remedy
     except OSError as error:
         text, remedy = str(error), ""

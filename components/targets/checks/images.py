@@ -19,8 +19,8 @@ _PLACE = Place(STACK)
 _FOR_MPI_JOBS = "kubeflow/kubectl-delivery"
 
 
-def examine(profile: Profile, needs: Sequence[Need], held: Mapping[str, Collection[str]]) -> Iterator[Finding]:
-    """`held` has the images that each host or node has already."""
+def examine(profile: Profile, needs: Sequence[Need], present: Mapping[str, Collection[str]]) -> Iterator[Finding]:
+    """`present` has the images that each host or node has already."""
     stack = profile.stack
     access, bundle = Access.of(stack.settings, stack.folder), offline.loaded(stack.folder, stack.name)
     # `up` copies a bundle's image to its mirror or, where there is none, to the hosts.
@@ -49,7 +49,7 @@ def examine(profile: Profile, needs: Sequence[Need], held: Mapping[str, Collecti
             message = f"{need.path}: {need.pulled} is missing, and its source {need.source} {why}"
             yield _PLACE.problem("images", message, (source and source.remedy) or "Check its name and tag.")
         elif need in missing and need not in to_copy:
-            yield _missing(need, [name for name, images in held.items() if need.pulled in images])
+            yield _missing(need, [name for name, images in present.items() if need.pulled in images])
     if found := sum(isinstance(answer, str) for answer in answers.values()):
         yield _PLACE.ok("images", f"{_count(found)} found")
     if copies := sum(isinstance(lookups.answers[need.source], str) for need in to_copy):
@@ -60,13 +60,13 @@ def _count(number: int) -> str:
     return f"{number} image{'s' * (number > 1)}"
 
 
-def _missing(need: Need, holders: Sequence[str]) -> Finding:
+def _missing(need: Need, copies_on: Sequence[str]) -> Finding:
     """As grave as `up` finds it."""
     mirrored = need.pulled != need.source
     told, is_fatal = pinning.missing("", need.pulled, may_be_cached=False, is_mirrored=mirrored)
     message = f"{need.path}: {told.message}"
-    if holders:
-        return _PLACE.warning("images", f"{message} There is a copy on {some(holders)}.", told.remedy)
+    if copies_on:
+        return _PLACE.warning("images", f"{message} There is a copy on {some(copies_on)}.", told.remedy)
     if not need.jobs and (need.path.startswith("target.trainer.runtimes.") or _FOR_MPI_JOBS in need.source):
         return _PLACE.warning("images", f"{message} No job uses it.", told.remedy)
     return (_PLACE.problem if is_fatal else _PLACE.warning)("images", message, told.remedy)

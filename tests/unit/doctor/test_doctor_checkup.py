@@ -13,7 +13,7 @@ from trainup.spec.problems import Refusal
 from trainup.targets.checks import machine
 from trainup.targets.checks.findings import HERE, Place, Report
 from trainup.targets.hosts.checks import network
-from trainup.targets.hosts.checks.ports import Ports
+from trainup.targets.hosts.checks.network import Ports
 from trainup.targets.kubernetes.checks import capacity
 
 H1 = Place("h1")
@@ -100,7 +100,7 @@ def test_drivers(seen, state):
 
 @pytest.mark.parametrize(("swarm", "states"), [("active", ["ok"]), ("inactive", ["problem", "problem"])])
 def test_a_swarms_ports_are_its_own_only_once_the_host_is_in_it(swarm, states):
-    seen = {"holders": {"udp/4789": "", "tcp/7946": "dockerd", "tcp/445": "smbd"}, "docker": {"swarm": swarm}}
+    seen = {"portOwners": {"udp/4789": "", "tcp/7946": "dockerd", "tcp/445": "smbd"}, "docker": {"swarm": swarm}}
     assert [each.state for each in Ports(seen, serves_share=True, swarm=True).findings(H1)] == states
 
 

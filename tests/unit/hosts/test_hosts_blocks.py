@@ -1,6 +1,6 @@
 import pytest
 
-from trainup.node.provision import blocks, fstab, ledger, packages
+from trainup.node.provision import fstab, ledger, packages
 from trainup.node.provision.system import HostError
 
 
@@ -23,36 +23,36 @@ def existing(file, content):
 def test_the_file_comes_back_byte_for_byte(file, content):
     path = existing(file, content)
     file.chmod(0o640)
-    assert blocks.put(path, "one", "first")
-    assert blocks.put(path, "one too", "second")
-    assert not blocks.put(path, "one", "first")
+    assert ledger.put_block(path, "one", "first")
+    assert ledger.put_block(path, "one too", "second")
+    assert not ledger.put_block(path, "one", "first")
     assert file.read_bytes().startswith(content)
-    blocks.remove(path, "one")
-    assert blocks.holds(path, "one too", "second")
-    blocks.remove(path, "one too")
+    ledger.remove_block(path, "one")
+    assert ledger.has_block(path, "one too", "second")
+    ledger.remove_block(path, "one too")
     assert file.read_bytes() == content
     assert file.stat().st_mode & 0o777 == 0o640
     assert not ledger.FILE.parent.exists()
 
 
 def test_a_file_that_we_made_goes_with_its_folder(file):
-    blocks.put(str(file), "one", "first")
-    blocks.remove(str(file), "one")
+    ledger.put_block(str(file), "one", "first")
+    ledger.remove_block(str(file), "one")
     assert not file.parent.exists()
 
 
 def test_later_edits_of_the_users_stay(file):
     path = existing(file, b"old\n")
-    blocks.put(path, "one", "first")
+    ledger.put_block(path, "one", "first")
     file.write_text(file.read_text().replace("old", "edited") + "added\n")
-    blocks.remove(path, "one")
+    ledger.remove_block(path, "one")
     assert file.read_text() == "edited\nadded\n"
 
 
 def test_a_link_stays_a_link(file, tmp_path):
     existing(file, b"mine\n")
     (link := tmp_path / "link").symlink_to(file)
-    blocks.put(str(link), "one", "first")
+    ledger.put_block(str(link), "one", "first")
     assert link.is_symlink()
     assert "first" in file.read_text()
 
@@ -60,7 +60,7 @@ def test_a_link_stays_a_link(file, tmp_path):
 def test_a_block_with_no_end_is_not_guessed_at(file):
     path = existing(file, b"# BEGIN trainup one\nfirst\nmine\n")
     with pytest.raises(HostError, match="lost one of the two comments"):
-        blocks.remove(path, "one")
+        ledger.remove_block(path, "one")
     assert b"mine" in file.read_bytes()
 
 
@@ -68,7 +68,7 @@ def test_a_newer_ledger_is_refused(file):
     ledger.FILE.parent.mkdir()
     ledger.FILE.write_text('{"format": 2}')
     with pytest.raises(HostError, match="newer trainup"):
-        blocks.put(str(file), "one", "first")
+        ledger.put_block(str(file), "one", "first")
 
 
 def test_fstab_fields_keep_their_spaces():

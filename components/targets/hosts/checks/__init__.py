@@ -18,8 +18,7 @@ from ...checks import dry_run, images, machine
 from ...checks.findings import HERE, STACK, Finding, Place, Report, from_problems, host_of, some
 from ..backend import HostsBackend
 from . import sources
-from .network import Network
-from .ports import Ports
+from .network import Network, Ports
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,11 @@ def examine(
     more: Callable[[HostsBackend, Mapping[str, Examined]], Iterable[Finding]] = lambda *_: (),
 ) -> Report:
     fleet, profile = backend.fleet, profile_of(backend)
-    report = Report(list(_agent()), [*fleet.hosts, *fleet.abandoned])
+    report = Report(hosts=[*fleet.hosts, *fleet.abandoned])
+    try:
+        check_agent()
+    except HostError as error:
+        report.findings.append(Place(HERE).problem("ssh", error.message, error.remedy))
     report.findings += [Place(name).skipped("ssh", "It is abandoned, and was not dialled.") for name in fleet.abandoned]
     needs = profile.images(runs) if runs else ()
     pulled = [need for need in needs if runs and any(not runs[job].bundled for job in need.jobs)]
@@ -49,13 +52,13 @@ def examine(
     report.findings += machine.clocks({name: each.clock for name, each in examined.items()})
     report.findings += _differences({name: each.seen for name, each in examined.items()})
 
-    ports = _ports(backend, examined)
-    for name, own in ports.items():
-        report.findings += own.findings(Place(name))
+    servers, endpoints = _servers(fleet, list(examined)).values(), {}
+    for name, each in examined.items():
+        ports = Ports(each.seen, serves_share=name in servers, swarm=backend.stack.settings.kind == "swarm")
+        report.findings += ports.findings(Place(name))
+        endpoints[name] = ports.endpoints()
     if len(examined) > 1:
-        network = Network(
-            {name: fleet.hosts[name] for name in examined}, {n: own.endpoints() for n, own in ports.items()}
-        )
+        network = Network({name: fleet.hosts[name] for name in examined}, endpoints)
         network.try_out(measure=measure)
         report.findings += network.findings()
         report.bandwidth = network.bandwidth
@@ -65,16 +68,9 @@ def examine(
     if runs is not None:
         report.findings += _dry_run(backend, runs, list(examined))
     if needs:
-        held = {name: each.seen["docker"]["images"] for name, each in examined.items()}
-        report.findings += images.examine(profile, needs, held)
+        present = {name: each.seen["docker"]["images"] for name, each in examined.items()}
+        report.findings += images.examine(profile, needs, present)
     return report
-
-
-def _agent() -> Iterator[Finding]:
-    try:
-        check_agent()
-    except HostError as error:
-        yield Place(HERE).problem("ssh", error.message, error.remedy)
 
 
 def _examine_host(backend: HostsBackend, host: Remote, runs: Mapping[str, Run], needs: Sequence[Need]) -> Examined:
@@ -142,15 +138,6 @@ def _servers(fleet: Fleet, present: Sequence[str]) -> dict[str, str | None]:
                 server = layout.home_of(name, volume, list(fleet.hosts.values())).name
             servers[name] = server if server in present else None
     return servers
-
-
-def _ports(backend: HostsBackend, examined: Mapping[str, Examined]) -> dict[str, Ports]:
-    settings = backend.stack.settings
-    servers = _servers(backend.fleet, list(examined)).values()
-    return {
-        name: Ports(each.seen, serves_share=name in servers, swarm=settings.kind == "swarm")
-        for name, each in examined.items()
-    }
 
 
 def _dry_run(backend: HostsBackend, runs: Mapping[str, Run], present: list[str]) -> Iterator[Finding]:

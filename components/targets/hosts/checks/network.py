@@ -1,4 +1,4 @@
-"""Who reaches whom among the hosts, and how fast."""
+"""Which ports the hosts need, who reaches whom on them, and how fast."""
 
 import secrets
 import statistics
@@ -7,9 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ....machines.reach import Remote, on_each
+from ....node.provision.swarm_member import GOSSIP_PORT, MANAGEMENT_PORT
 from ....node.provision.system import Json
 from ...checks.findings import EVERY_PAIR_UP_TO, Finding, Place, rate, some
 
+_SMB = "tcp/445"
+_MANAGEMENT = f"tcp/{MANAGEMENT_PORT}"
+_SWARM = {
+    _MANAGEMENT: "the swarm's managers",
+    f"tcp/{GOSSIP_PORT}": "the swarm's gossip",
+    f"udp/{GOSSIP_PORT}": "the swarm's gossip",
+    "udp/4789": "the overlay network",
+}
 ANY_PORT = "tcp/0"
 _SEND_SECONDS = 0.3
 _LISTEN_SECONDS = 120
@@ -30,6 +39,59 @@ class Endpoint:
 
     def __str__(self) -> str:
         return "a random TCP port" if self.port == ANY_PORT else self.port.upper().replace("/", " ")
+
+
+class Ports:
+    """Those that a stack needs on one host. A run chooses its own, so only Samba and a swarm have fixed ones."""
+
+    def __init__(self, seen: Json, *, serves_share: bool, swarm: bool) -> None:
+        self._owners: dict[str, str] | None = seen["portOwners"]
+        engine = seen["docker"] or {}
+        # An engine that may not be asked could be in a swarm too.
+        self._in_swarm = engine.get("swarm", "inactive") != "inactive" or bool(engine.get("complaint"))
+        self._swarm = swarm
+        self._wanted = {_SMB: "the Samba share"} if serves_share else {}
+        if swarm:
+            # A host that has yet to join may be made a manager.
+            manages = engine.get("manages") or not self._in_swarm
+            self._wanted |= {port: purpose for port, purpose in _SWARM.items() if manages or port != _MANAGEMENT}
+
+    def _is_taken(self, port: str) -> bool:
+        """By another program than the one that should have it. Without root, its name is not told."""
+        owner = (self._owners or {}).get(port)
+        if owner is None:
+            return False
+        if port == _SMB:
+            return owner not in ("smbd", "")
+        return owner not in ("dockerd", "") if self._in_swarm else True
+
+    def findings(self, place: Place) -> Iterator[Finding]:
+        if self._wanted and self._owners is None:
+            yield place.skipped("ports", "Its ports cannot be listed.", "Install ss (iproute2) there.")
+            return
+        taken = [port for port in self._wanted if self._is_taken(port)]
+        for port in taken:
+            owner, endpoint = (self._owners or {})[port] or "another program", Endpoint(port, self._wanted[port])
+            other_way = "name another host as the volume's server" if port == _SMB else "use kind: hosts"
+            remedy = f"End that program (`sudo ss -lntup` shows it), or {other_way}."
+            yield place.problem("ports", f"{endpoint}, needed for {endpoint.purpose}, is taken by {owner}.", remedy)
+        if self._wanted and not taken:
+            yield place.ok("ports", "ports")
+
+    def endpoints(self) -> list[Endpoint]:
+        """In a swarm, Docker may take its ports at any moment, so they are left to it. Only root could open Samba's."""
+        endpoints = [
+            Endpoint(ANY_PORT, "to measure bandwidth", is_vital=False)
+            if self._swarm
+            else Endpoint(ANY_PORT, "training")
+        ]
+        for port, purpose in self._wanted.items():
+            if port in (self._owners or {}):
+                if port.startswith("tcp/") and not self._is_taken(port):
+                    endpoints.append(Endpoint(port, purpose, is_served=True))
+            elif port != _SMB and not self._in_swarm:
+                endpoints.append(Endpoint(port, purpose))
+        return endpoints
 
 
 def rounds(hosts: Sequence[str]) -> list[dict[str, str]]:
@@ -63,7 +125,7 @@ class Network:
         }
         try:
             self._opened = {name: answer["ports"] for name, answer in self._ask("listen", opening).items()}
-            self._knock()
+            self._connect()
             for pairs in self._rounds if measure else ():
                 self._measure(pairs)
         finally:
@@ -75,13 +137,6 @@ class Network:
         self.lost |= {name: each.message for name, each in answers.items() if not isinstance(each, dict)}
         return {name: each for name, each in answers.items() if isinstance(each, dict)}
 
-    def _usable(self, receiver: str) -> list[Endpoint]:
-        return [
-            endpoint
-            for endpoint in self._endpoints[receiver]
-            if endpoint.is_served or endpoint.port in self._opened.get(receiver, {})
-        ]
-
     def _call(self, receiver: str, endpoint: Endpoint) -> Json:
         protocol, _, port = endpoint.port.partition("/")
         call = {"address": self._hosts[receiver].address, "protocol": protocol}
@@ -89,11 +144,13 @@ class Network:
             return {**call, "port": int(port)}
         return {**call, "port": self._opened[receiver][endpoint.port], "secrets": {"token": self._tokens[receiver]}}
 
-    def _knock(self) -> None:
-        tries = {
-            sender: [(pairs[sender], endpoint) for pairs in self._rounds for endpoint in self._usable(pairs[sender])]
-            for sender in self._hosts
-        }
+    def _connect(self) -> None:
+        tries: dict[str, list[tuple[str, Endpoint]]] = {name: [] for name in self._hosts}
+        for sender, receiver in (pair for pairs in self._rounds for pair in pairs.items()):
+            opened = self._opened.get(receiver, {})
+            tries[sender] += [
+                (receiver, each) for each in self._endpoints[receiver] if each.is_served or each.port in opened
+            ]
         fields = {name: {"calls": [self._call(*each) for each in own], "seconds": 0} for name, own in tries.items()}
         for sender, answer in self._ask("dial", fields).items():
             for (receiver, endpoint), result in zip(tries[sender], answer["results"], strict=True):
@@ -102,14 +159,10 @@ class Network:
     def _measure(self, pairs: Mapping[str, str]) -> None:
         fields = {}
         for sender, receiver in pairs.items():
-            tried = {
-                endpoint: self._results.get((sender, receiver, endpoint)) for endpoint in self._endpoints[receiver]
-            }
-            if endpoint := next(
-                (endpoint for endpoint, result in tried.items() if "bitsPerSecond" in (result or {})), None
-            ):
-                fields[sender] = {"calls": [self._call(receiver, endpoint)], "seconds": _SEND_SECONDS}
-            elif any("failed" in (result or {}) for endpoint, result in tried.items() if endpoint.is_vital):
+            tried = {each: self._results.get((sender, receiver, each), {}) for each in self._endpoints[receiver]}
+            if working := [endpoint for endpoint, result in tried.items() if "bitsPerSecond" in result]:
+                fields[sender] = {"calls": [self._call(receiver, working[0])], "seconds": _SEND_SECONDS}
+            elif any("failed" in result for endpoint, result in tried.items() if endpoint.is_vital):
                 self.bandwidth.setdefault(sender, {})[receiver] = None
         for sender, answer in self._ask("dial", fields).items():
             self.bandwidth.setdefault(sender, {})[pairs[sender]] = answer["results"][0].get("bitsPerSecond")
