@@ -42,7 +42,7 @@ class Failure:
     cause: str
     remedy: str
     source: str
-    """Where the text of its signs comes from."""
+    """Where the text of its signs comes from. A file may say that once for all its failures."""
     level: Level
     needs_failure: bool
     """Healthy runs print its signs too, so it counts only in a log that shows some other failure."""
@@ -56,7 +56,7 @@ def failures() -> tuple[Failure, ...]:
         for name, entry in group["failures"].items():
             signs = tuple(Sign(text, *map(re.compile, rest)) for text, *rest in entry["signs"])
             level, needs_failure = Level[entry.get("level", "cause").upper()], entry.get("needs_failure", False)
-            words = entry["cause"], entry["remedy"], entry["source"]
+            words = entry["cause"], entry["remedy"], entry.get("source") or group["source"]
             found.append(Failure(name, group["title"], signs, *words, level, needs_failure))
     return tuple(found)
 

@@ -68,27 +68,26 @@ class _Scan:
         self._collector = tracebacks.Collector()
         self._matches: Counter[str] = Counter()
         self._findings: list[Finding] = []
-        self._summary: list[str] = []
+        self._summary = ""  # torchrun's, which names the rank that failed first
         self._lines = 0
 
     def over(self, blocks: Iterable[str]) -> list[Finding]:
         for block in blocks:
             self._block(block)
         found = sorted([*self._findings, *map(self._of, self._collector.found)], key=lambda each: each.number)
-        blamed = self._blamed_by_torchrun()
+        rank, host = re.search(r"rank +: (\d+)", self._summary), re.search(r"host +: (\S+)", self._summary)
+        blamed = Writer(int(rank[1]) if rank else None, host[1] if host else None)
         return [
             replace(each, writer=each.writer | blamed) if each.writer.rank in (None, blamed.rank) else each
             for each in found
         ]
 
     def _block(self, block: str) -> None:
-        collecting = len(self._collector.found) < MAX_TRACEBACKS and (
-            self._collector.is_busy or tracebacks.START in block
-        )
+        collecting = len(self._collector.found) < MAX_TRACEBACKS and (self._collector.open or tracebacks.START in block)
         wanted = [each for each in catalogue.failures() if self._matches[each.id] < MAX_MATCHES]
         present = [each for each in wanted if any(sign.text in block for sign in each.signs)]
         if not self._summary and _SUMMARY in block:
-            self._summary = block.partition(_SUMMARY)[2][:4000].splitlines()[:12]
+            self._summary = "\n".join(block.partition(_SUMMARY)[2][:4000].splitlines()[:12])
         if collecting or present:
             for number, line in enumerate(block.split("\n")[:-1], self._lines + 1):
                 inside = self._collector.feed(number, line[: 10 * WIDEST]) if collecting else None
@@ -112,11 +111,6 @@ class _Scan:
         lines = tuple(line[:WIDEST] for line in [*traceback.lines, *filter(None, late)])
         is_second_hand = _SECOND_HAND.match(traceback.exception) is not None
         return Finding(failure, self._source, traceback.number, traceback.writer, lines, is_second_hand)
-
-    def _blamed_by_torchrun(self) -> Writer:
-        text = "\n".join(self._summary)
-        rank, host = re.search(r"rank +: (\d+)", text), re.search(r"host +: (\S+)", text)
-        return Writer(int(rank[1]) if rank else None, host[1] if host else None)
 
 
 def _gives_its_reason_late(traceback: Traceback) -> bool:

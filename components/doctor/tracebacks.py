@@ -66,32 +66,28 @@ class Traceback:
 class Collector:
     def __init__(self) -> None:
         self.found: list[Traceback] = []
-        self._open: dict[str, Traceback] = {}
+        self.open: dict[str, Traceback] = {}
         self._before = ""
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._open)
 
     def feed(self, number: int, written: str) -> Traceback | None:
         """Returns the traceback that the line is part of."""
         before, self._before = self._before, written
-        if not self._open and START not in written:
+        if not self.open and START not in written:
             return None
         line = _without_time(written)
         if START in line:
             return self._start(number, line, before)
-        self._open = {prefix: each for prefix, each in self._open.items() if number - each.last_line < MAX_GAP}
-        fitting = [prefix for prefix in self._open if line.startswith(prefix) or line.rstrip() == prefix.rstrip()]
+        self.open = {prefix: each for prefix, each in self.open.items() if number - each.last_line < MAX_GAP}
+        fitting = [prefix for prefix in self.open if line.startswith(prefix) or line.rstrip() == prefix.rstrip()]
         if not fitting or _OTHERS.match(text := line[len(prefix := max(fitting, key=len)) :].rstrip()):
             return None
-        return self._continue(self._open[prefix], number, text)
+        return self._continue(self.open[prefix], number, text)
 
     def _start(self, number: int, line: str, before: str) -> Traceback:
         prefix = line.partition(START)[0]
         is_workers = prefix.endswith("Original ")
         prefix = prefix.removesuffix("Original ")
-        current = self._open.get(prefix)
+        current = self.open.get(prefix)
         if current and (current.is_chained or is_workers):
             current.lines += [*current.message, START]
             current.exception, current.message, current.is_chained = "", [], False
@@ -99,7 +95,7 @@ class Collector:
             # The launcher repeats the first failure in every node's log, after a line that says whose it is.
             named = _LAUNCHERS.search(before)
             writer = Writer(int(named[1]), named[2]) if named else writer_of(line)
-            current = self._open[prefix] = Traceback(number, prefix, writer)
+            current = self.open[prefix] = Traceback(number, prefix, writer)
             if not any(mark in before for mark in _SURVIVED):
                 self.found.append(current)
         current.last_line = number
@@ -110,7 +106,7 @@ class Collector:
         if current.exception:
             current.is_chained = current.is_chained or text.startswith(_CHAINING)
             if len(current.message) >= MESSAGE_LINES + 3 * current.is_chained:
-                del self._open[current.prefix]
+                del self.open[current.prefix]
                 return None
             current.message.append(text)
         elif text.startswith(" ") or re.match(r"[A-Za-z_][\w.]*(: |:?$)", text):

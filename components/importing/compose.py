@@ -78,29 +78,24 @@ def _service(draft: Draft, name: str, fields: Fields) -> str:
 
 
 def _words(fields: Fields, key: str) -> list[str]:
-    value = fields.take(key)
+    if not fields.has(key, str):
+        return fields.texts(key)
     try:
-        return (
-            shlex.split(value.replace("\u00a0", " "))
-            if isinstance(value, str)
-            else Fields({key: value}, fields.path).texts(key)
-        )
+        return shlex.split(fields.take(key).replace("\u00a0", " "))
     except ValueError:
         raise MisreadError(f"a quote in {fields.path}.{key} is never closed") from None
 
 
 def _environment(draft: Draft, fields: Fields) -> dict[str, str]:
-    written = fields.take("environment")
-    if isinstance(written, list):
-        pairs = (item.partition("=") for item in Fields({"environment": written}, fields.path).texts("environment"))
+    if fields.has("environment", list):
+        pairs = (item.partition("=") for item in fields.texts("environment"))
         written = {name: value if has_value else None for name, has_value, value in pairs}
-    variables, env = Fields(written, f"{fields.path}.environment"), {}
-    for name in variables.names():
-        if (value := variables.text(name)) is None:
-            draft.note(f"{variables.path}: a variable with no value is not carried over: {name.partition(':')[0]}")
-        else:
-            env[name] = value
-    return env
+    else:
+        variables = fields.map("environment")
+        written = {name: variables.text(name) for name in variables.names()}
+    for name in (name.partition(":")[0] for name, value in written.items() if value is None):
+        draft.note(f"{fields.path}.environment: a variable with no value is not carried over: {name}")
+    return {name: value for name, value in written.items() if value is not None}
 
 
 def _resources(draft: Draft, job: JobDraft, resources: Fields) -> None:

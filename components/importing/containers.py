@@ -42,7 +42,7 @@ class Service:
 
 def add(draft: Draft, service: Service, replicas: int | None = None) -> str:
     """Returns the name of the job that it became, or became a node of."""
-    job, words = service.job, service.words
+    job, words, who = service.job, service.words, service.job.name or "a container"
     code = {mount.target.rstrip("/"): folder for mount in service.mounts if (folder := mount.project_folder)}
     job.node_rank = next((job.env[name] for name in ("NODE_RANK", "PET_NODE_RANK", "RANK") if name in job.env), None)
     # WORLD_SIZE counts ranks, which are nodes only if no launcher starts several.
@@ -54,12 +54,10 @@ def add(draft: Draft, service: Service, replicas: int | None = None) -> str:
     elif replicas:
         job.set("nodes", replicas)
     if not words:
-        draft.note(f"{job.name or 'a container'} runs its image's own command. Add script or command to the job.")
+        draft.note(f"{who} runs its image's own command. Add script or command to the job.")
     elif posixpath.basename(words[0]) in _IDLE and not (words[0].endswith("sh") and len(words) > 1):
         job.set("hold", True)
-        draft.note(
-            f"{job.name or 'a container'} only waits, so the job holds its nodes open. Give it a script instead."
-        )
+        draft.note(f"{who} only waits, so the job holds its nodes open. Give it a script instead.")
     elif entry.read(draft, job, words, entry.Container(service.workdir, code=code)) and "nodes" in job.settings:
         job.node_rank = job.node_rank or (None if replicas else f"of {job.name}")
     for mount in service.mounts:

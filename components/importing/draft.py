@@ -129,7 +129,10 @@ class Draft:
         return [self.without_credentials(item, path) for item in value] if isinstance(value, list) else value
 
     def config(self) -> Json:
-        jobs = {name: {key: _as_written(key, value) for key, value in job.items()} for name, job in self.jobs.items()}
+        jobs = {
+            name: job | {key: shlex.join(job[key]) for key in ("args", "command") if key in job}
+            for name, job in self.jobs.items()
+        }
         sections = {"target": self.target, "volumes": self.volumes, "jobs": jobs}
         return {key: value for key, value in sections.items() if value}
 
@@ -140,10 +143,6 @@ class Draft:
 
 def _numbered(name: str) -> Iterator[str]:
     return (name if number == 1 else f"{name}-{number}" for number in range(1, 1_000_000))
-
-
-def _as_written(key: str, value: Any) -> Any:
-    return shlex.join(value) if key in ("args", "command") else value
 
 
 class _Dumper(yaml.SafeDumper):

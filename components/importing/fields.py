@@ -61,6 +61,9 @@ class Fields:
     def __contains__(self, key: str) -> bool:
         return self._data.get(key) is not None
 
+    def has(self, key: str, kind: type) -> bool:
+        return isinstance(self._data.get(key), kind)
+
     def names(self) -> list[str]:
         return list(self._data)
 

@@ -1,7 +1,7 @@
 """From the `trainup:` keys to Settings, going on after an error so that all are reported together."""
 
 import graphlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -156,7 +156,13 @@ class _Parser:
         for name, data in written.items():
             if job := self._job(name, data, overrides.get(name)):
                 jobs[name] = job
-        self.problems += _unmet_dependencies(jobs, written)
+        for name, job in jobs.items():
+            for earlier in job.after if job.enabled else ():
+                if earlier not in written:
+                    self.add(f"jobs.{name}.after", f"there is no job {earlier}.", nearest(earlier, written, "jobs"))
+                elif earlier in jobs and not jobs[earlier].enabled:
+                    remedy = f"Disable {name} too, or set its after to [] under trainup:overrides."
+                    self.add(f"jobs.{name}.after", f"{earlier} is disabled, so {name} would never start.", remedy)
         return self._in_order(jobs)
 
     def _job(self, name: str, data: Any, override: Any) -> Job | None:
@@ -166,7 +172,10 @@ class _Parser:
         changes = override if isinstance(override, Mapping) else {}
         if isinstance(data, Mapping):
             if set(data) == {"env"} and not changes.keys() & set(ENTRY_POINTS):
-                self.problems.append(_only_env(name))
+                why = "A value set under trainup:jobs in a stack replaces all the jobs of Pulumi.yaml."
+                path = f"trainup:overrides.{name}.env.NAME"
+                remedy = f"Run `pulumi config rm trainup:jobs`, and set it at the path {path} instead."
+                self.add(f"jobs.{name}", f"it has only env. {why}", remedy)
                 return None
             if any(changes.get(key) for key in ENTRY_POINTS):
                 data = {key: value for key, value in data.items() if key not in ENTRY_POINTS}
@@ -192,21 +201,3 @@ def _sets(override: Any, location: Location) -> bool:
             return False
         override = override[step]
     return bool(location)
-
-
-def _only_env(name: str) -> Problem:
-    return Problem(
-        f"jobs.{name}",
-        "it has only env. A value set under trainup:jobs in a stack replaces all the jobs of Pulumi.yaml.",
-        f"Run `pulumi config rm trainup:jobs`, and set it at the path trainup:overrides.{name}.env.NAME instead.",
-    )
-
-
-def _unmet_dependencies(jobs: Mapping[str, Job], written: Mapping[str, Any]) -> Iterator[Problem]:
-    for name, job in jobs.items():
-        for earlier in job.after if job.enabled else ():
-            if earlier not in written:
-                yield Problem(f"jobs.{name}.after", f"there is no job {earlier}.", nearest(earlier, written, "jobs"))
-            elif earlier in jobs and not jobs[earlier].enabled:
-                remedy = f"Disable {name} too, or set its after to [] under trainup:overrides."
-                yield Problem(f"jobs.{name}.after", f"{earlier} is disabled, so {name} would never start.", remedy)

@@ -1,4 +1,7 @@
-"""The Python that a job's processes run under: the user's own, or a virtualenv kept for reuse."""
+"""The Python that a job's processes run under: the user's own, or a virtualenv kept for reuse.
+
+It is also the part "python": what a job needs from the system to run as a plain process.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import sys
 import urllib.parse
 from pathlib import Path
 
-from . import packages, system
+from . import ledger, packages, privilege, system
 from .system import HostError, Json
 
 _TORCH = re.compile(r"^\s*torch\s*($|[\[<>=!~@;#])", re.MULTILINE | re.IGNORECASE)
@@ -97,3 +100,51 @@ def _made(folder: Path, text: str, options: list[str], variables: dict[str, str]
             system.run(install, env=env, timeout=_LONGEST_INSTALL, remedy=remedy)
             os.replace(wanted, folder / "requirements.txt")
     return python
+
+
+def _must_linger(request: Json) -> bool:
+    """When its last login ends, systemd deletes a user's shared memory and may end their jobs."""
+    if not system.has_systemd() or request["uid"] == 0 or request["noRoot"]:
+        return False
+    logind = system.attempt(["systemctl", "is-active", "--quiet", "systemd-logind"]).ok
+    return logind and not os.path.exists(f"/var/lib/systemd/linger/{request['login']}")
+
+
+def to_install(request: Json) -> list[str]:
+    can_do_without = request["python"] or system.attempt([sys.executable, "-c", "import ensurepip"]).ok
+    return [] if can_do_without else ["python3-venv"]
+
+
+def differences(request: Json) -> list[str]:
+    found = [f"{name} is not installed" for name in to_install(request)]
+    return found + (["the user's lingering is turned off"] if _must_linger(request) else [])
+
+
+def check(request: Json) -> None:
+    if request["python"] and not system.which(os.path.expanduser(request["python"])):
+        raise HostError(
+            f"There is no Python at {request['python']}.",
+            "Correct the python setting, or leave it out to have a virtualenv made.",
+        )
+    if to_install(request):
+        packages.require_supported("Python's venv module")
+        if request["noRoot"]:
+            raise privilege.needs_root("Installing python3-venv", request["noRoot"])
+
+
+def apply(request: Json) -> None:
+    if names := to_install(request):
+        packages.install(request, names)
+    key = f"linger {request['login']}"
+    if not request["noRoot"] and (_must_linger(request) or ledger.get(key)):
+        ledger.put(key, sorted({*(ledger.get(key) or []), request["owner"]}))
+        system.run(["loginctl", "enable-linger", request["login"]])
+
+
+def remove(request: Json) -> None:
+    key = f"linger {request['login']}"
+    if not request["noRoot"] and ledger.get(key):
+        others = [owner for owner in ledger.get(key) if owner != request["owner"]]
+        if not others:
+            system.attempt(["loginctl", "disable-linger", request["login"]])
+        ledger.put(key, others or None)

@@ -29,32 +29,22 @@ class Client:
         allowed = os.access(docker.SOCKET, os.W_OK)
         if not allowed and (reason := privilege.obstacle(message)):
             raise docker.needs_root(reason)
-        self._words, self._first = ([], "") if allowed else privilege.prefix(message, "Using Docker")
+        words, self.first_line = ([], "") if allowed else privilege.prefix(message, "Using Docker")
+        self.argv = [*words, *docker.CLIENT]
 
     def attempt(self, *words: str, stdin: str = "", timeout: float = 300) -> Result:
-        return system.attempt([*self._words, *docker.CLIENT, *words], self._first + stdin, timeout=timeout)
-
-    def feed(self, *words: str, chunks: Iterable[bytes]) -> Result:
-        """All chunks are read even if Docker stops early, so that the other end hears why."""
-        argv, variables = [*self._words, *docker.CLIENT, *words], {**os.environ, "PATH": system.search_path()}
-        with tempfile.TemporaryFile() as output:
-            process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables)
-            assert process.stdin
-            try:
-                for chunk in itertools.chain([self._first.encode()], chunks):
-                    with suppress(BrokenPipeError):
-                        process.stdin.write(chunk)
-            finally:
-                process.communicate()
-            output.seek(0)
-            return Result(process.returncode, "", output.read().decode(errors="replace"))
+        return system.attempt([*self.argv, *words], self.first_line + stdin, timeout=timeout)
 
 
 def pull(client: Client, image: str, logins: Json) -> Json:
     """Return the image's id and digest. A copy that is there already will do if the registry fails."""
+    auths = {}
+    for registry, login in logins.items():
+        pair = f"{login['username']}:{login['password']}".encode()
+        auths[_DOCKER_HUB if registry == "docker.io" else registry] = {"auth": base64.b64encode(pair).decode()}
     # In memory, and gone after the pull: `docker login` would leave the password in the user's home.
     with tempfile.TemporaryDirectory(prefix="trainup-login-", dir="/dev/shm") as scratch:
-        system.write_text(Path(scratch, "config.json"), json.dumps(client_settings(logins)), 0o600)
+        system.write_text(Path(scratch, "config.json"), json.dumps({"auths": auths}), 0o600)
         pulled = client.attempt(*(["--config", scratch] if logins else []), "pull", image, timeout=_LONGEST_PULL)
     found = client.attempt("image", "inspect", image)
     if not found.ok:
@@ -87,7 +77,19 @@ def find(message: Json) -> Json:
 
 def load(message: Json) -> None:
     """What `docker save` wrote follows on standard input, in chunks. A line before each gives its size."""
-    result = Client(message).feed("load", "--quiet", chunks=_chunks())
+    client, variables = Client(message), {**os.environ, "PATH": system.search_path()}
+    with tempfile.TemporaryFile() as output:
+        argv = [*client.argv, "load", "--quiet"]
+        process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables)
+        assert process.stdin
+        try:
+            # All chunks are read even if Docker stops early, so that the other end hears why.
+            for chunk in itertools.chain([client.first_line.encode()], _chunks()):
+                with suppress(BrokenPipeError):
+                    process.stdin.write(chunk)
+        finally:
+            process.communicate()
+        result = Result(process.returncode, "", system.written_to(output))
     if not result.ok:
         raise HostError(f"Docker cannot load the image: {result.last_words}", "See whether its disk is full.")
 
@@ -98,14 +100,6 @@ def _chunks() -> Iterator[bytes]:
             return
         yield sys.stdin.buffer.read(int(line))
     raise HostError("The connection ended in the middle of an image.", "Try again.")
-
-
-def client_settings(logins: Json) -> Json:
-    auths = {}
-    for registry, login in logins.items():
-        pair = f"{login['username']}:{login['password']}".encode()
-        auths[_DOCKER_HUB if registry == "docker.io" else registry] = {"auth": base64.b64encode(pair).decode()}
-    return {"auths": auths}
 
 
 def _remedy(complaint: str) -> str:

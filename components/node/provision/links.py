@@ -153,8 +153,11 @@ def _send_datagrams(call: Json, token: str) -> Json:
     return {"failed": "connect", "reason": reason}
 
 
-def _stream(call: Json, token: str | None, seconds: float) -> Json:
+def _call(call: Json, seconds: float) -> Json:
     """With no token, the port is another program's, and is told nothing."""
+    token = call.get("secrets", {}).get("token")
+    if call["protocol"] == "udp":
+        return _send_datagrams(call, token)
     stage = "connect"
     try:
         with socket.create_connection((call["address"], call["port"]), _TIMEOUT) as connection:
@@ -176,10 +179,5 @@ def _stream(call: Json, token: str | None, seconds: float) -> Json:
 
 def dial(message: Json) -> Json:
     """Make all calls at once. Each sends for `seconds`, and at least one large message."""
-
-    def make(call: Json) -> Json:
-        token = call.get("secrets", {}).get("token")
-        return _send_datagrams(call, token) if call["protocol"] == "udp" else _stream(call, token, message["seconds"])
-
     with ThreadPoolExecutor(_MOST_CALLERS) as pool:
-        return {"results": list(pool.map(make, message["calls"]))}
+        return {"results": list(pool.map(lambda call: _call(call, message["seconds"]), message["calls"]))}

@@ -20,7 +20,7 @@ from .system import HostError, Json
 
 # In the order of their making.
 _MODULES = {
-    "python": "python_support",
+    "python": "environments",
     "docker": "docker",
     "swarm-gpus": "swarm_gpus",
     "swarm": "swarm_member",

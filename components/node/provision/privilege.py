@@ -31,24 +31,22 @@ def _sudo(password: str | None) -> tuple[list[str], str] | str:
     return "sudo refused the password, or does not allow this user"
 
 
+def _way_to_root(message: Json) -> tuple[list[str], str] | str:
+    if os.geteuid() == 0:
+        return [], ""
+    return _sudo(message.get("sudoPassword")) if message.get("sudo") else "sudo is turned off in the settings"
+
+
 def obstacle(message: Json) -> str | None:
     """Why we cannot become root, if we cannot."""
-    if os.geteuid() == 0:
-        return None
-    if not message.get("sudo"):
-        return "sudo is turned off in the settings"
-    answer = _sudo(message.get("sudoPassword"))
-    return answer if isinstance(answer, str) else None
+    return way if isinstance(way := _way_to_root(message), str) else None
 
 
 def prefix(message: Json, purpose: str) -> tuple[list[str], str]:
     """What to put before a command, and before its input, to run it as root."""
-    if os.geteuid() == 0:
-        return [], ""
-    answer = obstacle(message) or _sudo(message.get("sudoPassword"))
-    if isinstance(answer, str):
-        raise needs_root(purpose, answer)
-    return answer
+    if isinstance(way := _way_to_root(message), str):
+        raise needs_root(purpose, way)
+    return way
 
 
 def needs_root(what: str, reason: str) -> HostError:

@@ -99,7 +99,8 @@ def check(request: Json) -> None:
     if path != request["mount"]:
         fstab.check_free(request["mount"], owner)
     _check_other_stacks(request)
-    if os.path.exists(path) and not _usable(path, request["login"]):
+    may_write = ["runuser", "-u", request["login"], "--", "test", "-w", path]
+    if os.path.exists(path) and not (os.path.isdir(path) and system.attempt(may_write).ok):
         raise HostError(
             f"{path} is not a folder that {request['login']} can write to.",
             f"Run `sudo chown {request['login']} {path}` there, or choose another path.",
@@ -128,11 +129,6 @@ def _check_other_stacks(request: Json) -> None:
             f"Samba must restart to listen differently, which would cut off {', '.join(other_stacks)}.",
             "Serve this volume from another host, or use the same allow, guest and trainingAddress as that one.",
         )
-
-
-def _usable(path: str, login: str) -> bool:
-    test = ["runuser", "-u", login, "--", "test", "-w", path]
-    return os.path.isdir(path) and system.attempt(test).ok
 
 
 def apply(request: Json) -> Json:

@@ -62,13 +62,13 @@ def check(request: Json) -> None:
     """Nothing can be known before the swarm exists."""
 
 
-def _retry(work: Callable[[], bool], failure: str) -> None:
-    """A swarm refuses requests while it elects a leader, and those that cross another change."""
+def _retry(work: Callable[[], object], failure: str) -> object:
+    """Until it gives a result. A swarm refuses requests while it elects a leader, and those that cross a change."""
     deadline, said = time.monotonic() + _TIMEOUT, ""
     while time.monotonic() < deadline:
         try:
-            if work():
-                return
+            if result := work():
+                return result
         except HostError as error:
             said = f" {error.message}"
         time.sleep(0.3)
@@ -120,27 +120,20 @@ def apply(request: Json) -> None:
             _release(node, request)
 
 
-def _is_manager() -> bool:
+def _role() -> str:
     """One that the others have just removed still calls itself a manager, though its control socket is gone."""
-    answers = []
-
-    def has_settled() -> bool:
-        try:
-            answers.append(bool(swarm_member.state().get("ControlAvailable") and engine.call("GET", "/nodes")))
-        except HostError as error:
-            if "control.sock" not in error.message:
-                raise
-            answers.append(False)
-        return True
-
-    _retry(has_settled, "The swarm's manager does not answer")
-    return answers[-1]
+    try:
+        return "manager" if swarm_member.state().get("ControlAvailable") and engine.call("GET", "/nodes") else "other"
+    except HostError as error:
+        if "control.sock" not in error.message:
+            raise
+        return "other"
 
 
 def remove(request: Json) -> None:
     """If another manager has taken the roster over, no mark names this one any more."""
     swarm_member.take_note(request)
-    if not _is_manager():
+    if _retry(_role, "The swarm's manager does not answer") != "manager":
         return
     # What an `up` had begun when it was killed.
     for kind in ("services", "networks"):

@@ -129,7 +129,7 @@ def own(message: Json) -> None:
     """The services are deployed while the run is staged. Their resource is there to remove them."""
 
 
-def remove(message: Json) -> Json:
+def remove(message: Json) -> None:
     """`docker stack rm` returns before the network has gone, and fails while a task still has it."""
     client, ours = images.Client(message), f"--filter=label=com.docker.stack.namespace={message['name']}"
 
@@ -142,4 +142,3 @@ def remove(message: Json) -> Json:
     is_manager = client.attempt("info", "--format={{.Swarm.ControlAvailable}}").output.strip() == "true"
     if is_manager and not system.wait_until(is_gone, 120):
         raise HostError(f"The swarm does not remove {message['name']}.", "See `docker stack ps` for it, and try again.")
-    return {}

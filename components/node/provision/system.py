@@ -79,11 +79,11 @@ def attempt(
             # No waiting afterwards: a process stuck on a dead mount may never end.
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-            return Result(TIMED_OUT, _text(output), f"{_text(errors)}\nNo end after {timeout:g} s.")
-        return Result(process.returncode, _text(output), _text(errors))
+            return Result(TIMED_OUT, written_to(output), f"{written_to(errors)}\nNo end after {timeout:g} s.")
+        return Result(process.returncode, written_to(output), written_to(errors))
 
 
-def _text(file: IO[bytes]) -> str:
+def written_to(file: IO[bytes]) -> str:
     file.seek(0)
     return file.read().decode(errors="replace")
 

@@ -48,7 +48,11 @@ def examine(
     answers = on_each(fleet.hosts.values(), lambda host: _examine_host(backend, host, runs or {}, pulled))
     examined = {name: each for name, each in answers.items() if isinstance(each, Examined)}
     for name, answer in answers.items():
-        report.findings += answer.findings if isinstance(answer, Examined) else [_unexamined(name, answer)]
+        if isinstance(answer, Examined):
+            report.findings += answer.findings
+        else:
+            word = Place(name).unknown if isinstance(answer, UnreachableError) else Place(name).problem
+            report.findings.append(word("ssh", answer.message, errors.problem(name, answer).remedy))
     report.findings += machine.clocks({name: each.clock for name, each in examined.items()})
     report.findings += _differences({name: each.seen for name, each in examined.items()})
 
@@ -97,11 +101,6 @@ def _read_clock(host: Remote) -> tuple[float, float]:
     theirs = host.glance("clock")["now"]
     answered = time.time()
     return theirs - (asked + answered) / 2, (answered - asked) / 2
-
-
-def _unexamined(name: str, error: HostError) -> Finding:
-    word = Place(name).unknown if isinstance(error, UnreachableError) else Place(name).problem
-    return word("ssh", error.message, errors.problem(name, error).remedy)
 
 
 def _sudo(place: Place, host: Remote, obstacle: str | None) -> Finding:

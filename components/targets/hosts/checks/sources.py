@@ -41,8 +41,8 @@ def examine(host: Remote, settings: Settings, needs: Sequence[Need], seen: Json)
 
 def _registries(needs: Sequence[Need], engine: Json | None) -> Iterator[_Source]:
     """Where Docker has a proxy or mirrors of its own, a direct call proves nothing."""
-    for need in needs if engine and not engine.get("indirect") else ():
-        if engine and need.pulled not in engine["images"]:
+    for need in needs:
+        if engine and not engine.get("indirect") and need.pulled not in engine["images"]:
             registry = parse(need.pulled).registry
             server = urlsplit(f"//{'registry-1.docker.io' if registry == DOCKER_HUB else registry}")
             remedy = "Open the way to it, or name a mirror that it reaches under trainup:mirrors."
