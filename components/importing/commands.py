@@ -3,17 +3,16 @@
 import posixpath
 import re
 
-from . import containers, entry, shell
-from .containers import Mount, Service
-from .draft import Draft, JobDraft
-from .fields import MisreadError
+from . import compose, entry, shell
+from .draft import Draft, JobDraft, Json
+from .fields import Fields, MisreadError
 
 _SHORT = {"e": "env", "v": "volume", "w": "workdir", "m": "memory", "p": "publish", "u": "user", "h": "hostname"}
 _SWITCHES = {"rm", "detach", "interactive", "tty", "init", "privileged", "publish-all", "read-only", "quiet"}
 _SWITCHES |= {"oom-kill-disable", "no-healthcheck", "sig-proxy", "disable-content-trust", "use-api-socket"}
 # trainup does these by itself.
 _IMPLIED = {"rm", "detach", "interactive", "tty", "init", "net", "network", "runtime", "hostname", "quiet"}
-_RESOURCES = {"shm-size": "resources.shm", "memory": "resources.memory"}
+_IN_COMPOSE = {"shm-size": "shm_size", "memory": "mem_limit", "cpus": "cpus", "gpus": "gpus", "workdir": "working_dir"}
 _SILENT = ("set", "echo", "fi", "done", "wait", "exit")
 
 
@@ -23,14 +22,15 @@ def read(draft: Draft, script: str) -> None:
     for command in shell.commands(script, {}):
         words, program = command.words, posixpath.basename(command.words[0])
         is_docker = program in ("docker", "nvidia-docker", "podman")
-        is_detached = command.is_background
+        job, is_detached = JobDraft(""), command.is_background
         if entry.launcher_of(words):
-            job = JobDraft("", env=dict(command.env))
+            job.env |= command.env
             entry.read(draft, job, words)
             name = draft.add_job(job)
         elif is_docker and (words[1:2] == ["run"] or words[1:3] == ["container", "run"]):
-            service = _docker_run(draft, words[words.index("run") + 1 :], command)
-            job, name, is_detached = service.job, containers.add(draft, service), is_detached or service.is_detached
+            service = _as_service(draft, job, words[words.index("run") + 1 :], command)
+            name = compose.add_service(draft, job, Fields(service, "docker run"))
+            is_detached = is_detached or "detach" in service
         else:
             if program not in _SILENT:
                 shown = f" ({program})" if re.fullmatch(r"[a-z][a-z.-]{0,14}\d?", program) else ""
@@ -49,46 +49,34 @@ def _note_variables(draft: Draft, job: JobDraft, line: int) -> None:
         draft.note(f"line {line}: no shell fills in the variables in {', '.join(names)}. Write their values.")
 
 
-def _docker_run(draft: Draft, words: list[str], command: shell.Command) -> Service:
-    service, entrypoint = Service(JobDraft("")), []
+def _as_service(draft: Draft, job: JobDraft, words: list[str], command: shell.Command) -> Json:
+    """The words after `docker run`, as a compose file would have them."""
+    service: Json = {"volumes": []}
     while words and words[0].startswith("-"):
         name, value = _option(words)
-        job = service.job
         if name == "env":
             variable, has_value, text = value.partition("=")
             if has_value or variable in command.env:
                 job.env[variable] = text if has_value else command.env[variable]
             else:
                 draft.note(f"line {command.line}: {variable} has no value here. Add it to the job's env.")
-        elif name == "volume":
-            service.mounts.append(Mount.of(value))
-        elif name == "mount":
-            service.mounts.append(_long_mount(value))
-        elif name in _RESOURCES:
-            job.set(_RESOURCES[name], containers.docker_size(value))
-        elif name == "cpus":
-            job.set("resources.cpu", value)
-        elif name == "gpus":
-            containers.gpus(draft, job, value)
-        elif name == "detach":
-            service.is_detached = True
+        elif name in ("volume", "mount"):
+            service["volumes"].append(value if name == "volume" else _long_mount(value))
+        elif name in _IN_COMPOSE or name == "detach":
+            service[_IN_COMPOSE.get(name, name)] = value
         elif name == "name":
             job.name = value
-        elif name == "workdir":
-            service.workdir = value
         elif name == "entrypoint":
-            entrypoint = [value] if value else []
+            service["entrypoint"] = [value] if value else []
         elif name == "stop-timeout":
-            job.set("stopGrace", f"{value}s")
+            service["stop_grace_period"] = f"{value}s"
         elif name == "publish":
             draft.note(f"line {command.line}: ports are not mapped. Ranks use random ones, on the host's network.")
         elif name not in _IMPLIED:
             draft.note(f"line {command.line}: docker's --{name} is not carried over.")
     if not words:
         raise MisreadError(f"the `docker run` in line {command.line} names no image")
-    service.job.set("image", words[0])
-    service.words = [*entrypoint, *words[1:]]
-    return service
+    return {**service, "image": words[0], "command": words[1:]}
 
 
 def _option(words: list[str]) -> tuple[str, str]:
@@ -105,8 +93,9 @@ def _option(words: list[str]) -> tuple[str, str]:
     return name, value if has_value or name in _SWITCHES or not words else words.pop(0)
 
 
-def _long_mount(written: str) -> Mount:
+def _long_mount(written: str) -> Json:
     parts = {key: value for key, _, value in (part.partition("=") for part in written.split(","))}
     source = parts.get("source") or parts.get("src", "")
     target = parts.get("target") or parts.get("dst") or parts.get("destination", "")
-    return Mount(source, target, parts.get("readonly", parts.get("ro", "false")) in ("", "true", "1"))
+    read_only = parts.get("readonly", parts.get("ro", "false")) in ("", "true", "1")
+    return {"source": source, "target": target, "read_only": read_only}

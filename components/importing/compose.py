@@ -1,17 +1,40 @@
-"""Compose and stack files."""
+"""Compose and stack files, and each service in them. A `docker run` is read as a service too."""
 
+import posixpath
 import re
 import shlex
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
-from . import containers, credentials
-from .containers import Mount, Service
-from .draft import Draft, JobDraft
+from . import credentials, entry
+from .draft import Draft, JobDraft, put, size
 from .fields import Fields, MisreadError, typed
 
+_IDLE = ("sleep", "tail", "sshd", "bash", "sh")
 # trainup names, connects and starts the nodes by itself.
 _IMPLIED = ("container_name", "hostname", "networks", "network_mode", "links", "runtime", "init", "tty")
 _VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::?-([^}]*))?[^}]*\}|\$([A-Za-z_]\w*)")
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+    read_only: bool = False
+
+    @classmethod
+    def of(cls, written: str) -> "Mount":
+        source, _, rest = written.partition(":")
+        target, _, options = rest.partition(":")
+        return cls(source, target, "ro" in options.split(",")) if rest else cls("", source)
+
+    @property
+    def project_folder(self) -> str | None:
+        for here in ("$PWD", "${PWD}", "$(pwd)", "`pwd`"):
+            if self.source.startswith(here):
+                return posixpath.normpath(f".{self.source.removeprefix(here)}")
+        return posixpath.normpath(self.source) if self.source.startswith((".", "~")) else None
 
 
 def read(draft: Draft, document: dict[str, Any]) -> None:
@@ -24,7 +47,7 @@ def read(draft: Draft, document: dict[str, Any]) -> None:
     services = top.map("services")
     by_name = {name: services.map(name) for name in services.names()}
     awaited = {name: _awaited(service) for name, service in by_name.items()}
-    jobs = {name: _service(draft, name, service) for name, service in by_name.items()}
+    jobs = {name: add_service(draft, JobDraft(name), service) for name, service in by_name.items()}
     for name, job in jobs.items():
         draft.run_after(job, [jobs[other] for other in awaited[name] if other in jobs])
     draft.note_left_over(top)
@@ -56,25 +79,23 @@ def _awaited(service: Fields) -> list[str]:
     return [name for name, how in conditions if "service_completed_successfully" in str(how)]
 
 
-def _service(draft: Draft, name: str, fields: Fields) -> str:
-    job = JobDraft(name, env=_environment(draft, fields))
+def add_service(draft: Draft, job: JobDraft, fields: Fields) -> str:
+    """Returns the name of the job that it became, or became a node of."""
+    job.env |= _environment(draft, fields)
     job.set("image", fields.text("image"))
     job.set("stopGrace", fields.text("stop_grace_period"))
-    job.set("resources.shm", containers.docker_size(fields.text("shm_size")))
-    job.set("resources.memory", containers.docker_size(fields.text("mem_limit")))
+    job.set("resources.shm", _size(fields.text("shm_size")))
+    job.set("resources.memory", _size(fields.text("mem_limit")))
     job.set("resources.cpu", typed(fields.take("cpus")))
     fields.drop(*_IMPLIED, "stdin_open", "expose")
     if "gpus" in fields:
-        containers.gpus(draft, job, written if isinstance(written := fields.take("gpus"), str) else "all")
+        _gpus(draft, job, written if isinstance(written := fields.take("gpus"), str) else "all")
     deploy = fields.map("deploy")
     _resources(draft, job, deploy.map("resources"))
     job.set("restarts", deploy.map("restart_policy").count("max_attempts"))
     mounts = [mount for item in fields.items("volumes") if (mount := _mount(job, item, fields.path))]
-    words = [*_words(fields, "entrypoint"), *_words(fields, "command")]
     replicas = deploy.count("replicas")
-    return containers.add(
-        draft, Service(job, words, fields.text("working_dir"), mounts), None if replicas == 1 else replicas
-    )
+    return _add(draft, job, fields, mounts, None if replicas == 1 else replicas)
 
 
 def _words(fields: Fields, key: str) -> list[str]:
@@ -102,11 +123,11 @@ def _resources(draft: Draft, job: JobDraft, resources: Fields) -> None:
     reservations, limits = resources.map("reservations"), resources.map("limits")
     for amounts in (reservations, limits):
         job.set("resources.cpu", typed(amounts.take("cpus")))
-        job.set("resources.memory", containers.docker_size(amounts.text("memory")))
+        job.set("resources.memory", _size(amounts.text("memory")))
     for device in reservations.maps("devices"):
         device.drop("driver", "capabilities")
         named = device.texts("device_ids")
-        containers.gpus(draft, job, str(len(named)) if named else device.text("count") or "all")
+        _gpus(draft, job, str(len(named)) if named else device.text("count") or "all")
     for generic in reservations.maps("generic_resources"):
         if "gpu" in ((discrete := generic.map("discrete_resource_spec")).text("kind") or "").lower():
             job.set("resources.gpu", discrete.count("value"))
@@ -118,6 +139,65 @@ def _mount(job: JobDraft, item: Any, path: str) -> Mount | None:
     long = Fields(item, f"{path}.volumes")
     mount = Mount(long.text("source") or "", long.text("target") or "", typed(long.take("read_only")) is True)
     if mount.target == "/dev/shm" and (shm := long.map("tmpfs").text("size")):
-        job.set("resources.shm", containers.docker_size(shm))
+        job.set("resources.shm", _size(shm))
         return None
     return mount
+
+
+def _add(draft: Draft, job: JobDraft, fields: Fields, mounts: list[Mount], replicas: int | None) -> str:
+    words, who = [*_words(fields, "entrypoint"), *_words(fields, "command")], job.name or "a container"
+    code = {mount.target.rstrip("/"): folder for mount in mounts if (folder := mount.project_folder)}
+    container = entry.Container(fields.text("working_dir"), code=code)
+    job.node_rank = next((job.env[name] for name in ("NODE_RANK", "PET_NODE_RANK", "RANK") if name in job.env), None)
+    # WORLD_SIZE counts ranks, which are nodes only if no launcher starts several.
+    ranks = "" if re.search(r"torchrun|torch\.distributed", " ".join(words)) else job.env.get("WORLD_SIZE", "")
+    if replicas == 0:
+        job.set("enabled", False)
+    if (nodes := job.env.get("PET_NNODES") or ranks).isdecimal():
+        job.set("nodes", int(nodes))
+    elif replicas:
+        job.set("nodes", replicas)
+    if not words:
+        draft.note(f"{who} runs its image's own command. Add script or command to the job.")
+    elif posixpath.basename(words[0]) in _IDLE and not (words[0].endswith("sh") and len(words) > 1):
+        job.set("hold", True)
+        draft.note(f"{who} only waits, so the job holds its nodes open. Give it a script instead.")
+    elif entry.read(draft, job, words, container) and "nodes" in job.settings:
+        job.node_rank = job.node_rank or (None if replicas else f"of {job.name}")
+    for mount in mounts:
+        _add_mount(draft, job, mount)
+    return draft.add_job(job)
+
+
+def _add_mount(draft: Draft, job: JobDraft, mount: Mount) -> None:
+    folder = mount.project_folder
+    if mount.target == "/dev/shm" or not mount.source or (not folder and "$" in mount.source):
+        draft.note(f"the mount at {mount.target} is not carried over.")
+    elif folder and "code" in job.settings and PurePosixPath(job.settings["code"]).is_relative_to(folder):
+        draft.note(f"{folder} is shipped as code, not mounted at {mount.target}. Write results to $TRAINUP_OUTPUT.")
+    elif folder:
+        draft.add_volume(posixpath.basename(mount.target), {"mount": mount.target, "files": {".": folder}})
+    elif not mount.source.startswith("/"):
+        name = draft.add_volume(mount.source, {"mount": mount.target})
+        draft.note(f"the volume {name} is a new one. Docker's volume of that name is not copied.")
+    else:
+        bind = {"path": mount.source, "mount": mount.target} | ({"readOnly": True} if mount.read_only else {})
+        binds = draft.target.get("docker", {}).get("mounts", [])
+        draft.target = {"kind": "hosts", "runtime": "docker"} | draft.target
+        put(draft.target, "docker.mounts", binds if bind in binds else [*binds, bind])
+
+
+def _size(text: str | None) -> str | int | None:
+    """Docker's units are binary, however they are written."""
+    return size(text and text.lower().replace(" ", "").removesuffix("b"))
+
+
+def _gpus(draft: Draft, job: JobDraft, written: str) -> None:
+    """Takes a number, `all`, or a list of devices."""
+    wanted = written.strip("\"'").removeprefix("count=").partition(",capabilities")[0]
+    if wanted.startswith("device="):
+        job.set("resources.gpu", wanted.count(",") + 1)
+    elif wanted.isdecimal():
+        job.set("resources.gpu", int(wanted))
+    else:
+        draft.note(f"{job.name or 'a container'} takes all GPUs. Set resources.gpu to their number.")

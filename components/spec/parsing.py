@@ -125,7 +125,8 @@ class _Parser:
             try:
                 _Named(name=name)
             except ValidationError as error:
-                self.add(f"{key}.{name}", *explain(error, _Named, {})[()])
+                [complaint] = explain(error, _Named, {}).values()
+                self.add(f"{key}.{name}", *complaint)
                 continue
             if (first := by_folded.setdefault(name.lower(), name)) != name:
                 message = f"it differs from {first} only in case, which some file systems ignore."
