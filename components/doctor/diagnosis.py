@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from . import catalogue, tracebacks
 from .catalogue import Failure, Level
-from .prefixes import Writer, writer_of
-from .tracebacks import WIDEST, Traceback
+from .tracebacks import WIDEST, Traceback, Writer, writer_of
 
 # Enough to tell the first from its echoes. Past these, a flood is skipped at full speed.
 MAX_MATCHES = 64
@@ -69,35 +68,34 @@ class _Scan:
         self._collector = tracebacks.Collector()
         self._matches: Counter[str] = Counter()
         self._findings: list[Finding] = []
-        self._summary: list[str] = []
+        self._summary = ""  # torchrun's, which names the rank that failed first
         self._lines = 0
 
     def over(self, blocks: Iterable[str]) -> list[Finding]:
         for block in blocks:
             self._block(block)
         found = sorted([*self._findings, *map(self._of, self._collector.found)], key=lambda each: each.number)
-        blamed = self._blamed_by_torchrun()
+        rank, host = re.search(r"rank +: (\d+)", self._summary), re.search(r"host +: (\S+)", self._summary)
+        blamed = Writer(int(rank[1]) if rank else None, host[1] if host else None)
         return [
             replace(each, writer=each.writer | blamed) if each.writer.rank in (None, blamed.rank) else each
             for each in found
         ]
 
     def _block(self, block: str) -> None:
-        collecting = len(self._collector.found) < MAX_TRACEBACKS and (
-            self._collector.is_busy or tracebacks.START in block
-        )
+        collecting = len(self._collector.found) < MAX_TRACEBACKS and (self._collector.open or tracebacks.START in block)
         wanted = [each for each in catalogue.failures() if self._matches[each.id] < MAX_MATCHES]
         present = [each for each in wanted if any(sign.text in block for sign in each.signs)]
         if not self._summary and _SUMMARY in block:
-            self._summary = block.partition(_SUMMARY)[2][:4000].splitlines()[:12]
+            self._summary = "\n".join(block.partition(_SUMMARY)[2][:4000].splitlines()[:12])
         if collecting or present:
             for number, line in enumerate(block.split("\n")[:-1], self._lines + 1):
                 inside = self._collector.feed(number, line[: 10 * WIDEST]) if collecting else None
                 if failure := catalogue.best_match(line, present):
-                    self._sighted(failure, number, line, inside)
+                    self._matched(failure, number, line, inside)
         self._lines += block.count("\n")
 
-    def _sighted(self, failure: Failure, number: int, line: str, inside: Traceback | None) -> None:
+    def _matched(self, failure: Failure, number: int, line: str, inside: Traceback | None) -> None:
         if inside and (not inside.message or _gives_its_reason_late(inside)):
             return  # A traceback is judged as a whole, by its last exception.
         if self._matches[failure.id] < MAX_MATCHES:
@@ -113,11 +111,6 @@ class _Scan:
         lines = tuple(line[:WIDEST] for line in [*traceback.lines, *filter(None, late)])
         is_second_hand = _SECOND_HAND.match(traceback.exception) is not None
         return Finding(failure, self._source, traceback.number, traceback.writer, lines, is_second_hand)
-
-    def _blamed_by_torchrun(self) -> Writer:
-        text = "\n".join(self._summary)
-        rank, host = re.search(r"rank +: (\d+)", text), re.search(r"host +: (\S+)", text)
-        return Writer(int(rank[1]) if rank else None, host[1] if host else None)
 
 
 def _gives_its_reason_late(traceback: Traceback) -> bool:

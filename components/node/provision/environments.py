@@ -1,4 +1,7 @@
-"""The Python that a job's processes run under: the user's own, or a virtualenv kept for reuse."""
+"""The Python that a job's processes run under: the user's own, or a virtualenv kept for reuse.
+
+It is also the part "python": what a job needs from the system to run as a plain process.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import sys
 import urllib.parse
 from pathlib import Path
 
-from . import system
+from . import ledger, packages, privilege, system
 from .system import HostError, Json
 
 _TORCH = re.compile(r"^\s*torch\s*($|[\[<>=!~@;#])", re.MULTILINE | re.IGNORECASE)
@@ -42,19 +45,24 @@ def cache_of(message: Json) -> Path:
 def virtualenv(cache: Path, requirements: str | None, indexes: Json) -> str:
     """Jobs with the same requirements share one, and none is ever changed once it is made."""
     text = with_torch(requirements)
-    sources = [_without_login(url) for url in (indexes["main"] or "", *indexes["extra"])]
+    sources_without_logins = [re.sub("//[^/]*@", "//", url) for url in (indexes["main"] or "", *indexes["extra"])]
     remedy = "Check the job's requirements. If PyPI is out of reach, set packages.pipIndex."
-    return _made(_folder(cache, text, sources), text, [], index_variables(indexes), remedy)
+    return _made(_folder(cache, text, sources_without_logins), text, [], index_variables(indexes), remedy)
 
 
-def of_wheels(cache: Path, listing: list[tuple[str, str, int]], wheels: Path | None) -> str | None:
-    """One with just the listed wheels. None if it is yet to be made, and the folder `wheels` is not given."""
-    folder = _folder(cache, listing, [])
-    if wheels is None:
-        return str(folder / _PYTHON) if _is_made(folder) else None
-    text = "".join(f"{(wheels / name).as_uri()}\n" for name, _, _ in listing)
+def from_bundle(message: Json) -> Json:
+    """The Python of the virtualenv that has just those wheels. Unless they follow on standard input, it may be none."""
+    folder, name = _folder(cache_of(message), message["files"], []), f"wheels-{os.getpid()}"
+    if not message["follow"]:
+        return {"python": str(folder / _PYTHON) if _is_made(folder) else None}
+    wheels = packages.bundled_folder(message["folder"], name)
+    text = "".join(f"{(wheels / file).as_uri()}\n" for file, _, _ in message["files"])
     remedy = "The wheels came from the bundle, and are for the python3 that the distribution ships."
-    return _made(folder, text, ["--no-index", "--no-deps"], {}, remedy)
+    packages.receive({**message, "name": name})
+    try:
+        return {"python": _made(folder, text, ["--no-index", "--no-deps"], {}, remedy)}
+    finally:
+        packages.remove_bundled(wheels)
 
 
 def index_variables(indexes: Json) -> dict[str, str]:
@@ -66,10 +74,6 @@ def index_variables(indexes: Json) -> dict[str, str]:
         "PIP_TRUSTED_HOST": " ".join(str(url.hostname) for url in urls if url.scheme == "http"),
     }
     return {name: value for name, value in variables.items() if value}
-
-
-def _without_login(url: str) -> str:
-    return re.sub("//[^/]*@", "//", url)
 
 
 def _folder(cache: Path, wanted: object, sources: list[str]) -> Path:
@@ -96,3 +100,51 @@ def _made(folder: Path, text: str, options: list[str], variables: dict[str, str]
             system.run(install, env=env, timeout=_LONGEST_INSTALL, remedy=remedy)
             os.replace(wanted, folder / "requirements.txt")
     return python
+
+
+def _must_linger(request: Json) -> bool:
+    """When its last login ends, systemd deletes a user's shared memory and may end their jobs."""
+    if not system.has_systemd() or request["uid"] == 0 or request["noRoot"]:
+        return False
+    logind = system.attempt(["systemctl", "is-active", "--quiet", "systemd-logind"]).ok
+    return logind and not os.path.exists(f"/var/lib/systemd/linger/{request['login']}")
+
+
+def to_install(request: Json) -> list[str]:
+    can_do_without = request["python"] or system.attempt([sys.executable, "-c", "import ensurepip"]).ok
+    return [] if can_do_without else ["python3-venv"]
+
+
+def differences(request: Json) -> list[str]:
+    found = [f"{name} is not installed" for name in to_install(request)]
+    return found + (["the user's lingering is turned off"] if _must_linger(request) else [])
+
+
+def check(request: Json) -> None:
+    if request["python"] and not system.which(os.path.expanduser(request["python"])):
+        raise HostError(
+            f"There is no Python at {request['python']}.",
+            "Correct the python setting, or leave it out to have a virtualenv made.",
+        )
+    if to_install(request):
+        packages.require_supported("Python's venv module")
+        if request["noRoot"]:
+            raise privilege.needs_root("Installing python3-venv", request["noRoot"])
+
+
+def apply(request: Json) -> None:
+    if names := to_install(request):
+        packages.install(request, names)
+    key = f"linger {request['login']}"
+    if not request["noRoot"] and (_must_linger(request) or ledger.get(key)):
+        ledger.put(key, sorted({*(ledger.get(key) or []), request["owner"]}))
+        system.run(["loginctl", "enable-linger", request["login"]])
+
+
+def remove(request: Json) -> None:
+    key = f"linger {request['login']}"
+    if not request["noRoot"] and ledger.get(key):
+        others = [owner for owner in ledger.get(key) if owner != request["owner"]]
+        if not others:
+            system.attempt(["loginctl", "disable-linger", request["login"]])
+        ledger.put(key, others or None)

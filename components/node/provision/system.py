@@ -8,12 +8,15 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Callable, Dict, Iterator, Mapping, NamedTuple, Sequence
+
+from ..errors import LaunchError
 
 Json = Dict[str, Any]
 FORMAT = 1
@@ -22,12 +25,8 @@ _NOT_FOUND = 127
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-class HostError(Exception):
-    """Something that the user can mend."""
-
-    def __init__(self, message: str, remedy: str = "") -> None:
-        super().__init__(message)
-        self.message, self.remedy = message, remedy
+class HostError(LaunchError):
+    """Something on a host that the user can mend."""
 
 
 class Result(NamedTuple):
@@ -80,11 +79,11 @@ def attempt(
             # No waiting afterwards: a process stuck on a dead mount may never end.
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-            return Result(TIMED_OUT, _text(output), f"{_text(errors)}\nNo end after {timeout:g} s.")
-        return Result(process.returncode, _text(output), _text(errors))
+            return Result(TIMED_OUT, written_to(output), f"{written_to(errors)}\nNo end after {timeout:g} s.")
+        return Result(process.returncode, written_to(output), written_to(errors))
 
 
-def _text(file: IO[bytes]) -> str:
+def written_to(file: IO[bytes]) -> str:
     file.seek(0)
     return file.read().decode(errors="replace")
 
@@ -109,6 +108,19 @@ def wait_until(condition: Callable[[], object], timeout: float) -> bool:
             return False
         time.sleep(0.2)
     return True
+
+
+def connect_error(address: str, port: int, within: float) -> str | None:
+    """Why no TCP connection could be made in that many seconds. A daemon opens its ports a moment after its start."""
+    deadline = time.monotonic() + within
+    while True:
+        try:
+            socket.create_connection((address, port), timeout=3).close()
+            return None
+        except OSError as error:
+            if time.monotonic() > deadline:
+                return error.strerror or str(error)
+        time.sleep(0.1)
 
 
 def has_systemd() -> bool:
@@ -154,8 +166,7 @@ def write_bytes(path: str | Path, data: bytes, mode: int | None = None) -> None:
 
 
 def delete(path: str | Path) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+    Path(path).unlink(missing_ok=True)
 
 
 def make_folders(path: str | Path, mode: int = 0o755) -> list[str]:

@@ -18,8 +18,7 @@ from ...checks import dry_run, images, machine
 from ...checks.findings import HERE, STACK, Finding, Place, Report, from_problems, host_of, some
 from ..backend import HostsBackend
 from . import sources
-from .network import Network
-from .ports import Ports
+from .network import Network, Ports
 
 
 @dataclass(frozen=True)
@@ -38,24 +37,32 @@ def examine(
     more: Callable[[HostsBackend, Mapping[str, Examined]], Iterable[Finding]] = lambda *_: (),
 ) -> Report:
     fleet, profile = backend.fleet, profile_of(backend)
-    report = Report(list(_agent()), [*fleet.hosts, *fleet.abandoned])
+    report = Report(hosts=[*fleet.hosts, *fleet.abandoned])
+    try:
+        check_agent()
+    except HostError as error:
+        report.findings.append(Place(HERE).problem("ssh", error.message, error.remedy))
     report.findings += [Place(name).skipped("ssh", "It is abandoned, and was not dialled.") for name in fleet.abandoned]
     needs = profile.images(runs) if runs else ()
     pulled = [need for need in needs if runs and any(not runs[job].bundled for job in need.jobs)]
     answers = on_each(fleet.hosts.values(), lambda host: _examine_host(backend, host, runs or {}, pulled))
     examined = {name: each for name, each in answers.items() if isinstance(each, Examined)}
     for name, answer in answers.items():
-        report.findings += answer.findings if isinstance(answer, Examined) else [_unexamined(name, answer)]
+        if isinstance(answer, Examined):
+            report.findings += answer.findings
+        else:
+            word = Place(name).unknown if isinstance(answer, UnreachableError) else Place(name).problem
+            report.findings.append(word("ssh", answer.message, errors.problem(name, answer).remedy))
     report.findings += machine.clocks({name: each.clock for name, each in examined.items()})
     report.findings += _differences({name: each.seen for name, each in examined.items()})
 
-    ports = _ports(backend, examined)
-    for name, own in ports.items():
-        report.findings += own.findings(Place(name))
+    servers, endpoints = _servers(fleet, list(examined)).values(), {}
+    for name, each in examined.items():
+        ports = Ports(each.seen, serves_share=name in servers, swarm=backend.stack.settings.kind == "swarm")
+        report.findings += ports.findings(Place(name))
+        endpoints[name] = ports.endpoints()
     if len(examined) > 1:
-        network = Network(
-            {name: fleet.hosts[name] for name in examined}, {n: own.endpoints() for n, own in ports.items()}
-        )
+        network = Network({name: fleet.hosts[name] for name in examined}, endpoints)
         network.try_out(measure=measure)
         report.findings += network.findings()
         report.bandwidth = network.bandwidth
@@ -65,16 +72,9 @@ def examine(
     if runs is not None:
         report.findings += _dry_run(backend, runs, list(examined))
     if needs:
-        held = {name: each.seen["docker"]["images"] for name, each in examined.items()}
-        report.findings += images.examine(profile, needs, held)
+        present = {name: each.seen["docker"]["images"] for name, each in examined.items()}
+        report.findings += images.examine(profile, needs, present)
     return report
-
-
-def _agent() -> Iterator[Finding]:
-    try:
-        check_agent()
-    except HostError as error:
-        yield Place(HERE).problem("ssh", error.message, error.remedy)
 
 
 def _examine_host(backend: HostsBackend, host: Remote, runs: Mapping[str, Run], needs: Sequence[Need]) -> Examined:
@@ -101,11 +101,6 @@ def _read_clock(host: Remote) -> tuple[float, float]:
     theirs = host.glance("clock")["now"]
     answered = time.time()
     return theirs - (asked + answered) / 2, (answered - asked) / 2
-
-
-def _unexamined(name: str, error: HostError) -> Finding:
-    word = Place(name).unknown if isinstance(error, UnreachableError) else Place(name).problem
-    return word("ssh", error.message, errors.problem(name, error).remedy)
 
 
 def _sudo(place: Place, host: Remote, obstacle: str | None) -> Finding:
@@ -142,15 +137,6 @@ def _servers(fleet: Fleet, present: Sequence[str]) -> dict[str, str | None]:
                 server = layout.home_of(name, volume, list(fleet.hosts.values())).name
             servers[name] = server if server in present else None
     return servers
-
-
-def _ports(backend: HostsBackend, examined: Mapping[str, Examined]) -> dict[str, Ports]:
-    settings = backend.stack.settings
-    servers = _servers(backend.fleet, list(examined)).values()
-    return {
-        name: Ports(each.seen, serves_share=name in servers, swarm=settings.kind == "swarm")
-        for name, each in examined.items()
-    }
 
 
 def _dry_run(backend: HostsBackend, runs: Mapping[str, Run], present: list[str]) -> Iterator[Finding]:
