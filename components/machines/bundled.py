@@ -64,10 +64,8 @@ def _listing(bundle: LoadedBundle, files: Sequence[Path]) -> list[tuple[str, str
 
 def _send(host: Remote, bundle: LoadedBundle, verb: str, files: Sequence[Path], **fields: object) -> Json:
     listing = _listing(bundle, files)
-    local = [
-        uploads.LocalFile(path, digest, size, False) for path, (_, digest, size) in zip(files, listing, strict=True)
-    ]
+    sizes = [(path, size) for path, (_, _, size) in zip(files, listing, strict=True)]
     if gone := [path for path in files if not path.is_file()]:
         raise HostError(f"{gone[0]} is gone.", "Load the bundle again.")
     with host.apart() as call:
-        return call(verb, (chunk for file in local for chunk in uploads.chunks(file)), files=listing, **fields)
+        return call(verb, uploads.chunks(sizes), files=listing, **fields)

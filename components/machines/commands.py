@@ -1,6 +1,5 @@
 """The one place that uses pulumi-command: a remote.Command that calls our program on a host."""
 
-import asyncio
 import json
 import shlex
 from collections.abc import Callable, Sequence
@@ -9,10 +8,12 @@ from typing import Any
 import pulumi
 from pulumi_command import remote as provider
 
+from ..deferred import after
 from ..node.provision import installation, wire
 from ..node.provision.system import Json
-from .errors import HostError, problem
-from .history import resource_name
+from ..spec.problems import Refusal
+from .errors import refusing
+from .history import StoredCommand, resource_name
 from .reach import Remote
 
 
@@ -73,38 +74,33 @@ def reply(resource: provider.Command) -> "pulumi.Output[Json]":
     return resource.stdout.apply(lambda text: wire.unwrap(wire.find_reply(text) or {}))
 
 
-def inert(name: str, triggers: Sequence[str], opts: pulumi.ResourceOptions) -> provider.Command:
-    """A command with no scripts. Creating, updating or deleting it dials nobody."""
-    return provider.Command(
-        name,
-        connection=provider.ConnectionArgs(host="abandoned.invalid"),
-        triggers=list(triggers),
-        logging=provider.Logging.NONE,
-        add_previous_output_in_env=False,
-        # The provider keeps the old output, which may be a share's password, but not its mark as a secret.
-        opts=pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(additional_secret_outputs=["stdout"])),
-    )
+def abandon(host: str, left: Sequence[StoredCommand], opts: pulumi.ResourceOptions) -> None:
+    """Take over a lost host's commands and strip them of their scripts, so that deleting them dials nobody."""
+    parent = pulumi.ComponentResource("trainup:machines:AbandonedHost", host, None, opts)
+    for each in left:
+        aliases = [] if each.abandoned else [each.urn]
+        provider.Command(
+            resource_name(each.thing, host),
+            connection=provider.ConnectionArgs(host="abandoned.invalid"),
+            triggers=list(each.triggers),
+            logging=provider.Logging.NONE,
+            add_previous_output_in_env=False,
+            # The provider keeps the old output, which may be a share's password, but not its mark as a secret.
+            opts=pulumi.ResourceOptions(parent=parent, aliases=aliases, additional_secret_outputs=["stdout"]),
+        )
+    parent.register_outputs({})
 
 
-def once_ready(
-    after: Sequence[provider.Command],
-    host: Remote,
-    work: Callable[[], object],
-    value: "pulumi.Output[Json]",
-) -> "pulumi.Output[Json]":
-    """`value`, held back until those commands have run and then `work`, which a preview skips.
+def once_ready(needs: Sequence[provider.Command], host: Remote, work: Callable[[], object]) -> "pulumi.Output[Json]":
+    """No fields, once `work` is done. A failure is only logged: the command that waits for them must notice it."""
 
-    A failure is only logged, since raising would crash the program: the command that gets `value` must notice it.
-    """
-    if pulumi.runtime.is_dry_run():
-        return value
+    def do() -> None:
+        with refusing(host.name):
+            work()
 
-    async def do(_: object) -> Json:
-        try:
-            await asyncio.to_thread(work)
-        except HostError as error:
-            pulumi.log.error(str(problem(host.name, error)))
+    def report(refused: Refusal | None) -> Json:
+        if refused:
+            pulumi.log.error(str(refused))
         return {}
 
-    done: pulumi.Output[Json] = pulumi.Output.all(*(each.id for each in after)).apply(do)
-    return done.apply(lambda _: value)
+    return after(needs, do).apply(report)

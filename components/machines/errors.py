@@ -1,11 +1,12 @@
 """What can go wrong in reaching or changing a host."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from ..node.provision.system import HostError
-from ..spec.problems import Problem
+from ..spec.problems import Problem, Refusal
 
-__all__ = ["HostError", "UnreachableError", "problem", "problems"]
+__all__ = ["HostError", "UnreachableError", "problem", "problems", "refusing"]
 
 
 class UnreachableError(HostError):
@@ -22,3 +23,11 @@ def problem(host: str, error: HostError) -> Problem:
 def problems(results: Mapping[str, object]) -> Iterator[Problem]:
     """The failures among results by host."""
     return (problem(host, result) for host, result in results.items() if isinstance(result, HostError))
+
+
+@contextmanager
+def refusing(host: str) -> Iterator[None]:
+    try:
+        yield
+    except HostError as error:
+        raise Refusal([problem(host, error)]) from None

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..spec.machines import Packages, Volume
+from ..volumes import sources, sync
 from . import parts
+from .errors import refusing
 from .parts import Part
 from .reach import Remote
 from .uploads import Upload
@@ -19,12 +21,21 @@ class Layout:
     """The host that serves the volume. If none does, the one through which it is written to."""
     parts: dict[str, Part]
     """Each host's part."""
-    files: list[tuple[Part, Upload]]
-    """On `home`."""
+    uploads: list[Upload]
 
     def on(self, host: Remote) -> list[Part]:
-        uploads = [part for part, _ in self.files] if host is self.home else []
-        return [self.parts[host.name], *uploads]
+        return [self.parts[host.name], *(each.part for each in self.uploads if each.host is host)]
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether its files can be seen before this `up` has changed anything."""
+        in_place = self.volume.kind == "shared" or self.volume.mount in self.home.facts.filled
+        return in_place or bool(parts.verdict(self.home, self.parts[self.home.name]).token)
+
+    def differences(self) -> list[sync.Difference]:
+        """As far as they can be seen. The upload itself looks again."""
+        with refusing(self.home.name):
+            return [each.compare() for each in self.uploads if self.is_visible or not each.is_due]
 
 
 def home_of(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
@@ -43,13 +54,8 @@ def home_of(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
     return max(hosts, key=claim)
 
 
-def of(
-    name: str,
-    volume: Volume,
-    hosts: Sequence[Remote],
-    packages: Packages,
-    uploads: Sequence[Upload] = (),
-) -> Layout:
+def of(name: str, volume: Volume, hosts: Sequence[Remote], packages: Packages) -> Layout:
+    """Raises Refusal if its files cannot be read."""
     home = home_of(name, volume, hosts)
     if volume.kind == "samba":
         clients = [host for host in hosts if host is not home]
@@ -60,8 +66,11 @@ def of(
         by_host = proofs(name, volume, hosts, home, before.get("word"))
     else:
         by_host = {host.name: parts.mount(name, volume, None, packages) for host in hosts}
-    files = [(parts.files(name, volume, upload), upload) for upload in uploads]
-    return Layout(name, volume, home, by_host, files)
+    places, uploads = sources.places(volume, home.root), []
+    for place, files in sources.scan(name, places).items():
+        is_loose_file = place == "." and places[place].is_file()
+        uploads.append(Upload(name, home, volume.mount, places[place].name if is_loose_file else place, files))
+    return Layout(name, volume, home, by_host, uploads)
 
 
 def proofs(

@@ -1,13 +1,14 @@
 """A host under trainup's care, and the things that are set up on one host at a time."""
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import pulumi
 from pulumi_command.remote import Command
 
+from .. import diffs
 from ..node.provision.system import Json
 from ..spec.machines import Docker, Host, Packages
 from ..spec.problems import Problem
@@ -15,6 +16,10 @@ from . import bundled, commands, history, parts
 from .errors import HostError, problem
 from .parts import Part
 from .reach import Remote
+
+# A password is one even where the settings do not mark it as a secret, and a path may be one into the project.
+_CREDENTIALS = dict.fromkeys(("key", "key_passphrase", "password", "sudo_password"), True)
+_NOT_SHOWN = {**_CREDENTIALS, "bastion": _CREDENTIALS, "known_hosts": True, "ssh_config": True, "abandon": True}
 
 
 @dataclass(frozen=True)
@@ -26,22 +31,23 @@ class Machine(pulumi.ComponentResource):
     """Puts trainup's program on the host. Everything else there builds on it."""
 
     def __init__(self, name: str, args: MachineArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__("trainup:machines:Machine", name, None, opts)
         stack = f"{pulumi.get_project()}/{pulumi.get_stack()}"
-        self.host = args.host if isinstance(args.host, Remote) else Remote(name, args.host, stack)
+        host = args.host if isinstance(args.host, Remote) else Remote(name, args.host, stack)
+        shown = diffs.inputs_of(host.settings, exclude_defaults=False, exclude=_NOT_SHOWN)
+        super().__init__("trainup:machines:Machine", name, shown, opts)
+        self.host = host
         try:
-            token = self.host.facts.agent
+            token = host.facts.agent or _new_token()
         except HostError as error:
             raise pulumi.RunError(str(Problem(name, error.message, error.remedy))) from None
-        wanted = token or _new_token()
-        message: pulumi.Output[Json] = pulumi.Output.from_input({"token": wanted})
-        if not token:
-            # Over our own login: as the command's input, the state would hold the program twice for each host.
-            message = commands.once_ready([], self.host, partial(self.host.call, "install", token=wanted), message)
+        # Over our own login: as the command's input, the state would hold the program twice for each host.
+        installed = (
+            None if host.facts.agent else commands.once_ready([], host, partial(host.call, "install", token=token))
+        )
         self.agent = commands.command(
             history.AGENT,
-            self.host,
-            message,
+            host,
+            installed.apply(lambda _: {"token": token}) if installed else {"token": token},
             pulumi.ResourceOptions(parent=self),
             create="confirm",
             delete="uninstall",
@@ -56,12 +62,11 @@ class Machine(pulumi.ComponentResource):
         *,
         after: Sequence[Command] = (),
         derived: "pulumi.Output[Json] | None" = None,
-        prepare: Callable[[], object] | None = None,
         afresh: bool = False,
     ) -> Command:
         """Declare a part. It is applied when it is new, changed or has drifted, or `afresh`.
 
-        `derived` gives the part's derived secrets. `prepare` runs just before it is applied.
+        It waits for `derived`, which gives the part's derived secrets if it has any.
         """
         verdict = parts.verdict(self.host, part)
         if verdict.obstacle:
@@ -71,17 +76,15 @@ class Machine(pulumi.ComponentResource):
             pulumi.log.warn(f"{self.host.name}: {found}. `pulumi up` repairs that.", parent)
         token = (None if afresh else verdict.token) or _new_token()
 
-        def fields(more: Json) -> Json:
-            return {"part": {**vars(part), "secrets": {**part.secrets, **more}}, "token": token}
+        def fields(more: Sequence[Json]) -> Json:
+            return {"part": {**vars(part), "secrets": {**part.secrets, **more[0]}}, "token": token}
 
-        message = derived.apply(fields) if derived else pulumi.Output.from_input(fields({}))
-        prepare = prepare or bundled.packages_sender(self.host, part, pulumi.log.warn)
-        if prepare and not verdict.token:
-            message = commands.once_ready([self.agent, *after], self.host, prepare, message)
+        send = None if verdict.token else bundled.packages_sender(self.host, part, pulumi.log.warn)
+        sent = commands.once_ready([self.agent, *after], self.host, send) if send else None
         return commands.command(
             part.name,
             self.host,
-            message,
+            pulumi.Output.all(derived or {}, sent).apply(fields),
             pulumi.ResourceOptions(parent=parent, depends_on=[self.agent, *after]),
             create="apply",
             delete="remove",
@@ -107,8 +110,9 @@ class DockerEngine(pulumi.ComponentResource):
     """Docker Engine and, on a host with GPUs, NVIDIA's container toolkit."""
 
     def __init__(self, name: str, args: DockerEngineArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__("trainup:machines:DockerEngine", name, None, opts)
         part = parts.docker(args.settings, args.packages, args.daemon)
+        shown = diffs.inputs_of(args.settings, include={"address_pool", "insecure_registries"})
+        super().__init__("trainup:machines:DockerEngine", name, shown | diffs.shown({"daemon": args.daemon}), opts)
         self.ready = args.machine.keep(part, self)
         self.register_outputs({})
 

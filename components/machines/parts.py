@@ -1,7 +1,7 @@
 """What a host should have, as plain data, and the host's verdict on it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_network
 
 from ..node.provision import system
@@ -10,7 +10,6 @@ from ..spec.base import reveal
 from ..spec.machines import Docker, Packages, Volume
 from .errors import HostError
 from .reach import Remote, on_each
-from .uploads import Upload
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,13 @@ def verdict(remote: Remote, part: Part) -> Verdict:
     return Verdict(answer["token"], tuple(answer["changed"]), tuple(answer["drift"]), obstacle)
 
 
-def _installing(name: str, kind: str, packages: Packages, request: Json, **more: Json) -> Part:
+def _installing(name: str, kind: str, packages: Packages, request: Json, volume: Volume | None = None) -> Part:
     """A part that may have to install packages. A mirror's address may hold a password."""
     mirrors = [reveal(mirror) for mirror in packages.apt]
     hidden = not all(isinstance(mirror, str) for mirror in packages.apt)
-    secrets = {**more.get("secrets", {}), **({"apt": mirrors} if hidden else {})}
+    secrets: Json = {"apt": mirrors} if hidden else {}
+    if volume and volume.password:
+        secrets["password"] = reveal(volume.password)
     return Part(name, kind, {**request, "apt": [] if hidden else mirrors}, secrets)
 
 
@@ -81,10 +82,6 @@ def _share_user(name: str, server: Remote) -> str:
     return f"trainup-{system.fingerprint([server.stack, name, server.facts.login])[:8]}"
 
 
-def _given_password(volume: Volume) -> Json:
-    return {"password": reveal(volume.password)} if volume.password else {}
-
-
 def share(name: str, volume: Volume, server: Remote, clients: Sequence[Remote], packages: Packages) -> Part:
     sources = on_each(clients, lambda client: client.call("source", towards=server.address)["address"])
     addresses = {client.address for client in clients} | {each for each in sources.values() if isinstance(each, str)}
@@ -98,8 +95,7 @@ def share(name: str, volume: Volume, server: Remote, clients: Sequence[Remote], 
         "allow": list(volume.allow),
         "guest": volume.guest,
     }
-    secrets = _given_password(volume)
-    return _installing(f"volume.{name}", "share", packages, request, secrets=secrets)
+    return _installing(f"volume.{name}", "share", packages, request, volume)
 
 
 def mount(name: str, volume: Volume, server: Remote | None, packages: Packages) -> Part:
@@ -113,10 +109,8 @@ def mount(name: str, volume: Volume, server: Remote | None, packages: Packages) 
         "domain": volume.domain,
         "options": list(volume.options),
     }
-    secrets = _given_password(volume)
-    part = _installing(f"volume.{name}", "mount", packages, request, secrets=secrets)
-    derived = ("password",) if server and not secrets else ()
-    return Part(part.name, part.kind, part.request, part.secrets, derived)
+    part = _installing(f"volume.{name}", "mount", packages, request, volume)
+    return replace(part, derived=("password",)) if server and not volume.password else part
 
 
 def shared_path(name: str, volume: Volume, host: Remote, writer: Remote, word: str) -> Part:
@@ -128,12 +122,3 @@ def shared_path(name: str, volume: Volume, host: Remote, writer: Remote, word: s
         "writes": host is writer,
     }
     return Part(f"volume.{name}", "shared-path", request)
-
-
-def files(name: str, volume: Volume, upload: Upload) -> Part:
-    request = {
-        "root": volume.mount,
-        "name": upload.name,
-        "digest": system.fingerprint(upload.digests),
-    }
-    return Part(f"files.{name}.{system.fingerprint(upload.name)[:8]}", "files", request)

@@ -2,12 +2,14 @@
 
 import atexit
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
+
+from pydantic.alias_generators import to_camel
 
 from ..node.provision.system import FORMAT, Json
 from ..spec.base import reveal
@@ -29,13 +31,13 @@ class Facts:
     folder: str
     reached_at: str | None
     addresses: Mapping[str, str]
-    gpus: tuple[str, ...]
-    filled: tuple[str, ...]
+    gpus: Sequence[str]
+    filled: Sequence[str]
     """Those of the folders asked about that hold files of the host's own."""
     parts: Mapping[str, Json]
     """What the stack has on the host: each part's kind and request."""
     agent: str | None
-    other_names: tuple[str, ...]
+    other_names: Sequence[str]
     """Hosts of this stack whose folders lie beside this one's, as they do in a shared home."""
 
     @property
@@ -71,23 +73,10 @@ class Remote:
 
     @property
     def facts(self) -> Facts:
-        self._facts = self._facts or self._look()
+        if self._facts is None:
+            found = self.call("look", paths=self.folders_of_interest)
+            self._facts = Facts(*(found[to_camel(each.name)] for each in fields(Facts)))
         return self._facts
-
-    def _look(self) -> Facts:
-        found = self.call("look", paths=self.folders_of_interest)
-        return Facts(
-            machine=found["machine"],
-            login=found["login"],
-            folder=found["folder"],
-            reached_at=found["reachedAt"],
-            addresses=found["addresses"],
-            gpus=tuple(found["gpus"]),
-            filled=tuple(found["filled"]),
-            parts=found["parts"],
-            agent=found["agent"],
-            other_names=tuple(found["otherNames"]),
-        )
 
     @property
     def address(self) -> str:

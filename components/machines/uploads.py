@@ -1,111 +1,70 @@
-"""Sends files to a host, and only those that it lacks."""
+"""The way to a volume through our program on one of its hosts."""
 
-import json
-import stat
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from ..cache import cache_folder
-from ..node.provision import files, system
-from ..node.provision.system import Json
-from ..runs import volume_files
+from ..node.provision.files import CHUNK
+from ..node.provision.system import Json, fingerprint
+from ..volumes import sync
+from ..volumes.sources import Files
+from ..volumes.sync import ByName
+from . import parts
 from .errors import HostError
 from .reach import Remote
 
-MAX_FILES = 200_000
 
+@dataclass
+class Upload(sync.Transport):
+    """One entry of `files`. Each has a ledger of its own."""
 
-@dataclass(frozen=True)
-class LocalFile:
-    path: Path
-    digest: str
-    size: int
-    executable: bool
+    host: Remote
+    mount: str
+    place: str
+    files: Files
 
-
-@dataclass(frozen=True)
-class Upload:
-    """A file or folder of ours, under the names that its files get on the volume."""
-
-    name: str
-    files: dict[str, LocalFile]
+    @cached_property
+    def part(self) -> parts.Part:
+        digest = fingerprint({name: file.digest for name, file in self.files.items()})
+        request = {"root": self.mount, "name": self.place, "digest": digest}
+        return parts.Part(f"files.{self.volume}.{fingerprint(self.place)[:8]}", "files", request)
 
     @property
-    def digests(self) -> dict[str, str]:
-        return {name: file.digest for name, file in self.files.items()}
+    def is_due(self) -> bool:
+        return not parts.verdict(self.host, self.part).token
+
+    def compare(self) -> sync.Difference:
+        """If the host has found the upload done, only the copies that were touched since need a look."""
+        names = self.files if self.is_due else self._call("missing-files")["touched"]
+        return sync.compare(self, {name: self.files[name] for name in names}) if names else sync.Difference(self)
+
+    def describe(self, name: str) -> str:
+        return f"{self.mount}/{name} on {self.host.name}"
+
+    def look(self, names: list[str]) -> tuple[ByName, ByName]:
+        found = self._call("missing-files", names=names)
+        return found["ledger"], found["stamps"]
+
+    def read(self, files: Files) -> ByName:
+        return self._call("missing-files", read=list(files))
+
+    def write(self, files: Files, entries: ByName) -> None:
+        listing = [[name, file.digest, file.size, file.executable] for name, file in files.items()]
+        data = chunks((file.path, file.size) for file in files.values())
+        self._call("receive-files", data, files=listing, entries=entries)
+
+    def _call(self, verb: str, data: Iterable[bytes] = (), **fields: Any) -> Json:
+        with self.host.apart() as call:
+            return call(verb, data, root=self.mount, name=self.place, **fields)
 
 
-def scan(name: str, source: Path) -> Upload:
-    """Digests are remembered with each file's size and times, so a data set is read only once."""
-    memory = cache_folder() / "digests" / f"{system.fingerprint(str(source.absolute()))[:32]}.json"
-    known: dict[str, list[object]] = {}
-    with suppress(OSError, ValueError, KeyError):
-        known = json.loads(memory.read_text())["format-1"]
-    found, noted = {}, {}
-    if name == "." and source.is_file():
-        name = source.name
-    try:
-        for on_volume, path in _listed(name, source):
-            about = path.stat()
-            stamp = [about.st_size, about.st_mtime_ns, about.st_ctime_ns]
-            relative = path.relative_to(source).as_posix()
-            before = known.get(relative, [])
-            digest = str(before[0]) if before[1:] == stamp else files.digest_of(path)
-            noted[relative] = [digest, *stamp]
-            executable = bool(about.st_mode & stat.S_IXUSR)
-            found[on_volume] = LocalFile(path, digest, about.st_size, executable)
-    except OSError as error:
-        raise HostError(f"{error.filename} cannot be read: {error.strerror}.", "Correct the path.") from None
-    if noted != known:
-        with suppress(OSError):
-            memory.parent.mkdir(parents=True, exist_ok=True)
-            system.write_text(memory, json.dumps({"format-1": noted}), 0o600)
-    return Upload(name, found)
-
-
-def _listed(place: str, source: Path) -> list[tuple[str, Path]]:
-    """Counted before any is read."""
-    found = list(islice(volume_files.named(place, source), MAX_FILES + 1))
-    if len(found) > MAX_FILES:
-        raise HostError(f"{source} holds more than {MAX_FILES:,} files.", volume_files.TOO_MANY)
-    return found
-
-
-def compare(remote: Remote, root: str, upload: Upload) -> list[str]:
-    """The files that an upload would replace."""
-    with remote.apart() as call:
-        names: list[str] = _missing(call, root, upload)["present"]
-    return names
-
-
-def _missing(call: Callable[..., Json], root: str, upload: Upload) -> Json:
-    answer = call("missing-files", root=root, name=upload.name, wanted=upload.digests)
-    if foreign := answer["foreign"]:
-        more = f" and {len(foreign) - 1} more" if foreign[1:] else ""
-        raise HostError(
-            f"The upload would overwrite {root}/{foreign[0]}{more}, which trainup did not put there.",
-            "Move that away, or choose another place under files.",
-        )
-    return answer
-
-
-def send(remote: Remote, root: str, upload: Upload) -> None:
-    place = {"root": root, "name": upload.name, "wanted": upload.digests}
-    with remote.apart() as call:
-        lacking = {name: upload.files[name] for name in _missing(call, root, upload)["names"]}
-        listing = [[name, file.digest, file.size, file.executable] for name, file in lacking.items()]
-        data = (chunk for file in lacking.values() for chunk in chunks(file))
-        call("receive-files", data, files=listing, **place)
-
-
-def chunks(file: LocalFile) -> Iterator[bytes]:
-    left = file.size
-    with open(file.path, "rb") as stream:
-        while left:
-            if not (chunk := stream.read(min(left, files.CHUNK))):
-                raise HostError(f"{file.path} shrank while it was being sent.", "Try again.")
-            left -= len(chunk)
-            yield chunk
+def chunks(sizes: Iterable[tuple[Path, int]]) -> Iterator[bytes]:
+    for path, left in sizes:
+        with open(path, "rb") as stream:
+            while left:
+                if not (chunk := stream.read(min(left, CHUNK))):
+                    raise HostError(f"{path} shrank while it was being sent.", "Try again.")
+                left -= len(chunk)
+                yield chunk

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 
 import pulumi
 from pulumi_command.remote import Command
 
+from .. import diffs
 from ..spec.machines import Packages, Volume
-from ..spec.problems import Problem, nearest
-from . import commands, layout, parts, uploads
-from .errors import HostError
+from ..spec.problems import Refusal, nearest, refusal, refuse_any
+from ..volumes import sources, sync
+from . import commands, parts
+from . import layout as layouts
 from .layout import Layout
 from .machine import Machine
 
@@ -22,7 +22,7 @@ class SharedFolderArgs:
     volume: Volume
     packages: Packages = field(default_factory=Packages)
     layout: Layout | None = None
-    """The plan, if it was made already in order to check it."""
+    """If it was made and checked already."""
 
 
 class _SharedFolder(pulumi.ComponentResource):
@@ -31,38 +31,45 @@ class _SharedFolder(pulumi.ComponentResource):
     """What to wait for before using the folder."""
 
     def __init__(self, name: str, args: SharedFolderArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__(self._TYPE, name, None, opts)
-        if BY_KIND[args.volume.kind]._TYPE != self._TYPE:
-            message = f"its volume is of kind {args.volume.kind}."
-            raise pulumi.RunError(
-                str(Problem(name, message, f"Use {BY_KIND[args.volume.kind].__name__}, or set kind."))
-            )
+        try:
+            layout = args.layout or self._checked_layout(name, args)
+        except Refusal as refused:
+            raise pulumi.RunError(str(refused)) from None
+        files = sources.joined({upload.place: upload.files for upload in layout.uploads})
+        shown = diffs.inputs_of(args.volume, exclude_defaults=False, exclude={"files", "password", "size"})
+        super().__init__(self._TYPE, name, shown | {"files": diffs.files(sources.digests(files))}, opts)
         machines = {machine.host.name: machine for machine in args.machines}
-        plan = args.layout or _plan(name, args)
-        home = machines[plan.home.name]
-        attached = self._attach(plan, machines)
-        self.ready = [*attached.values()]
-        for part, upload in plan.files:
-            send = partial(uploads.send, plan.home, plan.volume.mount, upload)
-            self.ready.append(home.keep(part, self, after=[attached[plan.home.name]], prepare=send))
-        self.register_outputs({"mount": plan.volume.mount})
+        home = machines.pop(layout.home.name)
+        self.ready = self._attach(layout, home, machines)
+        attached, due = self.ready[0], [each for each in layout.uploads if each.is_due]
 
-    def _attach(self, plan: Layout, machines: Mapping[str, Machine]) -> dict[str, Command]:
-        raise NotImplementedError
+        def upload() -> None:
+            for warning in sync.apply(*(each.compare() for each in due)):
+                if not layout.is_visible:
+                    pulumi.log.warn(str(warning))
 
+        uploaded = commands.once_ready([home.agent, attached], home.host, upload) if due else None
+        self.ready += [home.keep(each.part, self, after=[attached], derived=uploaded) for each in layout.uploads]
+        self.register_outputs({"mount": layout.volume.mount})
 
-def _plan(name: str, args: SharedFolderArgs) -> Layout:
-    hosts = [machine.host for machine in args.machines]
-    names, server = [host.name for host in hosts], args.volume.server
-    if not hosts or (args.volume.kind == "samba" and server and server not in names):
-        message = f"{server or 'its server'} is not one of the machines."
-        raise pulumi.RunError(str(Problem(name, message, nearest(server or "", names, "machines"))))
-    try:
-        files = args.volume.files.items()
-        found = [uploads.scan(to, hosts[0].root / Path(source).expanduser()) for to, source in files]
-    except HostError as error:
-        raise pulumi.RunError(str(Problem(f"{name}.files", error.message, error.remedy))) from None
-    return layout.of(name, args.volume, hosts, args.packages, found)
+    def _checked_layout(self, name: str, args: SharedFolderArgs) -> Layout:
+        kind, server, hosts = args.volume.kind, args.volume.server, [machine.host for machine in args.machines]
+        if BY_KIND[kind]._TYPE != self._TYPE:
+            raise refusal(name, f"its volume is of kind {kind}.", f"Use {BY_KIND[kind].__name__}, or set kind.")
+        names = [host.name for host in hosts]
+        if not hosts or (kind == "samba" and server and server not in names):
+            message = f"{server or 'its server'} is not one of the machines."
+            raise refusal(name, message, nearest(server or "", names, "machines"))
+        layout = layouts.of(name, args.volume, hosts, args.packages)
+        for difference in layout.differences():
+            refuse_any(difference.conflicts)
+            for warning in difference.warnings:
+                pulumi.log.warn(str(warning))
+        return layout
+
+    def _attach(self, layout: Layout, home: Machine, others: Mapping[str, Machine]) -> list[Command]:
+        """The home's command comes first."""
+        return [each.keep(layout.parts[each.host.name], self) for each in (home, *others.values())]
 
 
 class SambaShare(_SharedFolder):
@@ -70,16 +77,13 @@ class SambaShare(_SharedFolder):
 
     _TYPE = "trainup:machines:SambaShare"
 
-    def _attach(self, plan: Layout, machines: Mapping[str, Machine]) -> dict[str, Command]:
-        server = plan.home.name
-        share = machines[server].keep(plan.parts[server], self)
-        login = None if plan.volume.password else commands.reply(share)
-        mounts = {
-            name: machine.keep(plan.parts[name], self, after=[share], derived=login)
-            for name, machine in machines.items()
-            if name != server
-        }
-        return {server: share, **mounts}
+    def _attach(self, layout: Layout, home: Machine, others: Mapping[str, Machine]) -> list[Command]:
+        share = home.keep(layout.parts[home.host.name], self)
+        login = None if layout.volume.password else commands.reply(share)
+        return [
+            share,
+            *(each.keep(layout.parts[name], self, after=[share], derived=login) for name, each in others.items()),
+        ]
 
 
 class MountedExport(_SharedFolder):
@@ -87,29 +91,22 @@ class MountedExport(_SharedFolder):
 
     _TYPE = "trainup:machines:MountedExport"
 
-    def _attach(self, plan: Layout, machines: Mapping[str, Machine]) -> dict[str, Command]:
-        return {name: each.keep(plan.parts[name], self) for name, each in machines.items()}
-
 
 class SharedPath(_SharedFolder):
     """A path that every host has already, checked to be the same folder on all."""
 
     _TYPE = "trainup:machines:SharedPath"
 
-    def _attach(self, plan: Layout, machines: Mapping[str, Machine]) -> dict[str, Command]:
-        hosts, proofs = [machine.host for machine in machines.values()], plan.parts
+    def _attach(self, layout: Layout, home: Machine, others: Mapping[str, Machine]) -> list[Command]:
+        hosts = [each.host for each in (home, *others.values())]
         # An old word proves nothing: it may have been copied along with the data.
-        afresh = not all(parts.verdict(host, proofs[host.name]).token for host in hosts)
-        if afresh:
-            proofs = layout.proofs(plan.name, plan.volume, hosts, plan.home)
-        writer = plan.home.name
-        written = machines[writer].keep(proofs[writer], self, afresh=afresh)
-        read = {
-            name: machine.keep(proofs[name], self, after=[written], afresh=afresh)
-            for name, machine in machines.items()
-            if name != writer
-        }
-        return {writer: written, **read}
+        afresh = not all(parts.verdict(host, layout.parts[host.name]).token for host in hosts)
+        proofs = layouts.proofs(layout.name, layout.volume, hosts, home.host) if afresh else layout.parts
+        written = home.keep(proofs[home.host.name], self, afresh=afresh)
+        return [
+            written,
+            *(each.keep(proofs[name], self, after=[written], afresh=afresh) for name, each in others.items()),
+        ]
 
 
 BY_KIND: dict[str, type[_SharedFolder]] = {

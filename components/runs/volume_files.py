@@ -1,7 +1,8 @@
 """What an entry of a volume's `files` stands for on this machine."""
 
+import os
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from .links import Trail
 
@@ -16,18 +17,21 @@ def named(
     Links are followed, as data sets often consist of them. Left out are sockets and the like, links that lead in
     a circle, the `skipped` folders and, if they are allowed, `broken_links`.
     """
+
+    def walk(folder: Path, prefix: str, trail: Trail) -> Iterator[tuple[str, Path]]:
+        entries = () if Path(trail.folders[-1]) in skipped else os.scandir(folder)
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if entry.is_symlink() and broken_links and not os.path.exists(entry):
+                continue
+            if entry.is_file():
+                yield prefix + entry.name, folder / entry.name
+            elif not entry.is_dir():
+                entry.stat()
+            elif inner := trail.into(entry):
+                yield from walk(folder / entry.name, f"{prefix}{entry.name}/", inner)
+
     source.stat()
-    for file in _walk(source, Trail.at(source), skipped, broken_links):
-        name = PurePosixPath(place, file.relative_to(source))
-        yield (str(name) if name.name else source.name), file
-
-
-def _walk(path: Path, trail: Trail, skipped: tuple[Path, ...], broken_links: bool) -> Iterator[Path]:
-    if path.is_file():
-        yield path
-    elif path.is_dir() and path.resolve() not in skipped:
-        for child in sorted(path.iterdir()):
-            if inner := trail.into(child) if child.is_dir() else trail:
-                yield from _walk(child, inner, skipped, broken_links)
-    elif path.is_symlink() and not broken_links:
-        path.stat()
+    if source.is_dir():
+        yield from walk(source, "" if place == "." else f"{place}/", Trail.at(source))
+    elif source.is_file():
+        yield source.name if place == "." else place, source

@@ -1,5 +1,6 @@
 """Settings, secrets and volumes, through Pulumi's own reading of the files."""
 
+import re
 import subprocess
 
 from tests.support import until
@@ -102,9 +103,10 @@ def test_a_volume_is_filled_repaired_and_kept(project):
     assert copy.read_text() == "one"
 
     project.write("data/a b.txt", "two, longer")
-    assert "would be replaced while long is using the volume" in project.refused()
+    assert f"jobs.long: it is running, and this `up` would replace {copy.resolve()}" in project.refused()
     end(project, "long")
     until(lambda: project.status("long")["state"] == "succeeded")
+    assert re.search(r'~ set/a b.txt *: "\w{8}" => "\w{8}"', project.preview("--diff"))
     project.up()
     project.destroy()
     assert copy.read_text() == "two, longer"

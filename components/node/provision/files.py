@@ -1,22 +1,26 @@
 """The part "files": the user's files on a volume, and the way that they get there.
 
 Their bytes come over a connection of their own, since a resource's input is kept in the state. A
-list beside them notes each one's digest, size and time, so that a look need not read them all.
+ledger beside them notes each one's digest, size and time. What to copy is decided in volumes/sync.py.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
+import stat
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Iterable
 
 from . import fstab, system
 from .system import HostError, Json
 
 CHUNK = 1 << 20
+# In place of a size and a time.
+FOLDER, NO_FILE = [-1, 0], [-2, 0]
 
 
 def digest_of(path: str | Path) -> str:
@@ -27,64 +31,61 @@ def digest_of(path: str | Path) -> str:
     return digest.hexdigest()
 
 
-def _list_file(request: Json) -> Path:
+def stamps_of(root: str, names: Iterable[str]) -> Json:
+    """The size and time of each that exists."""
+    stamps = {}
+    for name in names:
+        try:
+            about = os.stat(f"{root}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(f"{root}/{name}"):
+                stamps[name] = NO_FILE
+        else:
+            other = FOLDER if stat.S_ISDIR(about.st_mode) else NO_FILE
+            stamps[name] = [about.st_size, about.st_mtime_ns] if stat.S_ISREG(about.st_mode) else other
+    return stamps
+
+
+def _ledger_file(request: Json) -> Path:
     return Path(request["root"], ".trainup", f"files-{system.fingerprint(request['name'])[:16]}")
 
 
-def _listed(request: Json) -> Json:
-    return _read_list(_list_file(request))
-
-
-def _read_list(file: Path) -> Json:
+def _entries(ledger: Path) -> Json:
     with suppress(HostError):
-        listed: Json = (system.load(file) or {}).get("files", {})
-        return listed
+        return {name: entry for name, entry in (system.load(ledger) or {}).get("files", {}).items() if entry}
     return {}
 
 
-def _measure(path: Path, noted: list[object] | None) -> list[object] | None:
-    """A file's [digest, size, time], reading it only if size or time differ from those noted."""
-    if not path.is_file():
-        return None
-    found = path.stat()
-    stamp: list[object] = [found.st_size, found.st_mtime_ns]
-    return noted if noted and noted[1:] == stamp else [digest_of(path), *stamp]
-
-
-def _wrong(root: str, wanted: dict[str, str], listed: Json) -> list[str]:
-    found = {name: _measure(Path(root, name), listed.get(name)) for name in wanted}
-    return [name for name, digest in wanted.items() if (found[name] or [None])[0] != digest]
-
-
 def missing(request: Json) -> Json:
-    """Of `wanted` (name: digest): those absent or different; those different; and those that we never uploaded."""
-    names = _wrong(request["root"], request["wanted"], _listed(request))
-    present = [name for name in names if os.path.lexists(Path(request["root"], name))]
-    lists = _list_file(request).parent.glob("files-*") if present else ()
-    ours = {name for file in lists for name in _read_list(file)}
-    return {"names": names, "present": present, "foreign": [name for name in present if name not in ours]}
+    """The digests of the files to `read`; or the ledger and the stamps of `names`; or else which copies differ."""
+    root, ledger = request["root"], _entries(_ledger_file(request))
+    stamps = stamps_of(root, request["read"] if "read" in request else request.get("names", ledger))
+    touched = {name for name, stamp in stamps.items() if ledger.get(name, [])[1:] != stamp}
+    if "read" in request:
+        return {name: [digest_of(Path(root, name)) if name in touched else ledger[name][0]] for name in stamps}
+    if "names" not in request:
+        return {"touched": sorted(touched)}
+    # Another entry of `files` may have put them there.
+    for other in sorted(_ledger_file(request).parent.glob("files-*")) if touched - ledger.keys() else ():
+        ledger = {**_entries(other), **ledger}
+    return {"stamps": stamps, "ledger": {name: ledger[name] for name in stamps if name in ledger}}
 
 
 def receive(request: Json) -> Json:
     """Store the files whose bytes follow on standard input, each whole or not at all."""
-    from ..launch.files.workdir import set_aside  # here, since every look at a host loads this module
-
-    arrived, before = {}, _listed(request)
+    root, ledger = request["root"], request["entries"]
     if request["files"]:
         versions_folder(request).mkdir(exist_ok=True)
-        version = {"version": str(time.time_ns()), "root": request["root"]}
-        system.store(versions_folder(request) / f"{system.fingerprint(request['root'])[:16]}.json", version)
-    for name, digest, size, executable in request["files"]:
-        path = Path(request["root"], name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if (found := _measure(path, before.get(name))) and found[0] != (before.get(name) or found)[0]:
-            set_aside(path)  # somebody has written to it since its upload
-        store_input(path, digest, size, 0o777 if executable else 0o666)
-        arrived[name] = [digest, size, path.stat().st_mtime_ns]
-    known = {**before, **arrived}
-    listed = {name: _measure(Path(request["root"], name), known.get(name)) for name in request["wanted"]}
-    _list_file(request).parent.mkdir(exist_ok=True)
-    system.store(_list_file(request), {"files": listed}, 0o644)
+        version = {"version": str(time.time_ns()), "root": root}
+        system.store(versions_folder(request) / f"{system.fingerprint(root)[:16]}.json", version)
+    _ledger_file(request).parent.mkdir(exist_ok=True)
+    try:
+        for name, digest, size, executable in request["files"]:
+            Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+            store_input(Path(root, name), digest, size, 0o777 if executable else 0o666)
+            ledger[name] = [digest, *stamps_of(root, [name])[name]]
+    finally:
+        system.store(_ledger_file(request), {"files": ledger}, 0o644)
     return {}
 
 
@@ -126,13 +127,14 @@ def _copy_input(path: Path, size: int, mode: int) -> str:
 
 
 def differences(request: Json) -> list[str]:
-    listed = _listed(request) if fstab.answers(request["root"]) else {}
-    wanted = {name: (noted or [None])[0] for name, noted in listed.items()}
-    if system.fingerprint(wanted) != request["digest"]:
+    """A copy that was changed here is none, since it stays."""
+    root = request["root"]
+    ledger = _entries(_ledger_file(request)) if fstab.answers(root) else {}
+    if system.fingerprint({name: entry[0] for name, entry in ledger.items()}) != request["digest"]:
         return [f"{request['name']} is not known to be on the volume"]
-    wrong = _wrong(request["root"], wanted, listed)
-    more = f" and {len(wrong) - 1} more" if len(wrong) > 1 else ""
-    return [f"{wrong[0]}{more} changed or went missing"] if wrong else []
+    gone = [name for name in ledger if not os.path.lexists(f"{root}/{name}")]
+    more = f" and {len(gone) - 1} more" if gone[1:] else ""
+    return [f"{gone[0]}{more} went missing"] if gone else []
 
 
 def check(request: Json) -> None:

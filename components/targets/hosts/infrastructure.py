@@ -13,10 +13,10 @@ from ...machines.reach import Remote, ask_all
 from ...machines.ssh.client import check_agent
 from ...runs.lifecycle import Plan
 from ...runs.run import Run
-from ...runs.status import RunStatus
 from ...spec.problems import Problem, refusal, refuse_any
+from ...volumes.sync import harm as harm
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
-from . import folders, history, placement, volumes
+from . import folders, history, placement
 from .backend import HostsBackend
 from .images import HostImages
 
@@ -63,7 +63,13 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
 
     def _changes(self, plan: Plan, wanted: setup.Setup) -> HostsChanges:
         fleet, stack = self.backend.fleet, self.backend.stack
-        changes = HostsChanges(setup=wanted, **vars(volumes.plan(wanted, stack.settings.jobs, plan.undisturbed)))
+        changes = HostsChanges(setup=wanted, warnings=list(wanted.moved_volumes()))
+        for name, layout in wanted.layouts.items():
+            users = [job for job, each in stack.settings.jobs.items() if name in each.named_volumes]
+            changes.copies_files |= any(upload.is_due for upload in layout.uploads)
+            for difference in layout.differences():
+                changes.problems += difference.obstacles(each for job, each in plan.undisturbed.items() if job in users)
+                changes.warnings += difference.warnings
         changes.warnings += fleet.exposed_shares()
         changes.problems += wanted.obstacles()
         gpus = {name: len(host.facts.gpus) for name, host in fleet.hosts.items()}
@@ -89,8 +95,3 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         ):
             message = f"nothing is installed on {', '.join(own)}, where the settings name a Python."
             yield Problem(f"jobs.{run.name}.requirements", message)
-
-
-def harm(status: RunStatus, change: str) -> Problem:
-    message = f"it is {status.state}, and this `up` would {change}."
-    return Problem(f"jobs.{status.job}", message, f"Wait for it to end, or run `trainup stop {status.job}`.")

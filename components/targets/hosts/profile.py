@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from ...images.needs import Need
 from ...images.references import InvalidImageError, parse
-from ...machines import setup
 from ...node.protocol import TORCH_LAUNCHERS
 from ...node.provision import environments, mount, nvidia
 from ...offline import Needs
 from ...runs.run import Run
 from ...spec.machines import Docker
 from ...spec.problems import Problem
+from ...volumes import sources
 from ..profile import Profile
 from ..support import Limit
 from . import folders, images, placement
@@ -39,13 +39,13 @@ class HostsProfile(Profile):
         self.loads_images = self._target.runtime == "docker"
         self.limits = _OF_CONTAINERS if self.loads_images else _OF_PROCESSES
         self.volume_paths = {name: volume.mount for name, volume in self._fleet.volumes.items()}
-        self.not_code = [source for _, _, source in setup.sources(self._fleet)]
+        self.not_code = [
+            path for each in self._fleet.volumes.values() for path in sources.places(each, self._fleet.root).values()
+        ]
 
     def validate(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
         yield from self._fleet.validate()
-        for volume, place, source in setup.sources(self._fleet):
-            if not source.exists():
-                yield Problem(f"volumes.{volume}.files.{place}", f"{source} does not exist.", "Correct the path.")
+        yield from sources.validate(self._fleet.volumes, self._fleet.root)
         for name, run in runs.items():
             yield from placement.validate(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
             yield from _validate_hold(run, runs)

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import pulumi
 from pulumi_command.remote import Command
 
-from ...machines import volumes
-from ...machines.abandoned import AbandonedHost, AbandonedHostArgs
+from ...machines import commands, volumes
 from ...machines.history import StoredCommand
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine, MachineArgs, PythonRuntime, PythonRuntimeArgs
 from ...machines.setup import Setup
@@ -40,11 +39,11 @@ class Hosts(pulumi.ComponentResource):
             else:
                 self.runtimes[host] = PythonRuntime(host, PythonRuntimeArgs(machine, settings.packages), on_it).ready
         self._volumes: list[Command] = []
-        for volume, plan in args.setup.layouts.items():
-            folder = volumes.SharedFolderArgs(list(self.machines.values()), plan.volume, settings.packages, plan)
-            self._volumes += volumes.BY_KIND[plan.volume.kind](volume, folder, inside).ready
+        for volume, layout in args.setup.layouts.items():
+            folder = volumes.SharedFolderArgs(list(self.machines.values()), layout.volume, settings.packages, layout)
+            self._volumes += volumes.BY_KIND[layout.volume.kind](volume, folder, inside).ready
         for host in fleet.abandoned:
-            AbandonedHost(host, AbandonedHostArgs([each for each in args.left if each.host == host]), inside)
+            commands.abandon(host, [each for each in args.left if each.host == host], inside)
         self.register_outputs({})
 
     def needed_on(self, hosts: Sequence[str]) -> list[Command]:

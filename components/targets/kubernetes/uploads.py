@@ -1,108 +1,100 @@
-"""A volume's `files`: what they are on this machine, and their way onto the claim."""
+"""The way to a claim through a helper pod, and the version of the files that it is to have."""
 
 import hashlib
 import json
 import os
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import IO
 
-from ...runs import volume_files
+from ...node.provision.files import FOLDER, NO_FILE
 from ...spec.kubernetes import Volume
-from ...spec.problems import FROM_PROJECT, Problem
-from .errors import KubernetesError
+from ...spec.problems import Problem
+from ...volumes import sources
+from ...volumes.sources import Files
+from ...volumes.sync import ByName, Transport
 from .helper import ROOT, Helper
 from .scripts import script
 from .site import Site
 
-MAX_FILES = 2_000_000
+FORMAT = 2
 # Every `up` looks at every file, so large ones are told apart by size and time alone.
 HASHED_BYTES = 4 << 20
 
 
-def sources(site: Site, volume: Volume) -> dict[str, Path]:
-    return {place: site.root / Path(source).expanduser() for place, source in volume.files.items()}
-
-
 def validate(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
-    for place, source in sources(site, volume).items():
-        if not os.path.exists(source):
-            yield Problem(f"volumes.{name}.files.{place}", f"there is no {source}.", FROM_PROJECT)
+    return sources.validate({name: volume}, site.root)
+
+
+def scan(site: Site, name: str, volume: Volume) -> dict[str, Files]:
+    return sources.scan(name, sources.places(volume, site.root), HASHED_BYTES)
 
 
 def fingerprint(site: Site, volume_name: str, volume: Volume) -> str:
     if volume_name not in site.fingerprints:
-        site.fingerprints[volume_name] = _fingerprint(f"volumes.{volume_name}.files", sources(site, volume))
+        digest = hashlib.sha256()
+        for files in scan(site, volume_name, volume).values():
+            for name, file in files.items():
+                digest.update(os.fsencode(f"{name}\0{file.size}\0{file.digest or file.time}\0"))
+        site.fingerprints[volume_name] = digest.hexdigest()[:16]
     return site.fingerprints[volume_name]
 
 
-def _fingerprint(path: str, files: Mapping[str, Path]) -> str:
-    digest = hashlib.sha256()
-    for name, file in _entries(path, files):
-        try:
-            facts = file.stat()
-            with file.open("rb") as content:
-                small = facts.st_size <= HASHED_BYTES
-                mark = hashlib.sha256(content.read()).hexdigest() if small else facts.st_mtime_ns
-        except OSError as error:
-            raise _unreadable(path, error) from None
-        digest.update(os.fsencode(f"{name}\0{facts.st_size}\0{mark}\0"))
-    return digest.hexdigest()[:16]
+@dataclass
+class Claim(Transport):
+    """Times are in seconds here, and a copy keeps that of its source."""
 
+    helper: Helper
+    owner: str
+    files: Files
+    _ledger: ByName = field(default_factory=dict, init=False)
 
-def upload(helper: Helper, tag: str, path: str, files: Mapping[str, Path]) -> None:
-    """Only files that this stack has copied there are replaced, and nothing is deleted."""
-    ledger = f"{ROOT}/trainup/copied-{tag}.json"
-    ours = set(json.loads(helper.run(*script("read"), ledger) or '{"files": []}')["files"])
-    wanted = dict(_entries(path, files))
-    if new := {name: file for name, file in wanted.items() if name not in ours}:
-        _refuse_to_overwrite(helper, path, new)
-    if known := wanted.keys() & ours:
-        # A file keeps its time on the way, so one that is newer than the ledger has been written to on the volume.
-        helper.feed(lambda stream: stream.write(_listed(known)), "xargs", "-0", *script("keep"), ledger)
-    helper.write(ledger, json.dumps({"format": 1, "files": sorted(ours | new.keys())}).encode())
+    @property
+    def _ledger_name(self) -> str:
+        return f"trainup/copied-{self.owner}.json"
 
-    def pack(stream: IO[bytes]) -> None:
-        with tarfile.open(fileobj=stream, mode="w|", dereference=True, bufsize=1 << 20) as archive:
-            for name, file in wanted.items():
-                archive.add(file, name, filter=_readable_by_all)
+    def look(self, names: list[str]) -> tuple[ByName, ByName]:
+        stored = json.loads(self.helper.run(*script("read"), f"{ROOT}/{self._ledger_name}") or '{"files": {}}')["files"]
+        self._ledger = self._from_format_1(stored) if isinstance(stored, list) else stored
+        return self._ledger, self._stamps(names)
 
-    helper.feed(pack, "tar", "-x", "-o", "-f", "-", "-C", ROOT)
+    def _from_format_1(self, names: list[str]) -> ByName:
+        """It has only names. A copy that is newer than it was changed on the volume, and its source counts as not."""
+        stamps = self._stamps([*names, self._ledger_name])
+        _, written = stamps.pop(self._ledger_name)
+        changed = {name: file.mark + NO_FILE for name, file in self.files.items() if name in stamps}
+        return changed | {name: ["", *stamp] for name, stamp in stamps.items() if 0 <= stamp[1] <= written}
 
+    def _stamps(self, names: list[str]) -> ByName:
+        kinds = dict(zip(names, self._each(names, *script("kinds")), strict=True))
+        plain = [name for name, kind in kinds.items() if kind == "file"]
+        lines = zip(plain, self._each(plain, "stat", "-L", "-c", "%s %Y"), strict=True)
+        others = {name: FOLDER if kind == "folder" else NO_FILE for name, kind in kinds.items() if kind != "none"}
+        return others | {name: [int(word) for word in line.split()] for name, line in lines}
 
-def _listed(names: Iterable[str]) -> bytes:
-    return b"".join(os.fsencode(f"{ROOT}/{name}\0") for name in names)
+    def read(self, files: Files) -> ByName:
+        return {name: [line[:64]] for name, line in zip(files, self._each(files, *script("digests")), strict=True)}
 
+    def _each(self, names: Iterable[str], *command: str) -> list[str]:
+        """The line that the command prints for each name."""
+        listed = b"".join(os.fsencode(f"{ROOT}/{name}\0") for name in names)
+        return self.helper.feed(lambda to: to.write(listed), "xargs", "-0", "-r", *command).decode().splitlines()
 
-def _refuse_to_overwrite(helper: Helper, path: str, files: Mapping[str, Path]) -> None:
-    names = _listed(files)
-    found = os.fsdecode(helper.feed(lambda stream: stream.write(names), "xargs", "-0", *script("digests"))).split("\0")
-    for theirs, place in zip(found[::2], found[1::2], strict=False):
-        name = place.removeprefix(f"{ROOT}/")
-        with files[name].open("rb") as content:
-            if not theirs.startswith(hashlib.file_digest(content, "sha256").hexdigest()):
-                message = f"the volume has another {name}, which this stack did not put there."
-                raise KubernetesError(path, message, "Move that one away, or copy yours to another place.")
+    def write(self, files: Files, entries: ByName) -> None:
+        ledger = self._ledger | entries
 
+        def pack(stream: IO[bytes]) -> None:
+            with tarfile.open(fileobj=stream, mode="w|", bufsize=1 << 20) as archive:
+                for name, file in files.items():
+                    entry = tarfile.TarInfo(name)
+                    # The job's image decides which user reads them.
+                    entry.mode = 0o755 if file.executable else 0o644
+                    entry.size, entry.mtime = file.size, file.time // 10**9
+                    with file.path.open("rb") as content:
+                        archive.addfile(entry, content)
+                    ledger[name] = [*file.mark, entry.size, entry.mtime]
 
-def _readable_by_all(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    # The job's image decides which user reads them.
-    entry.mode = 0o755 if entry.mode & 0o100 else 0o644
-    return entry
-
-
-def _entries(path: str, files: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
-    entries = (entry for place, source in sorted(files.items()) for entry in volume_files.named(place, source))
-    try:
-        for count, entry in enumerate(entries):
-            if count == MAX_FILES:
-                raise KubernetesError(path, f"more than {MAX_FILES:,} files.", volume_files.TOO_MANY)
-            yield entry
-    except OSError as error:
-        raise _unreadable(path, error) from None
-
-
-def _unreadable(path: str, error: OSError) -> KubernetesError:
-    message = f"{error.filename} cannot be read: {error.strerror}."
-    return KubernetesError(path, message, FROM_PROJECT)
+        if files:
+            self.helper.feed(pack, *script("unpack"), ROOT, f"{ROOT}/trainup/arriving-{self.owner}")
+        self.helper.write(f"{ROOT}/{self._ledger_name}", json.dumps({"format": FORMAT, "files": ledger}).encode())

@@ -22,7 +22,7 @@ from ...runs.status import RunStatus
 from ...spec.problems import refusal
 from ..backend import Backend, Listing, LogBatch
 from ..stack import Stack
-from . import copying
+from .volumes import versions
 
 
 def written_root(stack: Stack) -> Path:
@@ -94,7 +94,7 @@ class LocalBackend(Backend):
         return yaml.safe_dump_all([*volumes, *jobs], sort_keys=False, allow_unicode=True)
 
     def list(self, job: str | None = None) -> Listing:
-        return Listing(statuses_in(self.root, job), copying.versions(self.root))
+        return Listing(statuses_in(self.root, job), versions(self.root))
 
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         with explained(f"jobs.{status.job}"):

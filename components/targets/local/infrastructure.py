@@ -1,15 +1,14 @@
 """What an `up` does on this machine."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pulumi
 
-from ... import store
+from ... import diffs, store
 from ...deferred import after
 from ...node.launch import verbs
 from ...node.store import numbers_in
@@ -17,16 +16,23 @@ from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
+from ...volumes import sources, sync
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
 from ..stack import Resources
-from . import volumes
 from .backend import LocalBackend, explained, real_root, root_of, statuses_in, written_root
-from .resources import Execution, Volume
+from .provider import Execution, ExecutionProvider, Volume, VolumeProvider
+from .volumes import Folder
 
 _EXECUTION_TYPE = "pulumi-python:dynamic/trainup:LocalExecution"
 
 
-class LocalInfrastructure(Infrastructure[Changes]):
+@dataclass(kw_only=True)
+class LocalChanges(Changes):
+    files: dict[str, sources.Files] = field(default_factory=dict)
+    """By volume."""
+
+
+class LocalInfrastructure(Infrastructure[LocalChanges]):
     backend: LocalBackend
 
     def observe(self, runs: Mapping[str, Run]) -> Observation:
@@ -42,15 +48,28 @@ class LocalInfrastructure(Infrastructure[Changes]):
                 statuses[job] = RunStatus(job, "", used, "stopped", open=False)
         return Observation(replace(listing, executions=list(statuses.values())))
 
-    def plan(self, plan: Plan) -> Changes:
-        changes = volumes.plan(self.backend.stack, self.backend.root, plan.undisturbed)
+    def plan(self, plan: Plan) -> LocalChanges:
+        changes = LocalChanges()
+        for name, volume in self.backend.stack.settings.volumes.items():
+            folder = Folder(name, self.backend.root)
+            try:
+                with explained(f"volumes.{name}.files"):
+                    changes.files[name] = folder.scan(sources.places(volume, self.backend.stack.folder))
+                    difference = sync.compare(folder, changes.files[name])
+            except Refusal as refused:
+                changes.problems += refused.problems
+                continue
+            users = (each for each in plan.undisturbed.values() if name in each.notes.volumes or each.is_damaged)
+            changes.problems += difference.obstacles(users)
+            changes.warnings += difference.warnings
+            changes.copies_files |= bool(difference.copies)
         changes.problems += _left_behind(self.previous, "target.workDir", self.backend.root)
         changes.problems += self._checkpoints_left_behind(plan)
         return changes
 
-    def declare(self, changes: Changes, opts: pulumi.ResourceOptions) -> Deployment:
+    def declare(self, changes: LocalChanges, opts: pulumi.ResourceOptions) -> Deployment:
         self._keep_in_store()
-        return LocalDeployment(self.backend, self.previous, opts)
+        return LocalDeployment(self.backend, self.previous, changes, opts)
 
     @classmethod
     def obstacles_to_leaving(cls, previous: Resources, old: str, new: str) -> Iterator[Problem]:
@@ -75,13 +94,18 @@ class LocalInfrastructure(Infrastructure[Changes]):
 
 
 class LocalDeployment(Deployment):
-    def __init__(self, backend: LocalBackend, previous: Resources, opts: pulumi.ResourceOptions) -> None:
+    def __init__(
+        self, backend: LocalBackend, previous: Resources, changes: LocalChanges, opts: pulumi.ResourceOptions
+    ) -> None:
         self._backend, self._previous, stack = backend, previous, backend.stack
-        self._root = self._portable(written_root(stack))
-        self.volumes = self._needs = [
-            Volume(name, self._root, {to: self._portable(stack.path(each)) for to, each in volume.files.items()}, opts)
-            for name, volume in stack.settings.volumes.items()
-        ]
+        self._root = sources.portable(written_root(stack), stack.folder)
+        self.volumes = self._needs = list[Volume]()
+        for name, volume in stack.settings.volumes.items():
+            places = sorted(sources.places(volume, stack.folder).items())
+            copies = [{"to": place, "from": sources.portable(source, stack.folder)} for place, source in places]
+            content = diffs.files(sources.digests(changes.files[name]))
+            inputs = {"root": self._root, "name": name, "files": copies, "content": content}
+            self._needs.append(Volume(VolumeProvider(), name, inputs, opts))
 
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         execution = self._execution(step.run.name, step.run.id, step.execution, opts)
@@ -104,16 +128,14 @@ class LocalDeployment(Deployment):
             self._execution(latest.job, latest.run_id or next(known, ""), latest.execution, opts)
 
     def _execution(self, job: str, run_id: str, number: int, opts: pulumi.ResourceOptions) -> Execution:
-        return Execution(job, self._root, run_id, number, opts.merge(pulumi.ResourceOptions(depends_on=self._needs)))
+        inputs = {"root": self._root, "job": job, "runId": run_id, "execution": number}
+        return Execution(ExecutionProvider(), job, inputs, opts.merge(pulumi.ResourceOptions(depends_on=self._needs)))
 
     def _launch(self, step: Step) -> None:
         run = step.run.with_files(self._backend.list(step.run.name).files)
         request = replace(self._backend.request(run, step.execution), secret_env=run.secret_env)
         with explained(f"jobs.{run.name}"):
             verbs.start(request, run.snapshot.archive if run.snapshot else None)
-
-    def _portable(self, path: Path) -> str:
-        return os.path.relpath(path) if path.is_relative_to(self._backend.stack.folder) else str(path)
 
 
 def _roots(previous: Resources) -> list[Path]:

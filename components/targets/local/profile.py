@@ -1,12 +1,12 @@
 """What `local` supports."""
 
 import importlib.util
-import os
 from collections.abc import Iterator, Mapping
 
 from ...offline import Needs
 from ...runs.run import Run
-from ...spec.problems import FROM_PROJECT, Problem
+from ...spec.problems import Problem
+from ...volumes import sources
 from ..profile import Profile
 from ..support import Limit
 from .backend import LocalBackend, python_of, written_root
@@ -61,10 +61,7 @@ class LocalProfile(Profile):
                     f"{run.job.nodes}, but local runs at most {MAX_NODES} nodes, each with its own torch in memory."
                 )
                 yield Problem(f"jobs.{name}.nodes", message, "Lower it under trainup:overrides.")
-        for name, volume in self.stack.settings.volumes.items():
-            for place, source in volume.files.items():
-                if not os.path.exists(self.stack.path(source)):
-                    yield Problem(f"volumes.{name}.files.{place}", f"{source} does not exist.", FROM_PROJECT)
+        yield from sources.validate(self.stack.settings.volumes, self.stack.folder)
 
     def downloads(self, runs: Mapping[str, Run]) -> Needs:
         return Needs(extras=["local"])

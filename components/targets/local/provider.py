@@ -1,4 +1,4 @@
-"""The dynamic providers of `local`. State stores their import paths and `destroy` needs them: do not move or rename.
+"""The resources of `local`. State stores the providers' import paths and `destroy` needs them: do not move or rename.
 
 They keep nothing themselves. Paths in state are relative to the program's folder, so a project can be moved.
 """
@@ -6,11 +6,12 @@ They keep nothing themselves. Paths in state are relative to the program's folde
 from pathlib import Path
 from typing import Any
 
-from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
+from pulumi.dynamic import CreateResult, DiffResult, Resource, ResourceProvider, UpdateResult
 
 from ...node.launch import verbs
+from ...volumes import sync
 from .backend import real_root
-from .copying import VolumeFolder
+from .volumes import Folder
 
 Properties = dict[str, Any]
 
@@ -50,19 +51,27 @@ class VolumeProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> CreateResult:
-        _folder(props).fill()
+        sync.apply(_compare(props)[1])
         return CreateResult(props["name"], props)
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> DiffResult:
-        folder = _folder(_news)
-        drifted = not folder.path.is_dir() or bool(folder.pending())
+        # Not by `content`, which a mere touch changes.
+        folder, difference = _compare(_news)
+        drifted = not folder.path.is_dir() or bool(difference.copies)
         return DiffResult(changes=drifted or bool(_changed(_olds, _news, "root", "files")))
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> UpdateResult:
-        _folder(_news).fill()
-        return UpdateResult(_news)
+        return UpdateResult(self.create(_news).outs)
 
 
-def _folder(props: Properties) -> VolumeFolder:
-    files = {entry["to"]: Path(entry["from"]) for entry in props["files"]}
-    return VolumeFolder(real_root(props["root"]), props["name"], files)
+def _compare(props: Properties) -> tuple[Folder, sync.Difference]:
+    folder = Folder(props["name"], real_root(props["root"]))
+    return folder, sync.compare(folder, folder.scan({entry["to"]: Path(entry["from"]) for entry in props["files"]}))
+
+
+class Execution(Resource, module="trainup", name="LocalExecution"):
+    pass
+
+
+class Volume(Resource, module="trainup", name="LocalVolume"):
+    pass

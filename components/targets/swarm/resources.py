@@ -101,8 +101,7 @@ class SwarmCluster(pulumi.ComponentResource):
             host.call("leave-note", name=parts.note_name(part.name), note=content, secrets=secrets)
 
         machine = self._args.machines[host.name]
-        nothing: pulumi.Output[Json] = pulumi.Output.from_input({})
-        noted = commands.once_ready([machine.agent, *after], host, leave_note, nothing) if note else None
+        noted = commands.once_ready([machine.agent, *after], host, leave_note) if note else None
         return machine.keep(part, self, after=after, derived=noted, afresh=note is not None)
 
     def _invitation(self, host: Remote) -> Json:

@@ -1,6 +1,7 @@
 """cpu-hosts and containers from bare hosts to `destroy`. A scenario's tests follow one stack, and run in order."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -52,6 +53,24 @@ def test_a_second_up_is_empty_even_after_a_refresh(story):
 
 
 @in_both
+def test_a_diff_shows_edits_in_the_users_terms(story):
+    project, host = story.project, story.project.target["hosts"]["h2"]
+    shown = {each["type"].rpartition(":")[2]: each.get("inputs") for each in project.resources()}
+    assert shown["Machine"]["user"] == USER and "key" not in shown["Machine"]
+    assert not story.docker or shown["DockerEngine"]["insecureRegistries"] == [REGISTRY]
+    before = dict(host)
+    host["trainingAddress"] = story.h2.address
+    project.volumes["data"]["allow"] = ["10.88.0.1"]
+    try:
+        diff = project.preview("--diff")
+    finally:
+        del project.volumes["data"]["allow"]
+        project.target["hosts"]["h2"] = before
+    assert re.search(r'\+ allow *: \[\s+\+ +\[0\]: "10.88.0.1/32"', diff)
+    assert re.search(rf'trainingAddress *: .*"{story.h2.address}"', diff)
+
+
+@in_both
 def test_the_users_own_settings_survive(story):
     assert OWN_SHARE in story.h1.read("/etc/samba/smb.conf")
     assert story.h2.read("/etc/fstab").startswith(OWN_FSTAB + "\n")
@@ -86,10 +105,10 @@ def test_changes_by_hand_show_in_a_preview_and_are_repaired(story):
     untouched = ["stat", "-c", "%i %y", "/data/mnist/t10k-images-idx3-ubyte.gz"]
     stamp, content = story.h1.run(untouched), story.h1.path(labels).read_bytes()
     story.h1.run(["sed", "-i", "/hosts deny/d", "/etc/samba/smb.conf"])
-    story.h1.write(labels, "spoilt")
+    story.h1.run(["rm", labels])
     story.h2.run(["umount", "/data"])
     story.h3.run(["sh", "-c", f"rm /home/{USER}/.trainup/trainup/lab/h3/agent.pyz"])
-    signs = ["smb.conf was changed", "/data is not mounted", "labels-idx1-ubyte.gz changed", "agent@h3"]
+    signs = ["smb.conf was changed", "/data is not mounted", "labels-idx1-ubyte.gz went missing", "agent@h3"]
     if story.docker:
         story.h2.write("/etc/docker/daemon.json", OWN_DAEMON_JSON)
         signs.append("daemon.json needs changes to insecure-registries")

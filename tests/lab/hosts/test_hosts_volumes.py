@@ -67,7 +67,7 @@ def test_nothing_of_the_users_is_hidden_or_taken_over(lab, project):
     lab.hosts["h1"].run(["chown", USER, "/precious"])
     project.write("thesis.tex", "another")
     project.config["trainup:volumes"] = {"data": {"mount": "/precious", "files": {".": "thesis.tex"}}}
-    assert "would overwrite /precious/thesis.tex, which trainup did not put there" in project.refused_early()
+    assert "would overwrite /precious/thesis.tex on h1, which this stack did not put there" in project.refused_early()
 
 
 def test_guests_come_in_on_request_and_the_share_survives_losing_its_server(lab, project):

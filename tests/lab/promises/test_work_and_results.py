@@ -125,15 +125,41 @@ def test_an_update_that_leaves_a_job_out_does_not_interrupt_it(place, project):
     assert (project.status("left")["state"], project.status("left")["heldBack"]) == ("succeeded", False)
 
 
-def test_what_was_written_over_an_uploaded_file_is_not_lost(place, project):
+def test_a_file_that_was_changed_on_the_volume_is_never_overwritten(place, project):
     project.write("set/notes", "first")
     job = shell(place, 'echo by the job > "$0/set/notes"; echo "$0" > "$TRAINUP_OUTPUT/volume"', args="${volumes.data}")
     project.set_jobs({"writes": job})
     project.up()
-    volume = place.path((place.path(project.runs()["writes"]["output"]) / "volume").read_text().strip())
+    copies = place.path((place.path(project.runs()["writes"]["output"]) / "volume").read_text().strip()) / "set"
     project.write("set/three", "a reason to upload again")
+    diff = project.preview("--diff")
+    assert re.search(r"\+ +set/three *: ", diff) and str(project.folder) not in diff.partition("Diagnostics:")[0]
+    assert re.search(r"left as changed on the volume: \S*set/notes", project.up())
+    assert {file.name: file.read_text() for file in copies.glob("notes*")} == {"notes": "by the job\n"}
+    assert (copies / "three").exists()
+    project.assert_settled()
+
+    project.write("set/notes", "second")
+    project.write("set/four", "")
+    assert re.search(r"changed both on the volume and here: \S*set/notes", project.refused())
+    assert (copies / "notes").read_text() == "by the job\n" and not (copies / "four").exists()
+
+    (copies / "notes").unlink()
     project.up()
-    assert "by the job\n" in [file.read_text() for file in volume.glob("set/notes*")]
+    assert (copies / "notes").read_text() == "second"
+
+
+def test_a_diff_shows_an_edit_of_a_volume_as_it_was_written(place, project):
+    if place.kind == "local":
+        pytest.skip("a folder has no settings but its files")
+    project.set_jobs({})
+    project.up()
+    volumes = yaml.safe_load(project.stack_file().read_text())["config"]["trainup:volumes"]
+    project.set(volumes={"data": volumes["data"] | {"mount": "/srv/moved"}})
+    try:
+        assert re.search(r'mount *: "/data" => "/srv/moved"', project.preview("--diff"))
+    finally:
+        project.set(volumes=volumes)
 
 
 def test_real_ranks_are_judged_rightly_and_meet_at_one_address(place, project):

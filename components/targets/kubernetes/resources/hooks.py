@@ -9,8 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pulumi import ResourceOptions, dynamic
+from pulumi import ResourceOptions, dynamic, log
 
+from ....spec.problems import refuse_any
+from ....volumes import sources, sync
 from .. import helper, submit, teardown, uploads
 from ..cluster import Cluster, refuse_another_cluster
 from ..errors import KubernetesError
@@ -69,15 +71,19 @@ class FilesProvider(_HookProvider):
     ignored = ("__provider", "files", "helper", "kubeconfig", "context", "uid", "server")
 
     def create(self, props: Inputs) -> dynamic.CreateResult:
-        files = {place: Path(source) for place, source in json.loads(props["files"]).items()}
+        places = {place: Path(source) for place, source in json.loads(props["files"]).items()}
+        files = sources.joined(sources.scan(props["name"], places))
         cluster, namespace, path = _cluster(props), props["namespace"], f"volumes.{props['name']}.files"
         writer = helper.for_writing(cluster, namespace, json.loads(props["helper"]), path)
         with helper.mounted(cluster, namespace, props["claim"], writer) as pod:
+            difference = sync.compare(uploads.Claim(props["name"], pod, props["owner"], files), files)
+            refuse_any(difference.conflicts)
             # First, so that an upload which breaks off has made results stale too.
             cluster.annotate(
                 "PersistentVolumeClaim", props["claim"], namespace, {files_note(props["owner"]): props["content"]}
             )
-            uploads.upload(pod, props["owner"], path, files)
+            for warning in sync.apply(difference):
+                log.warn(f"{warning} That happens at the next upload, when one of your files has changed.")
         return super().create(props)
 
     def update(self, _id: str, _olds: Inputs, _news: Inputs) -> dynamic.UpdateResult:

@@ -7,8 +7,10 @@ from functools import partial
 import pulumi
 from pulumi import Input, ResourceOptions
 
+from .... import diffs
 from ....spec.kubernetes import Volume
-from .. import uploads
+from ....volumes import sources
+from .. import quantities, uploads
 from ..objects import dig, key
 from ..plan import volumes as plan
 from ..plan.jobs import helper_pod
@@ -34,8 +36,12 @@ class SharedVolume(pulumi.ComponentResource):
     def __init__(self, name: str, args: VolumeArgs, opts: ResourceOptions | None = None) -> None:
         cluster, site, volume = args.cluster, args.cluster.site, args.settings
         objects = plan.objects(site, name, volume)
-        super().__init__("trainup:kubernetes:SharedVolume", name, None, opts)
-        self.mount = render.mount(name, volume, site.owner)
+        mount, files = render.mount(name, volume, site.owner), sources.joined(uploads.scan(site, name, volume))
+        shown = diffs.inputs_of(volume, exclude={"files": True, "smb": {"username", "password"}})
+        size = volume.size and quantities.size(volume.size)
+        shown |= {"mount": mount.path, "size": size, "files": diffs.files(sources.digests(files))}
+        super().__init__("trainup:kubernetes:SharedVolume", name, shown, opts)
+        self.mount = mount
         self.ready: Dependencies = list(cluster.namespace(site.namespace))
         for item in objects:
             last = cluster.keep(name, item, self, self.ready, retain=item["kind"] != "Secret")
@@ -45,13 +51,14 @@ class SharedVolume(pulumi.ComponentResource):
         if volume.files:
             # A claim that was deleted and made anew needs its files again.
             uid: Input[str] = dig(plan.live_claim(site, name, volume), "metadata", "uid")
+            places = sources.places(volume, site.root)
             inputs = cluster.hook_inputs(
                 name=name,
                 namespace=site.namespace,
                 claim=self.mount.claim,
                 claimUid=uid or vars(last)["metadata"].apply(lambda found: dig(found, "uid") or ""),
                 content=uploads.fingerprint(site, name, volume),
-                files=json.dumps({place: str(path) for place, path in uploads.sources(site, volume).items()}),
+                files=json.dumps({place: sources.portable(path, site.root) for place, path in places.items()}),
                 helper=json.dumps(helper_pod(site, site.target.job_defaults, args.hosts)),
             )
             needs = joined(self.ready, cluster.namespace(site.namespace))

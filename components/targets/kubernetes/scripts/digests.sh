@@ -1,4 +1,4 @@
-# digests FILE...: the SHA-256 and the name of each that exists, both ended by a zero byte.
+# digests FILE...: a line for each, which starts with its SHA-256.
 for file; do
-  [ ! -e "$file" ] || printf '%s\0%s\0' "$(sha256sum <"$file")" "$file"
+  sha256sum <"$file" || echo unreadable
 done
