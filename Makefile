@@ -10,7 +10,7 @@ up: .venv/.requirements
 install: .venv/.requirements-dev
 
 docs: install
-	$(BIN)/python -m trainup.reference
+	$(BIN)/python -m scripts.manual
 
 lint: install
 	$(BIN)/ruff check .

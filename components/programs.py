@@ -15,8 +15,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-from .cache import cache_folder
-from .locks import locked, scratch
+from .folders import cache_folder, locked, scratch
 from .spec.problems import refusal
 
 

@@ -1,6 +1,10 @@
-"""Files as editors and shells save them: UTF-8 or UTF-16, with a byte order mark or without."""
+"""Reads users' files: UTF-8 or UTF-16, with a byte order mark or without, and YAML."""
 
 from json import detect_encoding
+
+import yaml
+
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def decoded(content: bytes) -> str:

@@ -27,7 +27,7 @@ _MARK = "trainup-bundle"
 # Wheels are zips, and Python adds bytecode.
 _GROWTH = 5
 _LOADER_MODULES = (
-    *("cache", "locks", "programs", "offline", "project/toolchain", "spec/problems"),
+    *("folders", "programs", "offline", "project/toolchain", "spec/problems"),
     *(f"bundle/{name}" for name in ("archive", "loading", "platforms", "progress", "scratch")),
 )
 _LOADER_MAIN = """\

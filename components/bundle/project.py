@@ -12,16 +12,15 @@ from pydantic import BaseModel
 
 from ..images.builds import Build
 from ..project.files import Project
-from ..runs import volume_files
 from ..runs.run import Run
 from ..spec.problems import FROM_PROJECT, refusal
 from ..spec.settings import Settings
 from ..targets.stack import Stack
 from ..text import decoded
+from ..volumes import sources
 from .contents import Contents
 from .redacting import looks_secret, redacted
 
-MAX_DATA_FILES = 200_000
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s+[\w+/:-]{9}|client-key-data: *\S")
 _SECRET_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?|\.netrc|\.pypirc|\.git-credentials")
 _LARGEST_KEY_FILE = 1 << 16
@@ -117,9 +116,9 @@ class ProjectFiles:
         if not self._name_of(source):
             return
         try:
-            found = list(islice(volume_files.named(".", source), MAX_DATA_FILES + 1))
-            if len(found) > MAX_DATA_FILES:
-                raise refusal(at, f"{source} holds more than {MAX_DATA_FILES:,} files.", volume_files.TOO_MANY)
+            found = list(islice(sources.named(".", source), sources.MAX_FILES + 1))
+            if len(found) > sources.MAX_FILES:
+                raise refusal(at, f"{source} holds more than {sources.MAX_FILES:,} files.", sources.TOO_MANY)
             for _, path in found:
                 self.add_file(path)
         except OSError as error:

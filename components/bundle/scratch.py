@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..locks import locked, scratch
+from ..folders import locked, scratch
 from ..spec.problems import refusal
 
 

@@ -14,7 +14,7 @@ from .exits import Exit
 
 app = typer.Typer(
     help="The verbs that Pulumi lacks. `pulumi up` starts the jobs, and `pulumi destroy` takes them away.",
-    epilog="Exit codes: 0 all is well, 1 a run failed or was stopped, 2 a mistake, 3 state unknown, 124 timed out.",
+    epilog="Exit codes: 0 all is well, 1 a run failed or was stopped, 2 refused, 3 state unknown, 124 timed out.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -170,6 +170,6 @@ def main() -> None:
         app(prog_name="trainup")
     except Refusal as refused:
         print(refused, file=sys.stderr)
-        sys.exit(Exit.MISTAKE)
+        sys.exit(Exit.REFUSED)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)

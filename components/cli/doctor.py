@@ -44,7 +44,7 @@ def show(name: str | None, *, as_json: bool, measure: bool) -> Exit:
     else:
         show_tables(report)
     if worst(each for each in report.findings if each.check == examination.SETTINGS) == "problem":
-        return Exit.MISTAKE
+        return Exit.REFUSED
     return {"problem": Exit.FAILED, "unknown": Exit.UNKNOWN}.get(worst(report.findings), Exit.OK)
 
 

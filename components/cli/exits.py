@@ -9,7 +9,7 @@ from ..runs.status import RunStatus
 class Exit(IntEnum):
     OK = 0
     FAILED = 1
-    MISTAKE = 2
+    REFUSED = 2
     UNKNOWN = 3
     TIMED_OUT = 124
 

@@ -33,7 +33,7 @@ def promote(source: str, destination: str, *, confirmed: bool) -> Exit:
 
     print(f"\nIn {destination}:", flush=True)
     if stacks.pulumi(project, "preview", "--stack", destination, capture=False).returncode:
-        return Exit.MISTAKE
+        return Exit.REFUSED
     if not confirmed and not _agrees(f"Run this in {destination}?"):
         print("Nothing was started. --yes goes ahead without asking.", file=sys.stderr)
         return Exit.FAILED

@@ -33,14 +33,11 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
         return
     table = Table("JOB", *_COLUMNS, box=None, pad_edge=False)
     for job, status in statuses.items():
-        table.add_row(job, *(_cells(status) if status else ["not started"]))
+        table.add_row(job, *(_cells(status, ":" in job) if status else ["not started"]))
     print_table(table)
     for job, status in statuses.items():
-        if (
-            status
-            and status.state in ("failed", "unknown", "queued", "stopped")
-            and (why := status.stuck or status.cause)
-        ):
+        why = status and status.state not in ("running", "succeeded") and (status.stuck or status.cause)
+        if why:
             from ..doctor.wording import advice
 
             print(f"\n{job}: {why.rstrip()}\n{advice(why)}".rstrip())
@@ -58,12 +55,8 @@ def show_events(name: str, events: Sequence[Event]) -> None:
     told = {(each.kind, each.attempt, each.text): each for each in events if each.kind in _EVENTS_SHOWN}
     print(f"\n{name}:")
     for each in sorted(told.values(), key=lambda each: each.at or 0):
-        what = _EVENTS_SHOWN[each.kind].format(each.attempt)
-        print(
-            f"  {datetime.fromtimestamp(each.at or 0):%Y-%m-%d %H:%M:%S}  {what} {each.text}".partition("\n")[
-                0
-            ].rstrip()
-        )
+        what = f"{_EVENTS_SHOWN[each.kind].format(each.attempt)} {each.text}".splitlines()[0].rstrip()
+        print(f"  {datetime.fromtimestamp(each.at or 0):%Y-%m-%d %H:%M:%S}  {what}")
 
 
 def show_stacks(by_stack: Mapping[str, Mapping[str, RunStatus | None]], *, as_json: bool) -> None:
@@ -113,8 +106,8 @@ def _moment(seconds: float | None) -> str | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def _cells(status: RunStatus) -> list[str | Text]:
-    notes = [f"attempt {status.attempt}"] * (status.attempt > 1) + ["destroyed"] * (not status.open)
+def _cells(status: RunStatus, is_earlier: bool = False) -> list[str | Text]:
+    notes = [f"attempt {status.attempt}"] * (status.attempt > 1) + ["destroyed"] * (not status.open and not is_earlier)
     notes += ["stale"] * bool(status.stale) + ["edit held back"] * status.is_held_back
     if status.stalled_since:
         notes.append(f"stalled for {_span(time.time() - status.stalled_since)}")

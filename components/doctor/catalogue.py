@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from ..spec.loader import LOADER
+from ..text import LOADER
 
 FOLDER = Path(__file__).with_name("failures")
 

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from .. import programs
 from ..project import toolchain
 from ..project.plugins import Plugin
 from ..runs.run import Run
@@ -90,17 +91,10 @@ def _program(name: str, words: Sequence[str], remedy: str, path: str | None = No
     quiet = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
         # Outside the project, where the virtualenv's `pulumi` would make a folder for the state.
-        done = subprocess.run(
-            [os.path.abspath(program), *words],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            cwd="/",
-            env=quiet,
-            timeout=60,
-        )
+        done = programs.run(os.path.abspath(program), *words, cwd="/", env=quiet, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
         return _PLACE.problem("tools", f"{program} does not run: {error}", remedy)
-    said = (done.stdout + done.stderr).decode(errors="replace").strip()
+    said = (done.stdout + done.stderr).strip()
     version = re.search(r"\d+(\.\d+)+", said)
     if done.returncode or not version:
         return _PLACE.problem("tools", f"{program} does not run: {said}", remedy)

@@ -1,12 +1,14 @@
 """Any log as blocks of clean text that end at the ends of lines, in bounded memory."""
 
 import codecs
+import gzip
+import io
 import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 BLOCK = 1 << 20
 _GZIP = b"\x1f\x8b"
@@ -19,14 +21,14 @@ class UnreadableError(Exception):
 
 
 def blocks(stream: BinaryIO) -> Iterator[str]:
-    head, pieces = _peeked(iter(lambda: stream.read(BLOCK), b""))
-    if head.startswith(_GZIP):
-        head, pieces = _peeked(_gunzipped(pieces))
+    source: Any = io.BufferedReader(stream)
+    pieces = _gunzipped(source) if source.peek().startswith(_GZIP) else iter(lambda: source.read(BLOCK), b"")
+    head = next(pieces, b"")
     if head.startswith(_OTHER_ARCHIVES):
         raise UnreadableError("it is compressed, and not with gzip")
     # A log that was truncated under its writer begins with a hole.
     encoding = json.detect_encoding(re.sub(b"^\0{4,}", b"", head))
-    return lines_of(codecs.iterdecode(pieces, encoding, errors="replace"))
+    return lines_of(codecs.iterdecode(chain([head], pieces), encoding, errors="replace"))
 
 
 def lines_of(pieces: Iterable[str]) -> Iterator[str]:
@@ -51,25 +53,11 @@ def _clean(text: str) -> str:
     return _TERMINAL_CODES.sub("", text) if "\x1b" in text else text
 
 
-def _peeked(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    head = next(filter(None, pieces), b"")
-    return head, chain([head], pieces)
-
-
-def _gunzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
+def _gunzipped(source: BinaryIO) -> Iterator[bytes]:
     """What can be read of it: the log of a run that was killed is often cut short."""
-    inflater, any_read = zlib.decompressobj(wbits=31), False
-    for piece in pieces:
-        while piece:
-            try:
-                data = inflater.decompress(piece, BLOCK)
-            except zlib.error:
-                if any_read:
-                    return
+    with gzip.GzipFile(fileobj=source) as file:
+        try:
+            yield from iter(lambda: file.read1(BLOCK), b"")
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            if not file.tell():
                 raise UnreadableError("it is a damaged gzip file") from None
-            any_read = any_read or bool(data)
-            yield data
-            piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            if inflater.eof:
-                inflater = zlib.decompressobj(wbits=31)
-    yield inflater.flush()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..locks import scratch
+from ..folders import scratch
 from ..node.variables import without_pulumi
 from ..spec.base import reveal
 from ..spec.problems import FROM_PROJECT, Problem

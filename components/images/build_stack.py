@@ -15,8 +15,7 @@ from contextlib import suppress
 from functools import partial
 
 from .. import programs
-from ..cache import cache_folder
-from ..locks import scratch
+from ..folders import cache_folder, scratch
 from ..spec.problems import refusal
 from . import recipes
 from .builds import Build

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from ..cache import cache_folder
-from ..locks import scratch
+from ..folders import cache_folder, scratch
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..spec.problems import Refusal, refusal

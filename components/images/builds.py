@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ..cache import cache_folder
+from ..folders import cache_folder
 from ..spec.images import Image
 from ..spec.problems import FROM_PROJECT, refusal
 from . import context, dockerfiles, mirrors, recipes

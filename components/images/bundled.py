@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..locks import scratch
+from ..folders import scratch
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..offline import LoadedBundle

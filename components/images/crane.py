@@ -1,18 +1,22 @@
 """Talks to registries through crane. Logins reach it in a private file, never in its arguments."""
 
+import os
+import platform
 import re
 import subprocess
+import sys
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from .. import programs
-from ..cache import cache_folder
-from ..locks import scratch
+from ..folders import cache_folder, scratch
+from ..programs import Program
 from ..spec.problems import Problem, Refusal, refusal
 from .access import Access
-from .crane_program import CRANE, find_or_fetch
 from .references import parse
 
 LOOK_SECONDS = 20.0
@@ -34,6 +38,34 @@ _REMEDIES: dict[Fault, str] = {
     "other": "",
 }
 _STAMP = re.compile(r"^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d ", re.MULTILINE)
+DOWNLOADED = "v0.21.6"
+_ABSENT = "crane, which talks to registries, is not installed."
+_RETRY_SECONDS = 7 * 86400
+_SYSTEM = f"{sys.platform.title()}_{platform.machine().replace('aarch64', 'arm64')}"
+CRANE = Program(
+    name="crane",
+    packages=["crane"],
+    releases="https://github.com/google/go-containerregistry/releases/download",
+    archive=f"{DOWNLOADED}/go-containerregistry_{_SYSTEM}.tar.gz",
+    checksums=f"{DOWNLOADED}/checksums.txt",
+    failure=f"{_ABSENT} It could not be downloaded",
+    remedy="Put crane on PATH, install micromamba, or name a mirror of its releases in TRAINUP_CRANE_RELEASES.",
+)
+
+
+def find_or_fetch(say: Callable[[str], None] = lambda _: None, *, insist: bool = True) -> Path:
+    """Without `insist`, a failure stands for a week: in a closed network each attempt takes minutes."""
+    if found := CRANE.find():
+        return found
+    failed = cache_folder() / "crane.failed"
+    if not insist and os.path.exists(failed) and time.time() - failed.stat().st_mtime < _RETRY_SECONDS:
+        raise refusal("", _ABSENT, CRANE.remedy)
+    try:
+        return CRANE.fetch(say, conda_seconds=300 if insist else 60, silence=20)
+    except Refusal:
+        with suppress(OSError):
+            failed.touch()
+        raise
 
 
 class RegistryError(Refusal):

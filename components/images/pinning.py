@@ -1,15 +1,48 @@
-"""Reports the images of a run that is about to start which are missing, or whose tags cannot be pinned."""
+"""Finds the digest that each tag stands for, and reports the images that are missing or cannot be pinned."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from ..spec.problems import Problem
-from .crane import RegistryError
-from .lookups import Answer
+from .bundled import BundledImage
+from .crane import Crane, RegistryError
 from .mirrors import is_in_a_mirror
 from .needs import Log, NodeImages, R
 from .references import DOCKER_HUB, parse
 
 _UNSEEN = "If only the target reaches that registry, give it lookUp: false under trainup:registries."
+Answer = str | RegistryError | None
+"""A digest; why the registry would not say; or None for an image that it does not have."""
+
+_AT_ONCE = 8
+
+
+class Lookups:
+    def __init__(self, crane: Crane, seconds: float = 15.0) -> None:
+        self.crane, self._seconds = crane, seconds
+        self.answers: dict[str, Answer] = {}
+        self.bundled: dict[str, BundledImage] = {}
+        """The sources for which a loaded bundle stands in."""
+        self._silent: dict[str, RegistryError] = {}
+
+    def ask(self, images: Iterable[str]) -> dict[str, Answer]:
+        wanted = list(dict.fromkeys(images))
+        new = [image for image in wanted if image not in self.answers]
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            self.answers.update(zip(new, pool.map(self._answer, new), strict=True))
+        return {image: self.answers[image] for image in wanted}
+
+    def _answer(self, image: str) -> Answer:
+        """A registry that does not answer costs one timeout, however many images it holds."""
+        registry = parse(image).registry
+        if registry in self._silent:
+            return self._silent[registry]
+        try:
+            return self.crane.digest(image, self._seconds)
+        except RegistryError as error:
+            if error.fault == "unreachable":
+                self._silent[registry] = error
+            return error
 
 
 def check(

@@ -14,12 +14,12 @@ from typing import Generic
 from ..offline import LoadedBundle
 from ..spec.problems import Problem, Refusal, refuse_any
 from ..spec.settings import Settings
-from . import crane_program, filling, pinning
+from . import filling, pinning
 from .access import Access
 from .building import Builder, Source
-from .crane import Crane, RegistryError
-from .lookups import Answer, Lookups
+from .crane import Crane, RegistryError, find_or_fetch
 from .needs import Log, Need, NodeImages, R
+from .pinning import Answer, Lookups
 from .references import parse
 
 # Where an answer brings only an early check.
@@ -89,7 +89,7 @@ class Resolver(Generic[R]):
         if not (images or mirrored):
             return {}
         try:
-            program = crane_program.find_or_fetch(partial(self.log.info, ephemeral=True), insist=bool(mirrored))
+            program = find_or_fetch(partial(self.log.info, ephemeral=True), insist=bool(mirrored))
         except Refusal as refused:
             if mirrored:
                 raise

@@ -37,18 +37,18 @@ class Upload(sync.Transport):
 
     def compare(self) -> sync.Difference:
         """If the host has found the upload done, only the copies that were touched since need a look."""
-        names = self.files if self.is_due else self._call("missing-files")["touched"]
+        names = self.files if self.is_due else self._call("look-at-files")["touched"]
         return sync.compare(self, {name: self.files[name] for name in names}) if names else sync.Difference(self)
 
     def describe(self, name: str) -> str:
         return f"{self.mount}/{name} on {self.host.name}"
 
     def look(self, names: list[str]) -> tuple[ByName, ByName]:
-        found = self._call("missing-files", names=names)
+        found = self._call("look-at-files", names=names)
         return found["ledger"], found["stamps"]
 
     def read(self, files: Files) -> ByName:
-        return self._call("missing-files", read=list(files))
+        return self._call("look-at-files", read=list(files))
 
     def write(self, files: Files, entries: ByName) -> None:
         listing = [[name, file.digest, file.size, file.executable] for name, file in files.items()]

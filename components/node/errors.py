@@ -1,6 +1,8 @@
-"""The launcher's refusals."""
+"""The refusals of the code on a node."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 
 class LaunchError(Exception):
@@ -17,3 +19,9 @@ class LaunchError(Exception):
 
 class DamagedError(LaunchError):
     """A record that cannot be read."""
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """For a message: each name once, and past `most` only their number."""
+    unique = list(dict.fromkeys(names))
+    return ", ".join(unique[:most]) + (f" and {len(unique) - most:,} more" if unique[most:] else "")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import image_code
 from .errors import LaunchError
-from .launch import foreground, report, validation
+from .launch import report, supervisor, validation
 from .launch.preflight import findings
 from .launch.remote import exec_server
 from .launch.workers import environment
@@ -54,7 +54,7 @@ def main() -> int:
         here = replace(here, links={**{name: into_image[name] for name in apart}, **own})
         # Every pod has the same image, and no restart would add to it.
         exec_server.check(validation.completed(here), f"Node {rank}")
-        code = foreground.run(here, execution.folder, on_term="stop" if under_jobset else "leave")
+        code = supervisor.in_foreground(here, execution.folder, on_term="stop" if under_jobset else "leave")
         latest = {event.kind: event for event in report.of(execution).events}
         warnings = latest.get("checked", Event("checked")).value or []
         cause = "\n".join([latest.get("failed", Event("failed")).text, *(f"Warning: {each}" for each in warnings)])

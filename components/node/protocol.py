@@ -16,7 +16,6 @@ Json = Dict[str, Any]
 T = TypeVar("T")
 
 TORCH_LAUNCHERS = ("torchrun", "torch-launch")
-LAUNCHERS = (*TORCH_LAUNCHERS, "deepspeed", "mpirun", "horovod")
 OUTPUT = "${TRAINUP_OUTPUT}"
 ENDED = ("succeeded", "failed", "stopped")
 

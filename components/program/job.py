@@ -15,9 +15,8 @@ from ..runs.status import PATIENCE_SECONDS, RunStatus
 from ..spec.problems import Problem, Refusal
 from ..targets.infrastructure import Deployment
 from . import job_diff
-from .progress import Progress
 from .state import JOB_TYPE
-from .watch import Watch
+from .watch import Progress, Watch
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Iterator
 
 import pulumi
 
+from ..node.errors import listing
 from ..runs.lifecycle import Plan
 from ..spec.problems import Problem
-from ..targets import support
+from ..targets import profile
 from ..targets.preparation import Prepared
-
-_MOST_NAMED = 20
 
 
 def tell(plan: Plan, prepared: Prepared, warnings: Iterable[Problem]) -> None:
-    unused = support.notices(prepared.stack.settings, prepared.profile.limits)
+    unused = profile.notices(prepared.stack.settings, prepared.profile.limits)
     for notice in (*unused, *left_out(plan, of_all=pulumi.runtime.is_dry_run()), *nothing_to_resume(plan)):
         pulumi.log.info(notice)
     for warning in (*warnings, *unused_args(plan)):
@@ -30,9 +29,9 @@ def left_out(plan: Plan, *, of_all: bool) -> Iterator[str]:
         if (step.starts or of_all) and step.run.snapshot and step.run.snapshot.left_out:
             jobs.setdefault(tuple(step.run.snapshot.left_out.items()), []).append(name)
     for patterns, names in jobs.items():
-        lines = [f"Left out of the code of {_listed(names)}:"]
+        lines = [f"Left out of the code of {listing(names)}:"]
         for reason in dict.fromkeys(reason for _, reason in patterns):
-            lines.append(f"  {_listed([pattern for pattern, why in patterns if why == reason])} ({reason})")
+            lines.append(f"  {listing((pattern for pattern, why in patterns if why == reason), 20)} ({reason})")
         yield "\n".join([*lines, "  To ship one, put !PATH in .trainupignore. For data, use the job's links."])
 
 
@@ -50,7 +49,3 @@ def unused_args(plan: Plan) -> Iterator[Problem]:
         if step.starts and step.run.args and is_a_line and not re.search(r"\$\{?[\d@*]", command[2]):
             message = "the shell takes them for its own $0, $1 and so on, and its line uses none of those."
             yield Problem(f"jobs.{name}.args", message, "Move them into the line.")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

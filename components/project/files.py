@@ -13,9 +13,9 @@ from typing import Any
 
 import yaml
 
-from ..spec.loader import LOADER
 from ..spec.problems import Problem, refusal
 from ..store import project_file
+from ..text import LOADER
 
 _INTEGER = re.compile(r"[-+]?(\d+|0[xX][0-9a-fA-F]+|0o[0-7]+|0b[01]+)")
 _FRACTION = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?")

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from ..node.errors import listing
 from ..node.protocol import Provenance
 from ..spec.job import Job
 from ..spec.problems import Problem
@@ -111,7 +112,7 @@ def held_back(step: Step, changed: Sequence[str] = ()) -> Problem:
     if step.latest and step.latest.state == "unknown":
         message = f"the change is held back, since its earlier run may still be going: {step.latest.cause}"
         return Problem(f"jobs.{name}", message, "Run `pulumi up` again when the target answers.")
-    which = f" ({', '.join(changed[:8])}{', ...' * bool(changed[8:])})" if changed else ""
+    which = f" ({listing(changed)})" if changed else ""
     return Problem(
         f"jobs.{name}",
         f"its settings or code have changed while it runs{which}. The run is left alone, and the change is held back.",

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from ..node.errors import listing
 from ..spec.job import Job
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.promotion import Gate, Promotion
 from .releases import Release
 from .run import Run
-
-MAX_NAMED_FILES = 8
 
 
 def passed_release(run: Run, history: Sequence[Release], promotion: Promotion) -> Release:
@@ -68,10 +67,7 @@ def _differences(there: Release, here: Release) -> Iterator[str]:
         "added": sorted(here.files.keys() - there.files.keys()),
         "removed": sorted(there.files.keys() - here.files.keys()),
     }
-    for how, names in changes.items():
-        if names:
-            more = f" and {len(names) - MAX_NAMED_FILES} more" if names[MAX_NAMED_FILES:] else ""
-            yield f"{how} {', '.join(names[:MAX_NAMED_FILES])}{more}"
+    yield from (f"{how} {listing(names)}" for how, names in changes.items() if names)
 
 
 def _missed(job: str, release: Release, promotion: Promotion) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from ..locks import locked
+from ..folders import locked
 from ..spec.problems import refusal
 from .copies import copy
 from .files import ABOUT, STATE, read, write

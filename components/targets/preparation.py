@@ -11,9 +11,9 @@ from ..runs.run import Run
 from ..spec.explain import Location, dotted, how_to_set_secret
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal
-from . import backend_of, profile_of, support
+from . import backend_of, profile_of
 from .backend import Backend
-from .profile import Profile
+from .profile import Profile, refusals
 from .stack import Stack
 
 
@@ -68,7 +68,7 @@ def prepare(
 
         problems += access.validate(settings, folder)
     if profile:
-        problems += [*support.refusals(settings, profile.limits), *profile.validate(runs)]
+        problems += [*refusals(settings, profile.limits), *profile.validate(runs)]
     if problems or not backend or not profile:
         raise Refusal(problems)
     if profile.loads_images and bundle:

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from ..cache import cache_folder
+from ..folders import cache_folder
 from ..node.provision import system
-from ..node.provision.files import digest_of
-from ..runs.volume_files import TOO_MANY, named
+from ..runs.links import Trail
 from ..spec.problems import FROM_PROJECT, Problem, refusal
 from ..spec.volume import Volume
 
 MAX_FILES = 2_000_000
+TOO_MANY = "Pack them into archives, or put them on the volume yourself."
 
 
 class File(NamedTuple):
@@ -55,6 +55,34 @@ def validate(volumes: Mapping[str, Volume], project: Path) -> Iterator[Problem]:
                 yield Problem(f"volumes.{name}.files.{place}", f"{volume.files[place]} does not exist.", FROM_PROJECT)
 
 
+def named(
+    place: str, source: Path, skipped: tuple[Path, ...] = (), *, broken_links: bool = False
+) -> Iterator[tuple[str, Path]]:
+    """Each file in a fixed order, with its name on the volume. Raises OSError.
+
+    Links are followed, as data sets often consist of them. Left out are sockets and the like, links that lead in
+    a circle, the `skipped` folders and, if they are allowed, `broken_links`.
+    """
+
+    def walk(folder: Path, prefix: str, trail: Trail) -> Iterator[tuple[str, Path]]:
+        entries = () if Path(trail.folders[-1]) in skipped else os.scandir(folder)
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if entry.is_symlink() and broken_links and not os.path.exists(entry):
+                continue
+            if entry.is_file():
+                yield prefix + entry.name, folder / entry.name
+            elif not entry.is_dir():
+                entry.stat()
+            elif inner := trail.into(entry):
+                yield from walk(folder / entry.name, f"{prefix}{entry.name}/", inner)
+
+    source.stat()
+    if source.is_dir():
+        yield from walk(source, "" if place == "." else f"{place}/", Trail.at(source))
+    elif source.is_file():
+        yield source.name if place == "." else place, source
+
+
 def scan(volume: str, sources: Mapping[str, Path], read_up_to: float = math.inf, **walk: Any) -> dict[str, Files]:
     """By place. Files of up to `read_up_to` bytes get a digest. `walk` holds options of `named`."""
     path, found, taken = f"volumes.{volume}.files", {}, dict[str, Path]()
@@ -87,7 +115,7 @@ def _measured(source: Path, paths: Mapping[str, Path], read_up_to: float) -> Fil
         if known.get(key, [])[1:] == stamp:
             noted[key] = known[key]
         if about.st_size <= read_up_to:
-            digest = noted[key][0] if key in noted else digest_of(path)
+            digest = noted[key][0] if key in noted else system.digest_of(path)
             noted[key] = [digest, *stamp]
         files[name] = File(path, about.st_size, about.st_mtime_ns, bool(about.st_mode & stat.S_IXUSR), digest)
     if noted != known:

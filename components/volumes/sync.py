@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..node.errors import listing
 from ..node.provision.files import FOLDER
 from ..runs.status import RunStatus
 from ..spec.problems import Problem, refuse_any
@@ -93,7 +94,7 @@ def compare(transport: Transport, files: Files) -> Difference:
             edited_twice.append(name)
 
     def problem(names: list[str], message: str, remedy: str) -> list[Problem]:
-        listed = ", ".join(map(transport.describe, names[:5])) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+        listed = listing(map(transport.describe, names), 5)
         return [Problem(f"volumes.{transport.volume}.files", message.format(listed), remedy)] if names else []
 
     found.conflicts += problem(

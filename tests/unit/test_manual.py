@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
-from trainup import reference
+from scripts import manual
 from trainup.project.config import StackConfig
 from trainup.project.files import Project
 from trainup.spec.parsing import parse
@@ -32,7 +32,7 @@ def schema():
 
 
 def test_generated_pages_are_current():
-    stale = [name for name, text in reference.pages().items() if (ROOT / "docs" / name).read_text() != text]
+    stale = [name for name, text in manual.pages().items() if (ROOT / "docs" / name).read_text() != text]
     assert stale == [], "run `make docs`"
 
 

@@ -10,7 +10,6 @@ import time
 from ..errors import LaunchError
 from ..protocol import Json
 from .context import NodeContext
-from .files.unpacking import Unpacking
 from .group import watchdog
 from .group.client import Client
 from .group.coordinator import Coordinator
@@ -20,6 +19,7 @@ from .output.masking import Masker
 from .output.writer import Log
 from .preflight.participant import Participant
 from .remote.exec_server import ExecServer
+from .workdir import Unpacking
 from .workers.worker_group import WorkerGroup
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "stopped": 128 + signal.SIGTERM}

@@ -24,7 +24,7 @@ from .workers import environment
 # Loads `node` alone, from a folder or a zip, under whatever name it was installed.
 _BOOT = (
     "import sys, types; node = sys.modules['node'] = types.ModuleType('node'); "
-    "node.__path__ = [sys.argv[1]]; import node.launch.detached; node.launch.detached.main()"
+    "node.__path__ = [sys.argv[1]]; import node.launch.supervisor; node.launch.supervisor.in_background()"
 )
 
 

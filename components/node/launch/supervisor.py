@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import os
 import select
 import shutil
@@ -14,14 +15,18 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from ..protocol import Event, RunRecord
+from ..errors import LaunchError
+from ..protocol import Event, LaunchRequest, RunRecord, from_json
+from ..store import Execution
+from . import validation
 from .context import NodeContext
 from .group.watchdog import AwakeClock
 from .node import EXIT_CODES, Node
 from .output.masking import Masker
 from .remote import exec_client
-from .workers import agent, environment, hooks, processes
+from .workers import agent, environment, gpus, hooks, processes
 
 _CRASHED = 70
 # A launcher may be busy for this long with processes that do not die.
@@ -72,7 +77,6 @@ class Supervisor:
         self._deaths = dict.fromkeys(context.request.ranks, 0)
         self._got_term = False
         self._exit_code = 0
-        self._forker: subprocess.Popen[bytes] | None = None
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._pass_on_term)
         # What our starter ignored or blocked, the workers would too.
@@ -105,7 +109,7 @@ class Supervisor:
             return
         context.forker, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, suppress(OSError):  # the nodes then start agents of their own, and report what is wrong
-            self._forker = subprocess.Popen(
+            subprocess.Popen(
                 [request.python, str(context.agent_file), "fork", str(theirs.fileno())],
                 cwd=request.cwd,
                 env=environment.of_job(request, context.tag),
@@ -173,3 +177,50 @@ class Supervisor:
                 context.execution.end(end := Event("failed", rank, time.time(), text=cause))
             code = EXIT_CODES[end.kind]
         self._exit_code = self._exit_code or code
+
+
+def in_background() -> None:
+    """Its request, with the secrets, comes on standard input."""
+    given = json.load(sys.stdin)
+    # The starter reaps its child at once, and is free to end. The run is no longer among its descendants.
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    request, execution = from_json(LaunchRequest, given["request"]), Execution(Path(given["folder"]))
+    execution.follow()
+    context = NodeContext(request, execution, gpus.Allocation(request.procs or 1))
+    with suppress(OSError):
+        context.python_folder = os.open(os.path.dirname(request.python), os.O_RDONLY)
+    running = Supervisor(context)
+    try:
+        context.allocation = gpus.claim(request)
+    except LaunchError as error:
+        context.refusal = str(error)
+    except OSError as error:
+        context.refusal = f"{request.host} cannot write {error.filename}: {error.strerror}."
+    # The record is written here, so that none exists without a supervisor, whenever the starter is killed.
+    prepare(context)
+    os.close(given["turn"])
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    os._exit(running.run())
+
+
+def in_foreground(request: LaunchRequest, folder: str | Path, *, echo: bool = True, on_term: str = "stop") -> int:
+    """One node as a container's main process. Return 0 if it succeeded, 1 if it failed, 143 if it stopped or left.
+
+    With `on_term="leave"`, SIGTERM gives all ranks their time to checkpoint and then counts as the loss of this node.
+    Called again with the same folder, the node rejoins its group, or returns the same code if the run is over.
+    This takes over the process's signals and, at the end, kills all of its descendants.
+    """
+    execution = Execution(Path(folder).absolute())
+    request = validation.completed(request)
+    if end := execution.ending(request.ranks[0]):
+        return EXIT_CODES[end.kind]
+    context = NodeContext(request, execution, gpus.as_given(request), echo=echo, leaves_on_term=on_term == "leave")
+    running = Supervisor(context)
+    execution.folder.mkdir(parents=True, exist_ok=True)
+    with execution.keep_alive():
+        prepare(context)
+        return running.run()

@@ -9,14 +9,13 @@ from . import containers, files, installation, packages, parts, runs, system
 from .system import Json
 
 
-def close(message: Json) -> Json:
+def close(message: Json) -> None:
     """An older execution was closed when its successor started."""
     for file in runs.waiting(message):
         system.delete(file)
     if execution := runs.started(message):
         launcher.close(message["folder"], message["job"], execution)
     containers.remove(message)
-    return {}
 
 
 def _close_all(message: Json) -> None:
@@ -27,7 +26,7 @@ def _close_all(message: Json) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def uninstall(message: Json) -> Json:
+def uninstall(message: Json) -> None:
     """Also undoes what a killed `up` began and Pulumi never heard of. Logs and outputs stay."""
     place = installation.folder(message)
     _close_all(message)
@@ -37,4 +36,3 @@ def uninstall(message: Json) -> Json:
         system.delete(place / name)
     above = [each for each in reversed(place.parents) if installation.work_dir(message) in (each, *each.parents)]
     system.remove_empty([*above, place, place / "parts"])
-    return {}

@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import os
+import pwd
 import resource
 import signal
 import time
@@ -17,14 +18,17 @@ from ..launch import report
 from ..launch import verbs as launcher
 from ..launch.workers import gpus
 from ..protocol import LaunchRequest
-from . import accounts, docker, images, nvidia, runs, system, wire
+from . import docker, images, installation, nvidia, runs, system, wire
 from .system import HostError, Json
 
 _FINDS_PYTHON = "import sys; sys.version_info < (3, 8) and sys.exit('It is older than 3.8.'); print(sys.executable)"
+_RUN_BRIEFLY = ("run", "--rm", "--network=none", "--env=NVIDIA_VISIBLE_DEVICES=void")
 _RDMA = Path("/dev/infiniband")
 _CAP_SYS_RESOURCE = 1 << 24
 _LAUNCH_COMES_WITHIN = 300
 _STRAYS_END_WITHIN = 10
+_HOME = "/tmp"
+_READS_PASSWD = "import os; os.path.exists('/etc/passwd') and print(open('/etc/passwd').read())"
 
 
 def _name(message: Json) -> str:
@@ -33,7 +37,7 @@ def _name(message: Json) -> str:
 
 def _as_the_user() -> list[str]:
     groups = [f"--group-add={group}" for group in sorted(os.getgroups())]
-    home = [f"--env={name}={value}" for name, value in accounts.variables().items()]
+    home = [f"--env={name}={value}" for name, value in user_variables().items()]
     return [f"--user={os.getuid()}:{os.getgid()}", *groups, *home]
 
 
@@ -48,8 +52,9 @@ def prepare(message: Json) -> Json:
     if image is None:
         raise HostError(f"{name} was removed just after it was loaded.", "Try again.")
     for python in ("python3", "python"):
-        options = ["--rm", "--network=none", "--env=NVIDIA_VISIBLE_DEVICES=void", f"--entrypoint={python}"]
-        tried = client.attempt("run", *options, *_as_the_user(), image["id"], "-c", _FINDS_PYTHON)
+        tried = client.attempt(
+            *_RUN_BRIEFLY, f"--entrypoint={python}", *_as_the_user(), image["id"], "-c", _FINDS_PYTHON
+        )
         if tried.ok:
             return {"python": tried.output.strip(), "image": image}
     raise HostError(
@@ -81,12 +86,23 @@ def options(container: Json, uuids: list[str]) -> list[str]:
     return words + [f"--device={device}" for device in [*nvidia.device_files(uuids), *rdma]]
 
 
-def start(message: Json, container: Json, request: LaunchRequest, program: list[str], code: Path) -> None:
-    """`program` is what makes the image's Python run this program. Secrets reach it on standard input alone."""
+def start(message: Json, staged: Json, request: LaunchRequest, program: list[str], code: Path) -> None:
+    """`program` is what makes the image's Python run this program."""
     client, name, python = images.Client(message), _name(message), request.python
+
+    def launch(container: str, uuids: list[str]) -> None:
+        """Secrets reach it on standard input alone."""
+        stdin = runs.launch_message(replace(request, gpu_choices=uuids), code)
+        wire.result_of(client.attempt("exec", "--interactive", container, python, *program, "launch", stdin=stdin))
+
+    if staged["gpuVariable"]:  # The swarm has started the container.
+        task = _container(client, message)
+        launch(task, _reserved_gpus(client, task, staged["gpuVariable"]))
+        return
+    container = staged["container"]
     which = keeper_message(request)
     if container.get("account"):
-        container = {**container, "mounts": container["mounts"] + accounts.mounts(message, container["image"], python)}
+        container = {**container, "mounts": container["mounts"] + account_mounts(message, container["image"], python)}
     present = [] if request.gpus == 0 else nvidia.gpus()
     shared = [request.root, *([str(gpus.lock_folder())] if present else [])]
     run = ["run", "--detach", "--rm", f"--name={name}", f"--label=trainup.stack={message['stack']}"]
@@ -100,8 +116,7 @@ def start(message: Json, container: Json, request: LaunchRequest, program: list[
             created = client.attempt(*run, *options(container, chosen), *keeper)
             if not created.ok:
                 raise HostError(f"Docker cannot start the container: {created.last_words}")
-            stdin = runs.launch_message(replace(request, gpu_choices=chosen), code)
-            wire.result_of(client.attempt("exec", "--interactive", name, python, *program, "launch", stdin=stdin))
+            launch(name, chosen)
         except HostError:
             remove(message)
             raise
@@ -126,7 +141,7 @@ def keeper_message(request: LaunchRequest) -> str:
     return json.dumps({"root": request.root, "job": request.job, "execution": request.execution})
 
 
-def keep_open(which: Json) -> Json:
+def keep_open(which: Json) -> None:
     """The container's first process. It lasts as long as the run, and passes `docker stop` on to it."""
     asked_to_stop = []
     signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.append(True))
@@ -142,7 +157,6 @@ def keep_open(which: Json) -> Json:
                 launcher.stop(**which, wait=False)
         elif (launched or asked_to_stop) and not children:
             break
-    return {}
 
 
 def _reap() -> bool:
@@ -153,3 +167,50 @@ def _reap() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def user_variables() -> dict[str, str]:
+    """The image has no account for the login user. For most programs, these do instead."""
+    return {"USER": pwd.getpwuid(os.getuid()).pw_name, "HOME": _HOME} if os.getuid() else {}
+
+
+def account_mounts(message: Json, image: str, python: str) -> list[Json]:
+    """ssh and sshd insist on an account, so the image's /etc/passwd is covered with a copy that has one."""
+    if not os.getuid():
+        return []
+    words = [*_RUN_BRIEFLY, f"--entrypoint={python}", image, "-c", _READS_PASSWD]
+    lines = images.Client(message).attempt(*words).output.splitlines()
+    own = [user_variables()["USER"], "x", str(os.getuid()), str(os.getgid()), "", _HOME, "/bin/sh"]
+    others = [fields for fields in (line.split(":") for line in lines) if len(fields) == len(own)]
+    kept = [fields for fields in others if fields[0] != own[0] and fields[2] != own[2]]
+    text = "".join(f"{':'.join(fields)}\n" for fields in [*kept, own])
+    file = installation.programs(message) / f"passwd-{system.fingerprint(text)[:16]}"
+    system.make_folders(file.parent, 0o700)
+    if not file.exists():
+        system.write_text(file, text)
+    return [{"path": str(file), "mount": "/etc/passwd", "readOnly": True}]
+
+
+def _container(client: images.Client, message: Json) -> str:
+    found = client.attempt("ps", "--quiet", f"--filter=name=^/?trainup-.*-{message[runs.LAUNCH_ID]}").output.split()
+    if not found:
+        remedy = f"Run `trainup stop {message['job']}`, and then `pulumi up`."
+        raise HostError(f"The container of the job {message['job']} is gone.", remedy)
+    return found[0]
+
+
+def _reserved_gpus(client: images.Client, container: str, variable: str) -> list[str]:
+    env = json.loads(client.attempt("container", "inspect", "--format={{json .Config.Env}}", container).output)
+    reserved = [name for each in env if each.startswith(f"{variable}=") for name in each.partition("=")[2].split(",")]
+    # A host that was set up by hand may advertise only the first part of each UUID.
+    return [uuid for uuid in (nvidia.gpus() if reserved else []) if uuid.startswith(tuple(reserved))]
+
+
+def shell_command(message: Json) -> Json:
+    """What a user runs on this host to be where the job's node is. Their own command may follow."""
+    inside = launcher.shell_command(message["folder"], message["job"])
+    if not message["inContainer"]:
+        return {"words": inside}
+    sudo = [] if os.access(docker.SOCKET, os.W_OK) else ["sudo"]
+    enter = ["exec", "--interactive", *["--tty"] * message["tty"], _container(images.Client(message), message)]
+    return {"words": [*sudo, *docker.CLIENT, *enter, *inside]}

@@ -15,20 +15,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterable
 
+from ..errors import listing
 from . import fstab, system
 from .system import HostError, Json
 
 CHUNK = 1 << 20
 # In place of a size and a time.
 FOLDER, NO_FILE = [-1, 0], [-2, 0]
-
-
-def digest_of(path: str | Path) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        for chunk in iter(lambda: file.read(CHUNK), b""):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def stamps_of(root: str, names: Iterable[str]) -> Json:
@@ -56,13 +49,13 @@ def _entries(ledger: Path) -> Json:
     return {}
 
 
-def missing(request: Json) -> Json:
+def look(request: Json) -> Json:
     """The digests of the files to `read`; or the ledger and the stamps of `names`; or else which copies differ."""
     root, ledger = request["root"], _entries(_ledger_file(request))
     stamps = stamps_of(root, request["read"] if "read" in request else request.get("names", ledger))
     touched = {name for name, stamp in stamps.items() if ledger.get(name, [])[1:] != stamp}
     if "read" in request:
-        return {name: [digest_of(Path(root, name)) if name in touched else ledger[name][0]] for name in stamps}
+        return {name: [system.digest_of(Path(root, name)) if name in touched else ledger[name][0]] for name in stamps}
     if "names" not in request:
         return {"touched": sorted(touched)}
     # Another entry of `files` may have put them there.
@@ -71,7 +64,7 @@ def missing(request: Json) -> Json:
     return {"stamps": stamps, "ledger": {name: ledger[name] for name in stamps if name in ledger}}
 
 
-def receive(request: Json) -> Json:
+def receive(request: Json) -> None:
     """Store the files whose bytes follow on standard input, each whole or not at all."""
     root, ledger = request["root"], request["entries"]
     if request["files"]:
@@ -86,7 +79,6 @@ def receive(request: Json) -> Json:
             ledger[name] = [digest, *stamps_of(root, [name])[name]]
     finally:
         system.store(_ledger_file(request), {"files": ledger}, 0o644)
-    return {}
 
 
 def versions_folder(message: Json) -> Path:
@@ -133,19 +125,17 @@ def differences(request: Json) -> list[str]:
     if system.fingerprint({name: entry[0] for name, entry in ledger.items()}) != request["digest"]:
         return [f"{request['name']} is not known to be on the volume"]
     gone = [name for name in ledger if not os.path.lexists(f"{root}/{name}")]
-    more = f" and {len(gone) - 1} more" if gone[1:] else ""
-    return [f"{gone[0]}{more} went missing"] if gone else []
+    return [f"{listing(gone, 1)} went missing"] if gone else []
 
 
 def check(request: Json) -> None:
     """The volume may not exist yet, so there is nothing to ask of it."""
 
 
-def apply(request: Json) -> Json:
+def apply(request: Json) -> None:
     found = differences(request)
     if found:
         raise HostError(f"The upload is not complete: {found[0]}.", "Try again.")
-    return {}
 
 
 def remove(request: Json) -> None:

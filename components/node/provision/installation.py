@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from . import files, system
+from . import system
 from .system import HostError, Json
 
 PROGRAM = "agent.pyz"
@@ -26,7 +26,7 @@ def work_dir(message: Json) -> Path:
 def token(place: Path) -> str | None:
     """The token of the installed copy, if that is the very program that is running."""
     program = place / PROGRAM
-    if program.exists() and files.digest_of(program) == files.digest_of(sys.path[0]):
+    if program.exists() and system.digest_of(program) == system.digest_of(sys.path[0]):
         return (system.load(place / RECORD) or {}).get("token")
     return None
 
@@ -50,7 +50,7 @@ def programs(message: Json) -> Path:
 
 def unpacked(message: Json) -> Path:
     """A copy that never changes, so that an upgrade of trainup cannot upset a run."""
-    copy = programs(message) / files.digest_of(sys.path[0])[:16]
+    copy = programs(message) / system.digest_of(sys.path[0])[:16]
     system.make_folders(copy.parent, 0o700)
     with system.locked(copy.parent):
         if not copy.exists():

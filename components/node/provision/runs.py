@@ -54,9 +54,8 @@ def logs(message: Json) -> Json:
     return launcher.logs(message["folder"], message["job"], message["execution"], message["offsets"], message["tail"])
 
 
-def stop(message: Json) -> Json:
+def stop(message: Json) -> None:
     for file in waiting(message):
         system.delete(file)
     if execution := started(message):
         launcher.stop(message["folder"], message["job"], execution)
-    return {}

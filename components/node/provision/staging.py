@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 
-from ..launch import starting
-from ..launch.files import workdir
+from ..launch import starting, workdir
 from ..launch.group import network
 from ..launch.workers import gpus
 from . import containers, environments, files, nvidia, runs, system
@@ -32,18 +31,16 @@ def reserve(message: Json) -> Json:
     return {"port": network.reserved_port(), "suffix": starting.unused_suffix(*message["folders"])}
 
 
-def link(message: Json) -> Json:
+def link(message: Json) -> None:
     """On the server of a share, whose clients can make no links."""
     os.makedirs(message["cwd"], exist_ok=True)
     workdir.Workdir(message["cwd"], lambda _: None).put_links(message["links"])
-    return {}
 
 
-def stage(message: Json) -> Json:
+def stage(message: Json) -> None:
     """The code follows on standard input."""
     request, code = runs.waiting(message)
     shutil.rmtree(code.parent, ignore_errors=True)
     system.make_folders(code.parent, 0o700)
     files.store_input(code, message["digest"], message["size"], 0o600)
     system.store(request, message["staged"])
-    return {}

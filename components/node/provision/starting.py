@@ -16,29 +16,23 @@ from . import installation, runs, system, wire
 from .system import Json
 
 
-def start(message: Json) -> Json:
+def start(message: Json) -> None:
     file, code = runs.waiting(message)
     staged = system.load(file)
     if staged and not runs.started(message):
         request = replace(from_json(LaunchRequest, staged["request"]), secret_env=message["secrets"])
         program = ["-I", str(installation.unpacked(message))]
-        if staged["gpuVariable"]:
-            from . import docker_exec
-
-            docker_exec.launch_in_task(message, staged["gpuVariable"], request, program, code)
-        elif staged["container"]:
+        if staged["container"]:
             from . import containers
 
-            containers.start(message, staged["container"], request, program, code)
+            containers.start(message, staged, request, program, code)
         else:
             words, locale = [sys.executable, *program, "launch"], {"LC_ALL": os.environ.get("LC_ALL", "")}
             wire.result_of(system.attempt(words, runs.launch_message(request, code), locale, timeout=600))
     for each in (file, code):
         system.delete(each)
-    return {}
 
 
-def launch(message: Json) -> Json:
+def launch(message: Json) -> None:
     """The last step of a start, in the container if there is one."""
     launcher.start(from_json(LaunchRequest, message["request"]), Path(message["code"]).read_bytes() or None)
-    return {}

@@ -9,7 +9,7 @@ from ipaddress import ip_network
 from pathlib import Path
 
 from ..launch.workers import gpus
-from . import accounts, containers, daemon_json, docker, images, installation, nvidia, swarm_gpus, system
+from . import containers, daemon_json, docker, images, installation, nvidia, swarm_gpus, system
 from .system import HostError, Json
 
 _STARTS_WITHIN = 180
@@ -59,12 +59,12 @@ def prepare(message: Json) -> Json:
     if nvidia.gpus():
         mounts.append({"path": str(gpus.lock_folder()), "mount": str(gpus.lock_folder()), "readOnly": False})
     if message["needsAccount"]:
-        mounts += accounts.mounts(message, message["image"], message["python"])
+        mounts += containers.account_mounts(message, message["image"], message["python"])
     shm = os.statvfs("/dev/shm")
     return {
         "program": str(installation.unpacked(message)),
         "user": f"{os.getuid()}:{os.getgid()}",
-        "env": accounts.variables(),
+        "env": containers.user_variables(),
         "mounts": mounts,
         "shm": shm.f_blocks * shm.f_frsize,
         "memlock": containers.memlock(),

@@ -14,11 +14,11 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Callable, Dict, Iterator, Mapping, NamedTuple, Sequence
+from typing import IO, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from ..errors import LaunchError
+from ..protocol import Json as Json
 
-Json = Dict[str, Any]
 FORMAT = 1
 TIMED_OUT = 124
 _NOT_FOUND = 127
@@ -201,6 +201,14 @@ def load(path: str | Path) -> Json | None:
 
 def store(path: str | Path, record: Json, mode: int = 0o600) -> None:
     write_text(path, json.dumps({**record, "format": FORMAT}, sort_keys=True), mode)
+
+
+def digest_of(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        for chunk in iter(lambda: file.read(1 << 20), b""):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def fingerprint(value: object) -> str:

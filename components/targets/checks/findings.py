@@ -84,8 +84,3 @@ def rate(bits_per_second: int) -> str:
     """In Gbit/s."""
     value = bits_per_second / 1e9
     return f"{value:.{1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
-
-
-def some(names: Iterable[str], most: int = 6) -> str:
-    listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if listed[most:] else "")

@@ -3,16 +3,17 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ... import offline
-from ...images import crane_program, pinning
+from ...images import crane, pinning
 from ...images.access import Access
 from ...images.bundled import BundledImage
 from ...images.crane import Crane, RegistryError
-from ...images.lookups import Lookups
 from ...images.needs import Need
+from ...images.pinning import Lookups
 from ...images.references import parse
+from ...node.errors import listing
 from ...spec.problems import Refusal
 from ..profile import Profile
-from .findings import STACK, Finding, Place, some
+from .findings import STACK, Finding, Place
 
 _PLACE = Place(STACK)
 # The Training Operator adds it to MPIJobs, of which trainup makes none.
@@ -28,11 +29,11 @@ def examine(profile: Profile, needs: Sequence[Need], present: Mapping[str, Colle
     if bundled := [need for need in reaches if BundledImage.find(bundle, need.source)]:
         yield _PLACE.ok("images", f"{_count(len(bundled))} in the bundle")
     if unseen := [need for need in needs if need not in bundled and parse(need.pulled).registry in access.unseen]:
-        yield _PLACE.skipped("images", f"Not looked up, as lookUp is false: {some(need.pulled for need in unseen)}.")
+        yield _PLACE.skipped("images", f"Not looked up, as lookUp is false: {listing(need.pulled for need in unseen)}.")
     if not (needs := [need for need in needs if need not in (*bundled, *unseen)]):
         return
     try:
-        lookups = Lookups(Crane(access, crane_program.find_or_fetch(print, insist=False)))
+        lookups = Lookups(Crane(access, crane.find_or_fetch(print, insist=False)))
     except Refusal as refused:
         for each in refused.problems:
             yield _PLACE.warning("images", f"They were not looked up: {each.message}", each.remedy)
@@ -66,7 +67,7 @@ def _missing(need: Need, copies_on: Sequence[str]) -> Finding:
     told, is_fatal = pinning.missing("", need.pulled, may_be_cached=False, is_mirrored=mirrored)
     message = f"{need.path}: {told.message}"
     if copies_on:
-        return _PLACE.warning("images", f"{message} There is a copy on {some(copies_on)}.", told.remedy)
+        return _PLACE.warning("images", f"{message} There is a copy on {listing(copies_on)}.", told.remedy)
     if not need.jobs and (need.path.startswith("target.trainer.runtimes.") or _FOR_MPI_JOBS in need.source):
         return _PLACE.warning("images", f"{message} No job uses it.", told.remedy)
     return (_PLACE.problem if is_fatal else _PLACE.warning)("images", message, told.remedy)

@@ -4,9 +4,10 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from ...node.errors import listing
 from ...node.provision.system import Json
 from ...runs.run import Run
-from .findings import HERE, Finding, Place, size, some
+from .findings import HERE, Finding, Place, size
 
 _FULL = 256 << 20
 # CUDA's libraries alone are several GiB, in a virtualenv and in an image.
@@ -110,7 +111,7 @@ def differences(check: str, what: str, values: Mapping[str, str | None], remedy:
     """A warning for each host that is not as most are."""
     known = {name: value for name, value in values.items() if value}
     for usual, _ in Counter(known.values()).most_common(1):
-        most = some(name for name, value in known.items() if value == usual)
+        most = listing(name for name, value in known.items() if value == usual)
         for name, value in known.items():
             if value != usual:
                 yield Place(name).warning(check, f"Its {what} is {value}, but it is {usual} on {most}.", remedy)

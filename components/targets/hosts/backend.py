@@ -4,7 +4,8 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +14,13 @@ from ...machines.errors import HostError
 from ...machines.fleet import Fleet
 from ...machines.reach import Remote, ask_all, on_each
 from ...machines.ssh.client import Client
-from ...node.protocol import Json
+from ...node.protocol import Event, Json, Notes, Report, RunRecord, from_json
 from ...node.provision.runs import LAUNCH_ID
+from ...runs.events import fold
 from ...runs.status import RunStatus
 from ...spec.problems import refusal, refuse_any
 from ..backend import Backend, Listing, LogBatch
 from ..stack import Stack
-from . import records
 
 if TYPE_CHECKING:
     from ...runs.run import Run
@@ -33,9 +34,9 @@ class HostsBackend(Backend):
         self.fleet = Fleet(stack.settings.target, stack.settings.volumes, stack.home, stack.folder, stack.name)
 
     def render(self, runs: Mapping[str, "Run"]) -> str:
-        from . import render  # Slow to import.
+        from . import requests  # Slow to import.
 
-        return render.render(self.stack, self.fleet, runs)
+        return requests.render(self.stack, self.fleet, runs)
 
     def list(self, job: str | None = None) -> Listing:
         answers = on_each(self.fleet.hosts.values(), lambda host: host.glance("runs", job=job))
@@ -43,7 +44,7 @@ class HostsBackend(Backend):
         volumes = self.fleet.volumes.items()
         files = {name: version for version, root in copied for name, each in volumes if each.mount == root}
         expected = [name for name, each in self.stack.settings.jobs.items() if each.enabled and job in (None, name)]
-        executions = records.executions(answers, expected)
+        executions = executions_in(answers, expected)
         latest = {each.job: each for each in executions}
         return Listing(executions if job else [*latest.values()], files, [*errors.problems(answers)])
 
@@ -80,3 +81,48 @@ class HostsBackend(Backend):
         if not status.notes.hosts:
             raise refusal(f"jobs.{status.job}", f"no host that answers has a record of it. {status.cause}")
         return on_each((self.fleet.hosts[name] for name in status.notes.hosts if name in self.fleet.hosts), work)
+
+
+def executions_in(answers: Mapping[str, Json | HostError], expected: Iterable[str]) -> list[RunStatus]:
+    """`answers` are the hosts' replies to `runs`. A job in `expected` that has no record may be on a silent host."""
+    silent = {host: answer for host, answer in answers.items() if isinstance(answer, HostError)}
+    heard = {host: answer for host, answer in answers.items() if not isinstance(answer, HostError)}
+    waiting = {launch_id for answer in heard.values() for launch_id in answer["waiting"]}
+    groups: dict[tuple[str, int, str], dict[str, Report]] = {}
+    for host, answer in heard.items():
+        for report in (from_json(Report, each) for each in answer["reports"]):
+            record = report.record
+            groups.setdefault((record.job, record.execution, record.notes.launch_id), {})[host] = report
+    # A host that rejoins the stack brings closed records with it, whose numbers may have been used again since.
+    joined = sorted(
+        map(_joined, groups.values()), key=lambda each: (each.open, each.record.execution, each.record.run_id)
+    )
+    found: dict[tuple[str, int], RunStatus] = {}
+    for each in joined:
+        found.pop((each.record.job, each.record.execution), None)
+        found[each.record.job, each.record.execution] = _status(each, silent, waiting)
+    unseen = [job for job in expected if silent and not any(job == other for other, _ in found)]
+    unknown = [fold(Report(RunRecord(job, "", 0), _unreachable(silent, silent))) for job in unseen]
+    return [*sorted(found.values(), key=lambda each: each.job), *(replace(each, is_damaged=False) for each in unknown)]
+
+
+def _joined(reports: Mapping[str, Report]) -> Report:
+    """Paths are those of the lowest node."""
+    hosts = sorted(reports, key=lambda host: list(reports[host].record.ranks))
+    record = reports[hosts[0]].record
+    if not record.run_id:
+        record = replace(record, nodes=len(hosts), notes=Notes("damaged", hosts))
+    events = [event for host in hosts for event in reports[host].events]
+    return Report(record, events, any(each.open for each in reports.values()))
+
+
+def _status(report: Report, silent: Mapping[str, HostError], waiting: set[str]) -> RunStatus:
+    notes = report.record.notes
+    status = fold(replace(report, events=[*report.events, *_unreachable(notes.hosts, silent)]))
+    # An `up` was cut short between two hosts, and the first gave up waiting. The job has not had its run.
+    return replace(status, open=False) if notes.launch_id in waiting and status.ended else status
+
+
+def _unreachable(hosts: Iterable[str], silent: Mapping[str, HostError]) -> list[Event]:
+    lost = ((rank, host) for rank, host in enumerate(hosts) if host in silent)
+    return [Event("unreachable", rank, text=f"{host}: {silent[host].message}") for rank, host in lost]

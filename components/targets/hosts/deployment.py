@@ -1,17 +1,21 @@
-"""Starts runs on hosts, and keeps them in the state: one command on each of a run's hosts."""
+"""The resources of an `up` on hosts: the hosts as one component, and one command on each of a run's hosts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pulumi
+from pulumi import ResourceOptions
 from pulumi_command.remote import Command
 
 from ...deferred import after
-from ...machines import commands
+from ...machines import commands, volumes
 from ...machines import history as machine_history
+from ...machines.history import StoredCommand
+from ...machines.machine import DockerEngine, DockerEngineArgs, Machine, MachineArgs, PythonRuntime, PythonRuntimeArgs
 from ...machines.reach import Remote, on_each
 from ...machines.setup import Setup
+from ...node.protocol import Json
 from ...node.provision.runs import LAUNCH_ID
 from ...runs.lifecycle import Step
 from ...runs.status import RunStatus
@@ -21,8 +25,38 @@ from ..stack import Resources
 from . import folders, history, images, requests, staging
 from .backend import HostsBackend
 from .placement import HostCapacity, gpus_taken
-from .resources import Hosts, HostsArgs
 from .staging import Launch
+
+
+class Hosts(pulumi.ComponentResource):
+    """Hosts that are ready for jobs: each with its runtime, and all with the volumes."""
+
+    def __init__(
+        self, setup: Setup, in_containers: bool, stored: Sequence[StoredCommand], daemon: Json, opts: ResourceOptions
+    ) -> None:
+        """Abandoned hosts need what is `stored` of them. `daemon` has further settings for each daemon.json."""
+        super().__init__("trainup:hosts:Hosts", "hosts", None, opts)
+        fleet, settings, inside = setup.fleet, setup.fleet.settings, ResourceOptions(parent=self)
+        self.machines = {host: Machine(host, MachineArgs(remote), inside) for host, remote in fleet.hosts.items()}
+        self.runtimes: dict[str, Command] = {}
+        for host, machine in self.machines.items():
+            on_it = ResourceOptions(parent=machine)
+            if in_containers:
+                engine = DockerEngineArgs(machine, settings.docker, settings.packages, daemon.get(host, {}))
+                self.runtimes[host] = DockerEngine(host, engine, on_it).ready
+            else:
+                self.runtimes[host] = PythonRuntime(host, PythonRuntimeArgs(machine, settings.packages), on_it).ready
+        self._volumes: list[Command] = []
+        for volume, layout in setup.layouts.items():
+            folder = volumes.SharedFolderArgs(list(self.machines.values()), layout.volume, settings.packages, layout)
+            self._volumes += volumes.BY_KIND[layout.volume.kind](volume, folder, inside).ready
+        for host in fleet.abandoned:
+            commands.abandon(host, [each for each in stored if each.host == host], inside)
+        self.register_outputs({})
+
+    def needed_on(self, hosts: Sequence[str]) -> list[Command]:
+        own = [each for host in hosts for each in (self.machines[host].agent, self.runtimes[host])]
+        return [*own, *self._volumes]
 
 
 class HostsDeployment(Deployment):
@@ -31,17 +65,16 @@ class HostsDeployment(Deployment):
         backend: HostsBackend,
         previous: Resources,
         setup: Setup,
-        opts: pulumi.ResourceOptions,
-        daemon: Mapping[str, Mapping[str, object]] | None = None,
+        opts: ResourceOptions,
+        daemon: Mapping[str, Json] | None = None,
     ) -> None:
         self._backend, self._fleet, self._settings, self._setup = backend, backend.fleet, backend.stack.settings, setup
         self._stored = machine_history.commands(previous)
         self._launches: list[staging.Launch] = []
-        args = HostsArgs(setup, self._settings.target.runtime == "docker", self._stored, daemon or {})
-        self._hosts = Hosts("hosts", args, opts)
+        self._hosts = Hosts(setup, self._settings.target.runtime == "docker", self._stored, dict(daemon or {}), opts)
         self.volumes = self._hosts.needed_on(())
 
-    def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+    def start(self, step: Step, opts: ResourceOptions) -> pulumi.Output[Any]:
         fleet, warnings = self._fleet, list[Problem]()
         names = folders.place(step, fleet, _capacities(fleet.hosts, self._backend.list().latest, self._launches))
         volume = folders.resumed_volume(step, fleet.volumes) or fleet.output_volume
@@ -66,7 +99,7 @@ class HostsDeployment(Deployment):
         started = self._commands(step, names, launch.id, opts, staged)
         return staged.apply(report)
 
-    def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
+    def keep(self, step: Step, opts: ResourceOptions) -> None:
         latest = step.latest
         assert latest
         # Of a damaged record, only the state knows the hosts and the launch id.
@@ -88,7 +121,7 @@ class HostsDeployment(Deployment):
         step: Step,
         hosts: Sequence[str],
         launch_id: str,
-        opts: pulumi.ResourceOptions,
+        opts: ResourceOptions,
         staged: pulumi.Output[Any] | None = None,
     ) -> list[Command]:
         """One command on each host. It starts what waits there under the launch id, and its deletion closes that run.
@@ -96,15 +129,13 @@ class HostsDeployment(Deployment):
         Without `staged` the run exists already, and what its commands were once given stays as it is.
         """
         fields: Mapping[str, Any] = {"job": step.run.name, LAUNCH_ID: launch_id, "secrets": dict(step.run.secret_env)}
-        ours = pulumi.ResourceOptions(
-            depends_on=self._hosts.needed_on(hosts), ignore_changes=[] if staged else ["stdin"]
-        )
+        ours = ResourceOptions(depends_on=self._hosts.needed_on(hosts), ignore_changes=[] if staged else ["stdin"])
         return [
             commands.command(
                 f"{history.RUN}{step.run.name}",
                 self._fleet.hosts[host],
                 staged.apply(lambda _: dict(fields)) if staged else dict(fields),
-                pulumi.ResourceOptions.merge(opts, ours),
+                ResourceOptions.merge(opts, ours),
                 create="start-run",
                 delete="close-run",
                 triggers=[launch_id],

@@ -14,7 +14,7 @@ from ...machines.ssh.client import check_agent
 from ...runs.lifecycle import Plan
 from ...runs.run import Run
 from ...spec.problems import Problem, refusal, refuse_any
-from ...volumes.sync import harm as harm
+from ...volumes.sync import harm
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
 from . import folders, history, placement
 from .backend import HostsBackend

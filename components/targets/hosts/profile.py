@@ -11,8 +11,7 @@ from ...runs.run import Run
 from ...spec.machines import Docker
 from ...spec.problems import Problem
 from ...volumes import sources
-from ..profile import Profile
-from ..support import Limit
+from ..profile import Limit, Profile
 from . import folders, images, placement
 from .backend import HostsBackend
 

@@ -4,10 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import yaml
 from pydantic import SecretStr
 
 from ...images import mirrors, references
-from ...node.protocol import TORCH_LAUNCHERS, LaunchRequest, Notes
+from ...machines import parts
+from ...machines.fleet import Fleet
+from ...node.protocol import TORCH_LAUNCHERS, LaunchRequest, Notes, to_json
 from ...node.provision.system import Json
 from ...runs.run import Run
 from ...spec.base import reveal
@@ -15,7 +18,7 @@ from ...spec.job import DEFAULT_IMAGE
 from ...spec.machines import Host
 from ...spec.settings import Settings
 from ..stack import Stack
-from . import placement
+from . import folders, placement
 
 
 @dataclass(frozen=True)
@@ -116,3 +119,39 @@ def container(run: Run, settings: Settings) -> Json | None:
 
 def _mount(path: str, mount: str, read_only: bool) -> Mapping[str, Any]:
     return {"path": path, "mount": mount, "readOnly": read_only}
+
+
+def render(stack: Stack, fleet: Fleet, runs: Mapping[str, Run]) -> str:
+    settings, target = stack.settings, stack.settings.target
+    document: dict[str, Any] = {"hosts": {name: host.settings.address for name, host in fleet.hosts.items()}}
+    if target.runtime == "docker":
+        document["daemon.json"] = parts.docker(target.docker, target.packages).request["settings"]
+    document["volumes"] = {}
+    for name, volume in settings.volumes.items():
+        shown = volume.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"password"})
+        server = {"server": next(iter(fleet.hosts), None)} if volume.kind == "samba" else {}
+        document["volumes"][name] = {"kind": volume.kind, **server, **shown}
+    document["jobs"] = {name: _job(stack, fleet, run) for name, run in runs.items()}
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+
+def _job(stack: Stack, fleet: Fleet, run: Run) -> dict[str, Any]:
+    request = launch_requests(run, stack, placeholders(fleet, run))[0]
+    shown = {
+        "hosts": list(request.notes.hosts),
+        "container": container(run, stack.settings),
+        "requirements": run.requirements if stack.settings.target.runtime == "process" else None,
+        "output": request.output,
+        "cwd": request.cwd,
+        "secretEnv": list(run.secret_env),
+        "request": to_json(request),
+    }
+    return {key: value for key, value in shown.items() if value}
+
+
+def placeholders(fleet: Fleet, run: Run) -> Placement:
+    hosts = placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity()))
+    nodes = [Node(host, f"<{host}>", f"/<trainup's folder on {host}>", f"<Python on {host}>") for host in hosts]
+    volume = fleet.output_volume
+    shared = folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if volume else {}
+    return Placement(1, "<id>", nodes, shared, makes_links=not folders.has_server(fleet, volume))

@@ -6,8 +6,7 @@ from ...images.needs import Need
 from ...offline import Needs
 from ...runs.run import Run
 from ...spec.problems import Problem
-from ..profile import Profile
-from ..support import Limit
+from ..profile import Limit, Profile
 from . import uploads
 from .backend import KubernetesBackend
 from .plan import images, jobs

@@ -35,9 +35,8 @@ def root_of(stack: Stack) -> Path:
 
 def real_root(stored: str) -> Path:
     """Of a root as the state has it. A deletion runs with no settings, somewhere in the project."""
-    root, here = Path(os.path.abspath(stored)), Path.cwd()
-    project = next((each for each in (here, *here.parents) if any(each.glob("Pulumi.y*ml"))), here)
-    return store.place_of(project, root)
+    file = store.project_file(Path.cwd())
+    return store.place_of(file.parent if file else Path.cwd(), Path(os.path.abspath(stored)))
 
 
 @contextmanager

@@ -7,8 +7,7 @@ from ...offline import Needs
 from ...runs.run import Run
 from ...spec.problems import Problem
 from ...volumes import sources
-from ..profile import Profile
-from ..support import Limit
+from ..profile import Limit, Profile
 from .backend import LocalBackend, python_of, written_root
 
 MAX_NODES = 64

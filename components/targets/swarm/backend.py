@@ -11,6 +11,6 @@ if TYPE_CHECKING:
 
 class SwarmBackend(HostsBackend):
     def render(self, runs: Mapping[str, "Run"]) -> str:
-        from . import render  # Slow to import.
+        from . import stack_file  # Slow to import.
 
-        return "---\n".join(render.job(self.stack, self.fleet, run) for run in runs.values())
+        return "---\n".join(stack_file.as_text(self.stack, self.fleet, run) for run in runs.values())

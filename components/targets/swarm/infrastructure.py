@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...machines import parts as machine_parts
@@ -11,14 +12,22 @@ from ...machines.reach import Remote
 from ...node.protocol import Json
 from ...runs.lifecycle import Plan
 from ...spec.problems import Problem
+from ...volumes.sync import harm
 from ..hosts import placement
-from ..hosts.infrastructure import HostsChanges, HostsInfrastructure, harm
+from ..hosts.infrastructure import HostsChanges, HostsInfrastructure
 from ..infrastructure import Deployment
-from . import membership, parts, render, services, stack_file
-from .changes import SwarmChanges
+from . import membership, parts, services, stack_file
+from .membership import Membership
 
 if TYPE_CHECKING:
     import pulumi
+
+
+@dataclass(kw_only=True)
+class SwarmChanges(HostsChanges):
+    membership: Membership
+    daemon: Mapping[str, Json]
+    """By host, what daemon.json needs for the swarm."""
 
 
 class SwarmInfrastructure(HostsInfrastructure):
@@ -50,15 +59,15 @@ class SwarmInfrastructure(HostsInfrastructure):
             changes.warnings.append(Problem("target.managers", "it is not used: the swarm has managers of its own."))
         for name, step in plan.steps.items():
             if step.starts and not changes.problems:
-                changes.details[name] = {"services": stack_file.summary(render.unplaced_nodes(stack, fleet, step.run))}
+                changes.details[name] = {"services": stack_file.summary(stack, fleet, step.run)}
         return changes
 
     def declare(self, changes: HostsChanges, opts: pulumi.ResourceOptions) -> Deployment:
-        from .deployment import SwarmDeployment
+        from .resources import SwarmDeployment
 
         if not isinstance(changes, SwarmChanges):  # All hosts are abandoned.
             return super().declare(changes, opts)
-        return SwarmDeployment(self.backend, self.previous, changes, opts)
+        return SwarmDeployment(self.backend, self.previous, changes.setup, opts, changes.daemon, changes.membership)
 
     def _gpu_problems(self, plan: Plan, looks: Mapping[str, Json]) -> Iterator[Problem]:
         hosts, target = self.backend.fleet.hosts, self.backend.stack.settings.target

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import compress, permutations
 
 from ...machines.reach import Remote, ask_all
+from ...node.errors import listing
 from ...node.provision.swarm_member import GOSSIP_PORT
 from ...node.provision.swarm_ports import ESP
 from ...node.provision.system import Json
@@ -17,7 +18,6 @@ _DATA_PORT = 4789
 _GOSSIP = "by which the hosts learn where containers are"
 # Open ports answer at once. The long round keeps a host that is slow to begin from counting as blocked.
 _ROUNDS = (3, 10)
-_MOST_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,9 @@ def problems(blocks: Iterable[Block]) -> list[Problem]:
 
 def _problem(blocks: Sequence[Block]) -> Problem:
     pairs = [f"from {each.source} to {each.destination} ({each.address})" for each in blocks]
-    more = f" and {len(pairs) - _MOST_SHOWN} more" if pairs[_MOST_SHOWN:] else ""
     return Problem(
         "target.hosts",
-        f"{blocks[0].way}, {blocks[0].purpose}, is blocked {', '.join(pairs[:_MOST_SHOWN])}{more}.",
+        f"{blocks[0].way}, {blocks[0].purpose}, is blocked {listing(pairs, 6)}.",
         f"Allow {blocks[0].way} between all hosts, in their firewalls and in the network between them.",
     )
 

@@ -1,36 +1,20 @@
 """Has the swarm start a run's containers, in which its hosts then start the launcher."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from ...machines.errors import HostError
 from ...machines.reach import Remote, ask_all
 from ...node.protocol import LaunchRequest
 from ...node.provision.system import Json
-from ...runs.run import Run
 from ...spec.problems import refusal, refuse_any
 from ...spec.swarm import Target
-from ..hosts import placement, requests
+from ..hosts import placement
 from ..hosts.staging import Launch
-from ..stack import Stack
 from . import parts, stack_file
-
-# All containers run before any launcher starts, so nobody is long in coming.
-_JOIN_TIMEOUT = 120
-_ADVICE = "The overlay network needs UDP 4789, TCP and UDP 7946 and, if encrypted, ESP between the hosts."
 
 
 def look(hosts: Iterable[Remote]) -> dict[str, Json]:
     return ask_all(hosts, lambda host: host.call("look-at-swarm"))
-
-
-def labels(stack: str, manager: str, job: str) -> dict[str, str]:
-    return {"trainup.stack": stack, "trainup.job": job, parts.stack_label(stack): manager}
-
-
-def launch_requests(run: Run, stack: Stack, placed: requests.Placement) -> list[LaunchRequest]:
-    on_hosts = requests.launch_requests(run, stack, placed)
-    return [replace(each, leader=stack_file.LEADER, advice=_ADVICE, join_timeout=_JOIN_TIMEOUT) for each in on_hosts]
 
 
 def deploy(
@@ -48,7 +32,7 @@ def deploy(
     for host, request in zip(launch.hosts, wanted, strict=True):
         gpus = placement.gpus_taken(run.job, len(host.facts.gpus)) if request.gpus is None else request.gpus
         nodes.append(stack_file.Node(looks[host.name]["id"], gpus, containers[host.name], prepared[host.name], request))
-    ours = labels(manager.stack, manager.name, run.name)
+    ours = stack_file.labels(manager.stack, manager.name, run.name)
     try:
         with manager.apart() as call:
             call(

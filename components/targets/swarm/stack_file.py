@@ -1,15 +1,26 @@
 """A run as `docker stack deploy` takes it: a network, and one service for each node."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ...node.protocol import LaunchRequest
+import yaml
+
+from ...machines.fleet import Fleet
+from ...node.protocol import LaunchRequest, to_json
 from ...node.provision.containers import keeper_message
 from ...node.provision.system import Json
+from ...runs.run import Run
 from ...spec.swarm import Network, Target
+from ..hosts import requests
+from ..hosts.requests import placeholders
+from ..stack import Stack
+from . import parts
 
 LEADER = "node-0"
+# All containers run before any launcher starts, so nobody is long in coming.
+_JOIN_TIMEOUT = 120
+_ADVICE = "The overlay network needs UDP 4789, TCP and UDP 7946 and, if encrypted, ESP between the hosts."
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,15 @@ def name(job: str, launch_id: str) -> str:
     return f"trainup-{job[:32].replace('.', '-')}-{launch_id}"
 
 
+def labels(stack: str, manager: str, job: str) -> dict[str, str]:
+    return {"trainup.stack": stack, "trainup.job": job, parts.stack_label(stack): manager}
+
+
+def launch_requests(run: Run, stack: Stack, placed: requests.Placement) -> list[LaunchRequest]:
+    on_hosts = requests.launch_requests(run, stack, placed)
+    return [replace(each, leader=LEADER, advice=_ADVICE, join_timeout=_JOIN_TIMEOUT) for each in on_hosts]
+
+
 def prefix_length(nodes: int) -> int:
     """Of the run's network, in which each node takes an address for its container and one for its host."""
     return min(27, 32 - (2 * nodes + 4).bit_length())
@@ -41,12 +61,12 @@ def render(nodes: Sequence[Node], settings: Target, labels: Mapping[str, str]) -
     return escaped
 
 
-def summary(nodes: Sequence[Node]) -> Json:
+def summary(stack: Stack, fleet: Fleet, run: Run) -> Json:
     """Of the services, for the job's diff."""
     limits = ("image", "cpus", "memory", "shm")
     return {
         f"node-{rank}": {"gpus": node.gpus or None, **{key: node.container[key] for key in limits}}
-        for rank, node in enumerate(nodes)
+        for rank, node in enumerate(_unplaced_nodes(stack, fleet, run))
     }
 
 
@@ -101,3 +121,27 @@ def _escaped(value: Any) -> Any:
     if isinstance(value, list):
         return [_escaped(item) for item in value]
     return value.replace("$", "$$") if isinstance(value, str) else value
+
+
+def as_text(stack: Stack, fleet: Fleet, run: Run) -> str:
+    """With a name in angle brackets for what only a host can tell."""
+    nodes, manager = _unplaced_nodes(stack, fleet, run), next(iter(fleet.hosts), "")
+    document = render(nodes, stack.settings.target, labels(fleet.stack, manager, run.name))
+    document["x-trainup"] = {"request": to_json(nodes[0].request), "secretEnv": list(run.secret_env)}
+    return f"# {run.name}\n{yaml.safe_dump(document, sort_keys=False, allow_unicode=True)}"
+
+
+def _unplaced_nodes(stack: Stack, fleet: Fleet, run: Run) -> list[Node]:
+    nodes, placed = [], replace(placeholders(fleet, run), manager=next(iter(fleet.hosts), ""))
+    for request in launch_requests(run, stack, placed):
+        own = {
+            "program": f"{request.root}/programs/<launcher>",
+            "user": f"<the login on {request.host}>",
+            "env": {},
+            "mounts": [{"path": request.root, "mount": request.root, "readOnly": False}],
+            "shm": f"<as on {request.host}>",
+            "memlock": -1,
+        }
+        container = requests.container(run, stack.settings) or {}
+        nodes.append(Node(f"<{request.host}>", request.gpus or 0, container, own, request))
+    return nodes

@@ -6,7 +6,7 @@ from trainup.machines.errors import UnreachableError
 from trainup.node.protocol import Event, Notes, Report, RunRecord, to_json
 from trainup.spec.job import Job
 from trainup.targets.backend import Listing
-from trainup.targets.hosts import history, placement, records
+from trainup.targets.hosts import backend, history, placement
 from trainup.targets.hosts.placement import HostCapacity
 
 OFF = UnreachableError("192.0.2.2 does not answer.")
@@ -57,7 +57,7 @@ def answer(state, rank=0, execution=1, waiting=(), open=True):
 
 
 def latest(answers):
-    return Listing(records.executions(answers, ["j"])).latest
+    return Listing(backend.executions_in(answers, ["j"])).latest
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import yaml
 from pydantic import SecretStr
 
 from trainup.spec.problems import Refusal
-from trainup.targets import support
 from trainup.targets.preparation import prepare
 
 CHECKOUT = Path(__file__).parents[3]
@@ -77,7 +76,7 @@ def test_settings_that_a_runtime_has_no_use_for_are_reported():
     job = {"image": "torch", "requirements": "payloads/requirements.txt"}
     for runtime, unused in ("process", "image"), ("docker", "requirements"):
         profile = prepared({"runtime": runtime}, job=job).profile
-        [notice] = support.notices(profile.stack.settings, profile.limits)
+        [notice] = profile.notices(profile.stack.settings, profile.limits)
         assert notice.startswith(f"Not used on hosts: {unused} (")
 
 

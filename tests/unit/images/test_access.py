@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from pydantic import SecretStr
 
-from trainup.images import crane_program
+from trainup.folders import scratch
+from trainup.images import crane
 from trainup.images.access import Access, validate
 from trainup.images.crane import Crane, RegistryError
-from trainup.locks import scratch
 from trainup.spec.parsing import parse
 from trainup.spec.problems import Refusal
 
@@ -104,8 +104,8 @@ def test_a_silent_registry_is_given_up_on(tmp_path):
 def test_crane_is_downloaded_and_after_a_failure_only_for_those_who_insist(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "empty"))
     with pytest.raises(Refusal, match="Put crane on PATH"):
-        crane_program.find_or_fetch(insist=False)
-    (release := tmp_path / "releases" / crane_program.DOWNLOADED).mkdir(parents=True)
+        crane.find_or_fetch(insist=False)
+    (release := tmp_path / "releases" / crane.DOWNLOADED).mkdir(parents=True)
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
         archive.addfile(tarfile.TarInfo("crane"), io.BytesIO())
     names = [f"go-containerregistry_{each}_{cpu}.tar.gz" for each in ("Linux", "Darwin") for cpu in ("x86_64", "arm64")]
@@ -114,5 +114,5 @@ def test_crane_is_downloaded_and_after_a_failure_only_for_those_who_insist(tmp_p
     digest = hashlib.sha256(packed.getvalue()).hexdigest()
     (release / "checksums.txt").write_text("".join(f"{digest}  {name}\n" for name in names))
     with pytest.raises(Refusal, match="not installed"):
-        crane_program.find_or_fetch(insist=False)
-    assert crane_program.find_or_fetch() == crane_program.CRANE.find() == tmp_path / "trainup/crane/crane"
+        crane.find_or_fetch(insist=False)
+    assert crane.find_or_fetch() == crane.CRANE.find() == tmp_path / "trainup/crane/crane"

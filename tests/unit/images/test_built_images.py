@@ -11,7 +11,7 @@ from trainup.project.config import StackConfig
 from trainup.project.files import Project
 from trainup.runs.releases import Release
 from trainup.spec.problems import Refusal
-from trainup.targets import support
+from trainup.targets import profile
 from trainup.targets.preparation import prepare
 
 HOSTS = {"kind": "hosts", "runtime": "docker", "hosts": {"a": {"address": "192.0.2.11"}}}
@@ -249,7 +249,7 @@ def test_the_bases_are_what_a_mirror_must_hold(stack):
 
 def test_local_says_once_that_it_uses_none(stack):
     prepared = stack(RECIPE, target={"kind": "local"})
-    assert list(support.notices(prepared.stack.settings, prepared.profile.limits)) == [
+    assert list(profile.notices(prepared.stack.settings, prepared.profile.limits)) == [
         "Not used on local: image, images (jobs run in this machine's Python)."
     ]
     assert "images." not in prepared.render()

@@ -7,7 +7,7 @@ import pytest
 from trainup.images import filling, needs, pinning
 from trainup.images.access import Access
 from trainup.images.crane import RegistryError
-from trainup.images.lookups import Lookups
+from trainup.images.pinning import Lookups
 
 OLD, NEW = (f"sha256:{letter * 64}" for letter in "ab")
 MIRRORS = {"*": "mirror.example.com"}

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from trainup.images import crane_program
 from trainup.images.crane import Crane, RegistryError
 from trainup.images.needs import NodeImages, listed
 from trainup.images.resolve import Resolver
@@ -57,7 +56,7 @@ class World(NodeImages):
 @pytest.fixture
 def world(tmp_path, monkeypatch):
     world = World(tmp_path)
-    monkeypatch.setattr(crane_program, "find_or_fetch", lambda *_, **__: Path("crane"))
+    monkeypatch.setattr("trainup.images.resolve.find_or_fetch", lambda *_, **__: Path("crane"))
     monkeypatch.setattr(Crane, "run", world.crane)
     return world
 
@@ -107,7 +106,7 @@ def test_only_filling_cannot_do_without_crane(world, monkeypatch):
     def absent(*_, **__):
         raise refusal("", "crane is not installed.", "Install it.")
 
-    monkeypatch.setattr(crane_program, "find_or_fetch", absent)
+    monkeypatch.setattr("trainup.images.resolve.find_or_fetch", absent)
     world.up()
     assert f"{PULLED} is not checked, and is pulled by tag" in world.said[0]
     with pytest.raises(Refusal, match="crane is not installed"):

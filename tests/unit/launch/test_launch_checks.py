@@ -12,7 +12,8 @@ from launch_machines import ended_on
 from tests.support import until
 from trainup.node import store
 from trainup.node.launch.group import network
-from trainup.node.launch.preflight import interface, pairs, probe
+from trainup.node.launch.preflight import leader, probe
+from trainup.node.launch.preflight.machine import GLOO, NCCL, selects
 from trainup.node.protocol import Event
 from trainup.spec.job import Job
 
@@ -53,7 +54,7 @@ def test_another_program_on_the_port_is_named(listener):
 
 @pytest.mark.parametrize("nodes", [1, 2, 16, 17, 1024])
 def test_past_16_nodes_each_probes_a_fixed_number_of_peers(nodes):
-    peers = pairs.choose(nodes, "seed")
+    peers = leader.peers_of(nodes, "seed")
 
     assert {len(each) for each in peers} == {nodes - 1 if nodes <= 16 else 8}
     assert all(rank != peer and rank in peers[peer] for rank in range(nodes) for peer in peers[rank])
@@ -62,16 +63,16 @@ def test_past_16_nodes_each_probes_a_fixed_number_of_peers(nodes):
 @pytest.mark.parametrize(
     ("variable", "value", "chosen"),
     [
-        (interface.GLOO, "eth", []),
-        (interface.GLOO, "ib0,eth1", ["eth1", "ib0"]),
-        (interface.NCCL, "eth", ["eth1", "eth10"]),
-        (interface.NCCL, "=eth1,ib0", ["eth1", "ib0"]),
-        (interface.NCCL, "^eth,lo", ["ib0"]),
-        (interface.NCCL, "^=eth1", ["lo", "eth10", "ib0"]),
+        (GLOO, "eth", []),
+        (GLOO, "ib0,eth1", ["eth1", "ib0"]),
+        (NCCL, "eth", ["eth1", "eth10"]),
+        (NCCL, "=eth1,ib0", ["eth1", "ib0"]),
+        (NCCL, "^eth,lo", ["ib0"]),
+        (NCCL, "^=eth1", ["lo", "eth10", "ib0"]),
     ],
 )
 def test_interfaces_are_chosen_as_each_library_does(variable, value, chosen):
-    assert [name for name in ("lo", "eth1", "eth10", "ib0") if interface.selects(variable, value, name)] == chosen
+    assert [name for name in ("lo", "eth1", "eth10", "ib0") if selects(variable, value, name)] == chosen
 
 
 @on_linux
@@ -95,7 +96,7 @@ def test_what_is_doubtful_is_a_warning_and_the_checks_leave_nothing_behind(machi
         (tmp_path / version / "torch/__init__.py").write_text("raise SystemExit('it was imported')")
         (tmp_path / version / "torch/version.py").write_text(f"__version__ = {version!r}\n")
     first = {"env": {"PYTHONPATH": str(tmp_path / "2.7.0")}, "gpus": 1, "gpuChoices": ["GPU-1"]}
-    second = {"env": {"PYTHONPATH": str(tmp_path / "2.7.1+cu128"), interface.GLOO: "eth99"}}
+    second = {"env": {"PYTHONPATH": str(tmp_path / "2.7.1+cu128"), GLOO: "eth99"}}
     source = """
         import socket
         assert not os.listdir(out)
@@ -114,7 +115,7 @@ def test_what_is_doubtful_is_a_warning_and_the_checks_leave_nothing_behind(machi
 
 @pytest.mark.parametrize("checks", ["refuse", "warn", "off"])
 def test_what_cannot_work_is_refused_without_a_restart_unless_the_checks_are_lenient(machines, group, checks):
-    request = {"python": "/bin/false", "env": {interface.GLOO: "eth99"}, "restarts": 1}
+    request = {"python": "/bin/false", "env": {GLOO: "eth99"}, "restarts": 1}
 
     ended = both(machines, group, torchrun=True, checks=checks, **request)
 

@@ -10,7 +10,7 @@ from launch_machines import archive, program
 from tests.support import until
 from trainup.node.errors import LaunchError
 from trainup.node.launch import verbs
-from trainup.node.launch.files import left_out
+from trainup.node.launch.group import causes
 from trainup.node.launch.output import logs
 
 GROUP = """
@@ -116,7 +116,7 @@ LEFT_OUT = {"data/meta.pkl": "a", "lib/": "b", "shards/*.bin": "c", "secret.py":
     ],
 )
 def test_a_failure_on_what_was_left_out_says_so(tmp_path, failure, explained):
-    said = left_out.explanation(failure.format(cwd=tmp_path), LEFT_OUT, str(tmp_path))
+    said = causes.missing_file(failure.format(cwd=tmp_path), LEFT_OUT, str(tmp_path))
 
     assert said.partition(" was left out")[0] == explained
 

@@ -10,7 +10,7 @@ from launch_machines import archive
 
 from trainup.node import image_code
 from trainup.node.launch import verbs
-from trainup.node.launch.files.workdir import Workdir
+from trainup.node.launch.workdir import Workdir
 
 
 @pytest.fixture

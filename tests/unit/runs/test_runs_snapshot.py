@@ -7,8 +7,9 @@ import tarfile
 
 import pytest
 
-from trainup.runs import snapshot, volume_files
+from trainup.runs import snapshot
 from trainup.runs.code_files import CodeError, Walk
+from trainup.volumes import sources
 
 
 def test_it_holds_what_git_would(tmp_path, write):
@@ -126,7 +127,7 @@ def test_folders_that_all_link_to_each_other_are_seen_through_one_link(tmp_path,
     write({f"{name}/a.py": "" for name in names})
     for name, other in itertools.permutations(names, 2):
         (tmp_path / name / other).symlink_to(f"../{other}")
-    assert len(snapshot.take(tmp_path, tmp_path).files) == len(list(volume_files.named(".", tmp_path))) == 14 * 14
+    assert len(snapshot.take(tmp_path, tmp_path).files) == len(list(sources.named(".", tmp_path))) == 14 * 14
 
 
 def test_a_file_that_vanishes_meanwhile_is_no_part_of_it(tmp_path, write, monkeypatch):

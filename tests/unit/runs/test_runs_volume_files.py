@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from trainup.runs.volume_files import named
+from trainup.volumes.sources import named
 
 
 @pytest.fixture

@@ -1,13 +1,16 @@
-"""Telling the rank that failed first from the peers that only noticed."""
+"""Tells why an attempt failed: the rank that failed first, and not the peers that only noticed."""
 
 from __future__ import annotations
 
+import os
 import re
 import signal
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Mapping
 
+from ...errors import listing
 from ...protocol import Json
-from ..preflight.findings import listing
 
 # How much a failure says about the cause, most first.
 ORIGINAL, SUSPECT, ECHO = 0, 1, 2
@@ -25,6 +28,9 @@ _ECHO = re.compile(
 )
 # The same words come from any socket, such as that of a download.
 _PYTHONS_OWN = re.compile(r"\[Errno \d+\] Connection reset by peer|ConnectionResetError\(.*")
+_MISSING = re.compile(r"No such file|not found|NotFound|does not exist|can't open|[Cc]an(no|')t find|[Cc]ould not find")
+_MODULE = re.compile(r"No module named '([\w.]+)'")
+_WORD = re.compile(r"""'([^']+)'|"([^"]+)"|([^\s'":,]+)""")
 
 
 def _continues_a_chain(before: list[str]) -> bool:
@@ -76,3 +82,23 @@ def first(failures: list[Json], succeeded: list[str]) -> str:
 
 def left_early(succeeded: list[str]) -> str:
     return f"{listing(succeeded)} exited with code 0 while other ranks were still at work."
+
+
+def missing_file(failure: str, left_out: Mapping[str, str], workdir: str) -> str:
+    """Says so if the failure is about a file that was not shipped. `left_out` has the reason by pattern."""
+    names = []
+    for line in failure.splitlines()[::-1] if left_out else ():
+        for module in _MODULE.findall(line):
+            names += [module.replace(".", "/") + ending for ending in ("", ".py")]
+        if _MISSING.search(line):
+            names += ["".join(groups) for groups in _WORD.findall(line)]
+    for name in names:
+        path = os.path.relpath(os.path.realpath(os.path.join(workdir, name)), os.path.realpath(workdir))
+        if os.path.lexists(os.path.join(workdir, path)):
+            continue
+        for pattern, reason in left_out.items():
+            # A folder that holds nothing but what was left out is missing too.
+            is_inside = pattern.endswith("/") and fnmatchcase(path, f"{pattern}*")
+            if is_inside or fnmatchcase(path, pattern) or pattern.startswith(f"{path}/"):
+                return f"{path} was left out of the job's code, since {reason}.\n"
+    return ""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
+from ...errors import listing
 from ...protocol import LaunchRequest
-from ..preflight.findings import listing
 
 # Long before a silent node is given up, and with no harm done if it was only busy.
 WORRIES_AFTER = 6

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 from typing import Iterable
 
+from ...errors import listing
 from ...protocol import Json
 
 FAILED = "A check before the run failed."
 MAKE_ROOM = "Free space there; `df -h` and `df -i` show what is used up."
 _AGAIN = "Then change the job's `run` to start it again. With `checks: false` it starts unchecked."
 _MOST_TOLD = 6
-_MOST_NAMED = 8
 
 
 def finding(kind: str, text: str, remedy: str, is_fatal: bool = False) -> Json:
     """A fatal one means that the run cannot work. Whatever is less certain is only a warning."""
     return {"kind": kind, "text": text, "remedy": remedy, "isFatal": is_fatal}
-
-
-def listing(names: Iterable[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    more = len(unique) - _MOST_NAMED
-    return ", ".join(unique[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def of_hosts(found: Iterable[tuple[str, Json]]) -> list[Json]:

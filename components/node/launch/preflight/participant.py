@@ -14,7 +14,7 @@ from typing import Callable
 
 from ...protocol import Json
 from ..context import NodeContext
-from . import interface, machine, probe
+from . import machine, probe
 from .findings import finding
 
 STORE = "store"  # stands for the rendezvous port among the ranks that are probed
@@ -35,7 +35,7 @@ class Participant:
         self._is_over = threading.Event()
         self.wake_reader, self._wake_writer = socket.socketpair()
         self.wake_reader.setblocking(False)
-        choice = interface.choose(context, rank, own_address)
+        choice = machine.choose_address(context, rank, own_address)
         self._listener: probe.Listener | None = None
         if not self._request.is_alone:
             with suppress(OSError):  # its peers then leave it out

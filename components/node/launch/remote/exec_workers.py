@@ -129,11 +129,8 @@ class Held(ExecWorkers):
         self._logins = f"{self._tag}login/"
         self._env.update({**self._torchrun_defaults(), environment.TAG: self._logins})
         self._env.update(self._hooks(address=self._store_address))
-        request = context.request
-        has_program, program = (
-            request.script or request.module or request.command,
-            Command if request.command else Torchrun,
-        )
+        request, program = self._request, Command if self._request.command else Torchrun
+        has_program = request.script or request.module or request.command
         self._program = program(context, rank, attempt, log) if has_program else None
         self._reported = 0
         self._is_terminated = False

@@ -14,7 +14,6 @@ from typing import Sequence
 
 from ...protocol import Json
 from ..context import NodeContext
-from ..files import left_out
 from ..group import causes
 from ..output.writer import Log, Stream
 from . import environment, hooks, processes
@@ -47,13 +46,8 @@ class Worker:
 class Workers(ABC):
     def __init__(self, context: NodeContext, rank: int, attempt: Attempt, log: Log, count: int) -> None:
         self.failures: list[Json] = []
-        self._context, self._request, self._rank, self._attempt, self._log = (
-            context,
-            context.request,
-            rank,
-            attempt,
-            log,
-        )
+        self._context, self._request, self._rank = context, context.request, rank
+        self._attempt, self._log = attempt, log
         self._node, self._tag = context.name_of(rank), context.tag_of(rank)
         self._workers = [Worker(Stream(log)) for _ in range(count)]
         self._streams = [worker.stream for worker in self._workers]
@@ -164,7 +158,7 @@ class Workers(ABC):
         age = time.monotonic() - stream.traceback_at if stream else 0
         headline = self._log.masker.mask_text(headline)
         failure = causes.failure(headline, stream.last_words() if stream else [], age if age < _RECENT else 0, code)
-        why = left_out.explanation(failure["text"], self._request.left_out, self._request.cwd)
+        why = causes.missing_file(failure["text"], self._request.left_out, self._request.cwd)
         failure["text"] = why + failure["text"]
         self.failures.append(failure)
         return failure

@@ -10,12 +10,13 @@ from ....machines.errors import HostError, UnreachableError
 from ....machines.fleet import Fleet
 from ....machines.reach import Remote, on_each
 from ....machines.ssh.client import check_agent
+from ....node.errors import listing
 from ....node.provision.system import Json
 from ....runs.run import Run
 from ....spec.problems import Problem, Refusal
 from ... import profile_of
 from ...checks import dry_run, images, machine
-from ...checks.findings import HERE, STACK, Finding, Place, Report, from_problems, host_of, some
+from ...checks.findings import HERE, STACK, Finding, Place, Report, from_problems, host_of
 from ..backend import HostsBackend
 from . import sources
 from .network import Network, Ports
@@ -164,8 +165,8 @@ def _dry_run(backend: HostsBackend, runs: Mapping[str, Run], present: list[str])
                 continue
         yield from from_problems(fleet.exposed_shares(), "warning", everyone)
         if not whole:
-            left_out = some(["the jobs' placement", *(f"the volume {name}" for name in unserved)])
-            message = f"Not checked without {some(name for name in everyone if name not in present)}: {left_out}."
+            left_out = listing(["the jobs' placement", *(f"the volume {name}" for name in unserved)])
+            message = f"Not checked without {listing(name for name in everyone if name not in present)}: {left_out}."
             yield Place(STACK).skipped("setup", message)
         break
     fleet.hosts, fleet.volumes = everyone, volumes

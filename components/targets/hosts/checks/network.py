@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ....machines.reach import Remote, on_each
+from ....node.errors import listing
 from ....node.provision.swarm_member import GOSSIP_PORT, MANAGEMENT_PORT
 from ....node.provision.system import Json
-from ...checks.findings import EVERY_PAIR_UP_TO, Finding, Place, rate, some
+from ...checks.findings import EVERY_PAIR_UP_TO, Finding, Place, rate
 
 _SMB = "tcp/445"
 _MANAGEMENT = f"tcp/{MANAGEMENT_PORT}"
@@ -190,7 +191,7 @@ class Network:
 
 
 def _failure(host: Remote, endpoint: Endpoint, stage: str, reason: str, senders: Sequence[str]) -> Finding:
-    place, who = Place(host.name), some(senders)
+    place, who = Place(host.name), listing(senders)
     if stage == "large":
         message = f"Small messages from {who} reach it at {host.address}, but large ones do not ({reason})."
         return place.problem("network", message, "Give the interfaces and the switches between them the same MTU.")
@@ -211,7 +212,7 @@ def slow_links(bandwidth: Mapping[str, Mapping[str, int | None]]) -> Iterator[Fi
     for sender, row in bandwidth.items():
         if slow := {receiver: speed for receiver, speed in row.items() if speed and speed < _SLOW * usual}:
             message = (
-                f"It sends to {some(slow)} at {rate(max(slow.values()))} Gbit/s or less, and other pairs reach "
+                f"It sends to {listing(slow)} at {rate(max(slow.values()))} Gbit/s or less, and other pairs reach "
                 f"{rate(usual)}. A job is as slow as its slowest link."
             )
             yield Place(sender).warning("bandwidth", message, "Check the cables, the links' speed and trainingAddress.")

@@ -7,12 +7,13 @@ from datetime import datetime
 
 from ....images.references import InvalidImageError, in_full
 from ....machines.fleet import natural
+from ....node.errors import listing
 from ....runs import lifecycle
 from ....runs.run import Run
 from ....spec.problems import Refusal
 from ... import profile_of
 from ...checks import dry_run, images, machine
-from ...checks.findings import CLUSTER, STACK, Finding, Place, Report, some
+from ...checks.findings import CLUSTER, STACK, Finding, Place, Report
 from ..backend import KubernetesBackend
 from ..errors import ForbiddenError, KubectlError, UnreachableError
 from ..objects import Object, dig, key, label, pod_specs
@@ -103,7 +104,7 @@ def _storage_classes(site: Site) -> Iterator[Finding]:
     if (classes := _listed(site, "StorageClass")) is None:
         yield _PLACE.skipped("storage", "Storage classes were not checked: you may not list them.")
     else:
-        names = some(key(each).name for each in classes)
+        names = listing(key(each).name for each in classes)
         yield _PLACE.ok("storage", f"storage classes {names}" if classes else "no storage class")
 
 

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
-from ...checks.findings import STACK, Finding, Place, size, some
+from ....node.errors import listing
+from ...checks.findings import STACK, Finding, Place, size
 from .. import quantities
 from ..objects import Object, dig, key
 
@@ -99,7 +100,7 @@ def of_nodes(job: str, count: int, pod: Object, nodes: Sequence[Object], left: M
     implied = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in requests(pod) if "/" in name]
     admitted = {**pod, "tolerations": [*(pod.get("tolerations") or ()), *implied]}
     if found.state == "problem" and _fit(job, count, admitted, nodes, left).state != "problem":
-        message = f"jobs.{job}: it fits only on nodes with the taint {some(each['key'] for each in implied)}."
+        message = f"jobs.{job}: it fits only on nodes with the taint {listing(each['key'] for each in implied)}."
         remedy = "Managed clusters tolerate that for it. Elsewhere, add it to the job's kubernetes.tolerations."
         return _PLACE.warning("capacity", message, remedy)
     return found
@@ -116,7 +117,7 @@ def _fit(job: str, count: int, pod: Object, nodes: Sequence[Object], left: Mappi
         facts = [f"{asks}, and the cluster has room for {seats} even when it is idle."]
         facts += [f"The most that a node offers: {shown(most)}."] if whole and shown(most) else []
         barred = Counter(filter(None, barriers.values()))
-        facts += [f"Nodes left out: {some(f'{number} {why}' for why, number in barred.items())}."] if barred else []
+        facts += [f"Nodes left out: {listing(f'{number} {why}' for why, number in barred.items())}."] if barred else []
         remedy = "Lower nodes or resources under trainup:overrides, or add nodes. An autoscaler's are not counted."
         return _PLACE.problem("capacity", " ".join(facts), remedy)
     if (seats := sum(_seats(wanted, left[name]) for name in whole)) < count:

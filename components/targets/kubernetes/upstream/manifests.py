@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from .... import cache
+from .... import folders
 from ....offline import LoadedBundle
-from ....spec.loader import LOADER
+from ....text import LOADER
 from ..errors import KubernetesError
 from ..objects import Object, containers
 from . import download
@@ -62,7 +62,7 @@ class ManifestStore:
 
 
 def cache_folder() -> Path:
-    return cache.cache_folder() / "manifests"
+    return folders.cache_folder() / "manifests"
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Locks on folders, and scratch folders. The kernel frees a lock when its process ends, however that ends."""
+"""trainup's cache, scratch folders, and locks on folders. The kernel frees a lock when its process ends."""
 
 import fcntl
 import os
@@ -12,6 +12,10 @@ from pathlib import Path
 _PREFIX = "trainup-scratch-"
 # A folder is made a moment before it is locked, and is empty until then.
 _YOUNG_SECONDS = 60
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "trainup")
 
 
 @contextmanager

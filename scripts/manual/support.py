@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ..spec.parsing import parse
-from ..targets import backend_of, profile_of
-from ..targets.stack import Stack
-from ..targets.support import Limit
+from components.spec.parsing import parse
+from components.targets import backend_of, profile_of
+from components.targets.profile import Limit
+from components.targets.stack import Stack
 
 _HOSTS = {"hosts": {"a": {"address": "192.0.2.11"}}}
 TARGETS = {

@@ -1,8 +1,0 @@
-"""Where trainup keeps what it can fetch or work out again."""
-
-import os
-from pathlib import Path
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "trainup")

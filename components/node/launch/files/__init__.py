@@ -1,1 +1,0 @@
-"""A job's working folder."""
