@@ -15,8 +15,7 @@ from .launch import foreground, report, validation
 from .launch.preflight import findings
 from .launch.remote import exec_server
 from .launch.workers import environment
-from .pod_paths import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE
-from .pod_report import GIVE_UP, publish
+from .pod_files import DELIVERY, GIVE_UP, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE, publish
 from .protocol import Event, LaunchRequest, from_json
 from .store import Execution
 
@@ -59,20 +58,21 @@ def main() -> int:
         warnings = latest.get("checked", Event("checked")).value or []
         cause = "\n".join([latest.get("failed", Event("failed")).text, *(f"Warning: {each}" for each in warnings)])
         metrics = latest.get("metrics", Event("metrics")).value
-        ended = {"cause": cause, "attempt": latest.get("started", Event("started")).attempt, "metrics": metrics}
+        own_attempt = latest.get("started", Event("started")).attempt
         is_hopeless = cause.startswith(findings.FAILED) or (deadline is not None and time.time() >= deadline)
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
-        code, ended, is_hopeless = 1, {"cause": _explained(error, rank), "attempt": 1, "metrics": None}, True
-        print(ended["cause"], flush=True)
+        code, cause, own_attempt, metrics, is_hopeless = 1, _explained(error, rank), 1, None, True
+        print(cause, flush=True)
     state = {0: "succeeded", STOPPED: "stopped"}.get(code, "failed")
     outcome = {
         "rank": rank,
         "state": state,
-        "attempt": attempt if under_jobset else max(ended["attempt"], 1),
+        "attempt": attempt if under_jobset else max(own_attempt, 1),
         "final": is_hopeless or not under_jobset or attempt > request.restarts,
-        "cause": ended["cause"] or "" if state == "failed" else "",
-        "metrics": ended["metrics"] if rank == 0 else None,
+        "cause": cause if state == "failed" else "",
+        "metrics": metrics if rank == 0 else None,
         "at": time.time(),
+        "output": request.output,
     }
     publish(outcome, logs / f"node-{rank}.json")
     return GIVE_UP if state == "failed" and is_hopeless else code

@@ -1,28 +1,38 @@
 """The states of a stack's runs, and stopping them."""
 
+import posixpath
+import subprocess
+import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ...node.launch.report import damaged
+from ...node.launch.verbs import shell_in
+from ...node.protocol import Event
+from ...node.variables import without_pulumi
 from ...runs.run import Run
 from ...runs.status import RunStatus
+from ...spec.problems import Problem
 from ..backend import Backend, Listing, LogBatch
 from ..stack import Stack
-from . import helper
+from . import helper, kubectl
 from .cluster import Cluster, until
 from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
 from .names import RUN, dns_label, files_note
 from .objects import Object, annotation, dig, key, label
-from .observe import logs, pods, records, status
+from .observe import logs, pods, records
 from .observe.records import Ending, Record
+from .observe.status import RunObjects, ending, events
+from .plan.blueprint import Blueprint
 from .plan.jobs import helper_pod
-from .render import volumes
 from .site import Site
+
+# A node is asked no more often than this, and its launcher not before it has run that long.
+_NODE_SECONDS = 3
 
 
 class KubernetesBackend(Backend):
@@ -31,61 +41,98 @@ class KubernetesBackend(Backend):
     def __init__(self, stack: Stack) -> None:
         super().__init__(stack)
         self.site = site = Site.of(stack)
-        settings = stack.settings
-        self._jobs = {dns_label(name, limit): name for name in settings.jobs for limit in (48, 63)}
-        self._claims = {name: volumes.mount(name, each, site.owner).claim for name, each in settings.volumes.items()}
-        self.takes_notes = False
-        """Whether what is seen is added to the records, to outlive the pods. A preview adds nothing."""
+        self.blueprint = Blueprint(site, stack.settings.volumes)
+        self._jobs = {dns_label(name, limit): name for name in stack.settings.jobs for limit in (48, 63)}
+        self._asked: dict[str, tuple[float, str, list[Event]]] = {}
 
     def pause(self, waited: float) -> float:
         """A look is five requests to a server that others use too."""
         return max(self.poll_seconds, min(3, waited / 60))
 
     def render(self, runs: Mapping[str, Run]) -> str:
-        from .plan.blueprint import Blueprint
-
         return Blueprint(replace(self.site, offline=True), self.stack.settings.volumes).as_yaml(runs)
 
-    def exec(self, status: RunStatus, rank: int, command: Sequence[str]) -> int:
-        raise NotImplementedError
-
     def list(self, job: str | None = None) -> Listing:
+        return self._listing(read, job)
+
+    def list_and_note(self) -> Listing:
+        """For `up` and `stop`: what is seen is added to the records, so that it outlives the pods."""
+        return self._listing(note, None)
+
+    def _listing(self, conclude: Callable[[Cluster, RunObjects], RunObjects], job: str | None) -> Listing:
         cluster, namespace, owner = self.site.cluster, self.site.namespace, self.site.owner
         # A record is deleted after its summary is written, so in this order no run is missed.
-        found = records.read_all(cluster, namespace, owner.selector)
+        found = [self._named(each) for each in records.read_all(cluster, namespace, owner.selector)]
         claims = cluster.find("PersistentVolumeClaim", namespace)
-        closed = [each for claim in claims for each in records.closed(owner.tag, claim)]
-        both = [*closed, *look(cluster, found, owner.selector, take_notes=self.takes_notes)]
-        # A damaged record has the job's name only as a label allows it.
-        both = [replace(each, job=self._jobs.get(each.job, each.job)) if each.is_damaged else each for each in both]
+        closed = [self._named(each) for claim in claims for each in records.closed(owner.tag, claim)]
+        warnings: list[Problem] = []
+        if job:
+            found, closed = ([each for each in kind if each.job == job] for kind in (found, closed))
+            for last in [each for each in closed if each.run_id]:
+                saved: dict[str, logs.Saved] = {}
+                try:
+                    saved = _saved(cluster, self._reachable(last))
+                except KubernetesError as error:
+                    warnings += error.problems
+                closed += _history(last, saved)
+        with ThreadPoolExecutor() as pool:
+            going = pool.map(lambda seen: self._status(conclude(cluster, seen)), look(cluster, found, owner.selector))
+            both = sorted([*going, *map(Record.status, closed)], key=lambda each: (each.execution, not each.open))
         versions = {key(claim).name: annotation(claim, files_note(owner.tag)) for claim in claims}
-        files = {name: version for name, claim in self._claims.items() if (version := versions.get(claim))}
-        latest = {each.job: each for each in sorted(both, key=lambda each: (each.execution, not each.open))}
-        return Listing([each for each in latest.values() if job in (None, each.job)], files)
+        files = {name: version for name, each in self.blueprint.mounts.items() if (version := versions.get(each.claim))}
+        return Listing([*{each.execution if job else each.job: each for each in both}.values()], files, warnings)
+
+    def _named(self, record: Record) -> Record:
+        """A damaged one has the job's name only as a label allows it."""
+        return record if record.run_id else replace(record, job=self._jobs.get(record.job, record.job))
+
+    def _reachable(self, record: Record) -> Record:
+        """A closed run no longer says how to reach its claim."""
+        pod = record.helper or helper_pod(self.site, self.site.target.job_defaults)
+        return replace(record, namespace=self.site.namespace, helper=pod)
+
+    def _status(self, seen: RunObjects) -> RunStatus:
+        pod, cluster = seen.node(0), self.site.cluster
+        if not (pod and seen.started_at) or seen.record.ending or pods.is_out_of_reach(pod, seen.now):
+            return seen.record.status(*events(seen))
+        asked_at, line, written = self._asked.get(pod["metadata"]["uid"], (0, "", []))
+        if seen.now - asked_at > _NODE_SECONDS:
+            line = logs.last_line(cluster, pod)
+            if abs(seen.now - seen.started_at) > _NODE_SECONDS:
+                written = logs.launchers_events(cluster, pod) or written
+            self._asked[pod["metadata"]["uid"]] = seen.now, line, written
+        return seen.record.status(*events(seen, [*written, Event("progress", text=line)] if line else written))
 
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
-        cluster, namespace = self.site.cluster, self.site.namespace
-        record, pod = status.native, helper_pod(self.site, self.site.target.job_defaults)
-        found: Sequence[Object] = []
-        if isinstance(record, Record):
-            found, pod = cluster.find("Pod", namespace, f"{RUN}={record.name}"), record.helper
-        claim, folder = record.claim, record.folder
+        cluster, record = self.site.cluster, self._reachable(status.native)
+        found = _pods(cluster, record) if record.open else []
         complete = status.attempt == 1 and len(found) >= status.nodes
-        if cursor is None and status.ended and not complete and claim and status.logs:
-            with helper.mounted(cluster, namespace, claim, pod) as files:
-                return logs.from_volume(files, folder, found, tail)
+        is_over = status.ended or (record.ending and not found)
+        if cursor is None and is_over and not complete and record.claim and status.logs:
+            with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
+                return logs.from_volume(files, record.folder, found, tail)
         return logs.from_pods(cluster, found, cursor, tail)
 
-    def stop(self, status: RunStatus) -> RunStatus:
+    def exec(self, status: RunStatus, rank: int, command: Sequence[str]) -> int:
         cluster, record = self.site.cluster, status.native
+        pod = RunObjects(record, None, _pods(cluster, record) if record.open else [], time.time()).node(rank)
+        if not pod or not pods.has_started(pod) or pods.termination(pod):
+            raise KubernetesError("", f"Node {rank} of {status.job} has no running pod.", "See `trainup status`.")
+        options = ["--stdin", f"--tty={sys.stdin.isatty() and sys.stdout.isatty()}"]
+        words = [*cluster.flags, *pods.exec_words(pod), *options, "--", *shell_in(status.cwd or "."), *command]
+        return subprocess.call(kubectl.command(words), env=without_pulumi())
+
+    def stop(self, status: RunStatus) -> RunStatus:
         if not status.open:
             return status
-        status = self.list().latest.get(status.job, status)
-        if status.ended:
-            return status
+        now, cluster = self.list_and_note().latest.get(status.job, status), self.site.cluster
+        if now.execution != status.execution:
+            return next((each for each in self.list(status.job).executions if each.execution == status.execution), now)
+        if now.ended:
+            return now
+        record = now.native
         # First, so that nobody takes the pods' deaths for a failure.
-        ending = Ending("stopped", attempt=status.attempt, at=time.time())
-        records.note(cluster, record, records.ending_note(ending))
+        records.note(cluster, record, ending=Ending("stopped", attempt=now.attempt, at=time.time()))
         with suppress(NotFoundError):
             if record.kind:
                 cluster.patch(record.kind, record.name, record.namespace, record.suspension)
@@ -93,44 +140,91 @@ class KubernetesBackend(Backend):
         return self.list().latest[status.job]
 
 
-def look(cluster: Cluster, found: list[Record], selector: str, *, take_notes: bool) -> list[RunStatus]:
+def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunObjects]:
     """A record whose workload was never created counts for nothing: the next `up` begins it again."""
-    seen = [_of_damaged(cluster, record) for record in found if not record.run_id]
-    found = [record for record in found if record.run_id]
-    going = [record for record in found if record.ending is None or record.ending.state == "stopped"]
-    listed: list[Object] = []
-    if going:
-        with ThreadPoolExecutor() as pool:
-            # Pods after workloads: a workload that has ended is then never seen without its pods' last words.
-            kinds = {record.kind for record in going}
-            for batch in pool.map(lambda kind: cluster.find(kind, going[0].namespace, selector), kinds):
-                listed += batch
-        listed += cluster.find("Pod", going[0].namespace, selector)
-    events = cache(lambda: _events(cluster, found[0].namespace))
-    groups = cache(lambda: _optional(cluster, "PodGroup", found[0].namespace))
+    going = [each for each in found if not each.ending or not each.run_id or each.ending.state == "stopped"]
+    # A damaged record does not say which kind its workload is.
+    kinds = {kind for each in going for kind in ([each.kind] if each.kind else ["TrainJob", "PyTorchJob"])}
+    workloads = {key(each).name: each for kind in kinds for each in cluster.find(kind, found[0].namespace, selector)}
+    # Pods after workloads: a workload that has ended is then never seen without its pods' last words.
+    all_pods = cluster.find("Pod", found[0].namespace, selector) if going else []
+
+    @cache
+    def explaining(kind: str, fields: str = "") -> list[Object]:
+        """These only explain a state, so a user who may not read them still gets the state."""
+        with suppress(KubectlError):
+            return cluster.find(kind, found[0].namespace, fields=fields)
+        return []
+
+    def telling() -> list[Object]:
+        return [event for fields in pods.TELLING_EVENTS for event in explaining("Event", fields)]
+
     for record in found:
-        own = [each for each in listed if label(each, RUN) == record.name]
-        workload = next((each for each in own if each["kind"] == record.kind), None)
-        if workload or record.submitted or record.ending:
-            own_pods = [each for each in own if each["kind"] == "Pod"]
-            objects = status.RunObjects(record, workload, own_pods, time.time(), events, groups)
-            seen.append(_status(cluster, objects, take_notes))
+        if (workload := workloads.get(record.name)) and not record.kind:
+            record = replace(record, workload={**record.workload, "kind": workload["kind"]})
+        if workload or record.submitted or record.ending or not record.run_id:
+            own = [each for each in all_pods if label(each, RUN) == record.name]
+            yield RunObjects(record, workload, own, time.time(), telling, lambda: explaining("PodGroup"))
+
+
+def read(cluster: Cluster, seen: RunObjects) -> RunObjects:
+    """As far as it can be known with no change to the cluster."""
+    if seen.is_swept and seen.workload is None:
+        cause = f"its {seen.record.kind} is gone, and only the volume knows how it ended."
+        return seen.concluded(Ending("unknown", f"{cause}\n  `pulumi up` or `trainup stop` looks there."))
+    return seen.concluded(None if seen.record.ending else ending(seen, logs.reports(cluster, seen.pods)))
+
+
+def note(cluster: Cluster, seen: RunObjects) -> RunObjects:
+    """As `read`, but with the help of the volume, and the record keeps what was found."""
+    record = seen.record
+    try:
+        if seen.is_swept:
+            saved = _saved(cluster, record).get(posixpath.basename(record.folder), logs.Saved())
+            seen = seen.concluded(ending(seen, saved.reports))
+    except KubernetesError as error:
+        return seen.concluded(Ending("unknown", f"its {record.kind} is gone, and its logs cannot be read: {error}"))
+    seen = read(cluster, seen)
+    news = {name: getattr(seen.record, name) for name in ("image", "started_at", "ending")}
+    with suppress(ForbiddenError, NotFoundError):
+        records.note(cluster, record, submitted=True, **news)
     return seen
 
 
-def _of_damaged(cluster: Cluster, record: Record) -> RunStatus:
-    """It counts as going on until it is stopped, so that no second run starts beside it."""
-    selector, kinds = f"{RUN}={record.name}", ("TrainJob", "PyTorchJob")
-    kind = next((kind for kind in kinds if cluster.find(kind, record.namespace, selector)), "")
-    record = replace(record, workload={**record.workload, "kind": kind})
-    if record.ending and all(map(pods.has_ended, cluster.find("Pod", record.namespace, selector))):
-        return record.status(record.ending.state, cause=record.ending.cause, ended_at=record.ending.at)
-    return record.status("unknown", cause=damaged(record.job, f"Its record, ConfigMap {record.name}, is damaged.").text)
+def _saved(cluster: Cluster, record: Record) -> dict[str, logs.Saved]:
+    if not (record.claim and cluster.get("PersistentVolumeClaim", record.claim, record.namespace)):
+        return {}
+    with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
+        return logs.saved(files, record.folder)
+
+
+def _history(last: Record, saved: Mapping[str, logs.Saved]) -> Iterator[Record]:
+    """The job's closed executions on the claim of the last. A state that was noted counts for more than reports."""
+    found = {name: records.beside(last, name) for name in (*saved, *last.earlier)}
+    found = {name: each for name, each in found.items() if each.execution < last.execution}
+    found[posixpath.basename(last.folder)], output = last, None
+    for name, record in sorted(found.items(), key=lambda pair: pair[1].execution):
+        left = saved.get(name, logs.Saved())
+        end = ending(RunObjects(record, None, [], 0), left.reports) or Ending("stopped")
+        noted = record.ending or end
+        cause = end.cause if end.state == noted.state == "failed" else ""
+        end = replace(end, state=noted.state, cause=cause, at=noted.at or end.at or None)
+        # One that began, and has no output folder of its own, has resumed an earlier one.
+        resumed = output if left.starts and not left.has_output else None
+        output = next((each["output"] for each in left.reports if "output" in each), resumed or record.output)
+        if record is not last:
+            cwd = f"{posixpath.dirname(output)}/cwd"
+            record = replace(record, output=output, cwd=cwd, nodes=len(left.starts) or 1)
+        yield replace(record, ending=end, started_at=max(left.starts, default=None))
+
+
+def _pods(cluster: Cluster, record: Record) -> list[Object]:
+    return cluster.find("Pod", record.namespace, f"{RUN}={record.name}")
 
 
 def await_pods_gone(cluster: Cluster, namespace: str, run: str, stop_grace: float) -> None:
     def running() -> list[Object]:
-        return cluster.find("Pod", namespace, f"{RUN}={run}", "status.phase!=Succeeded,status.phase!=Failed")
+        return cluster.find("Pod", namespace, f"{RUN}={run}", pods.NOT_ENDED)
 
     if not until(lambda: not running(), stop_grace + 90):
         names = ", ".join(f"{key(pod).name} on {dig(pod, 'spec', 'nodeName')}" for pod in running())
@@ -139,71 +233,3 @@ def await_pods_gone(cluster: Cluster, namespace: str, run: str, stop_grace: floa
             f"these pods were told to stop and have not: {names}.",
             "If their machine is down for good, remove them with kubectl delete pod --force.",
         )
-
-
-def _status(cluster: Cluster, seen: status.RunObjects, take_notes: bool) -> RunStatus:
-    record, notes = seen.record, {}
-    if record.ending and record.ending.state == "stopped" and not all(map(pods.has_ended, seen.pods)):
-        return record.status("running", progress="stopping", attempt=seen.attempt)
-    if not record.submitted:
-        notes[records.SUBMITTED] = "true"
-    if record.image is None and (image := next(filter(None, map(pods.image_id, seen.nodes)), None)):
-        record, notes[records.IMAGE] = replace(record, image=image), image
-    if record.started_at is None and (started := seen.started_at):
-        record, notes[records.STARTED] = replace(record, started_at=started), str(started)
-    try:
-        ending = None if record.ending else _ending(cluster, seen, may_start_pod=take_notes)
-    except KubernetesError as error:
-        return record.status("unknown", cause=f"its {record.kind} is gone, and its logs cannot be read: {error}")
-    if ending:
-        record = replace(record, ending=ending)
-        notes |= records.ending_note(ending)
-    if notes and take_notes:
-        with suppress(ForbiddenError, NotFoundError):
-            records.note(cluster, record, notes)
-    if end := record.ending:
-        return record.status(
-            end.state, cause=end.cause, metrics=end.metrics or {}, attempt=end.attempt, ended_at=end.at
-        )
-    if cause := status.out_of_reach(seen):
-        return record.status("unknown", cause=cause, attempt=seen.attempt)
-    progress = status.progress(replace(seen, record=record))
-    said = logs.last_lines(cluster, seen.nodes) if seen.started_at else []
-    return record.status(
-        progress.state,
-        progress="".join(said[-1:]) or progress.detail,
-        stuck=progress.stuck,
-        attempt=seen.attempt,
-        warnings=tuple(filter(None, [progress.warning])),
-    )
-
-
-def _ending(cluster: Cluster, seen: status.RunObjects, *, may_start_pod: bool) -> Ending | None:
-    record = seen.record
-    if seen.workload is not None and not seen.is_swept:
-        return status.ending(seen, logs.reports(cluster, seen.pods))
-    if not all(map(pods.has_ended, seen.pods)):
-        return None
-    # The cluster has cleaned up before anybody looked, so only the volume knows how it ended.
-    reports = []
-    if (
-        record.claim
-        and record.logs
-        and may_start_pod
-        and cluster.get("PersistentVolumeClaim", record.claim, record.namespace)
-    ):
-        with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
-            reports = logs.saved_reports(files, record.folder)
-    return status.ending(seen, reports)
-
-
-def _events(cluster: Cluster, namespace: str) -> list[Object]:
-    return [event for fields in pods.TELLING_EVENTS for event in _optional(cluster, "Event", namespace, fields)]
-
-
-def _optional(cluster: Cluster, kind: str, namespace: str, fields: str = "") -> list[Object]:
-    """These only explain a state, so a user who may not read them still gets the state."""
-    try:
-        return cluster.find(kind, namespace, fields=fields)
-    except KubectlError:
-        return []

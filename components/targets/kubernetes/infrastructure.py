@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import pulumi
 
@@ -12,14 +12,20 @@ from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
-from ..infrastructure import Deployment, Infrastructure, Observation
+from ..infrastructure import Changes, Deployment, Infrastructure, Observation
 from ..stack import Resources
 from .backend import KubernetesBackend
-from .changes import ClusterChanges
 from .objects import containers, dig
 from .plan import files, harm, jobs, platform, runtimes, volumes
-from .plan.blueprint import Blueprint
 from .plan.images import ClusterImages, is_pinned_in
+
+
+@dataclass(kw_only=True)
+class ClusterChanges(Changes):
+    submissions: dict[str, jobs.Submission] = field(default_factory=dict)
+    hosts: tuple[str, ...] = ()
+    """Those that jobs name."""
+    has_jobs: bool = False
 
 
 class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
@@ -27,20 +33,23 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
 
     def __init__(self, backend: KubernetesBackend, previous: Resources) -> None:
         super().__init__(backend, previous)
-        self._site, self._blueprint = backend.site, Blueprint(backend.site, backend.stack.settings.volumes)
-        self._images = ClusterImages(self._blueprint)
+        self._site, self._blueprint = backend.site, backend.blueprint
+        self.images = ClusterImages(self._blueprint)
 
     def observe(self, runs: Mapping[str, Run]) -> Observation:
         harm.refuse_a_move(self._site, self.previous)
-        self.backend.takes_notes = not pulumi.runtime.is_dry_run()
-        listing = self.backend.list()
+        listing = self.backend.list() if pulumi.runtime.is_dry_run() else self.backend.list_and_note()
         executions = [self._given_up_if_mended(each, runs.get(each.job)) for each in listing.executions]
-        return Observation(replace(listing, executions=executions), self._images)
+        return Observation(replace(listing, executions=executions), self.images)
 
     def _given_up_if_mended(self, status: RunStatus, run: Run | None) -> RunStatus:
         """A run that cannot start has nothing to lose, so it holds no change back."""
         if status.stuck and (run is None or self._has_changed(run, status)):
             return replace(status, state="stopped", open=False, stuck="")
+        is_swept = status.open and status.state == "unknown" and status.run_id and status.native.ending
+        if is_swept and pulumi.runtime.is_dry_run():
+            # The `up` will learn from the volume how it ended. That it has ended is all that a preview needs.
+            return replace(status, state="stopped")
         return status
 
     def _has_changed(self, run: Run, status: RunStatus) -> bool:
@@ -81,10 +90,10 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
         if step.run.job.resume and step.latest and not step.latest.is_damaged and step.latest.native.claim is None:
             message = "its earlier run had no volume, so there is nothing to go on from."
             changes.warnings.append(Problem(f"jobs.{run.name}.resume", message))
-        submission = jobs.submission(self._blueprint.job_context, run, step.execution, step.latest)
+        submission = jobs.submission(self._blueprint, run, step.execution, step.latest)
         harm.refuse_unfit(self._site, step.run, submission)
         changes.submissions[run.name] = submission
-        changes.warnings += self._images.pin(submission, run)[1]
+        changes.warnings += self.images.pin(submission, run)[1]
         for runtime in (each for each in submission.support if each["kind"] == "TrainingRuntime"):
             shown = {
                 each["name"]: {key: each.get(key) for key in ("image", "resources")} for each in containers(runtime)
@@ -95,7 +104,7 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
     def declare(self, changes: ClusterChanges, opts: pulumi.ResourceOptions) -> Deployment:
         from .deployment import ClusterDeployment
 
-        return ClusterDeployment(self._blueprint, self._images, self.previous, changes, opts)
+        return ClusterDeployment(self, changes, opts)
 
 
 def _refusals(attempt: Callable[..., object], *arguments: object) -> list[Problem]:

@@ -13,8 +13,6 @@ PART = "trainup/part"
 FIRST_RANK = "trainup/first-rank"
 """On the pods of an MPI runtime, whose nodes come from two Jobs: what to add to a pod's index."""
 
-PULL_SECRET = "trainup-pull"
-
 
 def files_note(tag: str) -> str:
     """The annotation on a claim that has the version of the files which that stack has put there."""
@@ -53,7 +51,7 @@ class Owner:
 
     @property
     def pull_secret(self) -> str:
-        return f"{PULL_SECRET}-{self.tag}"
+        return f"trainup-pull-{self.tag}"
 
     def mark(self, item: Object) -> Object:
         marks = {"labels": {OWNER: self.tag}, "annotations": {OWNER_NAME: str(self)}}

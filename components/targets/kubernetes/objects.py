@@ -1,5 +1,6 @@
 """Kubernetes objects as plain data: finding things in them, and merging patches into them."""
 
+import base64
 import copy
 import hashlib
 import json
@@ -22,6 +23,16 @@ def key(item: Object) -> Key:
     return Key(item["kind"], item["metadata"].get("namespace", ""), item["metadata"]["name"])
 
 
+def new(kind: str, name: str, namespace: str = "", api: str = "v1", **content: Any) -> Object:
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+    return {"apiVersion": api, "kind": kind, "metadata": metadata, **content}
+
+
+def secret(name: str, namespace: str, values: Mapping[str, str], **more: Any) -> Object:
+    data = {field: base64.b64encode(value.encode()).decode() for field, value in values.items()}
+    return new("Secret", name, namespace, **more, data=data)
+
+
 def dig(item: Any, *path: str) -> Any:
     """The value at a path, or None where the path ends early."""
     for step in path:
@@ -37,6 +48,11 @@ def label(item: Object | None, name: str) -> str | None:
 def annotation(item: Object | None, name: str) -> str | None:
     value: str | None = dig(item, "metadata", "annotations", name)
     return value
+
+
+def condition(item: Object | None, *types: str, status: str = "True") -> Object | None:
+    conditions = dig(item, "status", "conditions") or []
+    return next((each for each in conditions if each["type"] in types and each["status"] == status), None)
 
 
 def without_empty(item: Object) -> Object:

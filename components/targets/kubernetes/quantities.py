@@ -1,7 +1,11 @@
-"""Kubernetes' way of writing amounts: 500m, 2Gi, 1e3."""
+"""Kubernetes' way of writing amounts (500m, 2Gi, 1e3), and a container's limits and requests."""
 
 import re
 from decimal import Decimal
+
+from ...spec.kubernetes import Limits
+from ...spec.kubernetes_job import Requests
+from .objects import Object, without_empty
 
 _FACTORS = {
     "": Decimal(1),
@@ -27,6 +31,29 @@ def size(count: int) -> str:
     return str(count)
 
 
-def cpus(count: float) -> str:
-    thousandths = max(1, round(count * 1000))
-    return f"{thousandths}m" if thousandths % 1000 else str(thousandths // 1000)
+def with_amounts(container: Object, limits: Limits, requests: Requests, gpu_resource: str) -> Object:
+    """The container with these amounts over its own. What is not set here stays as it was."""
+    own = container.get("resources", {})
+    wanted = _amounts(limits) | ({gpu_resource: str(limits.gpu)} if limits.gpu else {})
+    ceilings = {**own.get("limits", {}), **wanted}
+    # Requests are spelled out because a PodGroup adds up nothing else.
+    floors = {**ceilings, **own.get("requests", {}), **wanted, **_amounts(requests)}
+    if limits.gpu == 0 and gpu_resource in floors:
+        ceilings[gpu_resource] = floors[gpu_resource] = "0"
+    for name, ceiling in ceilings.items():
+        if (parse(floors[name]) or 0) > (parse(ceiling) or 0):
+            floors[name] = ceiling
+    resources = without_empty({**own, "limits": ceilings, "requests": floors})
+    return {**container, "resources": resources} if resources else container
+
+
+def gpus(container: Object) -> int:
+    limits = container.get("resources", {}).get("limits", {})
+    return sum(int(parse(count) or 0) for name, count in limits.items() if "gpu" in name)
+
+
+def _amounts(amounts: Requests) -> dict[str, str]:
+    thousandths = max(1, round((amounts.cpu or 0) * 1000))
+    cpus = f"{thousandths}m" if thousandths % 1000 else str(thousandths // 1000)
+    memory = size(amounts.memory) if amounts.memory else None
+    return without_empty({"cpu": cpus if amounts.cpu else None, "memory": memory})

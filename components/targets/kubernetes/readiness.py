@@ -3,15 +3,18 @@
 import time
 from collections.abc import Sequence
 
-from .cluster import Cluster
-from .errors import KubectlError, KubernetesError
-from .objects import Object, dig, key
+from .cluster import Cluster, until
+from .errors import KubernetesError
+from .objects import Object, dig, key, new
 from .observe import pods
+from .plan.platform import OPERATOR, TRAINER, Product
+from .render.platform import Installation
 
 START_SECONDS = 900
 OBSTACLE_SECONDS = 120
 WEBHOOK_SECONDS = 120
 CRASHES_TOLERATED = 3
+_PROBE = "trainup-probe"
 
 
 def establish(cluster: Cluster, definitions: Sequence[Object]) -> None:
@@ -21,10 +24,24 @@ def establish(cluster: Cluster, definitions: Sequence[Object]) -> None:
         cluster.run("wait", "--for=condition=Established", "--timeout=120s", *names)
 
 
-def await_controllers(cluster: Cluster, path: str, controllers: Sequence[Object]) -> None:
+def await_service(cluster: Cluster, product: Product, installation: Installation) -> None:
+    _await_controllers(cluster, product.path, installation.controllers)
+    # The least objects that make the API server call a webhook. They are sent only as dry runs.
+    if product is TRAINER:
+        probe = new("ClusterTrainingRuntime", _PROBE, "", product.api_version, spec={"template": {"spec": {}}})
+        _await_webhook(cluster, product.path, probe)
+    elif product is OPERATOR:
+        place = (_PROBE, installation.namespaces[0], product.api_version)
+        _await_webhook(cluster, product.path, new(product.kind, *place, spec={"pytorchReplicaSpecs": {}}))
+
+
+def _await_controllers(cluster: Cluster, path: str, controllers: Sequence[Object]) -> None:
     started = time.monotonic()
     waiting = [each for each in controllers if each["kind"] == "Deployment"]
-    while waiting := _unavailable(cluster, waiting):
+    while True:
+        ready = {key(each) for each in cluster.live(waiting) if _is_available(each)}
+        if not (waiting := [each for each in waiting if key(each) not in ready]):
+            return
         waited = time.monotonic() - started
         for deployment in waiting:
             obstacle = _obstacle(cluster, deployment)
@@ -38,26 +55,16 @@ def await_controllers(cluster: Cluster, path: str, controllers: Sequence[Object]
         time.sleep(1)
 
 
-def await_webhook(cluster: Cluster, path: str, probe: Object) -> None:
+def _await_webhook(cluster: Cluster, path: str, probe: Object) -> None:
     """A ready Deployment may not be reachable through its Service yet, so ask it something."""
-    deadline = time.monotonic() + WEBHOOK_SECONDS
-    while True:
-        try:
-            cluster.apply([probe], dry_run=True)
-        except KubectlError as error:
-            if "denied the request" in error.said:
-                return
-            if time.monotonic() > deadline:
-                remedy = "Check that the API server can reach pods on port 9443."
-                raise KubernetesError(path, f"its webhook does not answer: {error.said}", remedy) from None
-            time.sleep(0.5)
-        else:
-            return
 
+    def complaint() -> str:
+        said = cluster.objection(probe)
+        return "" if "denied the request" in said else said
 
-def _unavailable(cluster: Cluster, deployments: Sequence[Object]) -> list[Object]:
-    ready = {key(each) for each in cluster.live(deployments) if _is_available(each)}
-    return [each for each in deployments if key(each) not in ready]
+    if not until(lambda: not complaint(), WEBHOOK_SECONDS) and (said := complaint()):
+        remedy = "Check that the API server can reach pods on port 9443."
+        raise KubernetesError(path, f"its webhook does not answer: {said}", remedy)
 
 
 def _is_available(deployment: Object) -> bool:

@@ -1,22 +1,24 @@
 """What everything on one cluster shares: the stack, the target's settings, and a view of it."""
 
+import json
 import os
-from collections.abc import Iterator, Mapping
+from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from ... import offline
-from ...images.references import InvalidImageError, parse
+from ...images.references import DOCKER_HUB, canonical_registry
 from ...spec.base import reveal
 from ...spec.kubernetes import Target
-from ...spec.problems import Problem, refusal
+from ...spec.problems import refusal
 from ..stack import Stack
 from .cluster import Cluster
 from .names import Owner
-from .objects import Object
+from .objects import Object, secret
 from .render import images
-from .survey import Survey
+from .survey import OfflineSurvey, Survey
 from .upstream.manifests import ManifestStore
 
 
@@ -44,15 +46,6 @@ class Site:
             vars(site).update(cluster=self.cluster, survey=self.survey)
         return site
 
-    def validate(self) -> Iterator[Problem]:
-        runtimes = self.target.trainer.runtimes if self.target.trainer else {}
-        named = {f"trainer.runtimes.{name}.image": each.image for name, each in runtimes.items() if each.image}
-        for path, image in {**named, "helperImage": self.target.helper_image}.items():
-            try:
-                parse(image)
-            except InvalidImageError as error:
-                yield Problem(f"target.{path}", f"{error}.", "Write it like registry.example.com/team/name:tag.")
-
     @property
     def namespace(self) -> str:
         return self.target.namespace or self.owner.default_namespace
@@ -65,8 +58,8 @@ class Site:
         return Cluster(str(kubeconfig) if kubeconfig else None, self.target.context).pinned()
 
     @cached_property
-    def survey(self) -> Survey | None:
-        return None if self.offline else Survey(self.cluster, self.owner)
+    def survey(self) -> Survey:
+        return OfflineSurvey(Cluster(), self.owner) if self.offline else Survey(self.cluster, self.owner)
 
     @cached_property
     def manifests(self) -> ManifestStore:
@@ -79,8 +72,13 @@ class Site:
         return images.ImageAccess(self.mirrors, (*self.target.pull_secrets, *ours))
 
     def pull_secret(self, namespace: str) -> Object | None:
-        logins = {each.server: (reveal(each.username), reveal(each.password)) for each in self.target.registries}
-        return images.pull_secret(self.owner.pull_secret, namespace, logins) if logins else None
+        auths = {}
+        for each in self.target.registries:
+            host = "https://index.docker.io/v1/" if canonical_registry(each.server) == DOCKER_HUB else each.server
+            auths[host] = {"auth": b64encode(f"{reveal(each.username)}:{reveal(each.password)}".encode()).decode()}
+        values = {".dockerconfigjson": json.dumps({"auths": auths}, sort_keys=True)}
+        made = secret(self.owner.pull_secret, namespace, values, type="kubernetes.io/dockerconfigjson")
+        return made if auths else None
 
     def _path(self, text: str | None) -> Path | None:
         return self.root / Path(text).expanduser() if text else None

@@ -1,12 +1,12 @@
 """What a cluster holds, read once per `up` and before anything changes."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from .cluster import Cluster
 from .errors import ForbiddenError, NotFoundError
 from .names import OWNER, Owner
-from .objects import Key, Object, key, label
+from .objects import Key, Object, dig, key, label
 
 _DEFINITION = "CustomResourceDefinition"
 
@@ -16,8 +16,7 @@ class Survey:
         self.cluster = cluster
         self.owner = owner
         self._live: dict[Key, Object | None] = {}
-        self._served: dict[str, set[str]] = {}
-        self._lists: dict[tuple[str, str], list[Object] | None] = {}
+        self._find, self._read = cache(cluster.find), cache(cluster.read)
 
     @cached_property
     def identity(self) -> dict[str, str]:
@@ -26,10 +25,7 @@ class Survey:
     def serves(self, api_version: str, kind: str) -> bool:
         if "." not in api_version or api_version.split("/")[0].endswith(".k8s.io"):
             return True
-        if api_version not in self._served:
-            found = self.cluster.read(f"/apis/{api_version}") or {}
-            self._served[api_version] = {each["kind"] for each in found.get("resources", [])}
-        return kind in self._served[api_version]
+        return any(each["kind"] == kind for each in dig(self._read(f"/apis/{api_version}"), "resources") or ())
 
     @cached_property
     def definitions(self) -> dict[str, str | None]:
@@ -41,14 +37,12 @@ class Survey:
         rows = [line.split() for line in table.splitlines()]
         return {row[0]: row[-1] if len(row[-1]) == len(self.owner.tag) else None for row in rows}
 
-    def all(self, kind: str, namespace: str = "") -> list[Object] | None:
+    def all(self, kind: str, namespace: str = "", fields: str = "") -> list[Object] | None:
         """Every object of a kind, or None for a user who may not list them."""
-        if (kind, namespace) not in self._lists:
-            try:
-                self._lists[kind, namespace] = self.cluster.find(kind, namespace)
-            except ForbiddenError:
-                self._lists[kind, namespace] = None
-        return self._lists[kind, namespace]
+        try:
+            return self._find(kind, namespace, fields=fields)
+        except ForbiddenError:
+            return None
 
     def look_up(self, objects: Sequence[Object]) -> None:
         """Fetch in one go what `live` will be asked for. Of CRDs, only this stack's are fetched."""
@@ -66,3 +60,15 @@ class Survey:
 
     def is_ours(self, live: Object | None) -> bool:
         return label(live, OWNER) == self.owner.tag
+
+
+class OfflineSurvey(Survey):
+    """It asks no cluster, and finds nothing."""
+
+    definitions: dict[str, str | None] = {}  # noqa: RUF012
+
+    def serves(self, api_version: str, kind: str) -> bool:
+        return False
+
+    def all(self, kind: str, namespace: str = "", fields: str = "") -> None:
+        return None

@@ -87,9 +87,8 @@ def remove_definitions(cluster: Cluster, tag: str, names: Sequence[str]) -> None
         return
     for name in remaining():
         for item in _instances(cluster, name):
-            place = [f"--namespace={key(item).namespace}"] if key(item).namespace else []
             with suppress(NotFoundError):
-                cluster.run("patch", name, key(item).name, *place, "--type=merge", '-p={"metadata":{"finalizers":[]}}')
+                cluster.patch(name, key(item).name, key(item).namespace, {"metadata": {"finalizers": []}})
     if not until(lambda: not remaining(), 120):
         raise KubernetesError("target", f"the CRD {remaining()[0]} is still being deleted.", "Try again.")
 
@@ -108,12 +107,7 @@ def remove_if_empty(cluster: Cluster, tag: str, namespace: str) -> None:
     except KubectlError:
         # What cannot be listed may be somebody's.
         return
-    if not any(_is_of_value(item) for item in held):
+    own = (item for item in held if not {"ownerReferences", "deletionTimestamp"} & item["metadata"].keys())
+    if all((item["kind"], key(item).name) in _FURNITURE for item in own):
         cluster.delete("Namespace", namespace)
         until(lambda: cluster.get("Namespace", namespace) is None, 60)
-
-
-def _is_of_value(item: Object) -> bool:
-    metadata = item["metadata"]
-    derived = "ownerReferences" in metadata or "deletionTimestamp" in metadata
-    return not derived and (item["kind"], metadata["name"]) not in _FURNITURE

@@ -8,7 +8,7 @@ from tests.support import UP, project_in
 from trainup.targets.kubernetes.observe.pods import seconds
 
 from .. import kube, naming
-from .users import on_volume, pods_of
+from .users import on_volume, pods_of, versions
 
 pytestmark = pytest.mark.extended
 NAMESPACE = "training"
@@ -66,17 +66,22 @@ def test_a_failed_check_spends_no_restart(lab, project):
     assert (status["state"], status["attempt"]) == ("failed", 1)
 
 
-def test_a_tiny_shm_and_a_stall(project):
+def test_a_tiny_shm_and_a_stall(lab, project):
     def status():
         return project.trainup("status", "quiet")
 
-    project.set_jobs({"quiet": QUIET | {"nodes": 2, "resources": {"shm": "1Mi"}, "stallAfter": "40s"}})
+    talks = {"command": ["python", "-uc", "import time; print(*range(200), sep='\\n'); time.sleep(3600)"]}
+    project.set_jobs({"quiet": QUIET | talks | {"nodes": 2, "resources": {"shm": "1Mi"}, "stallAfter": "40s"}})
     project.up()
-    began = time.time()
+    began, before = time.time(), versions(lab.node, NAMESPACE)
 
     naming.report("a tiny shm", naming.asked(status, "/dev/shm has only 1 MiB free")[1] - began)
     naming.asked(status, "running, stalled for")
     assert project.status("quiet")["stalled"]
+    assert "199" in project.trainup("logs", "quiet") and "/dev/shm has only 1 MiB free" in status()
+    inside = project.trainup("shell", "quiet", "--node", "1", "--", "sh", "-c", "pwd; exit 7", code=7)
+    assert project.status("quiet")["cwd"] in inside
+    assert versions(lab.node, NAMESPACE) == before
     project.trainup("stop", "quiet")
 
 
@@ -89,3 +94,16 @@ def test_a_stall_restarts_the_group(project):
     project.up()
 
     assert project.status("again")["attempt"] == 2
+
+
+def test_earlier_executions_are_listed_and_read(project):
+    says = "import os, sys; print('said', sys.argv[1]); "
+    says += "open(os.environ['TRAINUP_OUTPUT'] + '/metrics.json', 'w').write('{\"n\": %s}' % sys.argv[1])"
+    for number in "123":
+        project.set_jobs({"thrice": {"command": ["python", "-c", says, number], "wait": "finished"}})
+        project.up()
+
+    found = project.trainup("status", "thrice:1", "thrice:2", "--json", data=True)
+
+    assert [(each["state"], each["metrics"]) for each in found.values()] == [("succeeded", {"n": n}) for n in (1, 2)]
+    assert "said 1" in project.trainup("logs", "thrice:1")

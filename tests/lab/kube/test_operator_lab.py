@@ -103,9 +103,15 @@ def test_destroy_lets_a_run_save_and_the_next_up_continues_from_its_data(lab, em
     until(lambda: "Succeeded" in lab.node.kubectl("get", "pytorchjobs", "--namespace=training"), 400, interval=0.5)
     # The cluster cleans up, perhaps before trainup has seen the end.
     lab.node.kubectl("delete", "pytorchjobs", "--all", "--namespace=training", "--cascade=foreground")
-    project.trainup("wait", "counter")
+    before = users.versions(lab.node, "training")
+    assert "only the volume knows" in project.trainup("status", "counter", code=None)
+    assert users.versions(lab.node, "training") == before
+    project.up()
     status = project.status("counter")
     assert (status["execution"], status["output"], status["metrics"]) == (2, output, {"first": saved})
+    earlier = project.trainup("status", "counter:1", "--json", data=True)["counter:1"]
+    assert (earlier["state"], earlier["output"]) == ("stopped", output)
+    assert "node 0 saved step" in project.trainup("logs", "counter:1")
 
 
 def test_a_deleted_claim_comes_back_on_its_static_volume_and_a_failure_shows_its_traceback(lab, project):

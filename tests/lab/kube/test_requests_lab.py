@@ -2,16 +2,12 @@
 
 import json
 import os
-import subprocess
-import sys
-import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
-from tests.support import descendants, project_in, until
+from tests.support import project_in
 from trainup.targets.kubernetes.cluster import Cluster
 from trainup.targets.kubernetes.errors import ForbiddenError
 
@@ -21,13 +17,6 @@ from . import node, users
 PREFIX = "/k8s/clusters/c-1"
 PODS = f"{PREFIX}/api/v1/namespaces/a/pods"
 REASONS = {403: "Forbidden", 404: "NotFound"}
-KEEPS_ASKING = """
-import sys, time
-from trainup.targets.kubernetes.cluster import Cluster
-cluster = Cluster(sys.argv[1])
-while cluster.get("Pod", "there", "a"):
-    time.sleep(0.05)
-"""
 
 
 def kubeconfig(path, server):
@@ -41,7 +30,6 @@ class Gateway(BaseHTTPRequestHandler):
     def answer(self):
         path = self.path.partition("?")[0]
         self.server.asked.append((self.command, path))
-        self.server.is_proxied = "Kubectl-Session" not in self.headers
         code = {f"{PODS}/there": 200, f"{PODS}/theirs": 403}.get(path, 404)
         failure = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": REASONS.get(code)}
         self.send_response(code)
@@ -57,49 +45,23 @@ def gateway(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(node.install()), prepend=os.pathsep)
     monkeypatch.setenv("HOME", str(tmp_path))
     with ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as server:
-        server.asked, server.is_proxied = [], False
+        server.asked = []
         server.kubeconfig = kubeconfig(tmp_path / "config", f"http://127.0.0.1:{server.server_port}{PREFIX}")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
 
 
-@pytest.mark.parametrize("by_proxy", [True, False])
-def test_requests_keep_the_servers_path_and_mean_the_same_either_way(gateway, by_proxy, tmp_path, monkeypatch):
-    if not by_proxy:
-        (too_long_for_a_socket := tmp_path / ("x" * 120)).mkdir()
-        monkeypatch.setattr(tempfile, "tempdir", str(too_long_for_a_socket))
+def test_requests_keep_the_servers_path(gateway):
     cluster = Cluster(gateway.kubeconfig)
-    until(lambda: cluster.get("Pod", "there", "a") and gateway.is_proxied == by_proxy)
-    gateway.asked.clear()
 
     assert cluster.get("Pod", "there", "a") == {"kind": "Pod"}
     assert cluster.get("Pod", "gone", "a") is None
     cluster.delete("Pod", "gone", "a")
 
     assert gateway.asked == [("GET", f"{PODS}/there"), ("GET", f"{PODS}/gone"), ("DELETE", f"{PODS}/gone")]
-    assert gateway.is_proxied == by_proxy
     with pytest.raises(ForbiddenError, match="administrator"):
         cluster.get("Pod", "theirs", "a")
-
-
-def test_the_proxy_is_private_and_goes_when_its_program_is_killed(gateway):
-    with tempfile.TemporaryDirectory() as temporary:
-        words = [sys.executable, "-c", KEEPS_ASKING, gateway.kubeconfig]
-        with subprocess.Popen(words, env=os.environ | {"TMPDIR": temporary}) as program:
-            try:
-                until(lambda: gateway.is_proxied)
-                started, (folder,) = descendants(program.pid), Path(temporary).iterdir()
-                assert len(started) >= 2 and folder.stat().st_mode & 0o077 == 0
-            finally:
-                program.kill()
-
-        until(lambda: not folder.exists() and not any(map(is_alive, started)))
-
-
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return state[:1] not in ("", "Z")
 
 
 @pytest.mark.extended

@@ -22,6 +22,15 @@ def inventory(node):
     return {tuple(row.replace("<none>", "-").split()) for row in rows.splitlines() if row}
 
 
+def versions(node, namespace):
+    """It changes when a record or a claim is written to, or a helper pod is made."""
+    found = node.get("configmaps,pvc", f"--namespace={namespace}")["items"]
+    events = node.get("events", f"--namespace={namespace}")["items"]
+    pods = node.get("pods", f"--namespace={namespace}")["items"]
+    names = {each["involvedObject"]["name"] for each in events} | {each["metadata"]["name"] for each in pods}
+    return [each["metadata"]["resourceVersion"] for each in found], {name for name in names if "trainup-files" in name}
+
+
 def data_of(namespace, claim):
     """What a `destroy` leaves of a static volume."""
     return {

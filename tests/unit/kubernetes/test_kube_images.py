@@ -38,7 +38,7 @@ def images_of(ready, *cached):
     node = named("Node", "a", status={"images": [{"names": names} for names in cached]})
     site = ready.backend.site.without_mirrors(offline=True)
     vars(site).update(mirrors=ready.backend.site.mirrors)
-    submission = jobs.submission(Blueprint(site, {}).job_context, ready.runs["a"], 1)
+    submission = jobs.submission(Blueprint(site, {}), ready.runs["a"], 1)
     images = ClusterImages(Blueprint(surveyed(site, node), {}))
     return images, submission, lambda pins: images.pin(submission, replace(ready.runs["a"], pins=pins))
 

@@ -8,12 +8,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from trainup.spec.problems import Refusal
-from trainup.targets.kubernetes.upstream import download
-from trainup.targets.kubernetes.upstream.manifests import FOLDER_VARIABLE, ManifestStore, cache_folder
+from trainup.targets.kubernetes.upstream.manifests import FOLDER_VARIABLE, ManifestStore, cache_folder, folder_digest
 from trainup.targets.kubernetes.upstream.releases import Manifest, Source
 
 CONTENT = b"apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\n"
-MANIFEST = Manifest("a.yaml", Source("org/a", "c0ffee", "a.yaml", hashlib.sha256(CONTENT).hexdigest()), "/a:v1")
+MANIFEST = Manifest("a.yaml", Source("org/a", "a.yaml", "c0ffee", hashlib.sha256(CONTENT).hexdigest()), "/a:v1")
 
 
 @pytest.fixture
@@ -53,7 +52,7 @@ def test_what_a_proxy_has_altered_is_neither_used_nor_cached(proxy):
 
 def test_an_archive_with_one_file_too_many_is_refused(proxy):
     files = {"manifests/a.yaml": CONTENT}
-    source = replace(MANIFEST.source, path="manifests", sha256=download.folder_digest(files))
+    source = replace(MANIFEST.source, path="manifests", sha256=folder_digest(files))
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, content in {**files, "manifests/b.yaml": b""}.items():

@@ -118,7 +118,7 @@ def test_a_promoted_run_pulls_the_runtimes_image_by_its_digest(prepared):
 
 def test_resume_follows_the_earlier_output_to_its_volumes_new_mount(prepared):
     ready = prepared({"resume": True}, volumes={"data": {"mount": "/new"}})
-    around = Blueprint(replace(ready.backend.site, offline=True), ready.stack.settings.volumes).job_context
+    around = Blueprint(replace(ready.backend.site, offline=True), ready.stack.settings.volumes)
 
     def output(claim):
         place = {"output": "/old/trainup/demo/dev/train/1-a/output", "native": SimpleNamespace(claim=claim)}

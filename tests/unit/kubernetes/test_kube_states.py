@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from trainup.node import pod_report
+from trainup.node import pod_files
+from trainup.node.protocol import Event
 from trainup.spec.problems import Refusal
-from trainup.targets.kubernetes.observe import pods, records, status
+from trainup.targets.kubernetes import backend
+from trainup.targets.kubernetes.observe import logs, pods, records, status
 
 CREATED = "2026-01-01T00:00:00Z"
 RECORD = records.Record(
@@ -26,7 +28,7 @@ RECORD = records.Record(
     pending_timeout=60,
     stop_grace=30,
     claim="data",
-    folder="run",
+    folder="trainup/demo/dev/train/1-1d",
     helper={},
 )
 RUNNING = {"running": {"startedAt": CREATED}}
@@ -48,20 +50,24 @@ def seen(*found, after=1, workload=RECORD.workload):
     return status.RunObjects(RECORD, workload, list(found), pods.seconds(CREATED) + after, list, list)
 
 
+def folded(objects, *of_node):
+    return objects.record.status(*status.events(objects, of_node))
+
+
 def report(state, final=True, cause=""):
     return {"rank": 0, "state": state, "final": final, "cause": cause, "attempt": 1, "at": 5}
 
 
 def test_a_run_is_running_once_every_node_has_started():
-    assert status.progress(seen(pod(0, RUNNING), pod(1))).state == "queued"
-    assert status.progress(seen(pod(0, RUNNING), pod(1, RUNNING))).state == "running"
+    assert folded(seen(pod(0, RUNNING), pod(1))).state == "queued"
+    assert folded(seen(pod(0, RUNNING), pod(1, RUNNING))).state == "running"
 
 
 def test_an_unschedulable_pod_gets_its_time_and_a_failed_pull_gets_none():
     unplaced = pod(0, conditions=[{"type": "PodScheduled", "status": "False", "message": "Insufficient cpu."}])
-    assert not status.progress(seen(unplaced, after=59)).stuck
-    assert "Insufficient cpu" in status.progress(seen(unplaced, after=61)).stuck
-    assert "ImagePullBackOff" in status.progress(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}))).stuck
+    assert not folded(seen(unplaced, after=59)).stuck
+    assert "Insufficient cpu" in folded(seen(unplaced, after=61)).stuck
+    assert "ImagePullBackOff" in folded(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}))).stuck
 
 
 @pytest.mark.parametrize(("pull_second", "is_stuck"), [(None, True), (4, True), (5, False), (6, False)])
@@ -72,12 +78,12 @@ def test_a_failed_mount_is_over_once_the_pull_has_begun(pull_second, is_stuck):
     creating = pod(0, {"waiting": {"reason": "ContainerCreating"}})
     creating["metadata"]["uid"] = "u"
     events = [event("FailedMount", 5), *([event("Pulling", pull_second)] if pull_second else [])]
-    progress = status.progress(replace(seen(creating, pod(1, RUNNING), after=600), events=lambda: events))
+    progress = folded(replace(seen(creating, pod(1, RUNNING), after=600), events=lambda: events))
     assert ("FailedMount" in progress.stuck) == is_stuck
 
 
 def test_a_restart_that_waits_for_room_is_never_stuck():
-    progress = status.progress(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}, attempt=1), after=999))
+    progress = folded(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}, attempt=1), after=999))
     assert (progress.state, progress.stuck) == ("running", "")
 
 
@@ -85,8 +91,9 @@ def test_a_pod_on_a_silent_machine_is_out_of_reach_and_one_that_is_merely_not_re
     def conditions(containers):
         return [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": containers}]
 
-    assert "gpu1 does not answer" in status.out_of_reach(seen(pod(0, RUNNING, conditions=conditions("True"))))
-    assert status.out_of_reach(seen(pod(0, RUNNING, conditions=conditions("False")))) is None
+    lost = folded(seen(pod(0, RUNNING, conditions=conditions("True"))))
+    assert lost.state == "unknown" and "gpu1 does not answer" in lost.cause
+    assert folded(seen(pod(0, RUNNING, conditions=conditions("False")))).state == "queued"
 
 
 def test_a_failure_ends_the_run_only_when_no_restart_is_left():
@@ -106,10 +113,10 @@ def test_a_deleted_workload_ended_as_its_nodes_said(reports, state):
 
 def test_a_long_report_fits_the_termination_message_and_keeps_the_end_of_its_cause(tmp_path, capsys):
     whole = {"cause": "é" * 9000 + "ValueError", "metrics": {"loss": 1}}
-    pod_report.publish(whole, tmp_path / "copy", tmp_path / "message")
+    pod_files.publish(whole, tmp_path / "copy", tmp_path / "message")
     message = (tmp_path / "message").read_bytes()
     assert len(message) <= 4096 and json.loads(message)["cause"].endswith("ValueError")
-    assert json.loads(capsys.readouterr().out.removeprefix(pod_report.LONG_REPORT)).items() >= whole.items()
+    assert json.loads(capsys.readouterr().out.removeprefix(pod_files.LONG_REPORT)).items() >= whole.items()
 
 
 def test_a_record_reads_back_and_one_of_a_later_format_is_refused():
@@ -121,4 +128,47 @@ def test_a_record_reads_back_and_one_of_a_later_format_is_refused():
 
 
 def test_the_release_changes_with_the_images_digest():
-    assert len({replace(RECORD, image=image).status("running").release for image in ("sha256:a", "sha256:b")}) == 2
+    assert (
+        len({replace(RECORD, image=image).status(Event("running")).release for image in ("sha256:a", "sha256:b")}) == 2
+    )
+
+
+def test_the_launchers_events_add_to_the_clusters_state():
+    of_node = [Event("started", attempt=2), Event("checked", value=["Little room."]), Event("stall", value=7)]
+    of_node += [Event("metrics", value={"loss": 1}), Event("awaiting", value=[1]), Event("failed", agreed=True)]
+    found = folded(seen(pod(0, RUNNING), pod(1, RUNNING), after=11), *of_node)
+    assert (found.state, found.attempt, found.stalled_since, found.metrics) == ("running", 2, 7, {"loss": 1})
+    assert found.warnings[0] == "Little room." and "though their pods run: 1." in found.warnings[1]
+
+
+def test_reading_does_not_guess_how_a_deleted_workload_ended():
+    found = folded(backend.read(None, seen(workload=None)))
+    assert found.state == "unknown" and "`pulumi up`" in found.cause
+
+
+def closed_after(count):
+    claim = {"metadata": {"name": "data", "annotations": {}}}
+    for number in range(1, count + 1):
+        folder = f"trainup/demo/dev/train/{number}-1d"
+        record = replace(RECORD, execution=number, folder=folder, output=f"/data/{folder}/output")
+        claim["metadata"]["annotations"] |= records.summary("abc123", record.status(Event("running")), claim)
+    (last,) = records.closed("abc123", claim)
+    return last, len(json.dumps(claim))
+
+
+def test_a_jobs_summary_does_not_grow_with_its_executions():
+    assert closed_after(40)[1] == closed_after(90)[1]
+
+
+def test_earlier_executions_are_told_from_the_summary_and_the_volume():
+    last = replace(closed_after(4)[0], earlier={"2-1d": "stopped", "3-1d": "stopped"})
+    saved = {
+        "1-1d": logs.Saved([report("succeeded") | {"metrics": {"loss": 1}}], [2.0], has_output=True),
+        "2-1d": logs.Saved([report("failed", cause="lost node 1")], [6.0]),
+        "5-1d": logs.Saved([], [9.0]),
+    }
+    first, resumed, never_began, latest = (each.status() for each in backend._history(last, saved))
+    assert (first.state, first.metrics, first.started_at, first.ended_at) == ("succeeded", {"loss": 1}, 2, 5)
+    assert (first.cwd, first.logs) == tuple(f"/data/trainup/demo/dev/train/1-1d/{each}" for each in ("cwd", "logs"))
+    assert (resumed.state, resumed.cause, resumed.output) == ("stopped", "", first.output)
+    assert (never_began.execution, never_began.started_at, latest.execution, latest.open) == (3, None, 4, False)

@@ -2,10 +2,8 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 
-from ....images.references import InvalidImageError, in_full
 from ....machines.fleet import natural
 from ....runs import lifecycle
 from ....runs.run import Run
@@ -14,12 +12,11 @@ from ... import profile_of
 from ...checks import dry_run, images, machine
 from ...checks.findings import CLUSTER, STACK, Finding, Place, Report, some
 from ..backend import KubernetesBackend
-from ..errors import ForbiddenError, KubectlError, UnreachableError
-from ..objects import Object, dig, key, label, pod_specs
+from ..errors import KubectlError, UnreachableError
+from ..objects import Object, condition, dig, key, label, pod_specs
+from ..observe import pods
 from ..plan import jobs
-from ..plan.blueprint import Blueprint
-from ..plan.images import needed
-from ..render import pytorchjob, runtimes
+from ..plan.images import images_on, needed
 from ..site import Site
 from . import capacity, permissions
 
@@ -34,11 +31,11 @@ def examine(backend: KubernetesBackend, runs: Mapping[str, Run] | None, *, measu
     report, site = Report(), backend.site
     try:
         # First, and briefly: every later question to a silent cluster would take a minute.
-        site.cluster.run("get", *site.cluster.raw("/api"), _FIRST_ANSWER)
+        site.cluster.raw("get", "/api", _FIRST_ANSWER)
         version = dig(site.cluster.read("/version"), "gitVersion")
         report.findings.append(_PLACE.ok("access", f"Kubernetes {version} in context {site.cluster.context}"))
         report.findings += permissions.examine(site, backend.stack.settings.volumes, runs or {})
-        nodes = _listed(site, "Node")
+        nodes = site.survey.all("Node")
         report.hosts = sorted((key(node).name for node in nodes or ()), key=natural)
         report.findings += _nodes(site, nodes)
         report.findings += _storage_classes(site)
@@ -52,31 +49,18 @@ def examine(backend: KubernetesBackend, runs: Mapping[str, Run] | None, *, measu
     return report
 
 
-def _listed(site: Site, kind: str) -> list[Object] | None:
-    assert site.survey
-    return site.survey.all(kind)
-
-
-def _read(site: Site, path: str) -> list[Object]:
-    """A list that the user need not be allowed to see."""
-    try:
-        return list(dig(site.cluster.read(path), "items") or ())
-    except ForbiddenError:
-        return []
-
-
 def _nodes(site: Site, nodes: Sequence[Object] | None) -> Iterator[Finding]:
     if nodes is None:
         yield _PLACE.skipped("capacity", "Nodes and capacity were not checked: you may not list nodes.")
         return
     asked = time.time()
-    leases = _read(site, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases")
+    leases = site.survey.all("Lease", "kube-node-lease") or ()
     delay = time.time() - asked
     renewed = {each["metadata"]["name"]: dig(each, "spec", "renewTime") for each in leases}
     for node in nodes:
         place = Place(key(node).name)
         yield from _node(place, node, site.target.job_defaults.gpu_resource)
-        if capacity.is_ready(node) and (written := renewed.get(place.name)):
+        if condition(node, "Ready") and (written := renewed.get(place.name)):
             ahead = datetime.fromisoformat(written).timestamp() - asked
             yield from machine.clock(place, ahead, delay if ahead > 0 else _LEASE_AGE)
 
@@ -100,7 +84,7 @@ def _node(place: Place, node: Object, gpu_resource: str) -> Iterator[Finding]:
 
 def _storage_classes(site: Site) -> Iterator[Finding]:
     """Whether the volumes have the one that they need is among the refusals of `up`."""
-    if (classes := _listed(site, "StorageClass")) is None:
+    if (classes := site.survey.all("StorageClass")) is None:
         yield _PLACE.skipped("storage", "Storage classes were not checked: you may not list them.")
     else:
         names = some(key(each).name for each in classes)
@@ -110,20 +94,14 @@ def _storage_classes(site: Site) -> Iterator[Finding]:
 def _jobs(backend: KubernetesBackend, runs: Mapping[str, Run], nodes: Sequence[Object] | None) -> list[Finding]:
     try:
         findings = list(_capacity(backend, runs, nodes))
-        needs = needed(Blueprint(backend.site, backend.stack.settings.volumes), runs, offline=False)
+        needs = needed(backend.blueprint, runs, offline=False)
     except Refusal as refused:
         if isinstance(refused, UnreachableError):
             raise
         why = "you lack permissions" if isinstance(refused, KubectlError) else "of the problems above"
         return [Place(STACK).skipped("capacity", f"Capacity and images were not checked, because {why}.")]
-    held = {key(node).name: set(_images_on(node)) for node in nodes or ()}
+    held = {key(node).name: {name for names in images_on(node) for name in names} for node in nodes or ()}
     return [*findings, *images.examine(profile_of(backend), needs, held)]
-
-
-def _images_on(node: Object) -> Iterator[str]:
-    for name in (name for image in dig(node, "status", "images") or () for name in image.get("names") or ()):
-        with suppress(InvalidImageError):
-            yield in_full(name)
 
 
 def _capacity(backend: KubernetesBackend, runs: Mapping[str, Run], nodes: Sequence[Object] | None) -> Iterator[Finding]:
@@ -137,14 +115,13 @@ def _capacity(backend: KubernetesBackend, runs: Mapping[str, Run], nodes: Sequen
     }
     if not due:
         return
-    context = Blueprint(site, settings.volumes).job_context
-    quotas = _read(site, f"/api/v1/namespaces/{site.namespace}/resourcequotas")
-    going = _read(site, "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed") if nodes else []
-    left = capacity.free(nodes or (), going)
+    quotas = site.survey.all("ResourceQuota", site.namespace) or ()
+    going = site.survey.all("Pod", fields=pods.NOT_ENDED) if nodes else None
+    left = capacity.free(nodes or (), going or ())
     for name, step in due.items():
-        submission = jobs.submission(context, step.run, step.execution)
+        submission = jobs.submission(backend.blueprint, step.run, step.execution)
         for pod in pod_specs([submission.record.workload, *submission.support]):
-            if {each.get("name") for each in pod["containers"]} & {runtimes.NODE, pytorchjob.CONTAINER}:
+            if {each.get("name") for each in pod["containers"]} & set(pods.MAIN_CONTAINERS):
                 yield from capacity.of_quotas(name, step.run.job.nodes, pod, quotas)
                 if nodes is not None:
                     yield capacity.of_nodes(name, step.run.job.nodes, pod, nodes, left)

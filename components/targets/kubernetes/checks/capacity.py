@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from ...checks.findings import STACK, Finding, Place, size, some
 from .. import quantities
-from ..objects import Object, dig, key
+from ..objects import Object, condition, dig, key
 
 Amounts = Mapping[str, Decimal]
 _PLACE = Place(STACK)
@@ -40,14 +40,10 @@ def shown(some_amounts: Amounts) -> str:
     return ", ".join(one(name, amount) for name, amount in sorted(some_amounts.items()) if name != "pods")
 
 
-def is_ready(node: Object) -> bool:
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in dig(node, "status", "conditions") or ())
-
-
 def barrier(pod: Object, node: Object) -> str | None:
     """Why the pod may not go there, however empty the node is."""
     labels = dig(node, "metadata", "labels") or {}
-    if not is_ready(node):
+    if not condition(node, "Ready"):
         return "not ready"
     if dig(node, "spec", "unschedulable"):
         return "cordoned"

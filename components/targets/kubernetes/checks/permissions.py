@@ -1,14 +1,14 @@
 """What a stack does to its cluster, and which of that the user may not do. Reviews of access are not stored."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ....runs.run import Run
 from ....spec.kubernetes import Volume
 from ...checks.findings import CLUSTER, Finding, Place
-from ..cluster import Cluster
+from ..cluster import Cluster, listing
 from ..errors import ForbiddenError, KubernetesError
 from ..plan import jobs, platform
 from ..site import Site
@@ -63,9 +63,8 @@ def examine(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) 
 
 
 def _lacking(cluster: Cluster, rights: Sequence[Right]) -> list[Right]:
-    reviews = json.dumps({"apiVersion": "v1", "kind": "List", "items": [right.review() for right in rights]})
     options = ("--validate=false", "--output=jsonpath={.status.allowed} ")
-    answers = cluster.run("create", *options, "-f", "-", stdin=reviews.encode()).split()
+    answers = cluster.run("create", *options, "-f", "-", stdin=listing(right.review() for right in rights)).split()
     return [right for right, allowed in zip(rights, answers, strict=True) if allowed != "true"]
 
 
@@ -91,27 +90,14 @@ def needed(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) -
         yield from rights("use volumes", here, table)
     if any(volume.is_static for volume in volumes.values()):
         yield from rights("make volumes of hostPath, nfs or smb", "", {"persistentvolumes": ("get", "create", "patch")})
-    if _namespace_is_missing(site):
-        yield from rights(f"make the namespace {here}", "", {"namespaces": ("create", "patch", "delete")})
+    with suppress(ForbiddenError):
+        if site.cluster.get("Namespace", here) is None:
+            yield from rights(f"make the namespace {here}", "", {"namespaces": ("create", "patch", "delete")})
 
-    products = {platform.TRAINER: target.wanted_trainer, platform.OPERATOR: target.operator}
-    for product, settings in {**products, platform.VOLCANO: target.volcano}.items():
-        if settings and _installs(site, product, settings.install):
-            yield from rights(f"install {product.title}", "", _INSTALLING)
+    for product, settings in platform.products(site).items():
+        with suppress(KubernetesError):  # The dry run of `up` tells of it.
+            if settings and platform.installs(site, product, settings.install):
+                yield from rights(f"install {product.title}", "", _INSTALLING)
     if target.wanted_trainer:
         verbs = _OWN if target.wanted_trainer.runtimes else ("list",)
         yield from rights("use Trainer's runtimes", "", {f"clustertrainingruntimes.{_TRAINER}": verbs})
-
-
-def _namespace_is_missing(site: Site) -> bool:
-    try:
-        return site.cluster.get("Namespace", site.namespace) is None
-    except ForbiddenError:
-        return False
-
-
-def _installs(site: Site, product: platform.Product, install: bool | None) -> bool:
-    try:
-        return platform.installs(site, product, install)
-    except KubernetesError:  # The dry run of `up` tells of it.
-        return False

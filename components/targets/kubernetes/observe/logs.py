@@ -1,11 +1,18 @@
 """A run's output and its nodes' last reports: from its pods while they exist, and from the volume after that."""
 
 import json
+import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
-from ....node.launch.output.logs import as_shown
-from ....node.pod_report import LONG_REPORT
+from ....node.errors import LaunchError
+from ....node.launch.output.logs import OURS, as_shown
+from ....node.pod_files import LONG_REPORT, SCRATCH
+from ....node.protocol import Event
+from ....node.store import events_in
 from ...backend import LogBatch
 from ..cluster import Cluster
 from ..errors import ForbiddenError, KubectlError
@@ -13,8 +20,6 @@ from ..helper import ROOT, Helper
 from ..objects import Object, key
 from ..scripts import script
 from . import pods
-
-_LAST_LINES = 50
 
 
 def from_pods(
@@ -50,11 +55,18 @@ def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int |
     return LogBatch(texts, {pod["metadata"]["uid"]: "9999-01-01T00:00:00Z" for pod in found})
 
 
-def last_lines(cluster: Cluster, nodes: Sequence[Object]) -> list[str]:
-    """Of node 0, as a terminal would show them."""
-    first = next((pod for pod in nodes if pods.node_rank(pod) == 0), None)
-    lines = _read(cluster, first, tailLines=_LAST_LINES).rstrip().split("\n") if first else []
-    return [as_shown(line.rstrip())[:1000] for line in lines if not line.startswith(LONG_REPORT)]
+def last_line(cluster: Cluster, pod: Object) -> str:
+    """The job's own, as a terminal would show it."""
+    lines = (as_shown(line.rstrip())[:1000] for line in reversed(_read(cluster, pod, tailLines=20).split("\n")))
+    return next((line for line in lines if line and not line.startswith((OURS, LONG_REPORT))), "")
+
+
+def launchers_events(cluster: Cluster, pod: Object) -> list[Event] | None:
+    """Of node 0. They only add to a state, so a user who may not exec still gets the state."""
+    with suppress(KubectlError, LaunchError, ValueError):
+        stored = cluster.run("--request-timeout=5s", *pods.exec_words(pod), "--", *script("events"), SCRATCH)
+        return events_in(json.loads(stored), 0)
+    return None
 
 
 def reports(cluster: Cluster, found: Sequence[Object]) -> list[Object]:
@@ -69,11 +81,27 @@ def reports(cluster: Cluster, found: Sequence[Object]) -> list[Object]:
     return collected
 
 
-def saved_reports(files: Helper, folder: str) -> list[Object]:
-    found = []
-    for line in files.run(*script("reports"), f"{ROOT}/{folder}/logs").splitlines():
+@dataclass
+class Saved:
+    """What the nodes of one execution have left on the volume."""
+
+    reports: list[Object] = field(default_factory=list)
+    starts: list[float] = field(default_factory=list)
+    has_output: bool = False
+
+
+def saved(files: Helper, folder: str) -> dict[str, Saved]:
+    """Of the execution in that folder and of the job's others, by the names of their folders."""
+    found: dict[str, Saved] = defaultdict(Saved)
+    listed = files.run(*script("reports"), f"{ROOT}/{posixpath.dirname(folder)}").decode(errors="replace")
+    for name, file, line in re.findall(r"^(\d+-\w+)/(\S+)\t(.*)", listed, re.MULTILINE):
         with suppress(ValueError):
-            found.append(json.loads(line))
+            if file == "output":
+                found[name].has_output = True
+            elif file.endswith(".starts"):
+                found[name].starts.append(float(line))
+            else:
+                found[name].reports.append(json.loads(line))
     return found
 
 

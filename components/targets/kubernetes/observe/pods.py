@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..names import FIRST_RANK
-from ..objects import Object, annotation, dig, label
+from ..objects import Object, annotation, condition, dig, key, label
 
 MAIN_CONTAINERS = ("node", "pytorch")
+NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 # The field selectors of the events that `obstacle` reads.
 TELLING_EVENTS = ("type=Warning", "reason=Pulling")
 
@@ -62,9 +63,17 @@ def main_container(pod: Object) -> str:
     return str(next((each for each in names if each in MAIN_CONTAINERS), names[0]))
 
 
-def _main_state(pod: Object) -> Object:
+def exec_words(pod: Object) -> list[str]:
+    return ["exec", f"--namespace={key(pod).namespace}", f"--container={main_container(pod)}", name(pod)]
+
+
+def _main_status(pod: Object) -> Object:
     statuses = dig(pod, "status", "containerStatuses") or []
-    return next((each["state"] for each in statuses if each["name"] == main_container(pod)), {})
+    return next((each for each in statuses if each["name"] == main_container(pod)), {})
+
+
+def _main_state(pod: Object) -> Object:
+    return _main_status(pod).get("state") or {}
 
 
 def has_started(pod: Object) -> bool:
@@ -80,9 +89,7 @@ def started_at(pod: Object) -> float | None:
 
 def image_id(pod: Object) -> str | None:
     """NAME@DIGEST, or a bare id for an image that came from no registry."""
-    statuses = dig(pod, "status", "containerStatuses") or []
-    found = next((each.get("imageID") for each in statuses if each["name"] == main_container(pod)), None)
-    return found or None
+    return _main_status(pod).get("imageID") or None
 
 
 def has_ended(pod: Object) -> bool:
@@ -95,8 +102,7 @@ def is_leaving(pod: Object) -> bool:
 
 def is_out_of_reach(pod: Object, now: float) -> bool:
     """When a machine falls silent, Kubernetes marks its pods not ready, and later cannot finish deleting them."""
-    conditions = {each["type"]: each["status"] for each in dig(pod, "status", "conditions") or []}
-    marked = (conditions.get("Ready"), conditions.get("ContainersReady")) == ("False", "True")
+    marked = condition(pod, "Ready", status="False") is not None and condition(pod, "ContainersReady") is not None
     due = dig(pod, "metadata", "deletionTimestamp")
     overdue = due is not None and now > seconds(due) + _DELETION_PATIENCE_SECONDS
     return not has_ended(pod) and (overdue or (marked and not dig(pod, "spec", "readinessGates")))
@@ -116,7 +122,7 @@ def report(pod: Object) -> Object | None:
 
 
 def seconds(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
+    return datetime.fromisoformat(timestamp).timestamp()
 
 
 def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
@@ -128,17 +134,13 @@ def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
             said = waiting.get("message", container["image"])
             # The kubelet flips between ErrImagePull and ImagePullBackOff for as long as it fails.
             return Obstacle(f"{reason}: {said}", _FINAL_REASONS.get(reason, _PULL_REMEDY), final=True)
-    for condition in status.get("conditions", []):
-        if condition["type"] == "PodScheduled" and condition["status"] == "False":
-            said = condition.get("message") or condition.get("reason", "")
-            return Obstacle(f"Pending: {said.split(' preemption:')[0]}", _SCHEDULING_REMEDY)
+    if unplaced := condition(pod, "PodScheduled", status="False"):
+        said = unplaced.get("message") or unplaced.get("reason", "")
+        return Obstacle(f"Pending: {said.split(' preemption:')[0]}", _SCHEDULING_REMEDY)
     if dig(pod, "spec", "nodeName") is None and pod:
         scheduler = dig(pod, "spec", "schedulerName")
         return Obstacle(f"Pending: {scheduler} has not placed it", f"Check that {scheduler} runs.")
-    if any(each["type"] == "PodReadyToStartContainers" and each["status"] == "True"
-           for each in status.get("conditions", [])):  # fmt: skip
-        return None
-    return _standing_warning(pod, events)
+    return None if condition(pod, "PodReadyToStartContainers") else _standing_warning(pod, events)
 
 
 def _standing_warning(pod: Object, events: list[Object]) -> Obstacle | None:

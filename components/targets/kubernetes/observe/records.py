@@ -5,11 +5,14 @@ on the output claim, so that a job's executions are numbered on after a `destroy
 """
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import PurePosixPath
 from typing import Any
 
-from ....node.protocol import Provenance, State, from_json
+from ....node.protocol import Event, Notes, Provenance, Report, RunRecord, State, from_json
+from ....runs.events import fold
 from ....runs.run import with_image
 from ....runs.status import RunStatus
 from ..cluster import Cluster
@@ -18,27 +21,15 @@ from ..names import JOB, PART, dns_label
 from ..objects import Object, annotation, label
 
 FORMAT = 1
-SUBMITTED = "trainup/submitted"
-IMAGE = "trainup/image"
-STARTED = "trainup/started"
-ENDING = "trainup/ending"
+_SUBMITTED = "trainup/submitted"
+_IMAGE = "trainup/image"
+_STARTED = "trainup/started"
+_ENDING = "trainup/ending"
 _FILES = ("run.json", "run.copy.json")
 _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
-_NOTES = ("submitted", "image", "started_at", "ending")
-_SUMMARY = (
-    "job",
-    "run_id",
-    "execution",
-    "state",
-    "release",
-    "image_digest",
-    "world_size",
-    "nodes",
-    "output",
-    "cwd",
-    "logs",
-    "ended_at",
-)
+_SUMMARY = ("job", "run_id", "execution", "release", "image_digest", "world_size", "nodes", "output", "cwd", "logs")
+# A claim's annotations are limited in size. Of executions before these, only their nodes' reports tell.
+_STATES_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -80,6 +71,10 @@ class Record:
     image: str | None = field(default=None, compare=False)
     started_at: float | None = field(default=None, compare=False)
     ending: Ending | None = field(default=None, compare=False)
+    # And these are for a closed run.
+    open: bool = field(default=True, compare=False)
+    earlier: dict[str, State] = field(default_factory=dict, compare=False)
+    """How the job's executions before it ended, by the names of their folders."""
 
     @property
     def kind(self) -> str:
@@ -95,39 +90,30 @@ class Record:
         labels = {name: value for name, value in self.workload["metadata"]["labels"].items() if "trainup/" in name}
         return {"name": self.name, "namespace": self.namespace, "labels": labels}
 
-    def status(self, state: State, **more: Any) -> RunStatus:
+    def status(self, *events: Event) -> RunStatus:
+        """`events` tell of a run that goes on. Without any, its ending does."""
         _, from_a_registry, digest = (self.image or "").rpartition("@")
-        return RunStatus(
-            job=self.job,
-            run_id=self.run_id,
-            execution=self.execution,
-            state=state,
-            release=with_image(self.release, digest) if digest else None,
-            image_digest=digest if from_a_registry else None,
-            world_size=self.world_size,
-            nodes=self.nodes,
-            output=self.output,
-            cwd=self.cwd,
-            provenance=from_json(Provenance, self.provenance) if self.provenance else None,
-            is_damaged=not self.run_id,
-            logs=self.logs,
-            started_at=self.started_at,
-            native=self,
-            **more,
-        )
+        release = with_image(self.release, digest) if digest else None
+        made = {
+            "release": release if self.open else self.release,
+            "provenance": from_json(Provenance, self.provenance) if self.provenance else None,
+            "notes": Notes(image_digest=digest if from_a_registry else None),
+        }
+        if not events and (end := self.ending):
+            events = (Event("metrics", value=end.metrics), Event(end.state, 0, end.at, end.attempt, end.cause))
+        started = [Event("started", 0, self.started_at, 1, value=self.world_size)] if self.started_at else []
+        return fold(Report(RunRecord(**_known(RunRecord, vars(self) | made)), [*started, *events], self.open), self)
 
 
-@dataclass(frozen=True)
-class Closed:
-    """Where a closed run's files are."""
-
-    claim: str
-    folder: str
-    kind = ""
+def _partial(**known: Any) -> Record:
+    """For a run that is closed, or whose record is damaged."""
+    blank: Object = {each.name: None for each in fields(Record) if each.compare}
+    blank |= {"run_id": "", "nodes": 1, "stop_grace": 600, "workload": {"kind": ""}}
+    return Record(**_known(Record, blank | known))
 
 
 def config_map(record: Record) -> Object:
-    content = {name: value for name, value in asdict(record).items() if name not in _NOTES}
+    content = {each.name: getattr(record, each.name) for each in fields(record) if each.compare}
     metadata = record.metadata
     metadata["labels"][PART] = "record"
     data = dict.fromkeys(_FILES, json.dumps({"format": FORMAT, **content}))
@@ -139,57 +125,71 @@ def read_all(cluster: Cluster, namespace: str, selector: str) -> list[Record]:
     return sorted(map(parse, found), key=lambda record: record.execution)
 
 
-def note(cluster: Cluster, record: Record, values: dict[str, str]) -> None:
-    cluster.annotate("ConfigMap", record.name, record.namespace, values)
-
-
-def ending_note(ending: Ending) -> dict[str, str]:
-    return {ENDING: json.dumps(asdict(ending))}
+def note(cluster: Cluster, record: Record, **news: Any) -> None:
+    """Add those of `submitted`, `image`, `started_at` and `ending` that the record lacks."""
+    keys = {"submitted": _SUBMITTED, "image": _IMAGE, "started_at": _STARTED, "ending": _ENDING}
+    notes = {
+        keys[name]: value if isinstance(value, str) else json.dumps(value, default=asdict)
+        for name, value in news.items()
+        if value and value != getattr(record, name)
+    }
+    if notes:
+        cluster.annotate("ConfigMap", record.name, record.namespace, notes)
 
 
 def parse(item: Object) -> Record:
     """A note that cannot be read is worked out again. A record of which no copy can be read has no `run_id`."""
-    notes: Object = {"submitted": annotation(item, SUBMITTED) is not None, "image": annotation(item, IMAGE)}
+    notes: Object = {"submitted": annotation(item, _SUBMITTED) is not None, "image": annotation(item, _IMAGE)}
     with suppress(*_UNREADABLE):
-        notes["started_at"] = float(annotation(item, STARTED) or "")
+        notes["started_at"] = float(annotation(item, _STARTED) or "")
     with suppress(*_UNREADABLE):
-        notes["ending"] = Ending(**_known(Ending, json.loads(annotation(item, ENDING) or "")))
+        notes["ending"] = Ending(**_known(Ending, json.loads(annotation(item, _ENDING) or "")))
     name, namespace = item["metadata"]["name"], item["metadata"]["namespace"]
     for file in _FILES:
         with suppress(*_UNREADABLE):
             return Record(**_known(Record, _loads(item["data"][file], name)), **notes)
-    blank: Object = {each.name: None for each in fields(Record)} | {"run_id": "", "nodes": 1, "stop_grace": 600}
     known = {"name": name, "namespace": namespace, "job": label(item, JOB), "execution": int(name.rpartition("-")[2])}
-    blank |= {"workload": {"kind": "", "metadata": item["metadata"]}, **known, **notes}
-    return Record(**blank)
+    return _partial(**known, workload={"kind": "", "metadata": item["metadata"]}, **notes)
 
 
-def summary(tag: str, status: RunStatus) -> dict[str, str]:
-    """The annotation that a closed run leaves on its claim."""
-    content = {"format": FORMAT, "folder": status.native.folder, **{each: getattr(status, each) for each in _SUMMARY}}
-    content["provenance"] = status.native.provenance
+def summary(tag: str, status: RunStatus, claim: Object) -> dict[str, str]:
+    """The annotation that a run leaves on its claim when it is closed, in place of the job's last one."""
+    earlier: dict[str, State] = {}
+    for last in closed(tag, claim):
+        if last.job == status.job and last.ending and last.run_id:
+            earlier = {**last.earlier, PurePosixPath(last.folder).name: last.ending.state}
+    content = {"format": FORMAT, **{each: getattr(status, each) for each in _SUMMARY}}
+    content |= {"state": status.state if status.ended else "stopped", "ended_at": status.ended_at}
+    content |= {"folder": status.native.folder, "provenance": status.native.provenance}
+    content["earlier"] = dict(list(earlier.items())[-_STATES_KEPT:])
     return {f"{_summary_prefix(tag)}{dns_label(status.job, 48)}": json.dumps(content)}
 
 
-def closed(tag: str, claim: Object) -> list[RunStatus]:
-    name, found = claim["metadata"]["name"], []
+def closed(tag: str, claim: Object) -> Iterator[Record]:
+    """Each job's last closed execution on that claim."""
+    name = claim["metadata"]["name"]
     for key, text in claim["metadata"].get("annotations", {}).items():
         if key.startswith(_summary_prefix(tag)):
             try:
-                content = _loads(text, key)
-                content["provenance"] = (
-                    from_json(Provenance, content["provenance"]) if content.get("provenance") else None
-                )
-                found.append(
-                    RunStatus(**_known(RunStatus, content), open=False, native=Closed(name, content["folder"]))
-                )
+                known = _loads(text, key)
+                if not {"job", "run_id", "execution", "folder", "output"} <= known.keys():
+                    raise KeyError(key)
+                known["ending"] = Ending(known["state"], at=known.get("ended_at"))
+                known["image"] = known.get("image_digest") and f"@{known['image_digest']}"
             except _UNREADABLE:
                 cause = f"The annotation {key} of claim {name} is damaged.\n  Undo the edit, or remove the annotation."
                 job = key.removeprefix(_summary_prefix(tag))
-                found.append(
-                    RunStatus(job, "", 0, "unknown", open=False, cause=cause, is_damaged=True, native=Closed(name, ""))
-                )
-    return found
+                known = {"job": job, "execution": 0, "ending": Ending("unknown", cause)}
+            yield _partial(**known, claim=name, open=False)
+
+
+def beside(last: Record, name: str) -> Record:
+    """The earlier execution that has the folder of that name, NUMBER-RUNID."""
+    place, (number, _, run_id) = PurePosixPath(last.folder).parent, name.partition("-")
+    home = f"{last.output.rpartition(f'/{place}/')[0]}/{place}/{name}"
+    ending = Ending(last.earlier[name]) if name in last.earlier else None
+    known = {"job": last.job, "run_id": run_id, "execution": int(number), "claim": last.claim, "ending": ending}
+    return _partial(**known, folder=f"{place}/{name}", output=f"{home}/output", logs=f"{home}/logs", open=False)
 
 
 def _summary_prefix(tag: str) -> str:

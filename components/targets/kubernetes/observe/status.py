@@ -1,10 +1,12 @@
-"""Reads a run's state from its record, its workload and its pods."""
+"""Makes a run's events from its record, its workload and its pods."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
 
-from ....node.protocol import State
-from ..objects import Object, dig, key
+from ....node.launch.report import damaged
+from ....node.protocol import Event, State
+from ..objects import Object, condition, dig, key
 from . import pods
 from .pods import Obstacle
 from .records import Ending, Record
@@ -13,18 +15,7 @@ from .records import Ending, Record
 _CONTROLLER_SECONDS = 10
 # How long a healthy pod may wait for its volumes and its machine.
 _SCHEDULING_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A run that has not ended."""
-
-    state: State
-    detail: str
-    # Why it will not start unaided, and what to do.
-    stuck: str = ""
-    # The same, for as long as waiting may still help.
-    warning: str = ""
+_SUCCESS = ("Complete", "Succeeded")
 
 
 @dataclass(frozen=True)
@@ -34,8 +25,8 @@ class RunObjects:
     pods: list[Object]
     now: float
     # Fetched only for a run that is slow to start.
-    events: Callable[[], list[Object]]
-    pod_groups: Callable[[], list[Object]]
+    events: Callable[[], list[Object]] = list
+    pod_groups: Callable[[], list[Object]] = list
 
     @property
     def current_pods(self) -> list[Object]:
@@ -58,29 +49,43 @@ class RunObjects:
 
     @property
     def is_swept(self) -> bool:
-        """It has ended, and its pods have been removed."""
-        return not self.pods and self.condition("Complete", "Succeeded", "Failed") is not None
+        """The cluster has cleaned up before its ending was noted, so only the volume has its nodes' reports."""
+        is_over = self.workload is None or (not self.pods and condition(self.workload, *_SUCCESS, "Failed"))
+        return bool(is_over and self.record.logs and not self.record.ending) and self.pods_have_ended
 
-    def condition(self, *types: str) -> Object | None:
-        conditions = dig(self.workload, "status", "conditions") or []
-        return next((c for c in conditions if c["type"] in types and c["status"] == "True"), None)
+    @property
+    def pods_have_ended(self) -> bool:
+        return all(map(pods.has_ended, self.pods))
+
+    def node(self, rank: int) -> Object | None:
+        return next((pod for pod in self.nodes if pods.node_rank(pod) == rank), None)
+
+    def concluded(self, end: Ending | None) -> "RunObjects":
+        """With what its pods show added to its record."""
+        record = self.record
+        image = record.image or next(filter(None, map(pods.image_id, self.nodes)), None)
+        started_at = record.started_at or self.started_at
+        return replace(self, record=replace(record, image=image, started_at=started_at, ending=record.ending or end))
 
 
 def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     """`reports` are what the nodes left on ending."""
+    if not seen.record.run_id or (seen.workload is None and not seen.pods_have_ended):
+        return None
     attempt = max([seen.attempt, *(each["attempt"] for each in reports)])
     reports = sorted((each for each in reports if each["attempt"] == attempt), key=lambda each: each["rank"])
     metrics = next((each["metrics"] for each in reports if each.get("metrics")), None)
-    at = max((each["at"] for each in reports), default=seen.now)
+    stamp = dig(condition(seen.workload, *_SUCCESS, "Failed"), "lastTransitionTime")
+    at = max((each["at"] for each in reports), default=pods.seconds(stamp) if stamp else seen.now)
 
     def ended(state: State, cause: str = "") -> Ending:
         return Ending(state, cause, metrics, attempt, at)
 
     states = {each["state"] for each in reports}
-    if seen.condition("Complete", "Succeeded") or (seen.workload is None and states == {"succeeded"}):
+    if condition(seen.workload, *_SUCCESS) or (seen.workload is None and states == {"succeeded"}):
         return ended("succeeded")
     failures = [each for each in reports if each["state"] == "failed"]
-    failure = seen.condition("Failed")
+    failure = condition(seen.workload, "Failed")
     # The controllers say Failed only once every pod is gone, which can take the whole stopGrace.
     if failure or any(each["final"] for each in failures):
         silent = [pod for pod in seen.current_pods if not pods.report(pod)]
@@ -93,43 +98,52 @@ def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     return None
 
 
-def out_of_reach(seen: RunObjects) -> str | None:
-    for pod in seen.pods:
-        if pods.is_out_of_reach(pod, seen.now):
-            return (
-                f"the machine {dig(pod, 'spec', 'nodeName')} does not answer. If it is down for good, run "
-                f"`kubectl delete pod --force --namespace {seen.record.namespace} {pods.name(pod)}`."
-            )
-    return None
-
-
-def progress(seen: RunObjects) -> Progress:
+def events(seen: RunObjects, of_node: Sequence[Event] = ()) -> Iterator[Event]:
+    """None for a run that has ended. `of_node` are node 0's own, but the state is always the cluster's."""
     record = seen.record
-    if seen.workload is None:
-        return Progress("running", "stopping")
-    if seen.condition("Suspended"):
-        return Progress("queued", "suspended")
-    restart = f", attempt {seen.attempt}" if seen.attempt > 1 else ""
-    counted = f"{sum(map(pods.has_started, seen.nodes))} of {record.nodes} nodes started{restart}"
-    if seen.started_at:
-        return Progress("running", counted)
-    obstacle, since = _obstacle(seen)
-    detail = f"{counted}; {obstacle.text}" if obstacle else counted
-    is_slow = obstacle is not None and seen.now - since > _SCHEDULING_SECONDS
-    warning = f"{obstacle.text} {obstacle.remedy}".rstrip() if obstacle and is_slow else ""
-    # What has trained is not to be replaced lightly, even while a restart waits for room.
-    if record.started_at or seen.attempt > 1:
-        return Progress("running", detail, warning=warning)
-    if obstacle and (obstacle.final or seen.now - since > record.pending_timeout):
-        return Progress("queued", detail, f"{obstacle.text}\n  {obstacle.remedy}".rstrip())
-    return Progress("queued", detail, warning=warning)
-
-
-def unmet(awaited: str, seen: RunObjects) -> str:
-    """Node 0 cannot know whether the nodes that it waits for are up, but the cluster does."""
+    if record.ending and (record.ending.state != "stopped" or seen.pods_have_ended):
+        return
+    if not record.run_id:
+        yield damaged(record.job, f"Its record, ConfigMap {record.name}, is damaged.")
+        return
+    if not record.ending and (lost := [pod for pod in seen.pods if pods.is_out_of_reach(pod, seen.now)]):
+        cause = (
+            f"the machine {dig(lost[0], 'spec', 'nodeName')} does not answer. If it is down for good, run "
+            f"`kubectl delete pod --force --namespace {record.namespace} {pods.name(lost[0])}`."
+        )
+        yield Event("unknown", attempt=seen.attempt, text=cause)
+        return
+    yield from _progress(seen)
+    for event in of_node:
+        # Under JobSet a launcher knows only of its own attempt. The record has the start of the first.
+        attempt = max(event.attempt, seen.attempt)
+        if event.kind not in get_args(State) and (event.kind, attempt) != ("started", 1):
+            yield replace(event, attempt=attempt)
+    # Node 0 cannot know whether the nodes that it waits for are up, but the cluster does.
+    awaited = {each.kind: each.value for each in of_node}.get("awaiting")
     if awaited and seen.started_at and seen.now - seen.started_at > _CONTROLLER_SECONDS:
-        return f"{awaited}, though their pods run. Check NetworkPolicies, the cluster's DNS and its firewalls."
-    return ""
+        unmet = f"These nodes have not reached node 0, though their pods run: {', '.join(map(str, awaited[:32]))}."
+        yield Event("warning", text=f"{unmet} Check NetworkPolicies, the cluster's DNS and its firewalls.")
+
+
+def _progress(seen: RunObjects) -> Iterator[Event]:
+    record, obstacle, since = seen.record, None, seen.now
+    restart = f", attempt {seen.attempt}" if seen.attempt > 1 else ""
+    detail = f"{sum(map(pods.has_started, seen.nodes))} of {record.nodes} nodes started{restart}"
+    # What has trained is not to be replaced lightly, even while a restart waits for room.
+    is_running = bool(record.started_at or seen.started_at or restart)
+    if record.ending or seen.workload is None:
+        is_running, detail = True, "stopping"
+    elif condition(seen.workload, "Suspended"):
+        is_running, detail = False, "suspended"
+    elif not seen.started_at:
+        obstacle, since = _obstacle(seen)
+    yield Event("running" if is_running else "queued", attempt=seen.attempt)
+    yield Event("progress", text=f"{detail}; {obstacle.text}" if obstacle else detail)
+    if obstacle and not is_running and (obstacle.final or seen.now - since > record.pending_timeout):
+        yield Event("blocked", text=f"{obstacle.text}\n  {obstacle.remedy}".rstrip())
+    elif obstacle and seen.now - since > _SCHEDULING_SECONDS:
+        yield Event("warning", text=f"{obstacle.text} {obstacle.remedy}".rstrip())
 
 
 def _death(pod: Object) -> str | None:
@@ -161,16 +175,12 @@ def _obstacle(seen: RunObjects) -> tuple[Obstacle | None, float]:
         text = f"{pods.name(pod)}: {obstacle.text}{gang}"
         created = pods.seconds(pod["metadata"]["creationTimestamp"])
         return Obstacle(text, obstacle.remedy, obstacle.final), created
-    master = next((pod for pod in seen.current_pods if pods.node_rank(pod) == 0), None)
-    if master and (lookup := pods.lookup_obstacle(waiting, master, seen.now)):
+    if (master := seen.node(0)) and (lookup := pods.lookup_obstacle(waiting, master, seen.now)):
         return lookup, since
-    if slow and len(seen.current_pods) < seen.record.nodes and not _initializing(seen):
+    is_initializing = seen.nodes != seen.current_pods
+    if slow and len(seen.nodes) < seen.record.nodes and not is_initializing:
         return _missing_pods(seen, events), since
     return None, since
-
-
-def _initializing(seen: RunObjects) -> bool:
-    return any(pods.node_rank(pod) is None for pod in seen.current_pods)
 
 
 def _missing_pods(seen: RunObjects, events: list[Object]) -> Obstacle:

@@ -17,8 +17,6 @@ CLUSTER_TYPE = "trainup:kubernetes:Cluster"
 
 def refuse_a_move(site: Site, previous: Resources) -> None:
     """Elsewhere a stack would see none of its runs, and start them all again."""
-    if site.survey is None:
-        return
     for before in outputs(previous, CLUSTER_TYPE):
         refuse_another_cluster(before, site.survey.identity)
         if before["namespace"] != site.namespace:
@@ -27,24 +25,16 @@ def refuse_a_move(site: Site, previous: Resources) -> None:
 
 
 def to_running_jobs(site: Site, running: Mapping[str, RunStatus]) -> Iterator[Problem]:
-    if not running or site.survey is None:
-        return
     remedy = "Wait for that to end, or use trainup stop."
-    products = (
-        (platform.TRAINER, site.target.wanted_trainer, "TrainJob"),
-        (platform.OPERATOR, site.target.operator, "PyTorchJob"),
-        (platform.VOLCANO, site.target.volcano, None),
-    )
-    for product, wanted, kind in products:
-        users = [name for name, status in running.items() if kind in (None, status.native.kind) or status.is_damaged]
-        if users and not wanted and site.survey.definitions.get(product.definition) == site.owner.tag:
+    for product, wanted in platform.products(site).items():
+        kinds = ("TrainJob", "PyTorchJob") if product is platform.VOLCANO else (product.kind,)
+        users = [name for name, status in running.items() if status.native.kind in kinds or status.is_damaged]
+        if users and not wanted and platform.is_ours(site, product):
             yield Problem(product.path, f"removing it would take {product.title} from {', '.join(users)}.", remedy)
 
 
 def refuse_unfit(site: Site, run: Run, submission: jobs.Submission) -> None:
-    if (survey := site.survey) is None:
-        return
-    path, workload = f"jobs.{run.name}", submission.record.workload
+    survey, path, workload = site.survey, f"jobs.{run.name}", submission.record.workload
     if survey.live(workload) is not None:
         message = f"{key(workload)} exists, but its record has been deleted."
         raise KubernetesError(path, message, "Delete it too, and the job starts anew.")

@@ -1,7 +1,7 @@
 """The images of a stack's objects and of its cluster's nodes, and the digests that a new run's objects get."""
 
 import copy
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from ....spec.problems import Problem
 from ..errors import KubernetesError
 from ..objects import Object, containers, dig, pod_specs
 from ..render.platform import OPERATOR_HIDDEN_IMAGES
-from . import jobs
+from . import jobs, platform
 from .blueprint import Blueprint
 from .jobs import Submission
 
@@ -30,25 +30,21 @@ def needed(blueprint: Blueprint, runs: Mapping[str, Run], *, offline: bool, with
 
 def _uses(blueprint: Blueprint, runs: Mapping[str, Run], with_platform: bool) -> Iterator[tuple[str, str, str | None]]:
     for name, run in runs.items():
-        submission = jobs.submission(blueprint.job_context, run, 1)
+        submission = jobs.submission(blueprint, run, 1)
         for image in _named_by([submission.record.workload, *submission.support]):
             if not (run.build and parse(image).name == parse(run.build.reference).name):
                 yield image, f"jobs.{name}.image", name
     if not with_platform:
         return
     yield blueprint.site.target.helper_image, "target.helperImage", None
-    for product, installation in blueprint.by_product.items():
-        hidden = OPERATOR_HIDDEN_IMAGES.values() if product == "operator" else ()
+    for product, installation in blueprint.installations.items():
+        hidden = OPERATOR_HIDDEN_IMAGES.values() if product is platform.OPERATOR else ()
         for image in (*_named_by(installation.objects), *hidden):
-            yield image, f"target.{product}", None
+            yield image, product.path, None
     for name, runtime in blueprint.runtimes.items():
         for image in _named_by([runtime]):
             yield image, f"target.trainer.runtimes.{name}", None
     yield from needs.bases(run.build for run in runs.values())
-
-
-def _named_by(objects: list[Object]) -> Iterator[str]:
-    return (each["image"] for each in _users(objects))
 
 
 class ClusterImages(NodeImages[Run]):
@@ -59,7 +55,7 @@ class ClusterImages(NodeImages[Run]):
         return needed(self._blueprint, runs, offline=False, with_platform=with_platform)
 
     def has_logins_of_its_own(self, run: Run) -> bool:
-        submission = jobs.submission(self._blueprint.job_context, run, 1)
+        submission = jobs.submission(self._blueprint, run, 1)
         pods = pod_specs([submission.record.workload, *submission.support])
         secrets = {each.get("name") for pod in pods for each in pod.get("imagePullSecrets") or []}
         return bool(secrets - {self._site.owner.pull_secret})
@@ -97,23 +93,27 @@ class ClusterImages(NodeImages[Run]):
     @cached_property
     def _cached(self) -> list[list[str]] | None:
         """The names of each image that a node reports; None for a user who may not list nodes."""
-        nodes = self._site.survey.all("Node") if self._site.survey else None
-        if nodes is None:
-            return None
-        reported = {tuple(each.get("names") or ()) for node in nodes for each in dig(node, "status", "images") or []}
-        return [list(_in_full(names)) for names in reported]
+        nodes = self._site.survey.all("Node")
+        return None if nodes is None else [names for node in nodes for names in images_on(node)]
 
 
-def _in_full(names: Iterable[str]) -> Iterator[str]:
-    """Docker's nodes report short names, and `<none>:<none>`."""
-    for name in names:
-        with suppress(InvalidImageError):
-            yield in_full(name)
+def images_on(node: Object) -> Iterator[list[str]]:
+    """The full names of each image that it reports. Docker's nodes report short names, and `<none>:<none>`."""
+    for image in dig(node, "status", "images") or ():
+        names = []
+        for name in image.get("names") or ():
+            with suppress(InvalidImageError):
+                names.append(in_full(name))
+        yield names
 
 
 def is_pinned_in(workload: Object, registries: Collection[str]) -> bool:
-    images = (parse(each["image"]) for each in _users([workload]))
+    images = map(parse, _named_by([workload]))
     return any(image.digest and image.registry in registries for image in images)
+
+
+def _named_by(objects: list[Object]) -> Iterator[str]:
+    return (each["image"] for each in _users(objects))
 
 
 def _users(objects: list[Object]) -> Iterator[Object]:

@@ -1,39 +1,33 @@
 """From a run to the objects that start it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from ....images.references import InvalidImageError, parse, pinned
-from ....node.pod_paths import SCRATCH
+from ....images.references import pinned
+from ....node.pod_files import SCRATCH
 from ....node.protocol import TORCH_LAUNCHERS, to_json, with_output
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.job import DEFAULT_IMAGE
-from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
 from ....spec.problems import Problem
-from .. import helper, names
+from .. import helper, names, quantities
 from ..errors import KubernetesError, shaped
 from ..objects import Object, containers, dig, digest, key, merge
 from ..observe.records import Record
-from ..render import amounts, delivery, mpi, pods, pytorchjob, runtimes, torchtune, trainjob
+from ..render import delivery, mpi, pods, runtimes, workloads
 from ..render.volumes import Mount
 from ..site import Site
-from . import selection
+from .runtimes import runtime_for
+
+if TYPE_CHECKING:
+    from .blueprint import Blueprint
 
 # A peer may be waiting for a machine, or pulling a very large image.
 _JOIN_SECONDS = 6 * 3600
-
-
-@dataclass(frozen=True)
-class JobContext:
-    """What a stack's jobs share."""
-
-    site: Site
-    mounts: tuple[Mount, ...] = ()
-    output: Mount | None = None
-    runtimes: Mapping[str, Object] | None = None
-    """The ClusterTrainingRuntimes that the stack declares."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +62,6 @@ def recipe(site: Site, run: Run) -> str:
 
 def validate(site: Site, run: Run) -> Iterator[Problem]:
     path, settings = f"jobs.{run.name}", settings_of(site, run)
-    if run.job.image:
-        try:
-            parse(run.job.image)
-        except InvalidImageError as error:
-            yield Problem(f"{path}.image", f"{error}.", "Write it like pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime.")
     configured = {"trainer": site.target.wanted_trainer, "operator": site.target.operator}
     if settings.controller and not configured[settings.controller]:
         message = f"{settings.controller}, but the target has none."
@@ -88,44 +77,48 @@ def validate(site: Site, run: Run) -> Iterator[Problem]:
             yield Problem(f"{path}.launcher", message, remedy)
 
 
-def submission(context: JobContext, run: Run, execution: int, earlier: RunStatus | None = None) -> Submission:
-    settings = settings_of(context.site, run)
+def submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStatus | None = None) -> Submission:
+    settings = settings_of(blueprint.site, run)
     with shaped(f"jobs.{run.name}.kubernetes", patched=bool(settings.patch or settings.pod_patch)):
-        return _submission(context, run, execution, earlier)
+        return _submission(blueprint, run, execution, earlier)
 
 
-def _submission(context: JobContext, run: Run, execution: int, earlier: RunStatus | None) -> Submission:
-    site, job = context.site, run.job
+def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStatus | None) -> Submission:
+    site, job = blueprint.site, run.job
     name = site.owner.run(run.name, execution)
     folder = f"trainup/{site.owner}/{run.name}/{execution}-{run.id}"
-    home = f"{context.output.path}/{folder}" if context.output else f"{SCRATCH}/run"
-    output = (job.resume and earlier and _output_of(earlier, context)) or f"{home}/output"
+    home = f"{blueprint.output.path}/{folder}" if blueprint.output else f"{SCRATCH}/run"
+    output = (job.resume and earlier and _output_of(earlier, blueprint)) or f"{home}/output"
     cwd = f"{output.removesuffix('/output')}/cwd"
     settings = settings_of(site, run)
-    selected = selection.runtime_for(site, context.runtimes or {}, run, settings) if uses_trainer(site, run) else None
+    selected = runtime_for(site, blueprint.runtimes, run, settings) if uses_trainer(site, run) else None
     if selected and mpi.is_mpi(selected):
         selected = mpi.as_group(selected, name, job.nodes)
     is_torchtune = selected is not None and runtimes.is_torchtune(selected)
-    parts, code_for_volume = ([], None) if is_torchtune else _code(context, run)
-    nodes = _nodes(context, run, name, selected, settings, len(parts))
-    procs = _procs(run, nodes, selected)
+    parts, code_for_volume = ([], None) if is_torchtune else _code(blueprint, run)
+    labels = {names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name}
+    mounts, carriers = tuple(blueprint.mounts.values()), delivery.names(name, len(parts))
+    nodes = pods.Nodes(name, site.namespace, labels, job, _image(run, selected), mounts, settings, carriers)
+    procs = _procs(run, selected)
     restarts = job.restarts
     if selected and "restarts" not in job.model_fields_set:
-        restarts = runtimes.restarts(selected)
+        restarts = int(dig(selected, "spec", "template", "spec", "failurePolicy", "maxRestarts") or 0)
     support: list[Object] = []
     if selected is None:
         # The operator would replace pods for ever. They count their own starts, which takes a volume.
-        workload = pytorchjob.job(nodes, procs, site.access, replace_pods=bool(restarts and context.output))
+        replace_pods = bool(restarts and blueprint.output)
+        workload = site.access.applied_to(workloads.pytorch_job(nodes, procs, replace_pods=replace_pods))
     elif is_torchtune:
-        volume = _torchtune_volume(context, run, key(selected).name)
+        volume = _torchtune_volume(blueprint, run, key(selected).name)
         workspace = (volume, output.removeprefix(f"{volume.path}/"))
-        support.append(torchtune.own_runtime(selected, nodes, restarts, workspace, site.access))
-        words = [with_output(word, output) for word in (*run.command[len(torchtune.COMMAND) :], *run.args)]
+        support.append(site.access.applied_to(workloads.torchtune_runtime(selected, nodes, restarts, workspace)))
+        words = [with_output(word, output) for word in (*run.command[len(workloads.TORCHTUNE_COMMAND) :], *run.args)]
         env = {name: with_output(value, output) for name, value in run.env.items()}
-        workload = torchtune.job(support[0], nodes, procs, words, env, list(run.secret_env))
+        trainer = workloads.torchtune_trainer(name, words, env, list(run.secret_env))
+        workload = workloads.train_job(support[0], nodes, procs, list(run.secret_env), trainer)
     else:
-        support.append(trainjob.own_runtime(selected, nodes, restarts, site.access))
-        workload = trainjob.job(support[0], nodes, procs, list(run.secret_env))
+        support.append(site.access.applied_to(workloads.own_runtime(selected, nodes, restarts)))
+        workload = workloads.train_job(support[0], nodes, procs, list(run.secret_env))
     if not is_torchtune:
         request = replace(
             run.launch_request(),
@@ -133,7 +126,7 @@ def _submission(context: JobContext, run: Run, execution: int, earlier: RunStatu
             execution=execution,
             output=output,
             cwd=cwd,
-            shared_output=context.output is not None,
+            shared_output=blueprint.output is not None,
             procs_per_node=procs,
             restarts=restarts,
             # The kubelet has handed out the GPUs already.
@@ -154,11 +147,11 @@ def _submission(context: JobContext, run: Run, execution: int, earlier: RunStatu
         nodes=job.nodes,
         world_size=job.nodes * procs,
         output=output,
-        logs=None if is_torchtune or context.output is None else f"{home}/logs",
+        logs=None if is_torchtune or blueprint.output is None else f"{home}/logs",
         workload=workload,
         pending_timeout=site.target.pending_timeout,
         stop_grace=job.stop_grace,
-        claim=context.output.claim if context.output else None,
+        claim=blueprint.output.claim if blueprint.output else None,
         folder=folder,
         helper=helper_pod(site, settings, job.hosts),
         cwd=None if is_torchtune else cwd,
@@ -167,39 +160,18 @@ def _submission(context: JobContext, run: Run, execution: int, earlier: RunStatu
     return Submission(record, support, run.secret_env, code_for_volume)
 
 
-def _code(context: JobContext, run: Run) -> tuple[list[bytes], bytes | None]:
+def _code(blueprint: Blueprint, run: Run) -> tuple[list[bytes], bytes | None]:
     """The parts that go by ConfigMaps, or else the whole that goes by the volume."""
     code = run.snapshot.archive if run.snapshot else b""
     if len(code) <= delivery.MAX_CODE_BYTES:
-        return delivery.split(code), None
-    if context.output is None:
+        return [code[start : start + delivery.PART_BYTES] for start in range(0, len(code), delivery.PART_BYTES)], None
+    if blueprint.output is None:
         raise KubernetesError(
             f"jobs.{run.name}.code",
             f"it packs to {len(code) >> 20} MiB, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
             "Add one under trainup:volumes, or list what is not code in .trainupignore.",
         )
     return [], code
-
-
-def _nodes(
-    context: JobContext, run: Run, name: str, selected: Object | None, settings: JobSettings, code_parts: int
-) -> pods.Nodes:
-    site, job = context.site, run.job
-    return pods.Nodes(
-        name=name,
-        namespace=site.namespace,
-        labels={names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name},
-        count=job.nodes,
-        image=_image(run, selected),
-        limits=Limits(cpu=job.resources.cpu, memory=job.resources.memory, gpu=job.resources.gpu),
-        shm=job.resources.shm,
-        stop_grace=job.stop_grace,
-        hosts=job.hosts,
-        mounts=context.mounts,
-        settings=settings,
-        delivery=delivery.names(name, code_parts),
-        over_ssh=job.launcher not in TORCH_LAUNCHERS,
-    )
 
 
 def helper_pod(site: Site, settings: JobSettings, hosts: tuple[str, ...] = ()) -> Object:
@@ -212,23 +184,23 @@ def queue_of(submitted: Submission) -> str | None:
     """The Volcano queue, for a run that is scheduled as a gang."""
     for item in submitted.support:
         if runtimes.volcano_policy(item) is not None:
-            return runtimes.queue(item)
+            return dig(item, "spec", "template", "metadata", "annotations", runtimes.QUEUE) or "default"
     queue: str | None = dig(submitted.record.workload, "spec", "runPolicy", "schedulingPolicy", "queue")
     return queue
 
 
-def _output_of(earlier: RunStatus, context: JobContext) -> str | None:
+def _output_of(earlier: RunStatus, blueprint: Blueprint) -> str | None:
     """Where an earlier execution's output is now, if it outlived its pods. The volume's mount may have moved."""
     if earlier.is_damaged:
         message = "true, but the record that names its earlier folders is damaged."
         raise KubernetesError(f"jobs.{earlier.job}.resume", message, "Remove resume, and give the script their path.")
     if earlier.native.claim is None:
         return None
-    if context.output is None or context.output.claim != earlier.native.claim:
+    if blueprint.output is None or blueprint.output.claim != earlier.native.claim:
         message = f"true, but its earlier output is on claim {earlier.native.claim}, which is not the output volume."
         raise KubernetesError(f"jobs.{earlier.job}.resume", message, "Set target.outputVolume, or remove resume.")
-    folder = f"/trainup/{context.site.owner}/{earlier.job}/"
-    return context.output.path + folder + str(earlier.output).rpartition(folder)[2]
+    folder = f"/trainup/{blueprint.site.owner}/{earlier.job}/"
+    return blueprint.output.path + folder + str(earlier.output).rpartition(folder)[2]
 
 
 def _image(run: Run, runtime: Object | None) -> str:
@@ -236,17 +208,17 @@ def _image(run: Run, runtime: Object | None) -> str:
     return pinned(run.job.image or dig(container, "image") or DEFAULT_IMAGE, run.image_digest)
 
 
-def _procs(run: Run, nodes: pods.Nodes, runtime: Object | None) -> int:
+def _procs(run: Run, runtime: Object | None) -> int:
     if run.job.procs_per_node != "auto":
         return run.job.procs_per_node
-    if nodes.limits.gpu is not None or runtime is None:
-        return nodes.limits.gpu or 1
-    return max([1, *map(amounts.gpus, containers(runtimes.trainer_job(runtime)))])
+    if run.job.resources.gpu is not None or runtime is None:
+        return run.job.resources.gpu or 1
+    return max([1, *map(quantities.gpus, containers(runtimes.trainer_job(runtime)))])
 
 
-def _torchtune_volume(context: JobContext, run: Run, name: str) -> Mount:
+def _torchtune_volume(blueprint: Blueprint, run: Run, name: str) -> Mount:
     path = f"jobs.{run.name}"
-    if run.command[:2] != torchtune.COMMAND:
+    if run.command[:2] != workloads.TORCHTUNE_COMMAND:
         remedy = "Write `command: tune run`, and put the recipe's overrides in args."
         raise KubernetesError(path, f"the runtime {name} runs torchtune's own recipe.", remedy)
     stalls = {"stallAfter": "stall_after" in run.job.model_fields_set, "onStall": run.job.on_stall == "restart"}
@@ -254,7 +226,7 @@ def _torchtune_volume(context: JobContext, run: Run, name: str) -> Mount:
     if given := [setting for setting, value in unused.items() if value]:
         message = f"the runtime {name} runs torchtune with no launcher, and so cannot honour it."
         raise KubernetesError(f"{path}.{given[0]}", message, "Remove it.")
-    if context.output is None:
+    if blueprint.output is None:
         message = f"the runtime {name} keeps the model and the data set on a volume."
         raise KubernetesError(path, message, "Add one under trainup:volumes.")
-    return context.output
+    return blueprint.output

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from ....spec.kubernetes import Operator, Trainer, Volcano
 from ....spec.problems import Problem
 from ..errors import KubernetesError
 from ..names import OWNER_NAME
-from ..objects import Object, annotation, containers, dig, key
+from ..objects import Object, annotation, condition, containers, key
 from ..render import platform as render
 from ..render.platform import Installation
 from ..site import Site
@@ -30,17 +30,23 @@ TRAINER = Product("Kubeflow Trainer", "target.trainer", "trainer.kubeflow.org/v1
 JOBSET = Product("JobSet", "target.trainer", "jobset.x-k8s.io/v1alpha2", "JobSet")
 OPERATOR = Product("Training Operator", "target.operator", "kubeflow.org/v1", "PyTorchJob")
 VOLCANO = Product("Volcano", "target.volcano", "scheduling.volcano.sh/v1beta1", "PodGroup")
+RELEASES = {TRAINER: releases.TRAINER, OPERATOR: releases.OPERATOR, VOLCANO: releases.VOLCANO}
 
 
-def is_present(site: Site, product: Product) -> bool:
-    return site.survey is not None and site.survey.serves(product.api_version, product.kind)
+def products(site: Site) -> dict[Product, Any]:
+    """With the settings of those that the target names, in the order of their installation."""
+    return {VOLCANO: site.target.volcano, TRAINER: site.target.wanted_trainer, OPERATOR: site.target.operator}
+
+
+def is_ours(site: Site, product: Product) -> bool:
+    return site.survey.definitions.get(product.definition) == site.owner.tag
 
 
 def installs(site: Site, product: Product, install: bool | None) -> bool:
-    if site.survey is None:
+    if site.offline:
         return install is not False
-    present = is_present(site, product)
-    ours = present and site.survey.definitions.get(product.definition) == site.owner.tag
+    present = site.survey.serves(product.api_version, product.kind)
+    ours = present and is_ours(site, product)
     path = f"{product.path}.install"
     if install is True and present and not ours:
         raise KubernetesError(
@@ -60,32 +66,27 @@ def installs(site: Site, product: Product, install: bool | None) -> bool:
     return ours or not present
 
 
-def trainer(site: Site, settings: Trainer) -> Installation | None:
+def installation(site: Site, product: Product, settings: Any) -> Installation | None:
     """None where the one in the cluster is used as it is."""
-    if not installs(site, TRAINER, settings.install):
-        return None
-    upstream = site.manifests.objects(releases.TRAINER[settings.version])
-    with_jobset = installs(site, JOBSET, None)
-    installation = render.trainer(upstream, site.access, with_jobset=with_jobset)
-    _check(site, TRAINER, installation)
-    _check_version_change(site, installation, settings.version)
-    return installation
-
-
-def operator(site: Site, settings: Operator) -> Installation | None:
-    if settings.gang:
+    if product is OPERATOR and settings.gang:
         require_volcano(site, f"{OPERATOR.path}.gang")
-    if not installs(site, OPERATOR, settings.install):
+    if not installs(site, product, settings.install):
         return None
-    upstream = site.manifests.objects(releases.OPERATOR[settings.version])
-    return _check(site, OPERATOR, render.operator(upstream, site.access, gang=bool(settings.gang)))
-
-
-def volcano(site: Site, settings: Volcano) -> Installation | None:
-    if not installs(site, VOLCANO, settings.install):
-        return None
-    upstream = site.manifests.objects(releases.VOLCANO[settings.version])
-    return _check(site, VOLCANO, render.volcano(upstream, site.access))
+    upstream = site.manifests.objects(RELEASES[product][settings.version])
+    if product is TRAINER and not installs(site, JOBSET, None):
+        upstream = [each for each in upstream if not key(each).name.startswith("jobset")]
+    wanted = render.installation(upstream, site.access)
+    if product is OPERATOR:
+        render.add_operators_flags(wanted, site.access, gang=bool(settings.gang))
+    remedy = f"Remove what is left of the earlier {product.title}, then try again."
+    refuse_taken_names(site, product.path, wanted.support + wanted.controllers, remedy)
+    for name in (key(each).name for each in wanted.definitions):
+        if site.survey.definitions.get(name, site.owner.tag) != site.owner.tag:
+            message = f"the CRD {name} exists already, and was not made by this stack."
+            raise KubernetesError(product.path, message, remedy)
+    if product is TRAINER:
+        _check_version_change(site, wanted, settings.version)
+    return wanted
 
 
 def warnings(site: Site) -> Iterator[Problem]:
@@ -102,19 +103,16 @@ def warnings(site: Site) -> Iterator[Problem]:
 
 
 def require_volcano(site: Site, path: str) -> None:
-    if site.survey is None or site.target.volcano:
+    if site.offline or site.target.volcano:
         return
     # Without the setting, a Volcano that this stack installed is on its way out.
-    ours = site.survey.definitions.get(VOLCANO.definition) == site.owner.tag
-    if ours or not is_present(site, VOLCANO):
+    if is_ours(site, VOLCANO) or not site.survey.serves(VOLCANO.api_version, VOLCANO.kind):
         remedy = "Add `volcano: {version: v1.13.1}` under trainup:target to install it."
         raise KubernetesError(path, "gang scheduling needs Volcano, and there is none.", remedy)
 
 
 def refuse_taken_names(site: Site, path: str, objects: list[Object], remedy: str) -> None:
     """The provider would adopt an object of the same name, and `destroy` would then delete it."""
-    if site.survey is None:
-        return
     site.survey.look_up(objects)
     for item in objects:
         live = site.survey.live(item)
@@ -124,26 +122,13 @@ def refuse_taken_names(site: Site, path: str, objects: list[Object], remedy: str
             raise KubernetesError(path, f"{key(item)} exists already, and {whose}.", remedy)
 
 
-def _check(site: Site, product: Product, installation: Installation) -> Installation:
-    remedy = f"Remove what is left of the earlier {product.title}, then try again."
-    refuse_taken_names(site, product.path, installation.support + installation.controllers, remedy)
-    owners = site.survey.definitions if site.survey else {}
-    for name in (key(each).name for each in installation.definitions):
-        if owners.get(name, site.owner.tag) != site.owner.tag:
-            message = f"the CRD {name} exists already, and was not made by this stack."
-            raise KubernetesError(product.path, message, remedy)
-    return installation
-
-
 def _installer(site: Site, product: Product) -> str:
-    path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{product.definition}"
-    tagged = site.survey and site.survey.definitions.get(product.definition)
-    return f"the stack {annotation(site.cluster.read(path), OWNER_NAME)}" if tagged else "someone"
+    if not site.survey.definitions.get(product.definition):
+        return "someone"
+    return f"the stack {annotation(site.cluster.get('CustomResourceDefinition', product.definition), OWNER_NAME)}"
 
 
 def _check_version_change(site: Site, installation: Installation, version: str) -> None:
-    if site.survey is None:
-        return
     controller = next(each for each in installation.controllers if "trainer" in key(each).name)
     live = site.survey.live(controller)
     found = next((each["image"].rpartition(":")[2] for each in containers(live)), version)
@@ -153,14 +138,11 @@ def _check_version_change(site: Site, installation: Installation, version: str) 
     if versions.index(found) > versions.index(version):
         message = f"{version}, but the cluster has {found}, and Trainer cannot be downgraded."
         raise KubernetesError(path, message, f"Set it back to {found}, or destroy the stack first.")
-    if active := [job for job in site.survey.all("TrainJob") or [] if _is_active(job)]:
+    if active := [
+        job for job in site.survey.all("TrainJob") or [] if not condition(job, "Complete", "Failed", "Suspended")
+    ]:
         raise KubernetesError(
             path,
             f"upgrading from {found} could restart {', '.join(str(key(job)) for job in active)}.",
             "Wait for them to end, or use trainup stop.",
         )
-
-
-def _is_active(job: Object) -> bool:
-    conditions = dig(job, "status", "conditions") or []
-    return not any(each["status"] == "True" for each in conditions)

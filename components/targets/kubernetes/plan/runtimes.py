@@ -1,13 +1,17 @@
-"""Which ClusterTrainingRuntimes a stack declares, and whether they could ever schedule."""
+"""Which ClusterTrainingRuntimes a stack declares, whether they could ever schedule, and which one a job uses."""
 
 from collections.abc import Iterator, Mapping
 
-from ....spec.kubernetes import DEFAULT_RUNTIME, Runtime, Trainer
-from ....spec.problems import Problem
+from ....node.protocol import TORCH_LAUNCHERS
+from ....runs.run import Run
+from ....spec.kubernetes import DEFAULT_MPI_RUNTIME, DEFAULT_RUNTIME, Runtime, Trainer
+from ....spec.kubernetes_job import JobSettings
+from ....spec.problems import Problem, nearest
 from .. import teardown
 from ..drift import difference
 from ..errors import KubernetesError, shaped
 from ..objects import Object, dig, key
+from ..render import mpi
 from ..render import runtimes as render
 from ..site import Site
 from ..upstream import releases
@@ -22,8 +26,6 @@ def stock(site: Site, version: str) -> dict[str, Object]:
 
 def found(site: Site) -> dict[str, Object]:
     """The cluster's runtimes that are not this stack's."""
-    if site.survey is None:
-        return {}
     listed = site.survey.all("ClusterTrainingRuntime") or []
     return {key(each).name: each for each in listed if not site.survey.is_ours(each)}
 
@@ -51,7 +53,9 @@ def declared(site: Site, trainer: Trainer) -> dict[str, Object]:
 def one(site: Site, name: str, settings: Mapping[str, Runtime], version: str, via: tuple[str, ...] = ()) -> Object:
     own = settings[name]
     if own.spec is not None:
-        base = render.from_spec(own.spec)
+        # The Kubeflow SDK lists no runtime that lacks this label.
+        framework = "torch" if dig(own.spec, "mlPolicy", "mpi") is None else "deepspeed"
+        base: Object = {"metadata": {"labels": {render.FRAMEWORK: framework}}, "spec": own.spec}
     elif own.based_on is None and (same := _existing(site, name, version)):
         base = same
     elif (parent := own.based_on or DEFAULT_RUNTIME) in via:
@@ -84,6 +88,48 @@ def one(site: Site, name: str, settings: Mapping[str, Runtime], version: str, vi
             "Remove that field.",
         )
     return site.access.applied_to(runtime)
+
+
+def runtime_for(site: Site, own: Mapping[str, Object], run: Run, settings: JobSettings) -> Object:
+    default = DEFAULT_RUNTIME if run.job.launcher in TORCH_LAUNCHERS else DEFAULT_MPI_RUNTIME
+    path, name = f"jobs.{run.name}.kubernetes", settings.runtime or default
+    known = _known(site, own, name, default)
+    if name not in known and name == DEFAULT_MPI_RUNTIME and not settings.runtime:
+        message = f"{run.job.launcher}, but the cluster lacks its runtime, {name}."
+        remedy = "Add that to target.trainer.stockRuntimes, or name another in the job's kubernetes.runtime."
+        raise KubernetesError(f"jobs.{run.name}.launcher", message, remedy)
+    if name not in known:
+        raise KubernetesError(f"{path}.runtime", f"there is no runtime {name}.", nearest(name, known, "runtimes"))
+    runtime = known[name]
+    if unfit := _unfit(runtime, run.job.launcher):
+        raise KubernetesError(f"{path}.runtime", f"{name} {unfit}.", f"Use {default}, and set the job's image.")
+    for step in settings.initializer.model_fields_set - set(render.initializers(runtime)):
+        message = f"the runtime {name} has no {step} initializer."
+        raise KubernetesError(f"{path}.initializer.{step}", message, "Remove it, or choose another runtime.")
+    if settings.queue and render.volcano_policy(runtime) is None:
+        message = f"a queue is Volcano's, and the runtime {name} is not gang-scheduled."
+        raise KubernetesError(f"{path}.queue", message, f"Add gang to target.trainer.runtimes.{name}.")
+    return runtime
+
+
+def _known(site: Site, own: Mapping[str, Object], name: str, default: str) -> Mapping[str, Object]:
+    if name in own:
+        return own
+    trainer = site.target.trainer
+    if site.offline and trainer and trainer.install is False:
+        # The cluster's own runtime cannot be read, so the stock one stands for it.
+        shipped = stock(site, trainer.version)
+        return {name: shipped.get(name, shipped[default])}
+    return {**found(site), **own}
+
+
+def _unfit(runtime: Object, launcher: str) -> str | None:
+    is_torch = dig(runtime, "spec", "mlPolicy", "torch") is not None and render.trainer_job(runtime) is not None
+    if launcher in TORCH_LAUNCHERS:
+        return None if is_torch else f"is no torch runtime, and the job's launcher is {launcher}"
+    if mpi.is_mpi(runtime):
+        return None if mpi.has_both_jobs(runtime) else "lacks the replicated job launcher or node"
+    return None if is_torch and not render.is_torchtune(runtime) else f"cannot run launcher: {launcher}"
 
 
 def must_be_replaced(wanted: Object, live: Object | None) -> bool:
@@ -132,8 +178,6 @@ def _require_trainer_job(name: str, runtime: Object) -> None:
 
 
 def _check_against_cluster(site: Site, runtimes: Mapping[str, Object]) -> None:
-    if site.survey is None:
-        return
     remedy = "Give yours a name of its own, and name this one in its basedOn."
     platform.refuse_taken_names(site, PATH, list(runtimes.values()), remedy)
     going = [

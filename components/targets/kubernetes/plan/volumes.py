@@ -9,8 +9,8 @@ from ....spec.kubernetes import Volume
 from ....spec.problems import Problem
 from .. import quantities
 from ..drift import difference
-from ..errors import ForbiddenError, KubernetesError
-from ..objects import Object, annotation, dig, key
+from ..errors import KubernetesError
+from ..objects import Object, annotation, dig, key, new
 from ..render import volumes as render
 from ..site import Site
 from ..survey import Survey
@@ -22,8 +22,8 @@ _NEW_NAME = "Set it back, or give the volume a new name and copy the data over."
 
 def objects(site: Site, name: str, volume: Volume) -> list[Object]:
     wanted = render.objects(name, volume, site.owner, site.namespace)
-    path = f"volumes.{name}"
-    if (survey := site.survey) is None:
+    path, survey = f"volumes.{name}", site.survey
+    if site.offline:
         return wanted
     if volume.existing_claim:
         if live_claim(site, name, volume) is None:
@@ -35,7 +35,7 @@ def objects(site: Site, name: str, volume: Volume) -> list[Object]:
         return wanted
     platform.refuse_taken_names(site, path, wanted, "Use it with existingClaim, or rename the volume.")
     if volume.smb:
-        _require_smb_driver(site, path)
+        _require_smb_driver(survey, path)
     claim = wanted[-1]
     if (live := survey.live(claim)) is None:
         if not volume.is_static:
@@ -49,9 +49,7 @@ def objects(site: Site, name: str, volume: Volume) -> list[Object]:
 
 
 def live_claim(site: Site, name: str, volume: Volume) -> Object | None:
-    metadata = {"name": render.mount(name, volume, site.owner).claim, "namespace": site.namespace}
-    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata}
-    return site.survey.live(claim) if site.survey else None
+    return site.survey.live(new("PersistentVolumeClaim", render.mount(name, volume, site.owner).claim, site.namespace))
 
 
 def sharing_problems(site: Site, name: str, volume: Volume, runs: Sequence[Run]) -> Iterator[Problem]:
@@ -64,7 +62,7 @@ def sharing_problems(site: Site, name: str, volume: Volume, runs: Sequence[Run])
         message = f"its claim is {modes[0]}, which jobs on {' and '.join(pins)} cannot share."
         yield Problem(f"volumes.{name}", message, "Use a ReadWriteMany volume, or one machine for all jobs.")
     for run in runs:
-        one_machine = volume.node or len(run.job.hosts) == 1 or _machines(site) == 1
+        one_machine = volume.node or len(run.job.hosts) == 1 or len(site.survey.all("Node") or ()) == 1
         if run.job.nodes > 1 and not (one_machine and "ReadWriteOnce" in modes):
             remedy = "Use a ReadWriteMany volume"
             yield Problem(
@@ -75,17 +73,12 @@ def sharing_problems(site: Site, name: str, volume: Volume, runs: Sequence[Run])
 
 
 def warnings(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
-    if volume.host_path and not volume.node and (_machines(site) or 0) > 1:
+    if volume.host_path and not volume.node and len(site.survey.all("Node") or ()) > 1:
         message = "each machine has its own, unless one share is mounted there on all of them."
         yield Problem(f"volumes.{name}.hostPath", message, "If it is not, set node, or use nfs or smb.")
     if volume.existing_claim:
         for unused in sorted({"size", "access_mode"} & volume.model_fields_set):
             yield Problem(f"volumes.{name}.{to_camel(unused)}", "not used, since an existing claim is taken as it is.")
-
-
-def _machines(site: Site) -> int | None:
-    nodes = site.survey.all("Node") if site.survey else None
-    return None if nodes is None else len(nodes)
 
 
 def _check_unchangeable(path: str, claim: Object, live: Object, volume: Volume) -> None:
@@ -143,12 +136,9 @@ def _require_class(survey: Survey, path: str, name: str | None) -> None:
         raise KubernetesError(f"{path}.storageClass", message, remedy)
 
 
-def _require_smb_driver(site: Site, path: str) -> None:
-    try:
-        driver = site.cluster.read(f"/apis/storage.k8s.io/v1/csidrivers/{render.SMB_DRIVER}")
-    except ForbiddenError:
-        return
-    if driver is None:
+def _require_smb_driver(survey: Survey, path: str) -> None:
+    drivers = survey.all("CSIDriver")
+    if drivers is not None and all(key(each).name != render.SMB_DRIVER for each in drivers):
         raise KubernetesError(
             f"{path}.smb",
             f"Kubernetes mounts SMB through the driver {render.SMB_DRIVER}, and the cluster lacks it.",

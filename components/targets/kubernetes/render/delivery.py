@@ -1,15 +1,14 @@
-"""The ConfigMaps and the Secret that carry the launcher, its request and the code into a run's pods."""
+"""The ConfigMaps that carry the launcher, its request and the code into a run's pods."""
 
+import base64
 import io
 import json
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ....node.pod_paths import TOKEN_FILE
 from ..objects import Object
-from .images import encoded
 from .pods import Nodes
 
 FORMAT = 1
@@ -22,10 +21,6 @@ _NODE = Path(__file__).parents[3] / "node"
 _MAIN = "from trainup_node.pod import main\n\nraise SystemExit(main())\n"
 
 
-def split(code: bytes) -> list[bytes]:
-    return [code[start : start + PART_BYTES] for start in range(0, len(code), PART_BYTES)]
-
-
 def names(run: str, parts: int) -> tuple[str, ...]:
     return (f"{run}-launcher", *(f"{run}-code-{number}" for number in range(parts)))
 
@@ -34,19 +29,17 @@ def config_maps(nodes: Nodes, wanted: Object, parts: Sequence[bytes]) -> list[Ob
     """`wanted` is what node/pod.py is to do."""
     launcher = {
         "data": {"request.json": json.dumps({"format": FORMAT, **wanted}, indent=1)},
-        "binaryData": {"trainup.pyz": encoded(launcher_archive())},
+        "binaryData": {"trainup.pyz": _encoded(launcher_archive())},
     }
-    code = [{"binaryData": {f"code.{number:03}": encoded(part)}} for number, part in enumerate(parts)]
+    code = [{"binaryData": {f"code.{number:03}": _encoded(part)}} for number, part in enumerate(parts)]
     return [
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {**nodes.metadata, "name": name}, **content}
         for name, content in zip(nodes.delivery, [launcher, *code], strict=True)
     ]
 
 
-def secret(metadata: Object, env: Mapping[str, str], token: str) -> Object:
-    """A run's nodes know each other by the token."""
-    data = {name: encoded(value) for name, value in {**env, TOKEN_FILE: token}.items()}
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+def _encoded(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
 @cache

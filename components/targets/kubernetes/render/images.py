@@ -1,13 +1,11 @@
-"""Where pods get their images: mirrors and pull secrets."""
+"""Where pods get their images: the mirrors, and the names of pull secrets."""
 
-import base64
 import copy
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ....images.mirrors import rewrite
-from ....images.references import DOCKER_HUB, InvalidImageError, canonical_registry
+from ....images.references import InvalidImageError
 from ..errors import KubernetesError
 from ..objects import Object, containers, merge, pod_specs
 
@@ -36,23 +34,3 @@ class ImageAccess:
             for pod in pod_specs(item):
                 pod["imagePullSecrets"] = merge(pod.get("imagePullSecrets"), wanted)
         return item
-
-
-def encoded(value: str | bytes) -> str:
-    return base64.b64encode(value.encode() if isinstance(value, str) else value).decode()
-
-
-def pull_secret(name: str, namespace: str, logins: Mapping[str, tuple[str, str]]) -> Object:
-    auths = {
-        "https://index.docker.io/v1/" if canonical_registry(host) == DOCKER_HUB else host: {
-            "auth": encoded(f"{username}:{password}")
-        }
-        for host, (username, password) in logins.items()
-    }
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "namespace": namespace},
-        "type": "kubernetes.io/dockerconfigjson",
-        "data": {".dockerconfigjson": encoded(json.dumps({"auths": auths}, sort_keys=True))},
-    }

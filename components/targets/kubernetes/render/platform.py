@@ -31,41 +31,26 @@ class Installation:
         return [*self.definitions, *self.support, *self.controllers]
 
 
-def trainer(upstream: list[Object], access: ImageAccess, *, with_jobset: bool) -> Installation:
-    wanted = [each for each in upstream if with_jobset or not key(each).name.startswith("jobset")]
-    return _installation([_with_released_jobset(each) for each in wanted], access)
-
-
-def operator(upstream: list[Object], access: ImageAccess, *, gang: bool) -> Installation:
-    installation = _installation(upstream, access)
+def add_operators_flags(operator: Installation, access: ImageAccess, *, gang: bool) -> None:
     flags = [f"{flag}={access.image(image)}" for flag, image in OPERATOR_HIDDEN_IMAGES.items()]
     if gang:
         flags.append("--gang-scheduler-name=volcano")
-    for container in containers(installation.controllers):
+    for container in containers(operator.controllers):
         container["args"] = [*container.get("args", []), *flags]
-    return installation
 
 
-def volcano(upstream: list[Object], access: ImageAccess) -> Installation:
-    return _installation(upstream, access)
-
-
-def namespace(name: str) -> Object:
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
-
-
-def _installation(upstream: list[Object], access: ImageAccess) -> Installation:
-    installation = Installation([], [], [], [])
-    for item in (_declarable(access.applied_to(each)) for each in upstream):
+def installation(upstream: list[Object], access: ImageAccess) -> Installation:
+    groups = Installation([], [], [], [])
+    for item in (_declarable(access.applied_to(_with_released_jobset(each))) for each in upstream):
         if item["kind"] == "Namespace":
-            installation.namespaces.append(key(item).name)
+            groups.namespaces.append(key(item).name)
         elif item["kind"] == "CustomResourceDefinition":
-            installation.definitions.append(item)
+            groups.definitions.append(item)
         elif item["kind"] in ("Deployment", "Job"):
-            installation.controllers.append(item)
+            groups.controllers.append(item)
         else:
-            installation.support.append(item)
-    return installation
+            groups.support.append(item)
+    return groups
 
 
 def _declarable(item: Object) -> Object:

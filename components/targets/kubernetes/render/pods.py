@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from ....node.pod_paths import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS
+from ....node.pod_files import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS
+from ....node.protocol import TORCH_LAUNCHERS
+from ....spec.job import Job
 from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
 from .. import quantities
 from ..objects import Object, merge, without_empty
-from .amounts import with_amounts
 from .volumes import Mount, on_nodes
 
 COMMAND = ["python3", f"{DELIVERY}/trainup.pyz"]
@@ -24,22 +25,21 @@ class Nodes:
     name: str
     namespace: str
     labels: dict[str, str]
-    count: int
+    job: Job
     image: str
-    limits: Limits
-    shm: int | None
-    stop_grace: float
-    hosts: tuple[str, ...]
     mounts: tuple[Mount, ...]
     settings: JobSettings
     # The ConfigMaps that carry the launcher and the code.
-    delivery: tuple[str, ...] = ()
-    # Another launcher than torch's starts the ranks.
-    over_ssh: bool = False
+    delivery: tuple[str, ...]
 
     @property
     def metadata(self) -> Object:
         return {"name": self.name, "namespace": self.namespace, "labels": self.labels}
+
+    def workload(self, api: str, kind: str, spec: Object) -> Object:
+        """The job's patch can change neither its kind nor its name."""
+        patched = merge({"spec": spec}, self.settings.patch)
+        return {**patched, "apiVersion": api, "kind": kind, "metadata": merge(patched.get("metadata"), self.metadata)}
 
 
 def placement(settings: JobSettings, hosts: tuple[str, ...] = ()) -> Object:
@@ -54,30 +54,18 @@ def placement(settings: JobSettings, hosts: tuple[str, ...] = ()) -> Object:
     )
 
 
-def storage(nodes: Nodes) -> tuple[list[Object], list[Object]]:
-    """The volumes and mounts of the stack's claims and of /dev/shm, which is else only 64 MB."""
-    shm = without_empty({"medium": "Memory", "sizeLimit": nodes.shm and quantities.size(nodes.shm)})
-    volumes: list[Object] = [{"name": "trainup-shm", "emptyDir": shm}]
-    mounts = [{"name": "trainup-shm", "mountPath": "/dev/shm"}]
-    for mount in nodes.mounts:
-        volumes.append(mount.source)
-        mounts.append({"name": mount.name, "mountPath": mount.path})
-    return volumes, mounts
-
-
 def with_launcher(base: Object, container_name: str, nodes: Nodes, env: list[Object]) -> Object:
-    volumes, mounts = [], []
     sources = [{"configMap": {"name": name}} for name in nodes.delivery]
     wanted: list[tuple[str, str, Object]] = [
         ("trainup-delivery", DELIVERY, {"projected": {"sources": sources}}),
         ("trainup-secrets", SECRETS, {"secret": {"secretName": nodes.name}}),
         ("trainup-scratch", SCRATCH, {"emptyDir": {}}),
     ]
-    if nodes.over_ssh and (others := [{"secret": {"name": name}} for name in nodes.settings.env_from_secrets]):
+    is_over_ssh = nodes.job.launcher not in TORCH_LAUNCHERS
+    if is_over_ssh and (others := [{"secret": {"name": name}} for name in nodes.settings.env_from_secrets]):
         wanted.append(("trainup-other-secrets", OTHER_SECRETS, {"projected": {"sources": others}}))
-    for name, path, source in wanted:
-        volumes.append({"name": name, **source})
-        mounts.append({"name": name, "mountPath": path})
+    volumes = [{"name": name, **source} for name, _, source in wanted]
+    mounts = [{"name": name, "mountPath": path} for name, path, _ in wanted]
     container = without_empty({"name": container_name, "command": COMMAND, "env": env, "volumeMounts": mounts})
     launching: Object = merge(base, {"containers": [{**container, "args": None}], "volumes": volumes})
     return launching
@@ -85,24 +73,28 @@ def with_launcher(base: Object, container_name: str, nodes: Nodes, env: list[Obj
 
 def spec(base: Object, container_name: str, nodes: Nodes) -> Object:
     """`base`, a runtime's pod or a bare one, with the run's image, resources, volumes, placement and patch."""
-    volumes, mounts = storage(nodes)
+    # Else /dev/shm has only 64 MB.
+    shm = without_empty({"medium": "Memory", "sizeLimit": (size := nodes.job.resources.shm) and quantities.size(size)})
+    volumes = [{"name": "trainup-shm", "emptyDir": shm}, *(each.source for each in nodes.mounts)]
+    paths = {"trainup-shm": "/dev/shm", **{each.name: each.path for each in nodes.mounts}}
     own = next(each for each in base["containers"] if each["name"] == container_name)
     settings = nodes.settings
-    sized = with_amounts(own, nodes.limits, settings.requests, settings.gpu_resource)
+    limits = Limits(cpu=nodes.job.resources.cpu, memory=nodes.job.resources.memory, gpu=nodes.job.resources.gpu)
+    sized = quantities.with_amounts(own, limits, settings.requests, settings.gpu_resource)
     from_secrets = [{"secretRef": {"name": name}} for name in settings.env_from_secrets]
     container = {
         "name": container_name,
         "image": nodes.image,
         "envFrom": [*own.get("envFrom", []), *from_secrets],
         "resources": sized.get("resources"),
-        "volumeMounts": mounts,
+        "volumeMounts": [{"name": name, "mountPath": path} for name, path in paths.items()],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     ours = {
-        **placement(settings, nodes.hosts),
+        **placement(settings, nodes.job.hosts),
         "containers": [without_empty(container)],
         "volumes": volumes,
-        "terminationGracePeriodSeconds": math.ceil(nodes.stop_grace) + _REPORT_SECONDS,
+        "terminationGracePeriodSeconds": math.ceil(nodes.job.stop_grace) + _REPORT_SECONDS,
     }
     if "tolerations" in ours:
         ours["tolerations"] = [*base.get("tolerations", []), *ours["tolerations"]]

@@ -4,7 +4,7 @@ import copy
 
 from ....spec.kubernetes import Gang, Runtime
 from ..objects import Object, dig, key, label, merge, without_empty
-from .amounts import with_amounts
+from ..quantities import with_amounts
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
 FRAMEWORK = "trainer.kubeflow.org/framework"
@@ -51,14 +51,6 @@ def volcano_policy(runtime: Object) -> Object | None:
     return policy
 
 
-def queue(runtime: Object) -> str:
-    return dig(runtime, "spec", "template", "metadata", "annotations", QUEUE) or "default"
-
-
-def restarts(runtime: Object) -> int:
-    return int(dig(runtime, "spec", "template", "spec", "failurePolicy", "maxRestarts") or 0)
-
-
 def renamed(base: Object, name: str) -> Object:
     """A runtime's own content, without what a cluster adds to the copy that it stores."""
     labels = {
@@ -72,12 +64,6 @@ def renamed(base: Object, name: str) -> Object:
         "metadata": without_empty({"name": name, "labels": labels}),
         "spec": copy.deepcopy(base["spec"]),
     }
-
-
-def from_spec(spec: Object) -> Object:
-    # The Kubeflow SDK lists no runtime that lacks this label.
-    framework = "torch" if dig(spec, "mlPolicy", "mpi") is None else "deepspeed"
-    return {"metadata": {"labels": {FRAMEWORK: framework}}, "spec": spec}
 
 
 def customized(name: str, base: Object, settings: Runtime, gpu_resource: str) -> Object:

@@ -7,8 +7,7 @@ from ....spec.base import reveal
 from ....spec.kubernetes import Volume
 from .. import quantities
 from ..names import Owner, dns_label
-from ..objects import Object, without_empty
-from .images import encoded
+from ..objects import Object, new, secret, without_empty
 
 SMB_DRIVER = "smb.csi.k8s.io"
 DEFAULT_SIZE = 10 << 30
@@ -40,14 +39,8 @@ def objects(name: str, volume: Volume, owner: Owner, namespace: str) -> list[Obj
         return []
     claim_name = owner.claim(name)
     size = quantities.size(volume.size or DEFAULT_SIZE)
-    access_modes = [volume.access_mode]
-    claim: Object = {
-        "apiVersion": "v1",
-        "kind": "PersistentVolumeClaim",
-        "metadata": {"name": claim_name, "namespace": namespace},
-        "spec": {"accessModes": access_modes, "resources": {"requests": {"storage": size}}},
-    }
-    spec = claim["spec"]
+    spec: Object = {"accessModes": [volume.access_mode], "resources": {"requests": {"storage": size}}}
+    claim = new("PersistentVolumeClaim", claim_name, namespace, spec=spec)
     if not volume.is_static:
         if volume.storage_class is not None:
             spec["storageClassName"] = volume.storage_class
@@ -56,21 +49,18 @@ def objects(name: str, volume: Volume, owner: Owner, namespace: str) -> list[Obj
     # An empty class keeps the cluster's default provisioner away from the claim.
     spec.update(storageClassName="", volumeName=static_name)
     static = {
-        "apiVersion": "v1",
-        "kind": "PersistentVolume",
-        "metadata": {"name": static_name},
-        "spec": {
-            "accessModes": access_modes,
-            "capacity": {"storage": size},
-            "claimRef": {"name": claim_name, "namespace": namespace},
-            "persistentVolumeReclaimPolicy": "Retain",
-            **_source(volume, static_name, {"name": claim_name, "namespace": namespace}),
-        },
+        "accessModes": [volume.access_mode],
+        "capacity": {"storage": size},
+        "claimRef": {"name": claim_name, "namespace": namespace},
+        "persistentVolumeReclaimPolicy": "Retain",
+        **_source(volume, static_name, {"name": claim_name, "namespace": namespace}),
     }
-    return [*_credentials(volume, claim_name, namespace), static, claim]
+    login = {"username": reveal(volume.smb.username), "password": reveal(volume.smb.password)} if volume.smb else {}
+    credentials = [secret(claim_name, namespace, login)] if login else []
+    return [*credentials, new("PersistentVolume", static_name, spec=static), claim]
 
 
-def _source(volume: Volume, handle: str, secret: Object) -> Object:
+def _source(volume: Volume, handle: str, login: Object) -> Object:
     if nfs := volume.nfs:
         export = {"server": nfs.server, "path": nfs.path}
         return without_empty({"nfs": export, "mountOptions": list(nfs.options)})
@@ -79,7 +69,7 @@ def _source(volume: Volume, handle: str, secret: Object) -> Object:
             "driver": SMB_DRIVER,
             "volumeHandle": handle,
             "volumeAttributes": {"source": smb.source},
-            "nodeStageSecretRef": secret,
+            "nodeStageSecretRef": login,
         }
         return without_empty({"csi": driver, "mountOptions": list(smb.options)})
     source: Object = {"hostPath": {"path": volume.host_path, "type": "DirectoryOrCreate"}}
@@ -91,17 +81,3 @@ def _source(volume: Volume, handle: str, secret: Object) -> Object:
 def on_nodes(names: list[str]) -> Object:
     rule = {"key": "kubernetes.io/hostname", "operator": "In", "values": names}
     return {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}
-
-
-def _credentials(volume: Volume, name: str, namespace: str) -> list[Object]:
-    if volume.smb is None:
-        return []
-    login = {"username": volume.smb.username, "password": volume.smb.password}
-    return [
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": name, "namespace": namespace},
-            "data": {field: encoded(reveal(value)) for field, value in login.items()},
-        }
-    ]

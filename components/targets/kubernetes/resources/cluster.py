@@ -1,19 +1,18 @@
 """The component that the others stand on: one cluster, its provider and its namespaces."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pulumi
 import pulumi_kubernetes
-from pulumi import Input, Output, Resource, ResourceOptions
+from pulumi import CustomResource, Input, Output, Resource, ResourceOptions
 
+from .... import deferred
 from ....spec.problems import Refusal
 from .. import drift
 from ..errors import ForbiddenError
-from ..objects import Object, key, merge
+from ..objects import Object, key, merge, new
 from ..plan.harm import CLUSTER_TYPE
-from ..render import platform
 from ..site import Site
 from . import hooks
 
@@ -26,7 +25,7 @@ PROVIDER_ANNOTATIONS = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce":
 class KubernetesCluster(pulumi.ComponentResource):
     def __init__(self, name: str, args: Site, opts: ResourceOptions | None = None) -> None:
         super().__init__(CLUSTER_TYPE, name, None, opts)
-        if args.survey is None:
+        if args.offline:
             raise ValueError("An offline site can be rendered, but not declared.")
         self.site = args
         self.survey = args.survey
@@ -76,7 +75,7 @@ class KubernetesCluster(pulumi.ComponentResource):
         *,
         retain: bool = False,
         replace: bool = False,
-    ) -> Resource:
+    ) -> CustomResource:
         """Declare an object, so that `up` also undoes what was done to it by hand."""
         item, revision = self.revised(item, parent)
         options = ResourceOptions(parent=parent, depends_on=depends_on, retain_on_delete=retain)
@@ -87,7 +86,7 @@ class KubernetesCluster(pulumi.ComponentResource):
         _, namespace, own_name = key(item)
         return self.declare(":".join(filter(None, [name, namespace, own_name])), item, options)
 
-    def declare(self, name: str, item: Object, options: ResourceOptions) -> pulumi.CustomResource:
+    def declare(self, name: str, item: Object, options: ResourceOptions) -> CustomResource:
         inputs = merge(item, {"metadata": {"annotations": PROVIDER_ANNOTATIONS}})
         if item["kind"] == "ClusterTrainingRuntime":
             # Ending a foreground deletion takes Trainer's webhook, which may be down.
@@ -97,10 +96,10 @@ class KubernetesCluster(pulumi.ComponentResource):
             inputs["data"] = Output.secret(inputs["data"])
             options.additional_secret_outputs = ["data"]
         api = item["apiVersion"] if "/" in item["apiVersion"] else f"core/{item['apiVersion']}"
-        return pulumi.CustomResource(f"kubernetes:{api}:{item['kind']}", name, inputs, options)
+        return CustomResource(f"kubernetes:{api}:{item['kind']}", name, inputs, options)
 
     def _declare_namespace(self, name: str) -> list[Resource]:
-        wanted = platform.namespace(name)
+        wanted = new("Namespace", name)
         try:
             live = self.survey.live(wanted)
         except ForbiddenError:
@@ -116,20 +115,16 @@ class KubernetesCluster(pulumi.ComponentResource):
         return [self.keep(self._prefix, wanted, self, [cleanup], retain=True)]
 
 
-def after(resources: Dependencies, action: Callable[[], object]) -> Output[list[Resource]]:
+def after(resources: Sequence[CustomResource], action: Callable[[], object]) -> Output[list[Resource]]:
     """The same resources, for `depends_on`, once they exist and `action` has run. Not in preview."""
 
-    async def act(found: list[Resource]) -> list[Resource]:
-        await Output.all(*(resource.urn for resource in found)).future()
-        if not pulumi.runtime.is_dry_run():
-            try:
-                await asyncio.to_thread(action)
-            except Refusal as refused:
-                # Nothing that depends on this may be registered, nor be deleted for not having been.
-                raise pulumi.RunError(str(refused)) from None
-        return found
+    def unless(refused: Refusal | None) -> list[Resource]:
+        if refused:
+            # Nothing that depends on this may be registered, nor be deleted for not having been.
+            raise pulumi.RunError(str(refused))
+        return list(resources)
 
-    return joined(resources).apply(act)
+    return deferred.after(resources, action).apply(unless)
 
 
 def joined(*groups: Dependencies) -> Output[list[Resource]]:

@@ -1,6 +1,6 @@
 """Kubeflow Trainer, the Training Operator and Volcano, each installed or used as found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,7 +12,6 @@ from .. import readiness
 from ..objects import Object, digest, key
 from ..plan import platform as plan
 from ..plan import runtimes as plan_runtimes
-from ..render import probes
 from ..render.platform import Installation
 from . import hooks
 from .cluster import Dependencies, KubernetesCluster, after, joined
@@ -38,19 +37,31 @@ class _Platform(pulumi.ComponentResource):
         self._prefix = name
         self.ready = args.after
 
-    def _install(self, product: plan.Product, installation: Installation, probe: Object | None) -> None:
+    def _declare(self, product: plan.Product, installation: Installation | None, runtimes: Iterable[Object]) -> None:
+        """The product if this stack installs it, then the runtimes, and last the guard of both."""
+        cluster, declared = self._cluster, dict[str, Resource]()
+        if installation:
+            self._install(product, installation)
+        for each in runtimes:
+            replace = plan_runtimes.must_be_replaced(each, cluster.survey.live(each))
+            declared[key(each).name] = cluster.keep(self._prefix, each, self, self.ready, replace=replace)
+        if installation or declared:
+            guarded = cluster.hook_inputs(
+                name=product.title if installation else f"The runtime {', '.join(declared)}",
+                definitions=[key(each).name for each in installation.definitions] if installation else [],
+                runtimes=list(declared),
+                releaseRuntimes=product is plan.TRAINER and installation is not None,
+            )
+            options = ResourceOptions(parent=self, depends_on=joined(self.ready, list(declared.values())))
+            self.ready = [hooks.Guard(self._prefix, guarded, options)]
+
+    def _install(self, product: plan.Product, installation: Installation) -> None:
         cluster, name = self._cluster, self._prefix
         namespaces = [each for name in installation.namespaces for each in cluster.namespace(name)]
         definitions = self._declare_definitions(product, installation, joined(self.ready, namespaces))
         support = [cluster.keep(name, each, self, definitions) for each in installation.support]
         controllers = [cluster.keep(name, each, self, support) for each in installation.controllers]
-
-        def await_service() -> None:
-            readiness.await_controllers(cluster.site.cluster, product.path, installation.controllers)
-            if probe:
-                readiness.await_webhook(cluster.site.cluster, product.path, probe)
-
-        self.ready = after(controllers, await_service)
+        self.ready = after(controllers, lambda: readiness.await_service(cluster.site.cluster, product, installation))
 
     def _declare_definitions(
         self, product: plan.Product, installation: Installation, needs: Dependencies
@@ -67,36 +78,20 @@ class _Platform(pulumi.ComponentResource):
         due = [item for item, revision in revised if revision.due]
         return after([hook], lambda: readiness.establish(cluster.site.cluster, due))
 
-    def _guard(self, product: plan.Product, installation: Installation | None, runtimes: Sequence[str] = ()) -> None:
-        if installation is None and not runtimes:
-            return
-        guarded = self._cluster.hook_inputs(
-            name=product.title if installation else f"The runtime {', '.join(runtimes)}",
-            definitions=[key(each).name for each in installation.definitions] if installation else [],
-            runtimes=list(runtimes),
-        )
-        release = {"releaseRuntimes": product is plan.TRAINER and installation is not None}
-        options = ResourceOptions(parent=self, depends_on=self.ready)
-        self.ready = [hooks.Guard(self._prefix, guarded | release, options)]
-
 
 class Volcano(_Platform):
     def __init__(self, name: str, args: PlatformArgs[spec.Volcano], opts: ResourceOptions | None = None) -> None:
-        installation = plan.volcano(args.cluster.site, args.settings)
+        installation = plan.installation(args.cluster.site, plan.VOLCANO, args.settings)
         super().__init__("Volcano", name, args, opts)
-        if installation:
-            self._install(plan.VOLCANO, installation, None)
-        self._guard(plan.VOLCANO, installation)
+        self._declare(plan.VOLCANO, installation, ())
         self.register_outputs({"installed": installation is not None})
 
 
 class TrainingOperator(_Platform):
     def __init__(self, name: str, args: PlatformArgs[spec.Operator], opts: ResourceOptions | None = None) -> None:
-        installation = plan.operator(args.cluster.site, args.settings)
+        installation = plan.installation(args.cluster.site, plan.OPERATOR, args.settings)
         super().__init__("TrainingOperator", name, args, opts)
-        if installation:
-            self._install(plan.OPERATOR, installation, probes.pytorch_job(installation.namespaces[0]))
-        self._guard(plan.OPERATOR, installation)
+        self._declare(plan.OPERATOR, installation, ())
         self.register_outputs({"installed": installation is not None})
 
 
@@ -104,14 +99,10 @@ class KubeflowTrainer(_Platform):
     """Trainer with JobSet, and its runtimes. Where Volcano is used, let this come after it."""
 
     def __init__(self, name: str, args: PlatformArgs[spec.Trainer], opts: ResourceOptions | None = None) -> None:
-        installation = plan.trainer(args.cluster.site, args.settings)
+        installation = plan.installation(args.cluster.site, plan.TRAINER, args.settings)
         runtimes = plan_runtimes.declared(args.cluster.site, args.settings)
         super().__init__("KubeflowTrainer", name, args, opts)
-        if installation:
-            self._install(plan.TRAINER, installation, probes.runtime())
-        declared = [_keep_runtime(args.cluster, name, each, self, self.ready) for each in runtimes.values()]
-        self.ready = joined(self.ready, declared)
-        self._guard(plan.TRAINER, installation, list(runtimes))
+        self._declare(plan.TRAINER, installation, runtimes.values())
         self.register_outputs({"installed": installation is not None, "runtimes": list(runtimes)})
 
 
@@ -124,8 +115,7 @@ class TrainingRuntime(_Platform):
         runtime = plan_runtimes.one(site, name, {name: args.settings}, version)
         plan.refuse_taken_names(site, name, [runtime], "Give yours a name of its own.")
         super().__init__("TrainingRuntime", name, args, opts)
-        self.ready = [_keep_runtime(args.cluster, name, runtime, self, self.ready)]
-        self._guard(plan.TRAINER, None, [name])
+        self._declare(plan.TRAINER, None, [runtime])
         self.register_outputs({})
 
 
@@ -139,10 +129,3 @@ def declare_all(cluster: KubernetesCluster, opts: ResourceOptions) -> Dependenci
     if target.operator:
         ready.append(TrainingOperator("operator", PlatformArgs(cluster, target.operator, first), opts).ready)
     return joined(*ready)
-
-
-def _keep_runtime(
-    cluster: KubernetesCluster, name: str, runtime: Object, parent: Resource, needs: Dependencies
-) -> Resource:
-    replace = plan_runtimes.must_be_replaced(runtime, cluster.survey.live(runtime))
-    return cluster.keep(name, runtime, parent, needs, replace=replace)

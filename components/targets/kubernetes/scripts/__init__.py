@@ -1,4 +1,4 @@
-"""Shell programs. All but proxy.sh run in a helper pod, whose image may be as small as BusyBox."""
+"""Shell programs. They run in pods, whose image may be as small as BusyBox."""
 
 from pathlib import Path
 

@@ -1,22 +1,33 @@
-"""Gives a release's objects: from a folder, from the cache, or from upstream."""
+"""Gives a release's objects: from a folder, from the cache, or from upstream's verified sources."""
 
 import hashlib
+import http.client
+import io
 import os
+import re
+import tarfile
 import tempfile
+import urllib.request
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import yaml
 
 from .... import cache
 from ....offline import LoadedBundle
 from ....spec.loader import LOADER
+from .. import kubectl
 from ..errors import KubernetesError
-from ..objects import Object, containers
-from . import download
-from .releases import Manifest
+from ..objects import Object, containers, dig
+from .releases import Manifest, Source
 
 FOLDER_VARIABLE = "TRAINUP_MANIFESTS"
+MAX_BYTES = 128 << 20
+TIMEOUT_SECONDS = 60
+_JOBSET_RELEASE_FILE = re.compile(rb"https://github\.com/kubernetes-sigs/jobset/releases/\S+")
 
 
 @dataclass(frozen=True)
@@ -49,27 +60,20 @@ class ManifestStore:
     def _cached(self, manifest: Manifest) -> bytes:
         path = cache_folder() / manifest.file_name
         checksum = path.with_suffix(".sha256")
-        try:
+        with suppress(OSError):
             content = path.read_bytes()
             if hashlib.sha256(content).hexdigest().encode() == checksum.read_bytes():
                 return content
-        except OSError:
-            pass
-        content = download.build(manifest, self.proxy)
-        _write(path, content)
-        _write(checksum, hashlib.sha256(content).hexdigest().encode())
+        content = _download(manifest, self.proxy)
+        # A file that is half written fails its checksum, and is fetched again.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        checksum.write_text(hashlib.sha256(content).hexdigest())
         return content
 
 
 def cache_folder() -> Path:
     return cache.cache_folder() / "manifests"
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    Path(file.name).replace(path)
 
 
 def _parse(content: bytes) -> list[Object]:
@@ -89,7 +93,7 @@ def _from_folder(path: Path, manifest: Manifest) -> list[Object]:
         raise refuse(f"cannot be read: {error.strerror}") from None
     except yaml.YAMLError as error:
         raise refuse(f"is not YAML: {' '.join(str(error).split())}") from None
-    if not all(_is_object(each) for each in objects):
+    if not all(dig(each, "metadata", "name") and {"apiVersion", "kind"} <= each.keys() for each in objects):
         raise refuse("holds something that is not a Kubernetes object")
     images = [container.get("image", "") for each in objects for container in containers(each)]
     if not any(image.endswith(manifest.telltale) for image in images):
@@ -97,10 +101,66 @@ def _from_folder(path: Path, manifest: Manifest) -> list[Object]:
     return objects
 
 
-def _is_object(document: object) -> bool:
-    return (
-        isinstance(document, dict)
-        and {"apiVersion", "kind"} <= document.keys()
-        and isinstance(document.get("metadata"), dict)
-        and "name" in document["metadata"]
-    )
+def _download(manifest: Manifest, proxy: str | None) -> bytes:
+    if manifest.overlay is None:
+        url = manifest.source.url(proxy, as_archive=False)
+        content = _get(url, manifest)
+        _verify(url, hashlib.sha256(content).hexdigest(), manifest.source)
+        return content
+    files = _archived(manifest.source, proxy, manifest)
+    if manifest.jobset:
+        # Left alone, kustomize would fetch JobSet itself: past the proxy, and unverified.
+        files |= {f"jobset/{path}": content for path, content in _archived(manifest.jobset, proxy, manifest).items()}
+        pointer = "manifests/third-party/jobset/kustomization.yaml"
+        files[pointer] = _JOBSET_RELEASE_FILE.sub(b"../../../jobset/config/default", files[pointer])
+    with tempfile.TemporaryDirectory(prefix="trainup-") as folder:
+        for path, content in files.items():
+            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, path).write_bytes(content)
+        return kubectl.run(["kustomize", str(Path(folder, manifest.overlay))])
+
+
+def folder_digest(files: dict[str, bytes]) -> str:
+    lines = (f"{hashlib.sha256(files[path]).hexdigest()}  {path}\n" for path in sorted(files))
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
+
+
+def _archived(source: Source, proxy: str | None, manifest: Manifest) -> dict[str, bytes]:
+    url = source.url(proxy, as_archive=True)
+    files: dict[str, bytes] = {}
+    room = MAX_BYTES
+    try:
+        with tarfile.open(fileobj=io.BytesIO(_get(url, manifest)), mode="r:gz") as archive:
+            for entry in archive:
+                path = entry.name.partition("/")[2]
+                if (room := room - entry.size) < 0:
+                    break
+                if entry.isfile() and path.startswith(f"{source.path}/"):
+                    files[path] = (archive.extractfile(entry) or io.BytesIO()).read()
+    except (tarfile.TarError, EOFError, OSError, zlib.error):
+        files = {}
+    # Nothing is written before this, so only the pinned paths ever reach the disk.
+    _verify(url, folder_digest(files), source)
+    return files
+
+
+def _get(url: str, manifest: Manifest) -> bytes:
+    try:
+        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+            return bytes(response.read(MAX_BYTES))
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise KubernetesError(
+            "target.manifests",
+            f"cannot download {url}: {getattr(error, 'reason', error)}.",
+            f"If {urlsplit(url).hostname} is out of reach, set manifests.proxy to a GitHub proxy "
+            f"prefix, or manifests.folder to a folder that holds {manifest.file_name}.",
+        ) from None
+
+
+def _verify(url: str, digest: str, source: Source) -> None:
+    if digest != source.sha256:
+        raise KubernetesError(
+            "target.manifests",
+            f"{url} is not what {source.repository} published, so nothing of it was used.",
+            "The download was cut short or altered. Try again, or use another proxy.",
+        )

@@ -1,6 +1,7 @@
 """The supported releases, each pinned to a commit and to a digest of its source files."""
 
 from dataclasses import dataclass
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -8,19 +9,16 @@ class Source:
     """A folder of a GitHub repository, or one file of it."""
 
     repository: str
-    commit: str
     path: str
+    commit: str
     # For a folder, the SHA-256 of `sha256sum`'s lines for its files in the order of their paths.
     # GitHub does not promise that an archive's own bytes stay the same.
     sha256: str
 
-    @property
-    def archive_url(self) -> str:
-        return f"https://github.com/{self.repository}/archive/{self.commit}.tar.gz"
-
-    @property
-    def file_url(self) -> str:
-        return f"https://raw.githubusercontent.com/{self.repository}/{self.commit}/{self.path}"
+    def url(self, proxy: str | None, *, as_archive: bool) -> str:
+        archive = f"https://github.com/{self.repository}/archive/{self.commit}.tar.gz"
+        file = f"https://raw.githubusercontent.com/{self.repository}/{self.commit}/{self.path}"
+        return (f"{proxy.rstrip('/')}/" if proxy else "") + (archive if as_archive else file)
 
 
 @dataclass(frozen=True)
@@ -34,35 +32,27 @@ class Manifest:
     jobset: Source | None = None
 
 
-_TRAINER = "kubeflow/trainer"
-_JOBSET = "kubernetes-sigs/jobset"
+_trainer = partial(Source, "kubeflow/trainer", "manifests")
+_jobset = partial(Source, "kubernetes-sigs/jobset", "config")
 
 _TRAINER_SOURCES = {
     "v2.1.0": (
-        Source(
-            _TRAINER,
+        _trainer(
             "73c9bece741ce17d2124abda3ec6bfcf5b5b8e87",
-            "manifests",
             "303a36981b37149caa7a15e7274fa984ddaaf14ef783952ce68bea9d1a68613e",
         ),
-        Source(
-            _JOBSET,
+        _jobset(
             "da72d32bb0060354aa04b1a5868f3b363b088446",  # v0.10.1
-            "config",
             "454730ac6aa7c6ac2ad94b546a5edfb7894d00fbb6f348627e1170e2a4a29b90",
         ),
     ),
     "v2.3.0": (
-        Source(
-            _TRAINER,
+        _trainer(
             "658725bdae5c7e3a0854d93ac6ff492e109a22ab",
-            "manifests",
             "80ea021fc9860276fb797c112bebf6dbbe8590b14978a9ec22aeaecbca0291c9",
         ),
-        Source(
-            _JOBSET,
+        _jobset(
             "f22e565ac3cc3265c7c45ef67ecffdc689af5d77",  # v0.12.0
-            "config",
             "ae39581aacbb4ad7ae944110581b05b4e46d25a2dabbec89d43cf4a3575dbed8",
         ),
     ),
@@ -98,10 +88,8 @@ STOCK_RUNTIMES = {
 OPERATOR = {
     "v1.8.0": Manifest(
         "training-operator-v1.8.0.yaml",
-        Source(
-            _TRAINER,
+        _trainer(
             "f8687ca7fd947e6ebd52dde4dfeefdf006e7b239",
-            "manifests",
             "98de819b5667be2e2976a20760e5efaacd9a8f8b0a2897f5b6f37c3651745448",
         ),
         "/training-operator:v1-9e52eb7",
@@ -114,8 +102,8 @@ VOLCANO = {
         "volcano-v1.13.1.yaml",
         Source(
             "volcano-sh/volcano",
-            "0c6f3bf706ad6790b1e806ef5e65c2ffdb3418ba",
             "installer/volcano-development.yaml",
+            "0c6f3bf706ad6790b1e806ef5e65c2ffdb3418ba",
             "6d7e5f16a9cab73d0573717a0e31abeba0c6c6af881336f4442a8731a38b215f",
         ),
         "/vc-scheduler:v1.13.1",

@@ -1,4 +1,4 @@
-"""How a pod says how its node ended."""
+"""Where a pod finds what trainup mounts in it, and how it says how its node ended."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+DELIVERY = "/trainup/delivery"
+SECRETS = "/trainup/secrets"
+OTHER_SECRETS = "/trainup/other-secrets"
+"""Those of envFromSecrets, where the job's launcher must not see them. Only the files' names are read."""
+SCRATCH = "/trainup/scratch"
+TOKEN_FILE = "trainup.token"
+"""Among the secrets, under a name that no variable can have."""
 FORMAT = 1
 GIVE_UP = 124
 """The exit code by which a node says that no restart would help."""
