@@ -1,16 +1,19 @@
-"""Runs other programs, and installs those that trainup drives into its cache."""
+"""Runs other programs, installs those that trainup drives, and packs those that it sends elsewhere."""
 
 import hashlib
+import io
 import os
 import re
 import shutil
 import subprocess
 import tarfile
 import urllib.request
+import zipfile
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -47,6 +50,23 @@ def output_of(argv: Sequence[str | Path], failure: str, remedy: str, **options: 
             remedy = "The disk is full. Make room, or name a place on another disk."
         raise refusal("", f"{failure}:{said or f' it ended with status {done.returncode}.'}", remedy)
     return done.stdout
+
+
+def zipped(files: Mapping[str, bytes], main: str) -> bytes:
+    """A program that Python can run. The same files give the same bytes."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as packed:
+        for name, content in sorted({**files, "__main__.py": main.encode()}.items()):
+            packed.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+@cache
+def node_program(main: str, *patterns: str) -> bytes:
+    """Those files of node/, as the package trainup_node."""
+    top = Path(__file__).with_name("node")
+    paths = (path for pattern in patterns for path in top.glob(pattern))
+    return zipped({f"trainup_node/{path.relative_to(top).as_posix()}": path.read_bytes() for path in paths}, main)
 
 
 @dataclass(frozen=True)

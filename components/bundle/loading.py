@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import sys
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..offline import FOLDER, INDEX
-from ..programs import output_of
+from ..programs import output_of, zipped
 from ..project import toolchain
 from ..spec.problems import Refusal, refusal
 from . import platforms, progress, scratch
@@ -187,9 +186,7 @@ def write_loader(path: Path) -> None:
     library = Path(__file__).parents[1]
     files = {f"trainup_loader/{package}__init__.py": b"" for package in ("", "bundle/", "project/", "spec/")}
     files |= {f"trainup_loader/{name}.py": (library / f"{name}.py").read_bytes() for name in _LOADER_MODULES}
-    with zipfile.ZipFile(path, "w") as program:
-        for name, content in {**files, "__main__.py": _LOADER_MAIN.encode()}.items():
-            program.writestr(zipfile.ZipInfo(name), content)
+    path.write_bytes(zipped(files, _LOADER_MAIN))
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from ..project.files import Project
 from ..runs.run import Run
 from ..spec.problems import FROM_PROJECT, refusal
 from ..spec.settings import Settings
-from ..targets.stack import Stack
+from ..targets.backend import Stack
 from ..text import decoded
 from ..volumes import sources
 from .contents import Contents
@@ -61,11 +61,8 @@ class ProjectFiles:
             return
         with path.open("rb") if content is None else io.BytesIO(content) as file:
             start = file.read(_LARGEST_KEY_FILE)
-        if (
-            os.path.realpath(path) in self._secret_files
-            or _SECRET_FILE.fullmatch(path.name)
-            or _PRIVATE_KEY.search(start)
-        ):
+        is_secret_by_name = os.path.realpath(path) in self._secret_files or _SECRET_FILE.fullmatch(path.name)
+        if is_secret_by_name or _PRIVATE_KEY.search(start):
             self._note_secret(path)
         elif content is None:
             self._contents.files.setdefault(name, path)

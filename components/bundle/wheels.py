@@ -11,8 +11,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ..node.protocol import Json
 from ..node.provision.environments import index_variables
-from ..node.provision.system import Json
 from ..programs import output_of
 from ..spec.problems import Refusal
 from . import progress

@@ -36,9 +36,8 @@ def show(name: str | None, *, as_json: bool, measure: bool) -> Exit:
     _see_the_passphrase_as_up_does(project, name)
     with redirect_stdout(sys.stderr):
         home = stacks.identity_of(project, name).home
-        report = examination.examine(
-            project.name, stacks.short(name), project.folder, config, measure=measure, home=home
-        )
+        where = project.name, stacks.short(name), project.folder
+        report = examination.examine(*where, config, measure=measure, home=home)
     if as_json:
         print(json.dumps(as_data(report), indent=2))
     else:

@@ -23,8 +23,7 @@ from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.settings import Settings
 from ..targets import backend_of
-from ..targets.backend import Backend
-from ..targets.stack import Stack
+from ..targets.backend import Backend, Stack
 
 if TYPE_CHECKING:
     from ..targets.preparation import Prepared
@@ -104,12 +103,10 @@ def identity_of(project: Project, stack: str) -> Identity:
     if identity.is_noted(project, short(stack)):
         return identity.of(project, short(stack))
     state = identity.private_state(project, short(stack))
-    if (
-        state is None
-        and state_backend.of_the_user(project, os.environ)
-        and (state := resources(project, stack)) is None
-    ):
-        return replace(identity.of(project, short(stack)), owner="", is_new=False)
+    if state is None and state_backend.of_the_user(project, os.environ):
+        state = resources(project, stack)
+        if state is None:
+            return replace(identity.of(project, short(stack)), owner="", is_new=False)
     return identity.of(project, short(stack), state or ())
 
 

@@ -104,9 +104,8 @@ class _Scan:
 
     def _of(self, traceback: Traceback) -> Finding:
         late = traceback.message if _gives_its_reason_late(traceback) else []
-        fitting = filter(
-            None, (catalogue.best_match(line, catalogue.failures()) for line in [traceback.exception, *late])
-        )
+        lines_of_it = [traceback.exception, *late]
+        fitting = filter(None, (catalogue.best_match(line, catalogue.failures()) for line in lines_of_it))
         failure = min(fitting, key=lambda each: each.level, default=None)
         lines = tuple(line[:WIDEST] for line in [*traceback.lines, *filter(None, late)])
         is_second_hand = _SECOND_HAND.match(traceback.exception) is not None

@@ -18,10 +18,10 @@ from ..runs.run import Run
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal
 from ..targets import backend_of, profile_of
+from ..targets.backend import Stack
 from ..targets.checks.findings import HERE, STACK, Finding, Place, Report
 from ..targets.preparation import prepare
 from ..targets.profile import Profile
-from ..targets.stack import Stack
 
 _PLACE = Place(HERE)
 SETTINGS = "settings"

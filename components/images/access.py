@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..folders import scratch
-from ..node.variables import without_pulumi
+from ..node.system import without_pulumi
 from ..spec.base import reveal
 from ..spec.problems import FROM_PROJECT, Problem
 from ..spec.settings import Settings

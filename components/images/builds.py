@@ -1,7 +1,5 @@
 """An entry of `trainup:images` with its files read: what to build, and the name that its inputs give it."""
 
-import hashlib
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..folders import cache_folder
+from ..node.system import fingerprint
 from ..spec.images import Image
 from ..spec.problems import FROM_PROJECT, refusal
 from . import context, dockerfiles, mirrors, recipes
@@ -39,7 +38,7 @@ class Build:
         """A recipe counts by its settings, not by the Dockerfile that this release of trainup makes of them."""
         settings = self.image.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_IN_TAG)
         files = self.context and [self.source, dict(self.context.entries)]
-        return hashlib.sha256(json.dumps([settings, files], sort_keys=True).encode()).hexdigest()[:16]
+        return fingerprint([settings, files])[:16]
 
     @property
     def identity(self) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from .. import programs
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
-from ..node.variables import without_pulumi
+from ..node.system import without_pulumi
 from ..spec.problems import Refusal, refusal
 
 _GET_ONE = "Install and start Docker on this machine, or set DOCKER_HOST to one that has it, as in ssh://ubuntu@gpu1."

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ..node.provision import system
+from ..node import system
 from ..offline import LoadedBundle
 from ..spec.problems import Problem, Refusal, refusal, refuse_any
 from .bundled import BundledImage

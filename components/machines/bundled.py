@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .. import offline
+from ..node.protocol import Json
 from ..node.provision import environments
 from ..node.provision.parts import module_of
-from ..node.provision.system import Json
 from ..offline import LoadedBundle
 from ..spec.problems import Problem
 from . import uploads
@@ -25,11 +25,11 @@ def packages_sender(host: Remote, part: Part, warn: Callable[[str], None]) -> Ca
         return None
 
     def send() -> None:
-        needs = host.call("bundle-needs", part={"kind": part.kind, "request": part.request})
+        needs = host.call("parts.to_install", part={"kind": part.kind, "request": part.request})
         if not needs["packages"]:
             return
         if files := bundle.packages(needs["system"], needs["packages"]):
-            _send(host, bundle, "bundle-packages", files, name=part.name)
+            _send(host, bundle, "packages.receive", files, name=part.name)
         else:
             warn(_lack(bundle, host, needs, " and ".join(needs["packages"])))
 
@@ -40,14 +40,16 @@ def python_for(host: Remote, job: str, requirements: str | None, warn: Callable[
     """That of a virtualenv with the bundle's wheels for these requirements, if it has them."""
     if not (bundle := offline.loaded(host.root, host.stack)) or not bundle.systems:
         return None
-    needs = host.call("bundle-needs")
+    needs = host.call("parts.to_install")
     if not (files := bundle.wheels(needs["system"], environments.with_torch(requirements))):
         warn(Problem(f"jobs.{job}", _lack(bundle, host, needs, "wheels for its requirements")))
         return None
     # Else two jobs that start together would each send the same gigabytes.
     with _TURNS.setdefault(host, threading.Lock()):
-        python: str | None = host.call("bundle-environment", files=_listing(bundle, files), follow=False)["python"]
-        return python or _send(host, bundle, "bundle-environment", files, follow=True)["python"]
+        python: str | None = host.call("environments.from_bundle", files=_listing(bundle, files), follow=False)[
+            "python"
+        ]
+        return python or _send(host, bundle, "environments.from_bundle", files, follow=True)["python"]
 
 
 def _lack(bundle: LoadedBundle, host: Remote, needs: Json, what: str) -> str:

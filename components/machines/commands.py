@@ -9,8 +9,8 @@ import pulumi
 from pulumi_command import remote as provider
 
 from ..deferred import after
+from ..node.protocol import Json
 from ..node.provision import installation, wire
-from ..node.provision.system import Json
 from ..spec.problems import Refusal
 from .errors import refusing
 from .history import StoredCommand, resource_name
@@ -54,9 +54,8 @@ def command(
         text = json.dumps(message, sort_keys=True) + "\n"
         return pulumi.Output.secret(text) if _holds_secrets(message) else text
 
-    ours = pulumi.ResourceOptions(
-        delete_before_replace=True, additional_secret_outputs=["stdout"] if secret_reply else []
-    )
+    secret_outputs = ["stdout"] if secret_reply else []
+    ours = pulumi.ResourceOptions(delete_before_replace=True, additional_secret_outputs=secret_outputs)
     return provider.Command(
         resource_name(thing, host.name),
         connection=_connection(host.connection),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from ..node.provision.system import HostError
+from ..node.system import HostError
 from ..spec.problems import Problem, Refusal
 
 __all__ = ["HostError", "UnreachableError", "problem", "problems", "refusing"]

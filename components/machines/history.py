@@ -32,7 +32,6 @@ def commands(resources: Iterable[Mapping[str, Any]]) -> list[StoredCommand]:
             thing, at, host = name.rpartition("@")
             inputs = resource.get("inputs") or {}
             if at and "trainup:" in types:
-                found.append(
-                    StoredCommand(resource["urn"], thing, host, tuple(inputs["triggers"]), "create" not in inputs)
-                )
+                triggers, is_abandoned = tuple(inputs["triggers"]), "create" not in inputs
+                found.append(StoredCommand(resource["urn"], thing, host, triggers, is_abandoned))
     return found

@@ -9,7 +9,7 @@ import pulumi
 from pulumi_command.remote import Command
 
 from .. import diffs
-from ..node.provision.system import Json
+from ..node.protocol import Json
 from ..spec.machines import Docker, Host, Packages
 from ..spec.problems import Problem
 from . import bundled, commands, history, parts
@@ -41,9 +41,8 @@ class Machine(pulumi.ComponentResource):
         except HostError as error:
             raise pulumi.RunError(str(Problem(name, error.message, error.remedy))) from None
         # Over our own login: as the command's input, the state would hold the program twice for each host.
-        installed = (
-            None if host.facts.agent else commands.once_ready([], host, partial(host.call, "install", token=token))
-        )
+        install = partial(host.call, "install", token=token)
+        installed = None if host.facts.agent else commands.once_ready([], host, install)
         self.agent = commands.command(
             history.AGENT,
             host,

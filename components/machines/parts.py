@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_network
 
-from ..node.provision import system
-from ..node.provision.system import Json
+from ..node import system
+from ..node.protocol import Json
 from ..spec.base import reveal
 from ..spec.machines import Docker, Packages, Volume
 from .errors import HostError
@@ -36,7 +36,7 @@ class Verdict:
 def review(remote: Remote, parts: Sequence[Part]) -> None:
     """Ask the host about several parts in one go. It changes nothing."""
     if unasked := [vars(part) for part in parts if part.name not in remote.reviews]:
-        remote.reviews.update(remote.call("review", timeout=900, parts=unasked))
+        remote.reviews.update(remote.call("parts.review", timeout=900, parts=unasked))
 
 
 def verdict(remote: Remote, part: Part) -> Verdict:
@@ -83,7 +83,7 @@ def _share_user(name: str, server: Remote) -> str:
 
 
 def share(name: str, volume: Volume, server: Remote, clients: Sequence[Remote], packages: Packages) -> Part:
-    sources = on_each(clients, lambda client: client.call("source", towards=server.address)["address"])
+    sources = on_each(clients, lambda client: client.call("facts.source", towards=server.address)["address"])
     addresses = {client.address for client in clients} | {each for each in sources.values() if isinstance(each, str)}
     request = {
         "share": _share_name(name, volume, server),

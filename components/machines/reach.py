@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic.alias_generators import to_camel
 
-from ..node.provision.system import FORMAT, Json
+from ..node.protocol import Json
+from ..node.system import FORMAT
 from ..spec.base import reveal
 from ..spec.machines import MAX_HOSTS, Host
 from ..spec.problems import refuse_any
@@ -74,7 +75,7 @@ class Remote:
     @property
     def facts(self) -> Facts:
         if self._facts is None:
-            found = self.call("look", paths=self.folders_of_interest)
+            found = self.call("facts.look", paths=self.folders_of_interest)
             self._facts = Facts(*(found[to_camel(each.name)] for each in fields(Facts)))
         return self._facts
 

@@ -1,18 +1,88 @@
 """All that a stack wants on its hosts before any job runs, and what stands in its way. It changes nothing."""
 
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..spec.machines import Packages, Volume
 from ..spec.problems import Problem
-from . import layout, parts
-from .errors import problem
+from ..volumes import sources, sync
+from . import parts
+from .errors import problem, refusing
 from .fleet import Fleet
-from .layout import Layout
 from .parts import Part
 from .reach import Remote, ask_all
+from .uploads import Upload
 
 # A running job does not notice a change to these keys of a volume's part.
 _HARMLESS = {"apt", "clients", "word", "writer", "writes", "file"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    volume: Volume
+    home: Remote
+    """The host that serves the volume. If none does, the one through which it is written to."""
+    parts: dict[str, Part]
+    """Each host's part."""
+    uploads: list[Upload]
+
+    def on(self, host: Remote) -> list[Part]:
+        return [self.parts[host.name], *(each.part for each in self.uploads if each.host is host)]
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether its files can be seen before this `up` has changed anything."""
+        in_place = self.volume.kind == "shared" or self.volume.mount in self.home.facts.filled
+        return in_place or bool(parts.verdict(self.home, self.parts[self.home.name]).token)
+
+    def differences(self) -> list[sync.Difference]:
+        """As far as they can be seen. The upload itself looks again."""
+        with refusing(self.home.name):
+            return [each.compare() for each in self.uploads if self.is_visible or not each.is_due]
+
+
+def home_of(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
+    """The same host as before, if there is any sign of which that was; else the first."""
+    if volume.kind == "samba" and volume.server:
+        return next(host for host in hosts if host.name == volume.server)
+
+    def claim(host: Remote) -> tuple[bool, bool]:
+        kept = host.facts.parts
+        part = kept.get(f"volume.{name}", {"kind": None, "request": {}})
+        was_home = part["kind"] == "share" or bool(part["request"].get("writes"))
+        uploaded = any(each.startswith(f"files.{name}.") for each in kept)
+        has_data = volume.kind == "samba" and (volume.path or volume.mount) in host.facts.filled
+        return was_home or uploaded, has_data
+
+    return max(hosts, key=claim)
+
+
+def layout_of(name: str, volume: Volume, hosts: Sequence[Remote], packages: Packages) -> Layout:
+    """Raises Refusal if its files cannot be read."""
+    home = home_of(name, volume, hosts)
+    if volume.kind == "samba":
+        clients = [host for host in hosts if host is not home]
+        by_host = {host.name: parts.mount(name, volume, home, packages) for host in clients}
+        by_host[home.name] = parts.share(name, volume, home, clients, packages)
+    elif volume.kind == "shared":
+        before = home.facts.parts.get(f"volume.{name}", {}).get("request", {})
+        by_host = proofs(name, volume, hosts, home, before.get("word"))
+    else:
+        by_host = {host.name: parts.mount(name, volume, None, packages) for host in hosts}
+    places, uploads = sources.places(volume, home.root), []
+    for place, files in sources.scan(name, places).items():
+        is_loose_file = place == "." and places[place].is_file()
+        uploads.append(Upload(name, home, volume.mount, places[place].name if is_loose_file else place, files))
+    return Layout(name, volume, home, by_host, uploads)
+
+
+def proofs(
+    name: str, volume: Volume, hosts: Sequence[Remote], writer: Remote, word: str | None = None
+) -> dict[str, Part]:
+    word = word or secrets.token_hex(8)
+    return {host.name: parts.shared_path(name, volume, host, writer, word) for host in hosts}
 
 
 @dataclass(frozen=True)
@@ -53,7 +123,7 @@ def of(fleet: Fleet, runtime: Callable[[Remote], Sequence[Part]]) -> Setup:
     """`runtime` gives what a host needs besides the volumes. Every host must have answered."""
     hosts = list(fleet.hosts.values())
     layouts = {
-        name: layout.of(name, each, hosts, fleet.settings.packages) for name, each in fleet.volumes.items() if hosts
+        name: layout_of(name, each, hosts, fleet.settings.packages) for name, each in fleet.volumes.items() if hosts
     }
     wanted = {
         host.name: [*runtime(host), *(part for each in layouts.values() for part in each.on(host))] for host in hosts

@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..node.protocol import Json
 from ..node.provision.files import CHUNK
-from ..node.provision.system import Json, fingerprint
+from ..node.system import fingerprint
 from ..volumes import sync
 from ..volumes.sources import Files
 from ..volumes.sync import ByName
@@ -37,23 +38,23 @@ class Upload(sync.Transport):
 
     def compare(self) -> sync.Difference:
         """If the host has found the upload done, only the copies that were touched since need a look."""
-        names = self.files if self.is_due else self._call("look-at-files")["touched"]
+        names = self.files if self.is_due else self._call("files.look")["touched"]
         return sync.compare(self, {name: self.files[name] for name in names}) if names else sync.Difference(self)
 
     def describe(self, name: str) -> str:
         return f"{self.mount}/{name} on {self.host.name}"
 
     def look(self, names: list[str]) -> tuple[ByName, ByName]:
-        found = self._call("look-at-files", names=names)
+        found = self._call("files.look", names=names)
         return found["ledger"], found["stamps"]
 
     def read(self, files: Files) -> ByName:
-        return self._call("look-at-files", read=list(files))
+        return self._call("files.look", read=list(files))
 
     def write(self, files: Files, entries: ByName) -> None:
         listing = [[name, file.digest, file.size, file.executable] for name, file in files.items()]
         data = chunks((file.path, file.size) for file in files.values())
-        self._call("receive-files", data, files=listing, entries=entries)
+        self._call("files.receive", data, files=listing, entries=entries)
 
     def _call(self, verb: str, data: Iterable[bytes] = (), **fields: Any) -> Json:
         with self.host.apart() as call:

@@ -10,10 +10,9 @@ from .. import diffs
 from ..spec.machines import Packages, Volume
 from ..spec.problems import Refusal, nearest, refusal, refuse_any
 from ..volumes import sources, sync
-from . import commands, parts
-from . import layout as layouts
-from .layout import Layout
+from . import commands, parts, setup
 from .machine import Machine
+from .setup import Layout
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class _SharedFolder(pulumi.ComponentResource):
         if not hosts or (kind == "samba" and server and server not in names):
             message = f"{server or 'its server'} is not one of the machines."
             raise refusal(name, message, nearest(server or "", names, "machines"))
-        layout = layouts.of(name, args.volume, hosts, args.packages)
+        layout = setup.layout_of(name, args.volume, hosts, args.packages)
         for difference in layout.differences():
             refuse_any(difference.conflicts)
             for warning in difference.warnings:
@@ -101,7 +100,7 @@ class SharedPath(_SharedFolder):
         hosts = [each.host for each in (home, *others.values())]
         # An old word proves nothing: it may have been copied along with the data.
         afresh = not all(parts.verdict(host, layout.parts[host.name]).token for host in hosts)
-        proofs = layouts.proofs(layout.name, layout.volume, hosts, home.host) if afresh else layout.parts
+        proofs = setup.proofs(layout.name, layout.volume, hosts, home.host) if afresh else layout.parts
         written = home.keep(proofs[home.host.name], self, afresh=afresh)
         return [
             written,

@@ -15,9 +15,9 @@ from ..project.identity import TARGET_TYPE, Identity
 from ..runs import lifecycle, releases
 from ..spec.problems import Problem, Refusal, refuse_any
 from ..targets import infrastructure_for
+from ..targets.backend import Resources
 from ..targets.infrastructure import Changes, Deployment, Infrastructure, Observation
 from ..targets.preparation import Prepared
-from ..targets.stack import Resources
 from . import engine, job_diff, notices, promotion, selection
 from .job import TrainingJob, TrainingJobArgs
 from .state import earlier_work, histories_in, work_of

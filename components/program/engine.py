@@ -17,7 +17,7 @@ from ..project import REAL_PULUMI
 from ..spec.problems import Refusal, refusal
 
 if TYPE_CHECKING:
-    from ..targets.stack import Resources
+    from ..targets.backend import Resources
 
 # Pulumi's code for a program that has shown its error itself.
 _ALREADY_REPORTED = 32

@@ -19,8 +19,8 @@ from ..project.identity import Identity
 from ..project.wrapper import REPORT_ONLY, memory_of
 from ..spec.parsing import KEYS
 from ..spec.problems import Problem, Refusal, refusal
+from ..targets.backend import Resources
 from ..targets.preparation import Prepared, prepare
-from ..targets.stack import Resources
 from . import engine
 from .deployment import deploy
 

@@ -9,7 +9,7 @@ from ..images.needs import NodeImages
 from ..images.resolve import Resolver
 from ..runs.lifecycle import Action, Plan
 from ..runs.run import Run
-from ..targets.stack import Stack
+from ..targets.backend import Stack
 from . import engine
 
 

@@ -11,7 +11,7 @@ from .. import diffs
 from ..runs.lifecycle import Action, Step
 from ..runs.run import Run
 from ..spec.job import Job
-from ..targets.stack import Resources
+from ..targets.backend import Resources
 from .state import JOB_TYPE, SECRET_TYPE
 
 KEYS = (*(each.alias or name for name, each in Job.model_fields.items()), "execution", "files", "target")

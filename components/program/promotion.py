@@ -6,7 +6,7 @@ from typing import Any
 
 import pulumi
 
-from ..runs import promotion
+from ..runs import releases
 from ..runs.lifecycle import Plan
 from ..runs.releases import Release
 from ..spec.problems import refusal
@@ -24,7 +24,7 @@ async def promoted(plan: Plan, profile: Profile) -> Plan:
         return plan
     steps, has_images = dict(plan.steps), profile.uses_images
     runs, jobs = {name: step.run for name, step in steps.items()}, profile.stack.settings.jobs
-    for job, release in promotion.passed_releases(starting, runs, jobs, await _histories(settings), settings).items():
+    for job, release in releases.passed_releases(starting, runs, jobs, await _histories(settings), settings).items():
         passed = f"{job}: release {release.release} succeeded in {settings.stack}"
         if release.image_digest and has_images:
             steps[job] = replace(steps[job], run=replace(steps[job].run, image_digest=release.image_digest))

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from ..targets.stack import Resources
+from ..targets.backend import Resources
 from .state import JOB_TYPE, SECRET_TYPE
 
 

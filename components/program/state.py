@@ -6,7 +6,7 @@ from ..project.identity import TARGET_TYPE
 from ..runs import releases
 from ..runs.lifecycle import Plan
 from ..runs.releases import Release
-from ..targets.stack import Resources
+from ..targets.backend import Resources
 
 JOB_TYPE = "trainup:index:TrainingJob"
 SECRET_TYPE = "trainup:index:Secret"

@@ -99,12 +99,9 @@ class Progress:
 
     def warn(self, status: RunStatus) -> None:
         """Of each concern as it arises. One that a quick run has outlived is still worth knowing."""
-        silent = (
-            [f"it is out of sight: {status.cause.splitlines()[0]}"]
-            if status.state == "unknown" and status.cause
-            else []
-        )
-        concerns = [*(status.concerns or status.warnings), *silent]
+        concerns = list(status.concerns or status.warnings)
+        if status.state == "unknown" and status.cause:
+            concerns.append(f"it is out of sight: {status.cause.splitlines()[0]}")
         for concern in concerns:
             if concern not in self._concerns:
                 pulumi.log.warn(f"jobs.{status.job}: {concern}", self._resource)

@@ -61,9 +61,8 @@ class RunBuilder:
             if prefix != "volumes." or not end:
                 self.problems.append(Problem(at, f"{found[0]} is mistyped.", "Write ${volumes.NAME}, or $${ for ${."))
             elif name not in self._volumes:
-                self.problems.append(
-                    Problem(at, f"{found[0]} names no volume.", nearest(name, self._volumes, "volumes"))
-                )
+                remedy = nearest(name, self._volumes, "volumes")
+                self.problems.append(Problem(at, f"{found[0]} names no volume.", remedy))
             return self._volumes.get(name, "")
 
         # The launcher replaces ${TRAINUP_OUTPUT}, and takes the second $ off a literal one.

@@ -90,6 +90,5 @@ def _cut_off(complaints: list[str]) -> str:
         remedy = "Node 0 is up, but its port leads to another program. Remove the rule or proxy that forwards it."
     else:
         remedy = "Node 0 is up and listens, so a firewall or a route is in the way. Allow all TCP between the nodes."
-    return "\n".join(
-        [*complaints[:_NODES_NAMED], *more, f"  {remedy} They try for some minutes, or until `trainup stop`."]
-    )
+    remedy += " They try for some minutes, or until `trainup stop`."
+    return "\n".join([*complaints[:_NODES_NAMED], *more, f"  {remedy}"])

@@ -38,9 +38,8 @@ def with_builds(
             found[run.name] = replace(run, build=build, job=run.job.model_copy(update={"image": build.reference}))
         for base in settings.images.keys() & set(build.bases) - {name}:
             message = f"it starts from {base}, and one image under trainup:images cannot start from another."
-            problems.append(
-                Problem(f"images.{name}", message, "Make them stages of one Dockerfile, each with a target.")
-            )
+            remedy = "Make them stages of one Dockerfile, each with a target."
+            problems.append(Problem(f"images.{name}", message, remedy))
     return found, problems
 
 

@@ -1,15 +1,20 @@
-"""What a stack remembers of the releases that a job has run, so that a later stack can be promoted from it."""
+"""The releases that a stack remembers for each job, and whether a run's release has passed in an earlier stack."""
 
 import base64
 import hashlib
 import json
+import math
 import posixpath
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from ..node.errors import listing
 from ..node.protocol import Provenance
+from ..spec.job import Job
+from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
+from ..spec.promotion import Gate, Promotion
 from . import staleness
 from .run import Run
 from .snapshot import Snapshot
@@ -96,3 +101,112 @@ def _listing(snapshot: Snapshot) -> dict[str, str]:
         if len(groups) <= MAX_LISTED_FILES:
             return {group: hashlib.sha256("".join(parts).encode()).hexdigest()[:8] for group, parts in groups.items()}
     return {"./": snapshot.digest[:8]}
+
+
+def passed_release(run: Run, history: Sequence[Release], promotion: Promotion) -> Release:
+    """The release in the earlier stack's `history` that lets `run` start. Raises Refusal."""
+    path, source, wanted = f"jobs.{run.name}", promotion.stack, Release.of(run)
+    if wanted.code is None:
+        message = "a script on a volume cannot be promoted, since it can change unseen."
+        raise refusal(f"{path}.script", message, "Keep the script in the project.")
+    same = _same(wanted, history)
+    if history and same is None:
+        differences = "; ".join(_differences(history[0], wanted))
+        remedy = f"Run it there first: `pulumi up --stack {source}`. Or undo the change."
+        raise refusal(path, f"this is not what ran in {source}: {differences}.", remedy)
+    return _passed(run.name, same, promotion)
+
+
+def _same(wanted: Release, history: Sequence[Release]) -> Release | None:
+    return next((each for each in history if each.code == wanted.code and _has_its_image(each, wanted)), None)
+
+
+def _passed(job: str, release: Release | None, promotion: Promotion) -> Release:
+    path, source = f"jobs.{job}", promotion.stack
+    if release is None:
+        remedy = f"Run it there first: `pulumi up --stack {source}`."
+        raise refusal(path, f"it has not run in {source}, or that stack was destroyed.", remedy)
+    if release.state in ("failed", "stopped"):
+        ending = "failed" if release.state == "failed" else "was stopped"
+        raise refusal(path, f"this release {ending} in {source}.", f"See `trainup status --stack {source}`.")
+    if release.state != "succeeded":
+        message = f"this release is still going in {source}, as of that stack's last `up` ({release.state})."
+        raise refusal(path, message, "When it has ended, `trainup promote` takes note of that and goes on.")
+    if release.stale:
+        raise _stale(job, release.stale, source)
+    refuse_any(_missed(job, release, promotion))
+    return release
+
+
+def _stale(job: str, why: str, source: str) -> Refusal:
+    remedy = f"Change jobs.{job}.run, and run it again there: `pulumi up --stack {source}`."
+    return refusal(f"jobs.{job}", f"its result in {source} is stale: {why}.", remedy)
+
+
+def _has_its_image(there: Release, wanted: Release) -> bool:
+    """A run in no container says nothing about images."""
+    return there.image_digest is None or there.image == wanted.image
+
+
+def _differences(there: Release, here: Release) -> Iterator[str]:
+    for key, value in here.entry.items():
+        if there.entry.get(key) != value:
+            yield f"{key} was {there.entry.get(key) or 'not set'} and is {value or 'not set'}"
+    if not _has_its_image(there, here):
+        yield f"image was {there.image or 'not set'} and is {here.image or 'not set'}"
+    changes = {
+        "changed": [name for name, digest in here.files.items() if there.files.get(name, digest) != digest],
+        "added": sorted(here.files.keys() - there.files.keys()),
+        "removed": sorted(there.files.keys() - here.files.keys()),
+    }
+    yield from (f"{how} {listing(names)}" for how, names in changes.items() if names)
+
+
+def _missed(job: str, release: Release, promotion: Promotion) -> Iterator[Problem]:
+    gates: Mapping[str, Gate] = promotion.gates.get(job, {})
+    for metric, gate in gates.items():
+        path, value = f"promoteFrom.gates.{job}.{metric}", release.metrics.get(metric)
+        remedy = f"Train a better one in {promotion.stack}, or change the gate."
+        if value is None:
+            message = f"the run in {promotion.stack} reported no such number."
+            yield Problem(path, message, nearest(metric, release.metrics, "metrics"))
+        elif not math.isfinite(value):
+            yield Problem(path, f"it was {value} in {promotion.stack}.", remedy)
+        elif gate.min is not None and value < gate.min:
+            yield Problem(path, f"it was {value} in {promotion.stack}, and must be at least {gate.min}.", remedy)
+        elif gate.max is not None and value > gate.max:
+            yield Problem(path, f"it was {value} in {promotion.stack}, and must be at most {gate.max}.", remedy)
+
+
+def passed_releases(
+    starting: Collection[str],
+    runs: Mapping[str, Run],
+    jobs: Mapping[str, Job],
+    histories: Mapping[str, Sequence[Release]],
+    promotion: Promotion,
+) -> dict[str, Release]:
+    """For the `starting` runs. A gate on a later job judges them too, though that job may not start here."""
+
+    def judged(name: str) -> Release | None:
+        history = histories.get(name, ())
+        return _same(Release.of(runs[name]), history) if name in runs else next(iter(history), None)
+
+    def follows_a_start(name: str, seen: frozenset[str] = frozenset()) -> bool:
+        here, there = jobs[name].after if name in jobs else (), (history := histories.get(name)) and history[0].after
+        return name in starting or any(follows_a_start(each, seen | {name}) for each in {*here, *(there or ())} - seen)
+
+    found, problems = {}, list[Problem]()
+    for name in dict.fromkeys([*starting, *filter(follows_a_start, promotion.gates)]):
+        try:
+            if name in runs:
+                found[name] = passed_release(runs[name], histories.get(name, ()), promotion)
+            else:
+                found[name] = _passed(name, judged(name), promotion)
+            # After a rollback, each may have passed on its own, and yet not together.
+            for earlier, execution in found[name].after.items():
+                if (other := judged(earlier)) and other.execution not in (0, execution):
+                    raise _stale(name, f"it came after another run of {earlier} than this one", promotion.stack)
+        except Refusal as refused:
+            problems += refused.problems
+    refuse_any(problems)
+    return {name: found[name] for name in starting}

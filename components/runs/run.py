@@ -1,7 +1,5 @@
 """A run: a job's code and settings, ready for a target."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from ..node.protocol import OUTPUT, LaunchRequest, Provenance
+from ..node.system import fingerprint
 from ..spec.job import DEFAULT_IMAGE, Job
 from ..spec.kubernetes_job import PLACEMENT
 from .snapshot import Snapshot
@@ -137,4 +136,4 @@ def with_image(release: str | None, image: str | None) -> str | None:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+    return fingerprint(parts)[:12]

@@ -101,9 +101,8 @@ class _Parser:
         written = self.config.get("promoteFrom")
         if written in (None, ""):
             return None
-        promotion = self.model(
-            Promotion, written if isinstance(written, Mapping) else {"stack": written}, "promoteFrom"
-        )
+        in_full = written if isinstance(written, Mapping) else {"stack": written}
+        promotion = self.model(Promotion, in_full, "promoteFrom")
         jobs = self.section("jobs")
         for job in promotion.gates.keys() - jobs.keys() if promotion else ():
             self.add(f"promoteFrom.gates.{job}", "there is no such job.", nearest(job, jobs, "jobs"))

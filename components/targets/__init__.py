@@ -13,8 +13,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .backend import Backend
-from .stack import Stack
+from .backend import Backend, Stack
 
 if TYPE_CHECKING:
     from .infrastructure import Infrastructure

@@ -1,22 +1,17 @@
 """What a target does in an `up`. Each step takes what the one before it returned, and only `declare` changes it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+import pulumi
+
+from ..images.needs import NodeImages
+from ..runs.lifecycle import Plan, Step
+from ..runs.run import Run
 from ..spec.problems import Problem
-
-if TYPE_CHECKING:
-    import pulumi
-
-    from ..images.needs import NodeImages
-    from ..runs.lifecycle import Plan, Step
-    from ..runs.run import Run
-    from .backend import Listing
-    from .stack import Resources
+from .backend import Listing, Resources
 
 
 @dataclass(frozen=True)

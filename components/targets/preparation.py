@@ -12,9 +12,8 @@ from ..spec.explain import Location, dotted, how_to_set_secret
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal
 from . import backend_of, profile_of
-from .backend import Backend
+from .backend import Backend, Stack
 from .profile import Profile, refusals
-from .stack import Stack
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,17 @@
 """What a kind of target supports and needs, as far as the settings tell. Nothing here reaches the target."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..images.needs import Need
 from ..offline import Needs
+from ..runs.run import Run
 from ..spec.problems import Problem
 from ..spec.settings import Settings
 from .backend import Backend
-
-if TYPE_CHECKING:
-    from ..images.needs import Need
-    from ..runs.run import Run
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from ..folders import cache_folder
-from ..node.provision import system
+from ..node import system
 from ..runs.links import Trail
 from ..spec.problems import FROM_PROJECT, Problem, refusal
 from ..spec.volume import Volume

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from components.spec.parsing import parse
 from components.targets import backend_of, profile_of
+from components.targets.backend import Stack
 from components.targets.profile import Limit
-from components.targets.stack import Stack
 
 _HOSTS = {"hosts": {"a": {"address": "192.0.2.11"}}}
 TARGETS = {

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ...node.launch.remote.ssh import quoted
-from ...node.variables import without_pulumi
+from ...node.system import without_pulumi
 from ..errors import HostError, UnreachableError
 from .route import Hop
 

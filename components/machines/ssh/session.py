@@ -1,5 +1,6 @@
 """One SSH connection to a host, over which our program there answers any number of questions."""
 
+import base64
 import json
 import random
 import re
@@ -13,14 +14,42 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from ...node.protocol import Json
 from ...node.provision import wire
-from ...node.provision.system import Json
-from .. import agent
+from ...programs import node_program
 from ..errors import HostError, UnreachableError
 from .client import CONNECT_TIMEOUT, Client
 from .route import Hop
 
 _LOGIN_TIMEOUT = 60
+_PACKING = threading.Lock()
+_MAIN = """\
+import sys
+import zipimport
+
+if sys.version_info < (3, 8):
+    sys.exit("it is Python %d.%d" % sys.version_info[:2])
+
+
+class Importer(zipimport.zipimporter):
+    # Python's own compiles a module once more, just to tell its file's name.
+    def get_filename(self, name):
+        ending = "/__init__.py" if self.is_package(name) else ".py"
+        return self.archive + "/" + self.prefix + name.rpartition(".")[2] + ending
+
+
+sys.path_hooks.insert(0, Importer)
+from trainup_node.provision.verbs import main
+
+main()
+"""
+
+
+def packed_program() -> bytes:
+    """All of node/ as a zip, in base64."""
+    # All hosts' threads ask at once.
+    with _PACKING:
+        return base64.b64encode(node_program(_MAIN, "**/*.py", "**/*.sh"))
 
 
 class Session:
@@ -102,7 +131,7 @@ class Session:
                 # Without a terminal ssh cannot prompt, and Ctrl-C is not for it.
                 start_new_session=True,
             )
-            greeting = self._exchange(agent.program().encode() + b"\n", (), _LOGIN_TIMEOUT)
+            greeting = self._exchange(packed_program() + b"\n", (), _LOGIN_TIMEOUT)
             if greeting is None:
                 self.close()
                 raise _no_program(errors) if client.logged_in() else client.failure()

@@ -8,12 +8,12 @@ import signal
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable
 
 from .. import store
 from ..errors import DamagedError, LaunchError
 from ..protocol import Event, RunRecord
 from ..store import Execution
+from ..system import wait_until
 from . import report
 from .workers import processes
 
@@ -30,7 +30,7 @@ def stop(execution: Execution, wait: bool) -> None:
         execution.stop.touch()
         if not wait:
             return
-    _wait_while(execution.is_alive, (record or RunRecord).stop_grace + _MARGIN)
+    wait_until(lambda: not execution.is_alive(), (record or RunRecord).stop_grace + _MARGIN, 0.02)
     # A copy has the tag of the original, whose processes are not its to end.
     if record and not original:
         _end_strays(execution, record)
@@ -43,12 +43,6 @@ def stop(execution: Execution, wait: bool) -> None:
         execution.closed.touch()
 
 
-def _wait_while(condition: Callable[[], object], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-
-
 def _end_strays(execution: Execution, record: RunRecord) -> None:
     """If the supervisor and its launchers were killed together, nobody else has done this."""
     undecided = {each.rank for each in report.of(execution).events if each.kind == "unknown"}
@@ -56,7 +50,7 @@ def _end_strays(execution: Execution, record: RunRecord) -> None:
         undecided = {rank for rank in record.ranks if not execution.ending(rank)}
         for pid in strays:
             processes.send(pid, signal.SIGTERM)
-        _wait_while(lambda: processes.find(record.tag), record.stop_grace)
+        wait_until(lambda: not processes.find(record.tag), record.stop_grace)
         processes.kill_all(record.tag)
     if record.exec_folder:
         shutil.rmtree(record.exec_folder, ignore_errors=True)

@@ -11,12 +11,11 @@ from ..errors import LaunchError
 from ..protocol import Json
 from .context import NodeContext
 from .group import watchdog
-from .group.client import Client
 from .group.coordinator import Coordinator
 from .group.watchdog import AwakeClock
+from .group.wire import Client
 from .journal import Journal
-from .output.masking import Masker
-from .output.writer import Log
+from .output.writer import Log, Masker
 from .preflight.participant import Participant
 from .remote.exec_server import ExecServer
 from .workdir import Unpacking
@@ -118,18 +117,16 @@ class Node:
             self._preflight = None
         if instruction and not self._preflight and not instruction["isJudged"]:
             self._context.follow_python()
-            self._preflight = Participant(
-                self._context, self._rank, self._client.own_address, instruction["round"], now
-            )
+            address = self._client.own_address
+            self._preflight = Participant(self._context, self._rank, address, instruction["round"], now)
         if instruction and self._preflight:
             self._preflight.follow(instruction, now)
 
     def _take_notice(self, now: float) -> None:
         request, client, instruction = self._request, self._client, self._client.current_instruction
         is_silent = instruction and client.silent_for(now) > watchdog.WORRIES_AFTER
-        self._journal.silence(
-            watchdog.silence([f"node 0 ({request.leader})"], request) if is_silent else instruction.get("silence", "")
-        )
+        of_node_0 = watchdog.silence([f"node 0 ({request.leader})"], request) if is_silent else ""
+        self._journal.silence(of_node_0 or instruction.get("silence", ""))
         self._journal.stall(instruction.get("quietFor"), instruction.get("phase") == "run")
         self._journal.awaiting(self._coordinator.awaited(now) if self._coordinator else [], request.advice)
         is_cut_off = not instruction and client.turned_away_at and now - self._alone_since > watchdog.WORRIES_AFTER

@@ -63,9 +63,8 @@ def _start_next(request: LaunchRequest, code: bytes | None, job: Path, turn: int
             f"Wait for it, or end it with `trainup stop {job.name}`.",
         )
     old_output, old_cwd, uncopied = _resumed(earlier, outputs) if request.resume else (None, None, {})
-    name = (
-        Path(old_output).name if old_output else f"{number}{unused_suffix(outputs / str(number), cwds / str(number))}"
-    )
+    unused = f"{number}{unused_suffix(outputs / str(number), cwds / str(number))}"
+    name = Path(old_output).name if old_output else unused
     output, cwd = request.output or str(outputs / name), request.cwd or str(cwds / name)
     carried = {old: new for old, new in ((old_output, output), (old_cwd, cwd)) if old and old != new}
     carried.update({source: carried.get(path, path) for source, path in uncopied.items()})

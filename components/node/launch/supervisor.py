@@ -24,7 +24,7 @@ from . import validation
 from .context import NodeContext
 from .group.watchdog import AwakeClock
 from .node import EXIT_CODES, Node
-from .output.masking import Masker
+from .output.writer import Masker
 from .remote import exec_client
 from .workers import agent, environment, gpus, hooks, processes
 

@@ -12,7 +12,6 @@ import os
 import shutil
 import tarfile
 import threading
-import time
 import zlib
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -21,6 +20,7 @@ from typing import Callable, Iterator, Mapping
 from .. import store
 from ..errors import DamagedError, LaunchError
 from ..protocol import Json
+from ..system import digest_of, wait_until
 from .context import NodeContext
 from .preflight import findings
 
@@ -140,13 +140,7 @@ def carry_over(source: str, destination: str) -> None:
 
 
 def _digest(path: Path) -> str | None:
-    if path.is_symlink() or not path.is_file():
-        return None
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        for chunk in iter(lambda: file.read(1 << 20), b""):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return digest_of(path) if path.is_file() and not path.is_symlink() else None
 
 
 def _members(archive: Path) -> Iterator[tuple[str, bytes | None, int]]:
@@ -206,9 +200,7 @@ class Unpacking:
         request, folder = self._request, self._folder
         execution = f"{request.run_id} {request.execution}"
         # If node 0's work never shows, the folder is not really shared, and this node needs its own.
-        deadline = time.monotonic() + _SHOWS_WITHIN * self._follows
-        while not (has_code := folder.has_code_of(execution)) and time.monotonic() < deadline:
-            time.sleep(0.1)
+        has_code = wait_until(lambda: folder.has_code_of(execution), _SHOWS_WITHIN * self._follows, 0.1)
         for source, destination in request.carried.items() if self._follows or not has_code else ():
             carry_over(source, destination)
         if not has_code:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import shutil
 
+from .. import system
 from ..launch import verbs as launcher
-from . import containers, files, installation, packages, parts, runs, system
-from .system import Json
+from ..protocol import Json
+from . import containers, files, installation, packages, parts, runs
 
 
 def close(message: Json) -> None:

@@ -14,12 +14,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from .. import system
 from ..launch import report
 from ..launch import verbs as launcher
 from ..launch.workers import gpus
-from ..protocol import LaunchRequest
-from . import docker, images, installation, nvidia, runs, system, wire
-from .system import HostError, Json
+from ..protocol import Json, LaunchRequest
+from ..system import HostError
+from . import docker, images, installation, nvidia, runs, wire
 
 _FINDS_PYTHON = "import sys; sys.version_info < (3, 8) and sys.exit('It is older than 3.8.'); print(sys.executable)"
 _RUN_BRIEFLY = ("run", "--rm", "--network=none", "--env=NVIDIA_VISIBLE_DEVICES=void")
@@ -52,9 +53,8 @@ def prepare(message: Json) -> Json:
     if image is None:
         raise HostError(f"{name} was removed just after it was loaded.", "Try again.")
     for python in ("python3", "python"):
-        tried = client.attempt(
-            *_RUN_BRIEFLY, f"--entrypoint={python}", *_as_the_user(), image["id"], "-c", _FINDS_PYTHON
-        )
+        options = [*_RUN_BRIEFLY, f"--entrypoint={python}", *_as_the_user()]
+        tried = client.attempt(*options, image["id"], "-c", _FINDS_PYTHON)
         if tried.ok:
             return {"python": tried.output.strip(), "image": image}
     raise HostError(
@@ -93,7 +93,8 @@ def start(message: Json, staged: Json, request: LaunchRequest, program: list[str
     def launch(container: str, uuids: list[str]) -> None:
         """Secrets reach it on standard input alone."""
         stdin = runs.launch_message(replace(request, gpu_choices=uuids), code)
-        wire.result_of(client.attempt("exec", "--interactive", container, python, *program, "launch", stdin=stdin))
+        words = ["exec", "--interactive", container, python, *program, "starting.launch"]
+        wire.result_of(client.attempt(*words, stdin=stdin))
 
     if staged["gpuVariable"]:  # The swarm has started the container.
         task = _container(client, message)
@@ -107,7 +108,7 @@ def start(message: Json, staged: Json, request: LaunchRequest, program: list[str
     shared = [request.root, *([str(gpus.lock_folder())] if present else [])]
     run = ["run", "--detach", "--rm", f"--name={name}", f"--label=trainup.stack={message['stack']}"]
     run += [f"--stop-timeout={int(request.stop_grace) + 15}", *(_bind(folder, folder) for folder in shared)]
-    keeper = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "keep-container", which]
+    keeper = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "containers.keep_open", which]
     # Two starts at once must not choose the same GPUs, so the turn lasts until the launcher has claimed them.
     with system.locked(shared[-1]):
         chosen = _choose(present, request.gpus)

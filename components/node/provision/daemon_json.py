@@ -10,7 +10,8 @@ import copy
 import json
 from typing import Any, List
 
-from .system import HostError, Json
+from ..protocol import Json
+from ..system import HostError
 
 PATH = "/etc/docker/daemon.json"
 Leaf = List[Any]

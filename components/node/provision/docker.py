@@ -10,9 +10,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from . import daemon_json, ledger, nvidia, packages, privilege, services, system
+from .. import system
+from ..protocol import Json
+from ..system import HostError, Result
+from . import daemon_json, ledger, nvidia, packages, privilege, services
 from .daemon_json import PATH, Leaf
-from .system import HostError, Json, Result
 
 SOCKET = "/var/run/docker.sock"
 # Whatever context or DOCKER_HOST the user prefers, this host's own engine is meant.

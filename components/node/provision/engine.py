@@ -8,8 +8,9 @@ import socket
 from contextlib import closing
 from typing import Any
 
+from ..protocol import Json
+from ..system import HostError
 from . import docker
-from .system import HostError, Json
 
 
 class _Connection(http.client.HTTPConnection):

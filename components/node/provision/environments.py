@@ -12,8 +12,10 @@ import sys
 import urllib.parse
 from pathlib import Path
 
-from . import ledger, packages, privilege, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import ledger, packages, privilege
 
 _TORCH = re.compile(r"^\s*torch\s*($|[\[<>=!~@;#])", re.MULTILINE | re.IGNORECASE)
 _FINDS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"

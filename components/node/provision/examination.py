@@ -11,8 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable
 
-from . import docker, images, installation, privilege, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import docker, images, installation, privilege
 
 _TIMEOUT = 15
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"

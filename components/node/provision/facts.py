@@ -9,8 +9,9 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from . import fstab, installation, nvidia, parts, system
-from .system import Json
+from .. import system
+from ..protocol import Json
+from . import fstab, installation, nvidia, parts
 
 
 def _addresses() -> dict[str, str]:

@@ -15,9 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterable
 
+from .. import system
 from ..errors import listing
-from . import fstab, system
-from .system import HostError, Json
+from ..protocol import Json
+from ..system import HostError
+from . import fstab
 
 CHUNK = 1 << 20
 # In place of a size and a time.

@@ -6,8 +6,9 @@ import os
 import re
 from typing import Sequence
 
-from . import ledger, system
-from .system import HostError
+from .. import system
+from ..system import HostError
+from . import ledger
 
 PATH = "/etc/fstab"
 # Long enough that a share which is only busy is not taken for dead, and mounted anew under a job.

@@ -15,8 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterable, Iterator
 
-from . import docker, privilege, system
-from .system import HostError, Json, Result
+from .. import system
+from ..protocol import Json
+from ..system import HostError, Result
+from . import docker, privilege
 
 _LONGEST_PULL = 3 * 3600
 _DOCKER_HUB = "https://index.docker.io/v1/"

@@ -7,8 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from . import system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
 
 PROGRAM = "agent.pyz"
 RECORD = "agent.json"

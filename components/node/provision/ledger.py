@@ -9,8 +9,9 @@ import re
 from pathlib import Path
 from typing import Any, Callable
 
-from . import system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
 
 FILE = Path("/var/lib/trainup/ledger.json")
 _BEGIN, _END = "# BEGIN trainup ", "# END trainup "
@@ -66,9 +67,8 @@ def restore(path: str, text: str, same: Callable[[str, str], bool]) -> None:
 
 
 def _span(path: str, text: str, owner: str) -> tuple[int, int] | None:
-    begin, end = (
-        re.search(f"^{re.escape(mark + owner)}[ \t]*\r?(\n|\\Z)", text, re.MULTILINE) for mark in (_BEGIN, _END)
-    )
+    patterns = (f"^{re.escape(mark + owner)}[ \t]*\r?(\n|\\Z)" for mark in (_BEGIN, _END))
+    begin, end = (re.search(each, text, re.MULTILINE) for each in patterns)
     if not begin and not end:
         return None
     if not begin or not end or end.start() < begin.start():

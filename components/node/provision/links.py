@@ -17,7 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Callable
 
-from .system import Json
+from ..launch.group.network import family_of
+from ..protocol import Json
 
 _NONCE, _CREDENTIAL = 16, 48
 _ACCEPTED = b"\x06"
@@ -31,10 +32,6 @@ _MOST_CALLERS = 64
 def credential(token: str, nonce: bytes | None = None) -> bytes:
     nonce = os.urandom(_NONCE) if nonce is None else nonce
     return nonce + hmac.new(token.encode(), nonce, "sha256").digest()
-
-
-def _family(address: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _receive(connection: socket.socket, size: int) -> bytes:
@@ -60,9 +57,9 @@ class Listeners:
     def open(self, address: str, protocol: str, port: int) -> int:
         """Port 0 is any port."""
         if protocol == "tcp":
-            server = socket.create_server((address, port), family=_family(address), backlog=_MOST_CALLERS)
+            server = socket.create_server((address, port), family=family_of(address), backlog=_MOST_CALLERS)
         else:
-            server = socket.socket(_family(address), socket.SOCK_DGRAM)
+            server = socket.socket(family_of(address), socket.SOCK_DGRAM)
             server.bind((address, port))
         port = int(server.getsockname()[1])
         server.settimeout(_POLL)
@@ -140,7 +137,7 @@ def _reason(error: OSError) -> str:
 
 def _send_datagrams(call: Json, token: str) -> Json:
     reason = ""
-    with socket.socket(_family(call["address"]), socket.SOCK_DGRAM) as connection:
+    with socket.socket(family_of(call["address"]), socket.SOCK_DGRAM) as connection:
         connection.settimeout(_TIMEOUT / 3)
         for _ in range(3):
             try:

@@ -6,8 +6,10 @@ import os
 import stat
 from pathlib import Path
 
-from . import fstab, ledger, packages, privilege, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import fstab, ledger, packages, privilege
 
 _CREDENTIALS = Path("/etc/trainup")
 _RCLONE_HELPER = "/sbin/mount.rclone"

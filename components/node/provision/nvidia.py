@@ -6,8 +6,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import packages, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import packages
 
 RUNTIME = {"runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}
 TOOLKIT = "nvidia-container-toolkit"

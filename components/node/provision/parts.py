@@ -15,8 +15,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import packages, privilege, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import packages, privilege
 
 # In the order of their making.
 _MODULES = {
@@ -63,7 +65,7 @@ def _do(message: Json, steps: list[tuple[str, Json]]) -> list[Json]:
         calls[elevated][str(index)] = {"kind": part["kind"], "do": function, "request": request}
     results = perform(calls[False])
     if calls[True]:
-        results.update(privilege.call_as_root(message, "perform", calls[True]))
+        results.update(privilege.call_as_root(message, "parts.perform", calls[True]))
     return [results[str(index)] for index in range(len(steps))]
 
 

@@ -9,8 +9,10 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
-from . import system, wire
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import wire
 
 _LONGEST_WORK = 3600
 

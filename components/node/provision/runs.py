@@ -9,10 +9,10 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from .. import system
 from ..launch import verbs as launcher
-from ..protocol import LaunchRequest, to_json
-from . import files, system
-from .system import Json
+from ..protocol import Json, LaunchRequest, to_json
+from . import files
 
 LAUNCH_ID = "ticket"
 """Its key in messages, which stacks store for their deletions."""

@@ -8,8 +8,10 @@ import re
 import secrets
 import tempfile
 
-from . import fstab, ledger, packages, privilege, services, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import fstab, ledger, packages, privilege, services
 
 PATH = "/etc/samba/smb.conf"
 _SERVER = "server settings"

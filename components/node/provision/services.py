@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from . import ledger, system
-from .system import Json
+from .. import system
+from ..protocol import Json
+from . import ledger
 
 # Samba's unit has another name outside Debian, and a socket would start Docker again.
 _OTHER_NAMES = {"smbd": "smb"}

@@ -8,8 +8,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from . import fstab, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import fstab
 
 # NFS clients remember for this long that a file was missing.
 _CACHES_EXPIRE = 10

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import shutil
 
+from .. import system
 from ..launch import starting, workdir
 from ..launch.group import network
 from ..launch.workers import gpus
-from . import containers, environments, files, nvidia, runs, system
-from .system import Json
+from ..protocol import Json
+from . import containers, environments, files, nvidia, runs
 
 
 def free_gpus(message: Json) -> Json:

@@ -10,10 +10,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from .. import system
 from ..launch import verbs as launcher
-from ..protocol import LaunchRequest, from_json
-from . import installation, runs, system, wire
-from .system import Json
+from ..protocol import Json, LaunchRequest, from_json
+from . import installation, runs, wire
 
 
 def start(message: Json) -> None:
@@ -27,7 +27,7 @@ def start(message: Json) -> None:
 
             containers.start(message, staged, request, program, code)
         else:
-            words, locale = [sys.executable, *program, "launch"], {"LC_ALL": os.environ.get("LC_ALL", "")}
+            words, locale = [sys.executable, *program, "starting.launch"], {"LC_ALL": os.environ.get("LC_ALL", "")}
             wire.result_of(system.attempt(words, runs.launch_message(request, code), locale, timeout=600))
     for each in (file, code):
         system.delete(each)

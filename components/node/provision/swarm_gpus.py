@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 
-from . import ledger, privilege, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import ledger, privilege
 
 PATH = "/etc/nvidia-container-runtime/config.toml"
 _SETTING = re.compile(r"""^[ \t]*swarm-resource[ \t]*=[ \t]*["']([^"'\n]*)["'].*\n?""", re.MULTILINE)

@@ -8,8 +8,10 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from . import docker, engine, ledger, privilege, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import docker, engine, ledger, privilege
 
 MANAGEMENT_PORT = 2377
 GOSSIP_PORT = 7946

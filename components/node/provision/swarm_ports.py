@@ -15,8 +15,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
-from . import privilege, system
-from .system import Json
+from .. import system
+from ..protocol import Json
+from . import privilege
 
 ESP = "ESP"
 _MARK = b"trainup?"
@@ -85,7 +86,7 @@ def probe(message: Json) -> Json:
     """`calls` are TCP addresses and ports. The answer says which of them connect, and which packets came."""
     if message["peers"] and os.geteuid():
         wanted = {key: message[key] for key in ("calls", "peers", "own", "ways", "round", "seconds")}
-        return privilege.call_as_root(message, "probe-swarm-ports", wanted)
+        return privilege.call_as_root(message, "swarm_ports.probe", wanted)
     with ThreadPoolExecutor(len(message["calls"]) + 1) as pool:
         calls = [pool.submit(system.connect_error, host, port, message["seconds"]) for host, port in message["calls"]]
         heard = _exchange(message) if message["peers"] else set()

@@ -12,8 +12,10 @@ import time
 from functools import partial
 from typing import Callable
 
-from . import engine, swarm_member, system
-from .system import HostError, Json
+from .. import system
+from ..protocol import Json
+from ..system import HostError
+from . import engine, swarm_member
 
 STACK_PREFIX = "trainup.stack."
 _JOINED = "trainup.joined"

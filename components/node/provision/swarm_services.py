@@ -8,9 +8,11 @@ import time
 from ipaddress import ip_network
 from pathlib import Path
 
+from .. import system
 from ..launch.workers import gpus
-from . import containers, daemon_json, docker, images, installation, nvidia, swarm_gpus, system
-from .system import HostError, Json
+from ..protocol import Json
+from ..system import HostError
+from . import containers, daemon_json, docker, images, installation, nvidia, swarm_gpus
 
 _STARTS_WITHIN = 180
 # The task of a run that has just ended holds its GPUs a little longer.

@@ -1,7 +1,7 @@
 """The program's entry: a verb as its argument, JSON on standard input or as a second argument,
 one line of reply.
 
-Stacks store these verbs and their messages for a later `destroy`, so they can only be added to.
+A verb names a function of this package, such as `runs.logs`. It takes the message, and returns the reply or None.
 """
 
 from __future__ import annotations
@@ -12,55 +12,21 @@ from importlib import import_module
 from typing import Any, Iterator
 
 from ..errors import LaunchError
+from ..protocol import Json
+from ..system import FORMAT, HostError
 from . import installation, wire
-from .system import FORMAT, HostError, Json
 
-# Modules are loaded only when they are needed: a zip keeps no bytecode, so each start compiles all that it imports.
-_VERBS = {
-    "look": ("facts", "look"),
-    "source": ("facts", "source"),
-    "review": ("parts", "review"),
-    "install": ("installation", "install"),
-    "confirm": ("installation", "confirm"),
-    "uninstall": ("closing", "uninstall"),
-    "apply": ("parts", "apply"),
-    "remove": ("parts", "remove"),
-    "perform": ("parts", "perform"),
-    "look-at-files": ("files", "look"),
-    "receive-files": ("files", "receive"),
-    "examine": ("examination", "examine"),
-    "clock": ("examination", "clock"),
-    "listen": ("links", "listen"),
-    "stop-listening": ("links", "stop_listening"),
-    "dial": ("links", "dial"),
-    "runs": ("runs", "listing"),
-    "run-logs": ("runs", "logs"),
-    "stop-run": ("runs", "stop"),
-    "free-gpus": ("staging", "free_gpus"),
-    "prepare-run": ("staging", "prepare"),
-    "reserve-run": ("staging", "reserve"),
-    "link-run": ("staging", "link"),
-    "stage-run": ("staging", "stage"),
-    "start-run": ("starting", "start"),
-    "launch": ("starting", "launch"),
-    "close-run": ("closing", "close"),
-    "keep-container": ("containers", "keep_open"),
-    "shell-command": ("containers", "shell_command"),
-    "find-image": ("images", "find"),
-    "load-image": ("images", "load"),
-    "bundle-needs": ("parts", "to_install"),
-    "bundle-packages": ("packages", "receive"),
-    "bundle-environment": ("environments", "from_bundle"),
-    "may-listen": ("swarm_ports", "may_listen"),
-    "probe-swarm-ports": ("swarm_ports", "probe"),
-    "look-at-swarm": ("swarm_services", "look"),
-    "swarm-token": ("swarm_services", "token"),
-    "leave-note": ("swarm_services", "leave_note"),
-    "prepare-service": ("swarm_services", "prepare"),
-    "gpu-holders": ("swarm_services", "gpu_holders"),
-    "deploy-services": ("swarm_services", "deploy"),
-    "own-services": ("swarm_services", "own"),
-    "remove-services": ("swarm_services", "remove"),
+# Stacks store these verbs and their messages for a later `destroy`, so they must keep working.
+_STORED = {
+    "install": "installation.install",
+    "confirm": "installation.confirm",
+    "uninstall": "closing.uninstall",
+    "apply": "parts.apply",
+    "remove": "parts.remove",
+    "start-run": "starting.start",
+    "close-run": "closing.close",
+    "own-services": "swarm_services.own",
+    "remove-services": "swarm_services.remove",
 }
 _SECRET_KEYS = ("secrets", "sudoPassword")
 
@@ -77,13 +43,14 @@ def _secrets(value: Any, inside: bool = False) -> Iterator[str]:
 
 
 def _function(verb: str) -> Any:
-    module, name = _VERBS[verb]
+    """Its module is loaded only now: a zip keeps no bytecode, so each start compiles all that it imports."""
+    module, _, name = _STORED.get(verb, verb).partition(".")
     return getattr(import_module(f".{module}", __package__), name)
 
 
 def _answer(verb: str, message: Json) -> Json:
     try:
-        if message.get("format", FORMAT) > FORMAT or verb not in _VERBS:
+        if message.get("format", FORMAT) > FORMAT or "." not in _STORED.get(verb, verb):
             raise HostError("trainup's program on this host is too old.", "Run `pulumi up`.")
         if "workDir" in message:
             message["folder"] = str(installation.folder(message))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 
-from .system import HostError, Json, Result
+from ..protocol import Json
+from ..system import HostError, Result
 
 # Runs the program that arrives, as a zip in base64, on the first line of standard input. Its file
 # has no name, so nothing stays on the host. No quote or backslash here may upset a login shell.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from ...node.errors import listing
-from ...node.provision.system import Json
+from ...node.protocol import Json
 from ...runs.run import Run
 from .findings import HERE, Finding, Place, size
 

@@ -19,8 +19,7 @@ from ...node.provision.runs import LAUNCH_ID
 from ...runs.events import fold
 from ...runs.status import RunStatus
 from ...spec.problems import refusal, refuse_any
-from ..backend import Backend, Listing, LogBatch
-from ..stack import Stack
+from ..backend import Backend, Listing, LogBatch, Stack
 
 if TYPE_CHECKING:
     from ...runs.run import Run
@@ -39,7 +38,7 @@ class HostsBackend(Backend):
         return requests.render(self.stack, self.fleet, runs)
 
     def list(self, job: str | None = None) -> Listing:
-        answers = on_each(self.fleet.hosts.values(), lambda host: host.glance("runs", job=job))
+        answers = on_each(self.fleet.hosts.values(), lambda host: host.glance("runs.listing", job=job))
         copied = sorted(each for answer in answers.values() if isinstance(answer, dict) for each in answer["files"])
         volumes = self.fleet.volumes.items()
         files = {name: version for version, root in copied for name, each in volumes if each.mount == root}
@@ -50,7 +49,7 @@ class HostsBackend(Backend):
 
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         def read(host: Remote) -> Json:
-            return host.call("run-logs", job=status.job, execution=status.execution, offsets=cursor or {}, tail=tail)
+            return host.call("runs.logs", job=status.job, execution=status.execution, offsets=cursor or {}, tail=tail)
 
         answers = self._on_its_hosts(status, read)
         heard = [answer for answer in answers.values() if not isinstance(answer, HostError)]
@@ -63,7 +62,7 @@ class HostsBackend(Backend):
             raise refusal("", f"Node {rank} of {status.job} is on {status.notes.hosts[rank]}, which is not in use.")
         tty, in_container = sys.stdin.isatty() and sys.stdout.isatty(), self.stack.settings.target.runtime == "docker"
         about: Json = {"job": status.job, LAUNCH_ID: status.notes.launch_id, "inContainer": in_container, "tty": tty}
-        words = ask_all([host], lambda _: host.call("shell-command", **about))[host.name]["words"]
+        words = ask_all([host], lambda _: host.call("containers.shell_command", **about))[host.name]["words"]
         with tempfile.TemporaryDirectory(prefix="trainup-ssh-") as folder:
             client = Client(host.hop, Path(folder))
             ssh = client.argv("-o", "LogLevel=ERROR", *["-t"] * tty)
@@ -72,7 +71,7 @@ class HostsBackend(Backend):
     def stop(self, status: RunStatus) -> RunStatus:
         def stop(host: Remote) -> Json:
             with host.apart() as call:
-                return call("stop-run", job=status.job, **{LAUNCH_ID: status.notes.launch_id})
+                return call("runs.stop", job=status.job, **{LAUNCH_ID: status.notes.launch_id})
 
         refuse_any(errors.problems(self._on_its_hosts(status, stop)))
         return self.list().latest[status.job]
@@ -94,9 +93,8 @@ def executions_in(answers: Mapping[str, Json | HostError], expected: Iterable[st
             record = report.record
             groups.setdefault((record.job, record.execution, record.notes.launch_id), {})[host] = report
     # A host that rejoins the stack brings closed records with it, whose numbers may have been used again since.
-    joined = sorted(
-        map(_joined, groups.values()), key=lambda each: (each.open, each.record.execution, each.record.run_id)
-    )
+    joined = [_joined(reports) for reports in groups.values()]
+    joined.sort(key=lambda each: (each.open, each.record.execution, each.record.run_id))
     found: dict[tuple[str, int], RunStatus] = {}
     for each in joined:
         found.pop((each.record.job, each.record.execution), None)

@@ -20,9 +20,9 @@ from ...node.provision.runs import LAUNCH_ID
 from ...runs.lifecycle import Step
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
+from ..backend import Resources
 from ..infrastructure import Deployment
-from ..stack import Resources
-from . import folders, history, images, requests, staging
+from . import history, images, placement, requests, staging
 from .backend import HostsBackend
 from .placement import HostCapacity, gpus_taken
 from .staging import Launch
@@ -76,10 +76,10 @@ class HostsDeployment(Deployment):
 
     def start(self, step: Step, opts: ResourceOptions) -> pulumi.Output[Any]:
         fleet, warnings = self._fleet, list[Problem]()
-        names = folders.place(step, fleet, _capacities(fleet.hosts, self._backend.list().latest, self._launches))
-        volume = folders.resumed_volume(step, fleet.volumes) or fleet.output_volume
+        names = placement.place(step, fleet, _capacities(fleet.hosts, self._backend.list().latest, self._launches))
+        volume = placement.resumed_volume(step, fleet.volumes) or fleet.output_volume
         served = (each.home for each in self._setup.layouts.values() if each.volume is volume)
-        server = next(served) if folders.has_server(fleet, volume) else None
+        server = next(served) if placement.has_server(fleet, volume) else None
         hosts = [fleet.hosts[name] for name in names]
         launch = staging.Launch(step, hosts, history.new_launch_id(step.run), volume, server)
         self._launches.append(launch)
@@ -154,7 +154,7 @@ def _capacities(
     hosts: Mapping[str, Remote], statuses: Mapping[str, RunStatus], placed: Sequence[Launch]
 ) -> dict[str, HostCapacity]:
     """Runs that this `up` has placed count from then on, though they may start minutes later."""
-    free = on_each((host for host in hosts.values() if host.facts.gpus), lambda host: host.call("free-gpus"))
+    free = on_each((host for host in hosts.values() if host.facts.gpus), lambda host: host.call("staging.free_gpus"))
     begun = {status.notes.launch_id for status in statuses.values() if status.notes.launch_id}
     capacities = {}
     for name, host in hosts.items():

@@ -9,7 +9,7 @@ from ...node.protocol import ENDED
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
-from ..stack import Resources
+from ..backend import Resources
 
 RUN = "run."
 _STEM = 6

@@ -54,7 +54,7 @@ def load(run: Run, hosts: Sequence[Remote], say: Callable[[str], None]) -> None:
                 return
             say(f"{title} onto {host.name} over SSH.")
             with _STREAMS, host.apart() as call:
-                call("load-image", _framed(stream()))
+                call("images.load", _framed(stream()))
             if content_on(host, name) != content:
                 raise HostError(f"{name} changed on its way to the host.", "Run `pulumi up` again.")
 
@@ -75,7 +75,7 @@ def _built(run: Run) -> _Load:
 def _bundled(run: Run, host: Remote) -> _Load:
     image = run.bundled
     assert image
-    architecture = host.call("bundle-needs")["system"].rpartition("/")[2]
+    architecture = host.call("parts.to_install")["system"].rpartition("/")[2]
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}.get(architecture, architecture)
     content = image.content(architecture)
     if run.image_digest not in (None, content, image.digest):
@@ -86,7 +86,7 @@ def _bundled(run: Run, host: Remote) -> _Load:
 
 def content_on(host: Remote, name: str) -> str | None:
     """The content digest of the image that the host has under that name."""
-    content: str | None = host.call("find-image", image=name)["content"]
+    content: str | None = host.call("images.find", image=name)["content"]
     return content
 
 

@@ -1,10 +1,9 @@
 """What an `up` finds on the hosts, and what it would change there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+
+import pulumi
 
 from ...machines import history as machine_history
 from ...machines import parts, setup
@@ -16,12 +15,9 @@ from ...runs.run import Run
 from ...spec.problems import Problem, refusal, refuse_any
 from ...volumes.sync import harm
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
-from . import folders, history, placement
+from . import history, placement
 from .backend import HostsBackend
 from .images import HostImages
-
-if TYPE_CHECKING:
-    import pulumi
 
 
 @dataclass(kw_only=True)
@@ -77,12 +73,11 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         for name, step in plan.steps.items():
             if step.starts:
                 shortages = list(placement.shortages(name, step.run.job, gpus, stack.name))
-                changes.problems += shortages or folders.out_of_reach(step, fleet, folders.place(step, fleet, idle))
+                changes.problems += shortages or placement.out_of_reach(step, fleet, placement.place(step, fleet, idle))
                 changes.warnings += self._remarks(step.run)
         for status in plan.undisturbed.values():
-            changes.problems += (
-                harm(status, f"{change} on {host}") for host, change in wanted.harm(status.notes.hosts)
-            )
+            for host, change in wanted.harm(status.notes.hosts):
+                changes.problems.append(harm(status, f"{change} on {host}"))
         return changes
 
     def _remarks(self, run: Run) -> Iterator[Problem]:

@@ -12,7 +12,7 @@ from ...spec.machines import Docker
 from ...spec.problems import Problem
 from ...volumes import sources
 from ..profile import Limit, Profile
-from . import folders, images, placement
+from . import images, placement
 from .backend import HostsBackend
 
 _LIMITS = {
@@ -49,7 +49,7 @@ class HostsProfile(Profile):
             yield from placement.validate(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
             yield from _validate_hold(run, runs)
             if len(self._fleet.hosts) > 1:
-                yield from folders.unfit_links(run, self._fleet.output_volume)
+                yield from placement.unfit_links(run, self._fleet.output_volume)
         if self.uses_images:
             yield from self._validate_containers(runs)
         elif self._target.docker != Docker():

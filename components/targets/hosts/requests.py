@@ -10,15 +10,14 @@ from pydantic import SecretStr
 from ...images import mirrors, references
 from ...machines import parts
 from ...machines.fleet import Fleet
-from ...node.protocol import TORCH_LAUNCHERS, LaunchRequest, Notes, to_json
-from ...node.provision.system import Json
+from ...node.protocol import TORCH_LAUNCHERS, Json, LaunchRequest, Notes, to_json
 from ...runs.run import Run
 from ...spec.base import reveal
 from ...spec.job import DEFAULT_IMAGE
 from ...spec.machines import Host
 from ...spec.settings import Settings
-from ..stack import Stack
-from . import folders, placement
+from ..backend import Stack
+from . import placement
 
 
 @dataclass(frozen=True)
@@ -153,5 +152,5 @@ def placeholders(fleet: Fleet, run: Run) -> Placement:
     hosts = placement.choose(run.job, dict.fromkeys([*fleet.hosts, *fleet.abandoned], placement.HostCapacity()))
     nodes = [Node(host, f"<{host}>", f"/<trainup's folder on {host}>", f"<Python on {host}>") for host in hosts]
     volume = fleet.output_volume
-    shared = folders.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if volume else {}
-    return Placement(1, "<id>", nodes, shared, makes_links=not folders.has_server(fleet, volume))
+    shared = placement.on_volume(volume.mount, f"{fleet.stack}/{run.name}/1") if volume else {}
+    return Placement(1, "<id>", nodes, shared, makes_links=not placement.has_server(fleet, volume))

@@ -8,14 +8,13 @@ from typing import Any
 
 from ...machines import bundled
 from ...machines.reach import Remote, ask_all
-from ...node.protocol import LaunchRequest, to_json
+from ...node.protocol import Json, LaunchRequest, to_json
 from ...node.provision.runs import LAUNCH_ID
-from ...node.provision.system import Json
 from ...runs.lifecycle import Step
 from ...spec.machines import Volume
 from ...spec.problems import Problem, refusal
 from ...spec.settings import Settings
-from . import folders, placement, requests
+from . import placement, requests
 from .requests import Node, Placement
 
 
@@ -41,7 +40,7 @@ def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None])
         if "requirements" in wanted and (python := bundled.python_for(host, run.name, run.requirements, warn)):
             return {"python": python}
         with host.apart() as call:
-            return call("prepare-run", **wanted)
+            return call("staging.prepare", **wanted)
 
     ready = ask_all(launch.hosts, fetch)
     if first := _first_of_a_moving_tag(ready):
@@ -75,7 +74,7 @@ def stage(
         request = to_json(replace(by_host[host.name], token=token))
         staged = {"request": request, "container": containers.get(host.name), "gpuVariable": gpu_variable}
         with host.apart() as call:
-            return call("stage-run", [code], staged=staged, **about)
+            return call("staging.stage", [code], staged=staged, **about)
 
     ask_all(launch.hosts, leave)
 
@@ -107,15 +106,15 @@ def _common_digest(job: str, images: Mapping[str, Json], warn: Callable[[Problem
 def _reserve(launch: Launch, settings: Settings) -> tuple[int, dict[str, str]]:
     """The run's port, and its folders on a volume. With no volume, each host chooses its own."""
     step, volume, leader = launch.step, launch.volume, launch.hosts[0]
-    resumes = folders.resumed_volume(step, settings.volumes) is not None
+    resumes = placement.resumed_volume(step, settings.volumes) is not None
     name = f"{leader.stack}/{step.run.name}/{step.execution}"
     if resumes and volume and step.latest:
         name = str(step.latest.output).removeprefix(f"{volume.mount}/outputs/")
-    wanted = folders.on_volume(volume.mount, name) if volume else {}
-    reserved = _ask(leader, "reserve-run", folders=[] if resumes else list(wanted.values()))
+    wanted = placement.on_volume(volume.mount, name) if volume else {}
+    reserved = _ask(leader, "staging.reserve", folders=[] if resumes else list(wanted.values()))
     chosen = {key: folder + reserved["suffix"] for key, folder in wanted.items()}
     if launch.server and (step.run.links or resumes):
-        _ask(launch.server, "link-run", **folders.for_the_server(step.run, chosen))
+        _ask(launch.server, "staging.link", **placement.for_the_server(step.run, chosen))
     return reserved["port"], chosen
 
 

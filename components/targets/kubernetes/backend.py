@@ -13,14 +13,13 @@ from typing import Any
 
 from ...node.launch.verbs import shell_in
 from ...node.protocol import Event
-from ...node.variables import without_pulumi
+from ...node.system import wait_until, without_pulumi
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
-from ..backend import Backend, Listing, LogBatch
-from ..stack import Stack
+from ..backend import Backend, Listing, LogBatch, Stack
 from . import helper, kubectl
-from .cluster import Cluster, until
+from .cluster import Cluster
 from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
 from .names import RUN, dns_label, files_note
 from .objects import Object, annotation, dig, key, label
@@ -226,7 +225,7 @@ def await_pods_gone(cluster: Cluster, namespace: str, run: str, stop_grace: floa
     def running() -> list[Object]:
         return cluster.find("Pod", namespace, f"{RUN}={run}", pods.NOT_ENDED)
 
-    if not until(lambda: not running(), stop_grace + 90):
+    if not wait_until(lambda: not running(), stop_grace + 90):
         names = ", ".join(f"{key(pod).name} on {dig(pod, 'spec', 'nodeName')}" for pod in running())
         raise KubernetesError(
             "target",

@@ -1,8 +1,7 @@
 """Talks to a cluster through the user's kubectl, so that every kind of login works."""
 
 import json
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,15 +23,6 @@ _GROUPS = {
 }
 """Every other kind is in the core group."""
 _GROUP_OF = {kind: group for group, kinds in _GROUPS.items() for kind in kinds}
-
-
-def until(condition: Callable[[], object], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.3)
-    return True
 
 
 def _path(kind: str, namespace: str = "", name: str = "") -> str:

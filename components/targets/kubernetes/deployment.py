@@ -80,9 +80,8 @@ class ClusterDeployment(Deployment):
 
     def _closer(self, record: Record, opts: ResourceOptions) -> CustomResource:
         """Nothing may depend on it: Pulumi 3.125 would corrupt its state on resuming a killed replacement."""
-        inputs = self._cluster.hook_inputs(
-            name=record.name, namespace=record.namespace, kind=record.kind, stopGrace=record.stop_grace
-        )
+        which = {"name": record.name, "namespace": record.namespace, "kind": record.kind}
+        inputs = self._cluster.hook_inputs(**which, stopGrace=record.stop_grace)
         return hooks.Run(record.job, inputs, ResourceOptions.merge(opts, ResourceOptions(depends_on=self.volumes)))
 
     def _workload(self, record: Record, opts: ResourceOptions) -> CustomResource:

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from ...node.variables import without_pulumi
+from ...node.system import wait_until, without_pulumi
 from . import kubectl
-from .cluster import Cluster, until
+from .cluster import Cluster
 from .errors import ForbiddenError, KubernetesError
 from .names import PART
 from .objects import Object, dig, digest, merge
@@ -127,7 +127,7 @@ def for_writing(cluster: Cluster, namespace: str, pod: Object, what: str) -> Obj
 def _await_service_account(cluster: Cluster, namespace: str) -> None:
     """A new namespace admits no pod until a controller has given it its default account."""
     with suppress(ForbiddenError):
-        until(lambda: cluster.read(f"/api/v1/namespaces/{namespace}/serviceaccounts/default"), 30)
+        wait_until(lambda: cluster.read(f"/api/v1/namespaces/{namespace}/serviceaccounts/default"), 30)
 
 
 def _await_start(cluster: Cluster, namespace: str, name: str, claim: str) -> None:

@@ -12,11 +12,11 @@ from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
+from ..backend import Resources
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
-from ..stack import Resources
 from .backend import KubernetesBackend
 from .objects import containers, dig
-from .plan import files, harm, jobs, platform, runtimes, volumes
+from .plan import harm, jobs, platform, runtimes, volumes
 from .plan.images import ClusterImages, is_pinned_in
 
 
@@ -61,7 +61,7 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
 
     def plan(self, plan: Plan) -> ClusterChanges:
         site, blueprint = self._site, self._blueprint
-        changes = ClusterChanges(**vars(files.plan(site, blueprint.volumes, plan.undisturbed, self.previous)))
+        changes = ClusterChanges(**vars(harm.of_uploads(site, blueprint.volumes, plan.undisturbed, self.previous)))
         changes.hosts = tuple(sorted({host for step in plan.steps.values() for host in step.run.job.hosts}))
         changes.has_jobs = bool(plan.steps)
         unplanned = _refusals(lambda: (blueprint.installations, blueprint.runtimes))
@@ -78,15 +78,14 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
         for step in starting if blueprint.output is None else ():
             if step.run.job.keep_output:
                 message = "the stack has no volume to write to, so all that this job saves would go with its pods."
-                remedy = (
-                    "Add one under trainup:volumes. If the job saves nothing of value, set keepOutput: false on it."
-                )
+                remedy = "Add one under trainup:volumes. If the job saves nothing of value, set keepOutput: false."
                 changes.problems.append(Problem(f"jobs.{step.run.name}", message, remedy))
         return changes
 
     def _plan_submission(self, step: Step, changes: ClusterChanges) -> None:
         named = {name: each for name, each in self._blueprint.volumes.items() if name in step.run.job.named_volumes}
-        run = step.run.with_files({**(self.backend.list().files if named else {}), **files.versions(self._site, named)})
+        on_claims = self.backend.list().files if named else {}
+        run = step.run.with_files({**on_claims, **harm.file_versions(self._site, named)})
         if step.run.job.resume and step.latest and not step.latest.is_damaged and step.latest.native.claim is None:
             message = "its earlier run had no volume, so there is nothing to go on from."
             changes.warnings.append(Problem(f"jobs.{run.name}.resume", message))

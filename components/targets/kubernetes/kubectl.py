@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 
-from ...node.variables import without_pulumi
+from ...node.system import without_pulumi
 from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError, UnreachableError
 
 _UNREACHABLE = (

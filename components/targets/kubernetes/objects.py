@@ -2,10 +2,10 @@
 
 import base64
 import copy
-import hashlib
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+
+from ...node.system import fingerprint
 
 Object = dict[str, Any]
 
@@ -60,7 +60,7 @@ def without_empty(item: Object) -> Object:
 
 
 def digest(value: object, length: int) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+    return fingerprint(value)[:length]
 
 
 def pod_specs(item: Any) -> Iterator[Object]:

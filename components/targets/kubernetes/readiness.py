@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from .cluster import Cluster, until
+from ...node.system import wait_until
+from .cluster import Cluster
 from .errors import KubernetesError
 from .objects import Object, dig, key, new
 from .observe import pods
@@ -62,7 +63,7 @@ def _await_webhook(cluster: Cluster, path: str, probe: Object) -> None:
         said = cluster.objection(probe)
         return "" if "denied the request" in said else said
 
-    if not until(lambda: not complaint(), WEBHOOK_SECONDS) and (said := complaint()):
+    if not wait_until(lambda: not complaint(), WEBHOOK_SECONDS) and (said := complaint()):
         remedy = "Check that the API server can reach pods on port 9443."
         raise KubernetesError(path, f"its webhook does not answer: {said}", remedy)
 
@@ -70,9 +71,8 @@ def _await_webhook(cluster: Cluster, path: str, probe: Object) -> None:
 def _is_available(deployment: Object) -> bool:
     status = deployment.get("status", {})
     counts = {status.get(f"{each}Replicas", 0) for each in ("updated", "available")}
-    return bool(
-        status.get("observedGeneration") == deployment["metadata"]["generation"] and counts == {status.get("replicas")}
-    )
+    is_current: bool = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    return is_current and counts == {status.get("replicas")}
 
 
 def _obstacle(cluster: Cluster, deployment: Object) -> pods.Obstacle | None:

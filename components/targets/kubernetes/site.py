@@ -13,7 +13,7 @@ from ...images.references import DOCKER_HUB, canonical_registry
 from ...spec.base import reveal
 from ...spec.kubernetes import Target
 from ...spec.problems import refusal
-from ..stack import Stack
+from ..backend import Stack
 from .cluster import Cluster
 from .names import Owner
 from .objects import Object, secret

@@ -4,9 +4,10 @@ import secrets
 from contextlib import suppress
 
 from ...node.pod_files import TOKEN_FILE
+from ...node.system import wait_until
 from . import helper
 from .backend import await_pods_gone, look, note
-from .cluster import Cluster, until
+from .cluster import Cluster
 from .errors import KubectlError, NotFoundError
 from .names import OWNER, PART, RUN
 from .objects import Object, key, secret
@@ -61,7 +62,7 @@ def _remove_support(cluster: Cluster, namespace: str, run: str, kind: str) -> No
 
     for runtime in runtimes():
         cluster.delete("TrainingRuntime", key(runtime).name, namespace)
-        if not until(lambda: not runtimes(), 5):
+        if not wait_until(lambda: not runtimes(), 5):
             # With Trainer down its webhook refuses this too. The runtime then goes when Trainer does.
             with suppress(KubectlError):
                 release_runtime(cluster, runtime)
@@ -81,4 +82,4 @@ def _await_admission(cluster: Cluster, record: records.Record) -> None:
             raise KubectlError(said, f"jobs.{record.job}", f"the cluster refuses its {record.kind}")
         return not said
 
-    until(knows_runtime, 20)
+    wait_until(knows_runtime, 20)

@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 
-from .cluster import Cluster, until
+from ...node.system import wait_until
+from .cluster import Cluster
 from .errors import KubectlError, KubernetesError, NotFoundError
 from .names import OWNER, PART
 from .objects import Object, dig, key, label
@@ -83,13 +84,13 @@ def remove_definitions(cluster: Cluster, tag: str, names: Sequence[str]) -> None
     if not (ours := remaining()):
         return
     cluster.run("delete", "crd", *ours, "--wait=false", "--ignore-not-found")
-    if until(lambda: not remaining(), 5):
+    if wait_until(lambda: not remaining(), 5):
         return
     for name in remaining():
         for item in _instances(cluster, name):
             with suppress(NotFoundError):
                 cluster.patch(name, key(item).name, key(item).namespace, {"metadata": {"finalizers": []}})
-    if not until(lambda: not remaining(), 120):
+    if not wait_until(lambda: not remaining(), 120):
         raise KubernetesError("target", f"the CRD {remaining()[0]} is still being deleted.", "Try again.")
 
 
@@ -110,4 +111,4 @@ def remove_if_empty(cluster: Cluster, tag: str, namespace: str) -> None:
     own = (item for item in held if not {"ownerReferences", "deletionTimestamp"} & item["metadata"].keys())
     if all((item["kind"], key(item).name) in _FURNITURE for item in own):
         cluster.delete("Namespace", namespace)
-        until(lambda: cluster.get("Namespace", namespace) is None, 60)
+        wait_until(lambda: cluster.get("Namespace", namespace) is None, 60)

@@ -4,13 +4,12 @@ import hashlib
 import json
 import os
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO
 
 from ...node.provision.files import FOLDER, NO_FILE
 from ...spec.kubernetes import Volume
-from ...spec.problems import Problem
 from ...volumes import sources
 from ...volumes.sources import Files
 from ...volumes.sync import ByName, Transport
@@ -21,10 +20,6 @@ from .site import Site
 FORMAT = 2
 # Every `up` looks at every file, so large ones are told apart by size and time alone.
 HASHED_BYTES = 4 << 20
-
-
-def validate(site: Site, name: str, volume: Volume) -> Iterator[Problem]:
-    return sources.validate({name: volume}, site.root)
 
 
 def scan(site: Site, name: str, volume: Volume) -> dict[str, Files]:

@@ -20,8 +20,7 @@ from ...runs.events import fold
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import refusal
-from ..backend import Backend, Listing, LogBatch
-from ..stack import Stack
+from ..backend import Backend, Listing, LogBatch, Stack
 from .volumes import versions
 
 

@@ -17,8 +17,8 @@ from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
 from ...volumes import sources, sync
+from ..backend import Resources
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
-from ..stack import Resources
 from .backend import LocalBackend, explained, real_root, root_of, statuses_in, written_root
 from .provider import Execution, ExecutionProvider, Volume, VolumeProvider
 from .volumes import Folder
@@ -122,9 +122,8 @@ class LocalDeployment(Deployment):
         if latest := step.latest:
             # Of a damaged record, only the state knows the run.
             stored = (each["inputs"] for each in self._previous if each["type"] == _EXECUTION_TYPE)
-            known = (
-                each["runId"] for each in stored if (each["job"], each["execution"]) == (latest.job, latest.execution)
-            )
+            own = (each for each in stored if (each["job"], each["execution"]) == (latest.job, latest.execution))
+            known = (each["runId"] for each in own)
             self._execution(latest.job, latest.run_id or next(known, ""), latest.execution, opts)
 
     def _execution(self, job: str, run_id: str, number: int, opts: pulumi.ResourceOptions) -> Execution:

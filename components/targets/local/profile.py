@@ -50,15 +50,11 @@ class LocalProfile(Profile):
         if python_of(self.stack) is None:
             yield Problem("target.python", f"{python} is not a program.", "Name a Python that has torch.")
         elif not python and any(not run.command for run in runs.values()) and not importlib.util.find_spec("torch"):
-            remedy = (
-                "Run `pip install torch numpy scikit-learn` (the extra `local`), or name a Python in target.python."
-            )
+            remedy = "Run `pip install torch numpy scikit-learn`, or name a Python that has them in target.python."
             yield Problem("target", "jobs on local need torch, and it is not installed.", remedy)
         for name, run in runs.items():
             if run.job.nodes > MAX_NODES:
-                message = (
-                    f"{run.job.nodes}, but local runs at most {MAX_NODES} nodes, each with its own torch in memory."
-                )
+                message = f"{run.job.nodes}, but local runs at most {MAX_NODES} nodes: each loads its own torch."
                 yield Problem(f"jobs.{name}.nodes", message, "Lower it under trainup:overrides.")
         yield from sources.validate(self.stack.settings.volumes, self.stack.folder)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...node.provision import system
+from ...node import system
 from ...node.provision.files import stamps_of
 from ...volumes import sources
 from ...volumes.sources import Files

@@ -1,10 +1,9 @@
 """What a swarm adds to containers on hosts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+
+import pulumi
 
 from ...machines import parts as machine_parts
 from ...machines import setup
@@ -18,9 +17,6 @@ from ..hosts.infrastructure import HostsChanges, HostsInfrastructure
 from ..infrastructure import Deployment
 from . import membership, parts, services, stack_file
 from .membership import Membership
-
-if TYPE_CHECKING:
-    import pulumi
 
 
 @dataclass(kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ...node.provision.system import Json
+from ...node.protocol import Json
 from ...spec.problems import Problem, refusal, refuse_any
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ...machines.parts import Part
 from ...machines.reach import Remote
-from ...node.provision import swarm_roster, system
-from ...node.provision.system import Json
+from ...node import system
+from ...node.protocol import Json
+from ...node.provision import swarm_roster
 from ...spec.problems import Problem
 from ...spec.swarm import Target
 from .membership import Membership

@@ -8,9 +8,9 @@ from itertools import compress, permutations
 
 from ...machines.reach import Remote, ask_all
 from ...node.errors import listing
+from ...node.protocol import Json
 from ...node.provision.swarm_member import GOSSIP_PORT
 from ...node.provision.swarm_ports import ESP
-from ...node.provision.system import Json
 from ...spec.problems import Problem, Refusal, refuse_any
 from . import services
 
@@ -35,7 +35,7 @@ def blocked(hosts: Sequence[Remote], manager: Remote, *, encrypted: bool) -> lis
     """It changes nothing. UDP and ESP are tried between those hosts that have IPv4 and let us be root."""
     looks = services.look({manager, *hosts})
     hosts = [host for host in hosts if looks[host.name]["state"] == "active" and looks[host.name]["address"]]
-    as_root = ask_all(hosts, lambda host: host.call("may-listen"))
+    as_root = ask_all(hosts, lambda host: host.call("swarm_ports.may_listen"))
     addresses = {name: looks[name]["address"] for name, answer in as_root.items() if answer["yes"]}
     peers = {name: address for name, address in addresses.items() if ":" not in address}
     data = f"UDP {looks[manager.name].get('dataPort') or _DATA_PORT}"
@@ -77,7 +77,7 @@ def _probe(
 ) -> dict[str, Json]:
     def probe(host: Remote) -> Json:
         place = {"peers": list(peers.values()), "own": list(peers).index(host.name)} if host.name in peers else {}
-        return host.call("probe-swarm-ports", **{"peers": [], **common, **place}, calls=[*calls[host.name].values()])
+        return host.call("swarm_ports.probe", **{"peers": [], **common, **place}, calls=[*calls[host.name].values()])
 
     return ask_all(hosts, probe)
 
@@ -125,9 +125,8 @@ class Findings:
     def before_a_run(self, hosts: Sequence[Remote], ours: Collection[str]) -> list[Problem]:
         """Refuse one that could never start, and return warnings. Other hosts than `ours` may have a data network."""
         blocks, names = self.among(hosts), {host.name for host in hosts if host.name in ours}
-        refuse_any(
-            problems(each for each in blocks if each.stops_training and {each.source, each.destination} <= names)
-        )
+        fatal = (each for each in blocks if each.stops_training and {each.source, each.destination} <= names)
+        refuse_any(problems(fatal))
         return self.news(blocks)
 
     def news(self, blocks: Iterable[Block]) -> list[Problem]:

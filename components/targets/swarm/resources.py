@@ -14,16 +14,16 @@ from ...machines.machine import DockerEngine, DockerEngineArgs, Machine
 from ...machines.parts import Part
 from ...machines.reach import Remote
 from ...machines.setup import Setup
+from ...node.protocol import Json
 from ...node.provision import swarm_gpus
-from ...node.provision.system import Json
 from ...runs.lifecycle import Step
 from ...spec.parsing import parse
 from ...spec.problems import Problem, Refusal
 from ...spec.swarm import Target
+from ..backend import Resources
 from ..hosts import staging
 from ..hosts.backend import HostsBackend
 from ..hosts.deployment import HostsDeployment
-from ..stack import Resources
 from . import membership, parts, ports, services, stack_file
 from .membership import Membership
 
@@ -105,7 +105,7 @@ class SwarmCluster(pulumi.ComponentResource):
             assert note
             content = note()
             secrets = {"token": content.pop("token")} if "token" in content else {}
-            host.call("leave-note", name=parts.note_name(part.name), note=content, secrets=secrets)
+            host.call("swarm_services.leave_note", name=parts.note_name(part.name), note=content, secrets=secrets)
 
         machine = self._args.machines[host.name]
         noted = commands.once_ready([machine.agent, *after], host, leave_note) if note else None
@@ -115,13 +115,13 @@ class SwarmCluster(pulumi.ComponentResource):
         own = {"address": host.address, "anew": host.name in self._membership.anew}
         if host is self._manager:
             return {**own, "manager": None}
-        look = self._manager.call("look-at-swarm")
+        look = self._manager.call("swarm_services.look")
         endpoint = look["managers"][look["id"]]
         address = endpoint.rpartition(":")[0].strip("[]")
-        return {**own, "manager": address, "endpoint": endpoint, **self._manager.call("swarm-token")}
+        return {**own, "manager": address, "endpoint": endpoint, **self._manager.call("swarm_services.token")}
 
     def _ids(self) -> Json:
-        return {"ids": {name: host.call("look-at-swarm").get("id") for name, host in self._hosts.items()}}
+        return {"ids": {name: host.call("swarm_services.look").get("id") for name, host in self._hosts.items()}}
 
     def own_services(self, job: str, launch_id: str, manager: str, opts: pulumi.ResourceOptions) -> Command:
         """Its deletion removes the services and the network of that execution."""

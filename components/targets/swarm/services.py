@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...machines.errors import HostError
 from ...machines.reach import Remote, ask_all
-from ...node.protocol import LaunchRequest
-from ...node.provision.system import Json
+from ...node.protocol import Json, LaunchRequest
 from ...spec.problems import refusal, refuse_any
 from ...spec.swarm import Target
 from ..hosts import placement
@@ -14,7 +13,7 @@ from . import parts, stack_file
 
 
 def look(hosts: Iterable[Remote]) -> dict[str, Json]:
-    return ask_all(hosts, lambda host: host.call("look-at-swarm"))
+    return ask_all(hosts, lambda host: host.call("swarm_services.look"))
 
 
 def deploy(
@@ -26,7 +25,8 @@ def deploy(
 
     def prepare(host: Remote) -> Json:
         container, python = containers[host.name], wanted[launch.hosts.index(host)].python
-        return host.call("prepare-service", image=container["image"], python=python, needsAccount=container["account"])
+        about = {"image": container["image"], "python": python, "needsAccount": container["account"]}
+        return host.call("swarm_services.prepare", **about)
 
     prepared, nodes = ask_all(launch.hosts, prepare), []
     for host, request in zip(launch.hosts, wanted, strict=True):
@@ -36,7 +36,7 @@ def deploy(
     try:
         with manager.apart() as call:
             call(
-                "deploy-services",
+                "swarm_services.deploy",
                 name=stack_file.name(run.name, launch.id),
                 stackFile=stack_file.render(nodes, settings, ours),
                 labels={key: ours[key] for key in ("trainup.stack", "trainup.job")},
@@ -51,7 +51,7 @@ def deploy(
 
 
 def _holders(launch: Launch) -> str:
-    answers = ask_all(launch.hosts, lambda host: host.call("gpu-holders"))
+    answers = ask_all(launch.hosts, lambda host: host.call("swarm_services.gpu_holders"))
     held = [
         f"On {host}, {name} holds {answer['holders'].count(name)}."
         for host, answer in answers.items()

@@ -7,14 +7,13 @@ from typing import Any
 import yaml
 
 from ...machines.fleet import Fleet
-from ...node.protocol import LaunchRequest, to_json
+from ...node.protocol import Json, LaunchRequest, to_json
 from ...node.provision.containers import keeper_message
-from ...node.provision.system import Json
 from ...runs.run import Run
 from ...spec.swarm import Network, Target
+from ..backend import Stack
 from ..hosts import requests
 from ..hosts.requests import placeholders
-from ..stack import Stack
 from . import parts
 
 LEADER = "node-0"
@@ -87,7 +86,7 @@ def _service(rank: int, node: Node, settings: Target, labels: Mapping[str, str])
         "image": container["image"],
         "hostname": f"node-{rank}",
         "user": node.host["user"],
-        "entrypoint": [request.python, "-I", node.host["program"], "keep-container", keeper_message(request)],
+        "entrypoint": [request.python, "-I", node.host["program"], "containers.keep_open", keeper_message(request)],
         "environment": {key: _no_template(value) for key, value in node.host["env"].items()} | visible,
         "volumes": [*map(_bind, [*container["mounts"], *node.host["mounts"]]), shm],
         "ulimits": {"memlock": node.host["memlock"]},

@@ -13,7 +13,7 @@ from tests.support import Project, until
 from trainup.bundle import debs, wheels
 from trainup.bundle.contents import Contents
 from trainup.bundle.platforms import HostSystem, Platform
-from trainup.node.provision.system import os_release
+from trainup.node.system import os_release
 
 from .. import packages
 from ..cache import cached, locked, say

@@ -15,7 +15,7 @@ from .users import beginnings, inventory, on_volume, pods_of
 PASSWORD = "planted-registry-5d1e"
 OWN_PROGRAM = """
 from trainup.spec.kubernetes import Operator, Target, Volume
-from trainup.targets.kubernetes import components as k
+import trainup as k
 
 cluster = k.KubernetesCluster("cluster", k.Site(k.Owner("research", "prod"), Target(namespace="own")))
 k.TrainingOperator("operator", k.PlatformArgs(cluster, Operator()))

@@ -1,7 +1,7 @@
 import pytest
 
 from trainup.node.provision import fstab, ledger, packages
-from trainup.node.provision.system import HostError
+from trainup.node.system import HostError
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from trainup.node.provision import daemon_json
-from trainup.node.provision.system import HostError
+from trainup.node.system import HostError
 
 OURS = {
     "insecure-registries": ["registry.example.com:5000"],

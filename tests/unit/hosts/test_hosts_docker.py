@@ -3,7 +3,7 @@
 import pytest
 
 from trainup.node.provision import docker, images, nvidia, parts
-from trainup.node.provision.system import HostError
+from trainup.node.system import HostError
 
 NO_SUDO = "sudo is turned off in the settings"
 

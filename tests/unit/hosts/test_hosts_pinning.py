@@ -16,7 +16,7 @@ FIRST, SECOND = (f"sha256:{letter * 64}" for letter in "ab")
 
 def host(name, digest_of_the_tag, stale=None):
     def call(verb, data=(), **fields):
-        if verb == "prepare-run":
+        if verb == "staging.prepare":
             digest = fields["image"].partition("@")[2] or digest_of_the_tag
             return {"python": "python", "image": {"id": f"id of {digest}", "digest": digest, "stale": stale}}
         return {"port": 1, "suffix": ""}

@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from trainup.machines.ssh import route, session
+from trainup.node import system
 from trainup.node.launch import verbs as launcher
-from trainup.node.provision import installation, system, verbs, wire
+from trainup.node.provision import installation, verbs, wire
 from trainup.runs.lifecycle import decide
 from trainup.targets.hosts import requests, staging
 from trainup.targets.preparation import prepare
@@ -37,9 +40,17 @@ def as_a_command(host, verb, **fields):
     return subprocess.run(program, input=json.dumps(host.message(**fields)), capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("verb", verbs._VERBS)
-def test_each_verb_has_its_function(verb):
-    assert callable(verbs._function(verb))
+def test_each_verb_that_is_stored_or_sent_has_its_function():
+    package = Path(verbs.__file__).parent
+    modules = "|".join(path.stem for path in package.glob("*.py"))
+    sources = [
+        *package.glob("*.py"),
+        *(path for top in ("machines", "targets") for path in (package.parents[1] / top).rglob("*.py")),
+    ]
+    sent = {verb for path in sources for verb in re.findall(rf'"((?:{modules})\.[a-z_]+)"', path.read_text())}
+    sent -= {"docker.io", "docker.socket", "docker.mounts"}
+    assert len(sent) > 35
+    assert all(callable(verbs._function(verb)) for verb in (*sent, *verbs._STORED))
 
 
 def test_a_fresh_host_has_nothing_and_a_look_leaves_nothing(ready, host, tmp_path):

@@ -46,17 +46,17 @@ def test_all_hosts_are_looked_at_at_once_and_only_once(sessions, monkeypatch):
 
 def test_steps_in_a_row_take_one_login(sessions):
     host = remote()
-    host.call("look")
+    host.call("facts.look")
     with host.apart() as call:
-        call("prepare-run")
-    host.glance("runs")
-    assert [session.verbs for session in sessions] == [["look", "prepare-run", "runs"]]
+        call("staging.prepare")
+    host.glance("runs.listing")
+    assert [session.verbs for session in sessions] == [["look", "staging.prepare", "runs"]]
     assert host.connection == {"host": "192.0.2.1"}
 
 
 def test_long_work_holds_up_no_question_and_few_logins_stay_open(sessions):
     host = remote()
     with host.apart() as first, host.apart() as second:
-        first("prepare-run", meanwhile=lambda: second("load-image", meanwhile=lambda: host.glance("runs")))
-    assert [session.verbs for session in sessions] == [["prepare-run"], ["load-image"], ["runs"]]
+        first("staging.prepare", meanwhile=lambda: second("images.load", meanwhile=lambda: host.glance("runs.listing")))
+    assert [session.verbs for session in sessions] == [["staging.prepare"], ["images.load"], ["runs"]]
     assert [session.closed for session in sessions] == [True, False, False]

@@ -8,7 +8,7 @@ from kube_fixtures import OWNER, named, surveyed
 from trainup.spec.job import Job
 from trainup.spec.kubernetes import Target, Volume
 from trainup.spec.problems import Refusal
-from trainup.targets.kubernetes import drift
+from trainup.targets.kubernetes import survey
 from trainup.targets.kubernetes.cluster import Cluster
 from trainup.targets.kubernetes.objects import merge
 from trainup.targets.kubernetes.plan import harm, platform, volumes
@@ -102,9 +102,9 @@ def test_a_controller_is_not_removed_from_under_a_running_job():
 
 def test_drift_is_a_declared_field_that_differs_and_not_what_the_cluster_adds():
     wanted = named("Thing", "a", spec={"cpu": "0.5", "ports": [{"port": 1}]})
-    first = drift.revision(wanted, None)
+    first = survey.revision(wanted, None)
     additions = {"cpu": "500m", "ports": [{"port": 1, "protocol": "TCP"}], "more": 1}
-    live = merge(wanted, {"metadata": {"annotations": {drift.REVISION: first.value}}, "spec": additions})
-    assert first.missing and drift.revision(wanted, live) == drift.Revision(first.value, due=False)
-    edited = drift.revision(wanted, merge(live, {"spec": {"ports": [{"port": 2}]}}))
+    live = merge(wanted, {"metadata": {"annotations": {survey.REVISION: first.value}}, "spec": additions})
+    assert first.missing and survey.revision(wanted, live) == survey.Revision(first.value, due=False)
+    edited = survey.revision(wanted, merge(live, {"spec": {"ports": [{"port": 2}]}}))
     assert edited.changed_field == "spec.ports[0].port" and edited.value != first.value

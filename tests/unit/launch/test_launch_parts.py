@@ -15,7 +15,7 @@ from trainup.node.launch.context import NodeContext
 from trainup.node.launch.group import causes, network
 from trainup.node.launch.group.wire import Link
 from trainup.node.launch.output import logs, writer
-from trainup.node.launch.output.masking import Masker
+from trainup.node.launch.output.writer import Masker
 from trainup.node.launch.remote import launchers, ssh
 from trainup.node.launch.workers import environment, processes
 from trainup.node.launch.workers.gpus import Allocation

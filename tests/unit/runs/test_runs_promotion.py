@@ -2,7 +2,7 @@ import pytest
 
 from trainup.runs import releases
 from trainup.runs.building import RunBuilder
-from trainup.runs.promotion import passed_release
+from trainup.runs.releases import passed_release
 from trainup.runs.status import RunStatus
 from trainup.spec.job import Job
 from trainup.spec.problems import Refusal

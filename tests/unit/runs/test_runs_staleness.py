@@ -3,7 +3,7 @@ import pytest
 from trainup.cli import report
 from trainup.runs import lifecycle, releases, staleness
 from trainup.runs.building import RunBuilder
-from trainup.runs.promotion import passed_releases
+from trainup.runs.releases import passed_releases
 from trainup.runs.status import Provenance, RunStatus
 from trainup.spec.job import Job
 from trainup.spec.problems import Refusal

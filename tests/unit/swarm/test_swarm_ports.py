@@ -22,10 +22,10 @@ class Host:
         return f"h{self.number}"
 
     def call(self, verb, **asked):
-        if verb == "look-at-swarm":
+        if verb == "swarm_services.look":
             own = {"id": self.name, "address": f"192.0.2.{self.number}", "dataPort": 7777 if self.number == 1 else None}
             return {"state": "active", "managers": {"h1": "192.0.2.1:2377"}, **own}
-        if verb == "may-listen":
+        if verb == "swarm_ports.may_listen":
             return {"yes": self.is_root}
         self.rounds.append(asked)
         others = [place for place in range(len(asked["peers"])) if place != asked["own"]]

@@ -3,7 +3,7 @@
 import pytest
 
 from trainup.node.provision import engine, swarm_member, swarm_roster
-from trainup.node.provision.system import HostError
+from trainup.node.system import HostError
 
 GONE = "Docker says: dial unix /var/run/docker/swarm/control.sock: connect: no such file or directory"
 ELECTING = "Docker says: The swarm does not have a leader."

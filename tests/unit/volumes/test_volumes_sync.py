@@ -14,7 +14,7 @@ from trainup.machines import parts
 from trainup.machines.reach import Remote
 from trainup.machines.ssh import route, session
 from trainup.machines.uploads import Upload
-from trainup.node.provision import system
+from trainup.node import system
 from trainup.runs.status import RunStatus
 from trainup.spec.kubernetes import Volume
 from trainup.spec.machines import Host

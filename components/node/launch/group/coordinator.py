@@ -87,9 +87,8 @@ class Coordinator:
         for rank, member in self._members.items():
             is_late = instruction["phase"] in ("run", "stop", "drain") and not member.takes_part
             check = self._checks.instruction(rank) if self._checks else None
-            member.link.tell(
-                {**instruction, "phase": "gather" if is_late else instruction["phase"], "check": check}, now
-            )
+            phase = "gather" if is_late else instruction["phase"]
+            member.link.tell({**instruction, "phase": phase, "check": check}, now)
 
     def _silent(self, now: float) -> list[str]:
         return [
@@ -99,11 +98,8 @@ class Coordinator:
     def _notices(self, now: float) -> Json:
         quiet_for = self._stalls.quiet_for(now) if self._instruction["phase"] == "run" else None
         silence = watchdog.silence(self._silent(now), self._request)
-        if (
-            self._instruction["phase"] == "run"
-            and self._succeeded
-            and self._stalls.since_output(now) > self._request.silence
-        ):
+        is_quiet = self._stalls.since_output(now) > self._request.silence
+        if self._instruction["phase"] == "run" and self._succeeded and is_quiet:
             silence = silence or f"{causes.left_early(self._succeeded)} They are quiet, and may wait for it in vain."
         is_unpacked = 0 in self._members and self._members[0].status["isUnpacked"]
         return {"warnings": self._warnings, "quietFor": quiet_for, "silence": silence, "isUnpacked": is_unpacked}

@@ -55,6 +55,10 @@ def who_answers(greeting: bytes) -> str:
     return f"{'an SSH server' if text.startswith('SSH-') else 'something else'} answers there: {text!r}"
 
 
+def family_of(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
 def is_literal(address: str) -> bool:
     with suppress(ValueError):
         ipaddress.ip_address(address)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...protocol import Json
-from .masking import Masker
+from .writer import Masker
 
 LARGEST = 64 * 1024
 

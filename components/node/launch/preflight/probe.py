@@ -41,10 +41,6 @@ def _sign(key: bytes, purpose: bytes, body: bytes) -> bytes:
     return hmac.digest(key, purpose + body, "sha256")
 
 
-def _family(address: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in address else socket.AF_INET
-
-
 class Listener:
     """Says nothing to a caller without the key. Once closed, it has left no socket behind, not even in TIME_WAIT."""
 
@@ -53,10 +49,10 @@ class Listener:
         self._key = key
         self._callers: set[socket.socket] = set()
         self._is_closing = False
-        self._tcp = socket.create_server((address, port), family=_family(address), backlog=_MOST_CALLERS)
+        self._tcp = socket.create_server((address, port), family=network.family_of(address), backlog=_MOST_CALLERS)
         self._tcp.setblocking(False)
         self.port: int = self._tcp.getsockname()[1]
-        self._udp = socket.socket(_family(address), socket.SOCK_DGRAM)
+        self._udp = socket.socket(network.family_of(address), socket.SOCK_DGRAM)
         self._udp.setblocking(False)
         with suppress(OSError):
             self._udp.bind((address, self.port))
@@ -161,7 +157,7 @@ def reach(key: bytes, address: str, port: int, caller: int, size: int = LARGE) -
         if trouble is None:
             return None
         troubles.append(trouble)
-        with suppress(OSError), socket.socket(_family(address), socket.SOCK_DGRAM) as udp:
+        with suppress(OSError), socket.socket(network.family_of(address), socket.SOCK_DGRAM) as udp:
             udp.sendto(_KNOCK.pack(caller) + _sign(key, b"knock", _KNOCK.pack(caller)), (address, port))
         time.sleep(max(0, began + min(patience, _LONGEST_PAUSE) - time.monotonic()))
     kind, detail = troubles[-1]

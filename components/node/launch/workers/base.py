@@ -227,9 +227,8 @@ class Command(Workers):
             env.update({name: place[name] for name in place if context.allocation.procs == 1 or "LOCAL" not in name})
         env.setdefault("PYTHONUNBUFFERED", "1")  # or output would wait in a buffer, and die with it
         words = [*self._request.command, *self._request.args]
-        child = self._spawn(
-            [*_interpreter(words[0], self._request.cwd), *words], worker.stream.writer, env, self._request.cwd
-        )
+        words[:0] = _interpreter(words[0], self._request.cwd)
+        child = self._spawn(words, worker.stream.writer, env, self._request.cwd)
         worker.pid = child.pid if child else 0
 
     def _notice_events(self, now: float) -> None:

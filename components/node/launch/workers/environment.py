@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ...protocol import LaunchRequest
-from ...variables import without_pulumi
+from ...system import without_pulumi
 
 TAG = "TRAINUP_TAG"
 

@@ -139,9 +139,8 @@ def claim(request: LaunchRequest) -> Allocation:
         remark = f"{count} ranks cannot share {len(present)} GPU(s), so they use the CPU. See resources.gpu."
         return Allocation(request.procs or 1, {rank: [] for rank in request.ranks}, remark)
     taken = _claim(request, present, count)
-    return Allocation(
-        request.procs or each, {rank: taken[i * each : (i + 1) * each] for i, rank in enumerate(request.ranks)}
-    )
+    by_rank = {rank: taken[i * each : (i + 1) * each] for i, rank in enumerate(request.ranks)}
+    return Allocation(request.procs or each, by_rank)
 
 
 def as_given(request: LaunchRequest) -> Allocation:

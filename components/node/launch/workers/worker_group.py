@@ -56,9 +56,8 @@ class WorkerGroup:
             f"meeting at {leader_address} port {instruction['port']} through {interface or own_address}"
         )
         variables = environment.for_interface(interface, list(known.values()))
-        attempt = Attempt(
-            instruction["attempt"], leader_address, instruction["port"], interface, variables, instruction["peers"]
-        )
+        number, port, peers = instruction["attempt"], instruction["port"], instruction["peers"]
+        attempt = Attempt(number, leader_address, port, interface, variables, peers)
         about = self._context, self._rank, attempt, self._log
         if self._server:
             self._workers = (Held if self._request.hold else Launched)(*about, self._server)

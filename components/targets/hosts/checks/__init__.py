@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ....images.needs import Need
-from ....machines import errors, layout
+from ....machines import errors, setup
 from ....machines.errors import HostError, UnreachableError
 from ....machines.fleet import Fleet
 from ....machines.reach import Remote, on_each
 from ....machines.ssh.client import check_agent
 from ....node.errors import listing
-from ....node.provision.system import Json
+from ....node.protocol import Json
 from ....runs.run import Run
 from ....spec.problems import Problem, Refusal
 from ... import profile_of
@@ -80,11 +80,11 @@ def examine(
 
 def _examine_host(backend: HostsBackend, host: Remote, runs: Mapping[str, Run], needs: Sequence[Need]) -> Examined:
     # The login, which may take only seconds.
-    host.glance("clock")
+    host.glance("examination.clock")
     clock = min((_read_clock(host) for _ in range(3)), key=lambda reading: reading[1])
     settings, place = backend.stack.settings, Place(host.name)
     in_containers, python = settings.target.runtime == "docker", host.settings.python
-    seen = host.call("examine", docker=in_containers, python=python, images=[need.pulled for need in needs])
+    seen = host.call("examination.examine", docker=in_containers, python=python, images=[need.pulled for need in needs])
     has_gpus = bool(seen["gpus"]["names"])
     findings = [place.ok("ssh", f"{host.facts.login}@{host.hop}"), _sudo(place, host, seen["noRoot"])]
     findings += machine.gpus(place, seen["gpus"])
@@ -99,7 +99,7 @@ def _examine_host(backend: HostsBackend, host: Remote, runs: Mapping[str, Run], 
 
 def _read_clock(host: Remote) -> tuple[float, float]:
     asked = time.time()
-    theirs = host.glance("clock")["now"]
+    theirs = host.glance("examination.clock")["now"]
     answered = time.time()
     return theirs - (asked + answered) / 2, (answered - asked) / 2
 
@@ -135,7 +135,7 @@ def _servers(fleet: Fleet, present: Sequence[str]) -> dict[str, str | None]:
                 unless_set_up = [] if any(kinds.values()) else list(fleet.hosts)
                 server = volume.server or next(iter([*serving, *unless_set_up]), None)
             else:
-                server = layout.home_of(name, volume, list(fleet.hosts.values())).name
+                server = setup.home_of(name, volume, list(fleet.hosts.values())).name
             servers[name] = server if server in present else None
     return servers
 

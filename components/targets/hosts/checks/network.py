@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ....machines.reach import Remote, on_each
 from ....node.errors import listing
+from ....node.protocol import Json
 from ....node.provision.swarm_member import GOSSIP_PORT, MANAGEMENT_PORT
-from ....node.provision.system import Json
 from ...checks.findings import EVERY_PAIR_UP_TO, Finding, Place, rate
 
 _SMB = "tcp/445"
@@ -125,12 +125,12 @@ class Network:
             for name, host in self._hosts.items()
         }
         try:
-            self._opened = {name: answer["ports"] for name, answer in self._ask("listen", opening).items()}
+            self._opened = {name: answer["ports"] for name, answer in self._ask("links.listen", opening).items()}
             self._connect()
             for pairs in self._rounds if measure else ():
                 self._measure(pairs)
         finally:
-            self._ask("stop-listening", {name: {} for name in self._hosts})
+            self._ask("links.stop_listening", {name: {} for name in self._hosts})
 
     def _ask(self, verb: str, fields: Mapping[str, Json]) -> dict[str, Json]:
         hosts = (self._hosts[name] for name in fields if name not in self.lost)
@@ -153,7 +153,7 @@ class Network:
                 (receiver, each) for each in self._endpoints[receiver] if each.is_served or each.port in opened
             ]
         fields = {name: {"calls": [self._call(*each) for each in own], "seconds": 0} for name, own in tries.items()}
-        for sender, answer in self._ask("dial", fields).items():
+        for sender, answer in self._ask("links.dial", fields).items():
             for (receiver, endpoint), result in zip(tries[sender], answer["results"], strict=True):
                 self._results[sender, receiver, endpoint] = result
 
@@ -165,7 +165,7 @@ class Network:
                 fields[sender] = {"calls": [self._call(receiver, working[0])], "seconds": _SEND_SECONDS}
             elif any("failed" in result for endpoint, result in tried.items() if endpoint.is_vital):
                 self.bandwidth.setdefault(sender, {})[receiver] = None
-        for sender, answer in self._ask("dial", fields).items():
+        for sender, answer in self._ask("links.dial", fields).items():
             self.bandwidth.setdefault(sender, {})[pairs[sender]] = answer["results"][0].get("bitsPerSecond")
 
     def findings(self) -> Iterator[Finding]:
@@ -199,9 +199,8 @@ def _failure(host: Remote, endpoint: Endpoint, stage: str, reason: str, senders:
     if not endpoint.is_vital:
         return place.skipped("network", f"{message} That serves only {endpoint.purpose}.")
     ports = "every TCP port" if endpoint.port == ANY_PORT else str(endpoint)
-    remedy = (
-        f"Open {ports} between the hosts, for {endpoint.purpose}. If that is the wrong network, set trainingAddress."
-    )
+    remedy = f"Open {ports} between the hosts, for {endpoint.purpose}."
+    remedy += " If that is the wrong network, set trainingAddress."
     return place.problem("network", message, remedy)
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from ....images.needs import Need
 from ....images.references import DOCKER_HUB, parse
 from ....machines.reach import Remote
-from ....node.provision.system import Json
+from ....node.protocol import Json
 from ....spec.settings import Settings
 from ...checks.findings import Finding, Place
 
@@ -30,7 +30,7 @@ class _Source:
 def examine(host: Remote, settings: Settings, needs: Sequence[Need], seen: Json) -> Iterator[Finding]:
     sources = dict.fromkeys([*_registries(needs, seen["docker"]), *_mirrors(host, settings), *_file_servers(settings)])
     calls = [{"address": each.address, "port": port, "protocol": "tcp"} for each in sources for port in each.ports]
-    results = iter(host.call("dial", calls=calls, seconds=0)["results"] if calls else ())
+    results = iter(host.call("links.dial", calls=calls, seconds=0)["results"] if calls else ())
     place = Place(host.name)
     for source in sources:
         failures = [next(results).get("reason") for _ in source.ports]

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from ....runs.run import Run
 from ....runs.status import RunStatus
+from ....spec.kubernetes import Volume
 from ....spec.problems import Problem, nearest
-from ...stack import Resources
+from ...backend import Resources
+from ...infrastructure import Changes
+from .. import uploads
 from ..cluster import refuse_another_cluster
 from ..errors import KubernetesError
 from ..objects import Object, dig, key, label
@@ -13,6 +16,7 @@ from ..site import Site
 from . import jobs, platform
 
 CLUSTER_TYPE = "trainup:kubernetes:Cluster"
+_FILES_TYPE = "trainup/kubernetes:Files"
 
 
 def refuse_a_move(site: Site, previous: Resources) -> None:
@@ -31,6 +35,22 @@ def to_running_jobs(site: Site, running: Mapping[str, RunStatus]) -> Iterator[Pr
         users = [name for name, status in running.items() if status.native.kind in kinds or status.is_damaged]
         if users and not wanted and platform.is_ours(site, product):
             yield Problem(product.path, f"removing it would take {product.title} from {', '.join(users)}.", remedy)
+
+
+def of_uploads(
+    site: Site, volumes: Mapping[str, Volume], running: Mapping[str, RunStatus], previous: Resources
+) -> Changes:
+    copied = {each["name"]: each["content"] for each in outputs(previous, _FILES_TYPE)}
+    changed = [name for name, version in file_versions(site, volumes).items() if version != copied.get(name)]
+    message = f"they have changed, and would be replaced under {', '.join(running)}."
+    remedy = "Wait for that to end, or use trainup stop."
+    problems = [Problem(f"volumes.{name}.files", message, remedy) for name in changed if running and name in copied]
+    return Changes(problems=problems, copies_files=bool(changed))
+
+
+def file_versions(site: Site, volumes: Mapping[str, Volume]) -> dict[str, str]:
+    """By volume, as the back end will list them after this `up`."""
+    return {name: uploads.fingerprint(site, name, each) for name, each in volumes.items() if each.files}
 
 
 def refuse_unfit(site: Site, run: Run, submission: jobs.Submission) -> None:

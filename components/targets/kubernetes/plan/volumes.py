@@ -8,12 +8,11 @@ from ....runs.run import Run
 from ....spec.kubernetes import Volume
 from ....spec.problems import Problem
 from .. import quantities
-from ..drift import difference
 from ..errors import KubernetesError
 from ..objects import Object, annotation, dig, key, new
 from ..render import volumes as render
 from ..site import Site
-from ..survey import Survey
+from ..survey import Survey, difference
 from . import platform
 
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"

@@ -1,13 +1,10 @@
 """The ConfigMaps that carry the launcher, its request and the code into a run's pods."""
 
 import base64
-import io
 import json
-import zipfile
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
+from ....programs import node_program
 from ..objects import Object
 from .pods import Nodes
 
@@ -17,7 +14,6 @@ PART_BYTES = 900 << 10
 MAX_CODE_BYTES = 8 << 20
 """More than this is kept out of the cluster's database."""
 CODE_FILE = "code.tar.gz"
-_NODE = Path(__file__).parents[3] / "node"
 _MAIN = "from trainup_node.pod import main\n\nraise SystemExit(main())\n"
 
 
@@ -42,12 +38,5 @@ def _encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-@cache
 def launcher_archive() -> bytes:
-    sources = [*_NODE.glob("*.py"), *(_NODE / "launch").rglob("*.py")]
-    files = {f"trainup_node/{path.relative_to(_NODE).as_posix()}": path.read_bytes() for path in sources}
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, content in sorted({**files, "__main__.py": _MAIN.encode()}.items()):
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-    return packed.getvalue()
+    return node_program(_MAIN, "*.py", "launch/**/*.py")

@@ -24,9 +24,8 @@ def is_mpi(runtime: Object) -> bool:
 def has_both_jobs(runtime: Object) -> bool:
     """Trainer's plugin knows them by these names."""
     jobs = _jobs(runtime)
-    return runtimes.trainer_job(runtime) is jobs.get(LAUNCHER, {}) and bool(
-        runtimes.node_container(jobs.get(runtimes.NODE, {}))
-    )
+    has_nodes = bool(runtimes.node_container(jobs.get(runtimes.NODE, {})))
+    return has_nodes and runtimes.trainer_job(runtime) is jobs.get(LAUNCHER, {})
 
 
 def as_group(selected: Object, name: str, count: int) -> Object:

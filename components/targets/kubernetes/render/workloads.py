@@ -116,9 +116,8 @@ def torchtune_runtime(selected: Object, nodes: Nodes, restarts: int, workspace: 
         if runtimes.node_container(job):
             template["spec"] = pods.spec(pod, runtimes.NODE, nodes)
         else:
-            template["spec"] = merge(
-                pod, {**pods.placement(nodes.settings, nodes.job.hosts), "volumes": [mount.source]}
-            )
+            placement = pods.placement(nodes.settings, nodes.job.hosts)
+            template["spec"] = merge(pod, {**placement, "volumes": [mount.source]})
         # Trainer 2.3 insists on the workspace's name, and a pod cannot always have one claim under two.
         for each in [*template["spec"]["volumes"], *_mounts(template["spec"])]:
             if each["name"] == mount.name:

@@ -9,7 +9,7 @@ from pulumi import CustomResource, Input, Output, Resource, ResourceOptions
 
 from .... import deferred
 from ....spec.problems import Refusal
-from .. import drift
+from .. import survey
 from ..errors import ForbiddenError
 from ..objects import Object, key, merge, new
 from ..plan.harm import CLUSTER_TYPE
@@ -57,13 +57,13 @@ class KubernetesCluster(pulumi.ComponentResource):
                 ready.append(self.keep(self._prefix, secret, self, list(ready)))
         return self._namespaces[name]
 
-    def revised(self, item: Object, parent: Resource) -> tuple[Object, drift.Revision]:
+    def revised(self, item: Object, parent: Resource) -> tuple[Object, survey.Revision]:
         """The object with this stack's marks, and with a new revision if the cluster's copy is not as wanted."""
         item = self.site.owner.mark(item)
-        revision = drift.revision(item, self.survey.live(item))
+        revision = survey.revision(item, self.survey.live(item))
         if revision.changed_field:
             pulumi.log.info(f"{key(item)}: {revision.changed_field} was changed by hand; up restores it.", parent)
-        metadata = merge(item["metadata"], {"annotations": {drift.REVISION: revision.value}})
+        metadata = merge(item["metadata"], {"annotations": {survey.REVISION: revision.value}})
         return {**item, "metadata": metadata}, revision
 
     def keep(
@@ -81,7 +81,7 @@ class KubernetesCluster(pulumi.ComponentResource):
         options = ResourceOptions(parent=parent, depends_on=depends_on, retain_on_delete=retain)
         if revision.missing or replace:
             # The provider cannot update an object that is gone.
-            options.replace_on_changes = [f'metadata.annotations["{drift.REVISION}"]']
+            options.replace_on_changes = [f'metadata.annotations["{survey.REVISION}"]']
             options.delete_before_replace = True
         _, namespace, own_name = key(item)
         return self.declare(":".join(filter(None, [name, namespace, own_name])), item, options)

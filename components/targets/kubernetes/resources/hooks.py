@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from pulumi import ResourceOptions, dynamic, log
 
+from ....node.errors import listing
 from ....spec.problems import refuse_any
 from ....volumes import sources, sync
 from .. import helper, submit, teardown, uploads
@@ -79,9 +80,8 @@ class FilesProvider(_HookProvider):
             difference = sync.compare(uploads.Claim(props["name"], pod, props["owner"], files), files)
             refuse_any(difference.conflicts)
             # First, so that an upload which breaks off has made results stale too.
-            cluster.annotate(
-                "PersistentVolumeClaim", props["claim"], namespace, {files_note(props["owner"]): props["content"]}
-            )
+            version = {files_note(props["owner"]): props["content"]}
+            cluster.annotate("PersistentVolumeClaim", props["claim"], namespace, version)
             for warning in sync.apply(difference):
                 log.warn(f"{warning} That happens at the next upload, when one of your files has changed.")
         return super().create(props)
@@ -101,12 +101,8 @@ class RunProvider(_HookProvider):
 def _refuse_if_used(inputs: Inputs) -> None:
     others = teardown.dependants(_cluster(inputs), inputs["owner"], inputs["definitions"], inputs.get("runtimes", []))
     if others:
-        more = f" and {len(others) - 10} more" if len(others) > 10 else ""
-        raise KubernetesError(
-            "target",
-            f"{inputs['name']} is still used by {', '.join(others[:10])}{more}.",
-            "Delete those, or destroy the stacks that made them, and try again.",
-        )
+        remedy = "Delete those, or destroy the stacks that made them, and try again."
+        raise KubernetesError("target", f"{inputs['name']} is still used by {listing(others, 10)}.", remedy)
 
 
 class _Hook(dynamic.Resource):

@@ -1,4 +1,4 @@
-"""Programs, files and locks, as everything in this package uses them."""
+"""Programs, files and locks, as all the code on a node uses them."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import IO, Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
-from ..errors import LaunchError
-from ..protocol import Json as Json
+from .errors import LaunchError
+from .protocol import Json
 
 FORMAT = 1
 TIMED_OUT = 124
@@ -47,6 +47,11 @@ class Result(NamedTuple):
 def search_path() -> str:
     """An SSH command gets a short PATH, often without the administrator's programs."""
     return f"{os.environ.get('PATH') or _SYSTEM_PATH}:{_SYSTEM_PATH}"
+
+
+def without_pulumi() -> dict[str, str]:
+    """Pulumi's variables hold the stack's passphrase and its secrets, which are no other program's business."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
 
 
 def which(program: str) -> str | None:
@@ -88,25 +93,20 @@ def written_to(file: IO[bytes]) -> str:
     return file.read().decode(errors="replace")
 
 
-def run(
-    argv: Sequence[str],
-    stdin: str = "",
-    env: Mapping[str, str] | None = None,
-    timeout: float = 120,
-    remedy: str = "",
-) -> str:
-    result = attempt(argv, stdin, env, timeout)
+def run(argv: Sequence[str], stdin: str = "", *, remedy: str = "", **options: Any) -> str:
+    """As `attempt`, but a failure is an error."""
+    result = attempt(argv, stdin, **options)
     if not result.ok:
         raise HostError(f"{os.path.basename(argv[0])} failed:\n{result.last_words}", remedy)
     return result.output
 
 
-def wait_until(condition: Callable[[], object], timeout: float) -> bool:
+def wait_until(condition: Callable[[], object], timeout: float, pause: float = 0.2) -> bool:
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.2)
+        time.sleep(pause)
     return True
 
 
