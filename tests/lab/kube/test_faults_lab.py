@@ -79,7 +79,7 @@ def test_a_tiny_shm_and_a_stall(lab, project):
     naming.asked(status, "running, stalled for")
     assert project.status("quiet")["stalled"]
     assert "199" in project.trainup("logs", "quiet") and "/dev/shm has only 1 MiB free" in status()
-    inside = project.trainup("shell", "quiet", "--node", "1", "--", "sh", "-c", "pwd; exit 7", code=7)
+    inside = project.trainup("shell", "quiet", "1", "-c", "pwd; exit 7", code=7)
     assert project.status("quiet")["cwd"] in inside
     assert versions(lab.node, NAMESPACE) == before
     project.trainup("stop", "quiet")
