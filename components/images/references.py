@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from docker_image import digest, reference
-
 DOCKER_HUB = "docker.io"
 _DOCKER_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 
@@ -38,6 +36,8 @@ def canonical_registry(host: str) -> str:
 
 def parse(text: str) -> Reference:
     """Read a reference, filling in what Docker Hub's short names leave out."""
+    from docker_image import digest, reference  # Slow to import.
+
     host, slash, rest = text.partition("/")
     written = f"{DOCKER_HUB}/{rest}" if slash and canonical_registry(host) == DOCKER_HUB else text
     try:

@@ -13,7 +13,7 @@ from ..node.protocol import Json
 from ..node.provision import installation, wire
 from ..spec.problems import Refusal
 from .errors import refusing
-from .history import StoredCommand, resource_name
+from .fleet import StoredCommand, resource_name
 from .reach import Remote
 
 

@@ -1,22 +1,53 @@
-"""A stack's hosts, and whether they are still the machines that it knows."""
+"""A stack's hosts, what its state says that earlier `up`s left on them, and whether they are still those machines."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..spec.machines import Cluster, Volume
 from ..spec.problems import Problem, nearest
-from . import history
-from .history import StoredCommand
 from .reach import Remote
 
 _GIVE_PASSPHRASE = "give the stack one with `pulumi stack change-secrets-provider passphrase`."
+_COMMAND = "command:remote:Command"
+AGENT = "agent"
 
 
 def natural(name: str) -> list[str | int]:
     """Sorts gpu2 before gpu10."""
     return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
+
+
+def resource_name(thing: str, host: str) -> str:
+    return f"{thing}@{host}"
+
+
+@dataclass(frozen=True)
+class StoredCommand:
+    """One of our commands."""
+
+    urn: str
+    thing: str
+    host: str
+    triggers: tuple[str, ...]
+    """The host's identity comes first."""
+    abandoned: bool
+
+
+def stored_commands(resources: Iterable[Mapping[str, Any]]) -> list[StoredCommand]:
+    found = []
+    for resource in resources:
+        if resource["type"] == _COMMAND and not resource.get("delete"):
+            _, _, types, name = resource["urn"].split("::", 3)
+            thing, at, host = name.rpartition("@")
+            inputs = resource.get("inputs") or {}
+            if at and "trainup:" in types:
+                triggers, is_abandoned = tuple(inputs["triggers"]), "create" not in inputs
+                found.append(StoredCommand(resource["urn"], thing, host, triggers, is_abandoned))
+    return found
 
 
 class Fleet:
@@ -78,7 +109,7 @@ class Fleet:
 
     def mix_ups(self, left: Sequence[StoredCommand]) -> Iterator[Problem]:
         """Names, machines and addresses that do not belong together. Every host must have answered."""
-        known = {each.host: each.triggers[0] for each in left if each.thing == history.AGENT and not each.abandoned}
+        known = {each.host: each.triggers[0] for each in left if each.thing == AGENT and not each.abandoned}
         seen: dict[object, str] = {}
         for name, host in self.hosts.items():
             facts, path = host.facts, f"target.hosts.{name}"

@@ -12,8 +12,9 @@ from .. import diffs
 from ..node.protocol import Json
 from ..spec.machines import Docker, Host, Packages
 from ..spec.problems import Problem
-from . import bundled, commands, history, parts
+from . import bundled, commands, parts
 from .errors import HostError, problem
+from .fleet import AGENT
 from .parts import Part
 from .reach import Remote
 
@@ -44,7 +45,7 @@ class Machine(pulumi.ComponentResource):
         install = partial(host.call, "install", token=token)
         installed = None if host.facts.agent else commands.once_ready([], host, install)
         self.agent = commands.command(
-            history.AGENT,
+            AGENT,
             host,
             installed.apply(lambda _: {"token": token}) if installed else {"token": token},
             pulumi.ResourceOptions(parent=self),

@@ -51,7 +51,7 @@ async def deploy(
     plan, changes = await _checked(plan, prepared, infrastructure, replace(seen, images=None) if report_only else seen)
     if not is_preview and (project := Project.around(stack.folder)):
         identity.note(project, stack.name, replace(who, is_new=False, held_back=_waiting_edits(plan)))
-    watch = Watch(prepared.backend, seen.listing, settings.jobs)
+    watch = Watch(infrastructure, seen.listing, settings.jobs)
     refuse_any(await watch.stop_all(plan.stopping))
 
     # It is bookkeeping, which would only clutter a preview.

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pulumi
 
@@ -11,7 +12,8 @@ from ..runs import staleness
 from ..runs.status import RunStatus
 from ..spec.job import Job
 from ..spec.problems import Problem, Refusal
-from ..targets.backend import Backend, Listing
+from ..targets.backend import Listing
+from ..targets.infrastructure import Infrastructure
 from . import engine
 
 # Not the event loop's own pool: `--parallel` sizes that one, and stopping a run can take minutes.
@@ -21,14 +23,14 @@ SLOWEST_SECONDS = 60
 
 
 class Watch:
-    def __init__(self, backend: Backend, listing: Listing, jobs: Mapping[str, Job]) -> None:
+    def __init__(self, target: Infrastructure[Any], listing: Listing, jobs: Mapping[str, Job]) -> None:
         self.statuses = staleness.marked(listing.latest, jobs, listing.files)
         self.files = listing.files
         self._jobs = jobs
         self.failed = False
         self.listeners: list[Callable[[], None]] = []
         """Called after each reading."""
-        self._backend = backend
+        self._backend, self._poll = target.backend, target.poll
         self._stopped: set[str] = set()
         self._next: asyncio.Future[None] | None = None
         self._one_at_a_time = asyncio.Lock()
@@ -75,7 +77,7 @@ class Watch:
             await asyncio.sleep((self._read_at or 0) + pause - time.monotonic())
             self._next = None
             try:
-                listing = await asyncio.get_running_loop().run_in_executor(_THREADS, self._backend.list)
+                listing = await asyncio.get_running_loop().run_in_executor(_THREADS, self._poll)
                 self.statuses, self.files = self.statuses | listing.latest, listing.files
             except Refusal as refused:
                 self.statuses = {job: status.out_of_sight(str(refused)) for job, status in self.statuses.items()}

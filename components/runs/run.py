@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
+from ..images.references import pinned
 from ..node.protocol import OUTPUT, LaunchRequest, Provenance
 from ..node.system import fingerprint
 from ..spec.job import DEFAULT_IMAGE, Job
@@ -63,8 +64,6 @@ class Run:
     @property
     def source_image(self) -> str:
         """Before mirrors, on a target that has no default of its own."""
-        from ..images.references import pinned  # Slow to import.
-
         return pinned(self.job.image or DEFAULT_IMAGE, self.image_digest)
 
     def is_loaded(self, mirrors: Mapping[str, str]) -> bool:

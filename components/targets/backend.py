@@ -1,21 +1,18 @@
 """What a target does about runs with no Pulumi and no lock. tests/contract holds every back end to this."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ..node.protocol import Event, Json
+from ..runs.run import Run
+from ..runs.status import RunStatus
 from ..spec.problems import Problem
 from ..spec.settings import Settings
 
-if TYPE_CHECKING:
-    from ..runs.run import Run
-    from ..runs.status import RunStatus
 Resources = Sequence[Mapping[str, Any]]
 """The resources that `pulumi stack export` lists, with secrets still encrypted."""
 
@@ -64,7 +61,7 @@ class LogBatch:
     more: bool = False
 
     @classmethod
-    def of_launchers(cls, logs: Json, offsets: Mapping[str, int]) -> LogBatch:
+    def of_launchers(cls, logs: Json, offsets: Mapping[str, int]) -> "LogBatch":
         """`logs` is what launchers have answered when they were given `offsets`."""
         return cls(
             texts={int(rank): log["text"] for rank, log in logs.items() if log["text"]},

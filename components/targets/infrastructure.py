@@ -68,6 +68,11 @@ class Infrastructure(ABC, Generic[C]):
     @abstractmethod
     def observe(self, runs: Mapping[str, Run]) -> Observation: ...
 
+    def poll(self) -> Listing:
+        """While the `up` waits for runs. Unlike a reading verb, it may note on the target what it has seen."""
+        listing: Listing = self.backend.list()
+        return listing
+
     @abstractmethod
     def plan(self, plan: Plan) -> C: ...
 

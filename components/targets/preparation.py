@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import offline
+from ..images import mirrors
 from ..runs.building import RunBuilder
 from ..runs.run import Run
 from ..spec.explain import Location, dotted, how_to_set_secret
@@ -51,10 +52,7 @@ def prepare(
     builder = RunBuilder(folder, volumes, not_code)
     runs = {name: run for name, job in settings.jobs.items() if job.enabled and (run := builder.build(name, job))}
     problems += builder.problems
-    if settings.mirrors:
-        from ..images import mirrors  # Slow to import, and few stacks have mirrors.
-
-        problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.validate(settings.mirrors)]
+    problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.validate(settings.mirrors)]
     if settings.images:
         from ..runs import images
 

@@ -69,7 +69,7 @@ def up(tmp_path, monkeypatch):
         jobs = {name: Job.model_validate({"command": "true", **each}) for name, each in settings.items()}
         runs = {name: RunBuilder(tmp_path, {}).build(name, job) for name, job in jobs.items()}
         target = FakeTarget(states, {name: RunStatus(name, "old", 1, state) for name, state in earlier.items()})
-        watch, made = Watch(target, target.list(), jobs), {}
+        watch, made = Watch(SimpleNamespace(backend=target, poll=target.list), target.list(), jobs), {}
         for name, step in lifecycle.plan(jobs, runs, target.statuses).steps.items():
             made[name] = TrainingJob(name, TrainingJobArgs(target, step, watch, [made[e] for e in jobs[name].after]))
         await asyncio.gather(*(job.settled for job in made.values()))

@@ -9,7 +9,7 @@ from .. import store
 from ..errors import LaunchError
 from ..protocol import Json, LaunchRequest, Report
 from ..store import Execution
-from . import report
+from . import ending, report
 from .output import logs as log_files
 
 
@@ -48,8 +48,6 @@ def logs(root: str, job: str, execution: int | None, offsets: Mapping[str, int],
 
 
 def stop(root: str, job: str, execution: int | None = None, *, wait: bool = True) -> Report:
-    from . import ending
-
     found = _require(root, job, execution)
     ending.stop(found, wait)
     return report.of(found)
@@ -57,8 +55,6 @@ def stop(root: str, job: str, execution: int | None = None, *, wait: bool = True
 
 def close(root: str, job: str, execution: int | None = None) -> None:
     """Stop the run for good. Its record, logs, outputs and working folder stay."""
-    from . import ending
-
     ending.clear_broken_starts(store.job_folder(root, job))
     if found := find(root, job, execution):
         ending.close(found)

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...machines import errors
 from ...machines.errors import HostError
@@ -17,12 +17,11 @@ from ...machines.ssh.client import Client
 from ...node.protocol import Event, Json, Notes, Report, RunRecord, from_json
 from ...node.provision.runs import LAUNCH_ID
 from ...runs.events import fold
+from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import refusal, refuse_any
 from ..backend import Backend, Listing, LogBatch, Stack
-
-if TYPE_CHECKING:
-    from ...runs.run import Run
+from . import requests
 
 
 class HostsBackend(Backend):
@@ -32,9 +31,7 @@ class HostsBackend(Backend):
         super().__init__(stack)
         self.fleet = Fleet(stack.settings.target, stack.settings.volumes, stack.home, stack.folder, stack.name)
 
-    def render(self, runs: Mapping[str, "Run"]) -> str:
-        from . import requests  # Slow to import.
-
+    def render(self, runs: Mapping[str, Run]) -> str:
         return requests.render(self.stack, self.fleet, runs)
 
     def list(self, job: str | None = None) -> Listing:

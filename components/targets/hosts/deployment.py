@@ -10,8 +10,7 @@ from pulumi_command.remote import Command
 
 from ...deferred import after
 from ...machines import commands, volumes
-from ...machines import history as machine_history
-from ...machines.history import StoredCommand
+from ...machines.fleet import StoredCommand, stored_commands
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine, MachineArgs, PythonRuntime, PythonRuntimeArgs
 from ...machines.reach import Remote, on_each
 from ...machines.setup import Setup
@@ -69,7 +68,7 @@ class HostsDeployment(Deployment):
         daemon: Mapping[str, Json] | None = None,
     ) -> None:
         self._backend, self._fleet, self._settings, self._setup = backend, backend.fleet, backend.stack.settings, setup
-        self._stored = machine_history.commands(previous)
+        self._stored = stored_commands(previous)
         self._launches: list[staging.Launch] = []
         self._hosts = Hosts(setup, self._settings.target.runtime == "docker", self._stored, dict(daemon or {}), opts)
         self.volumes = self._hosts.needed_on(())

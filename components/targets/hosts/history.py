@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from ...machines import history
+from ...machines.fleet import stored_commands
 from ...node.protocol import ENDED
 from ...runs.run import Run
 from ...runs.status import RunStatus
@@ -27,7 +27,7 @@ def _reported(previous: Resources) -> Mapping[str, Any]:
 
 def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, RunStatus]:
     """For jobs whose every record has left with its host: what the output `runs` says. They do not run again."""
-    lost = {left.thing for left in history.commands(previous) if left.host in abandoned}
+    lost = {left.thing for left in stored_commands(previous) if left.host in abandoned}
     return {
         job: RunStatus(
             job=job,
@@ -50,7 +50,7 @@ def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, R
 def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str, RunStatus]) -> Iterator[Problem]:
     """Such a host cannot be asked, so its run must be known to have ended: from its other hosts, or from `runs`."""
     reported = _reported(previous)
-    for left in history.commands(previous):
+    for left in stored_commands(previous):
         if left.host in hosts or left.abandoned or not left.thing.startswith(RUN):
             continue
         job, launch_id = left.thing.removeprefix(RUN), left.triggers[1]

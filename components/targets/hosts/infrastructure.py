@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import pulumi
 
-from ...machines import history as machine_history
 from ...machines import parts, setup
 from ...machines.errors import HostError
+from ...machines.fleet import stored_commands
 from ...machines.reach import Remote, ask_all
 from ...machines.ssh.client import check_agent
 from ...runs.lifecycle import Plan
@@ -35,7 +35,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         except HostError as error:
             raise refusal("", error.message, error.remedy) from None
         ask_all(fleet.hosts.values(), lambda host: host.facts)
-        refuse_any([*fleet.mix_ups(machine_history.commands(self.previous)), *fleet.exposed_keys()])
+        refuse_any([*fleet.mix_ups(stored_commands(self.previous)), *fleet.exposed_keys()])
         listing = self.backend.list()
         refuse_any([*listing.warnings, *history.stranded(self.previous, settings.target.hosts, listing.latest)])
         statuses = history.out_of_reach(self.previous, fleet.abandoned) | listing.latest

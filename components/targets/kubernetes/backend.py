@@ -20,7 +20,7 @@ from ...spec.problems import Problem
 from ..backend import Backend, Listing, LogBatch, Stack
 from . import helper, kubectl
 from .cluster import Cluster
-from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
+from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundError
 from .names import RUN, dns_label, files_note
 from .objects import Object, annotation, dig, key, label
 from .observe import logs, pods, records

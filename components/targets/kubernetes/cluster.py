@@ -8,7 +8,7 @@ from functools import cached_property
 from urllib.parse import quote, urlencode, urlsplit
 
 from . import kubectl
-from .errors import ForbiddenError, KubectlError, KubernetesError, NotFoundError
+from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundError
 from .objects import Object, dig
 
 REQUEST_SECONDS = 60

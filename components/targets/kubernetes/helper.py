@@ -14,7 +14,7 @@ from typing import IO, Any
 from ...node.system import wait_until, without_pulumi
 from . import kubectl
 from .cluster import Cluster
-from .errors import ForbiddenError, KubernetesError
+from .kubectl import ForbiddenError, KubernetesError
 from .names import PART
 from .objects import Object, dig, digest, merge
 from .observe import pods

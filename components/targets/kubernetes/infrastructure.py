@@ -12,7 +12,7 @@ from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
-from ..backend import Resources
+from ..backend import Listing, Resources
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
 from .backend import KubernetesBackend
 from .objects import containers, dig
@@ -38,9 +38,12 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
 
     def observe(self, runs: Mapping[str, Run]) -> Observation:
         harm.refuse_a_move(self._site, self.previous)
-        listing = self.backend.list() if pulumi.runtime.is_dry_run() else self.backend.list_and_note()
+        listing = self.poll()
         executions = [self._given_up_if_mended(each, runs.get(each.job)) for each in listing.executions]
         return Observation(replace(listing, executions=executions), self.images)
+
+    def poll(self) -> Listing:
+        return self.backend.list() if pulumi.runtime.is_dry_run() else self.backend.list_and_note()
 
     def _given_up_if_mended(self, status: RunStatus, run: Run | None) -> RunStatus:
         """A run that cannot start has nothing to lose, so it holds no change back."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...node.system import wait_until
 from .cluster import Cluster
-from .errors import KubernetesError
+from .kubectl import KubernetesError
 from .objects import Object, dig, key, new
 from .observe import pods
 from .plan.platform import OPERATOR, TRAINER, Product

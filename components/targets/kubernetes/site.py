@@ -17,7 +17,7 @@ from ..backend import Stack
 from .cluster import Cluster
 from .names import Owner
 from .objects import Object, secret
-from .render import images
+from .render import pods
 from .survey import OfflineSurvey, Survey
 from .upstream.manifests import ManifestStore
 
@@ -67,9 +67,9 @@ class Site:
         return ManifestStore(self._path(self.target.manifests.folder), self.target.manifests.proxy, bundle)
 
     @cached_property
-    def access(self) -> images.ImageAccess:
+    def access(self) -> pods.ImageAccess:
         ours = [self.owner.pull_secret] if self.target.registries else []
-        return images.ImageAccess(self.mirrors, (*self.target.pull_secrets, *ours))
+        return pods.ImageAccess(self.mirrors, (*self.target.pull_secrets, *ours))
 
     def pull_secret(self, namespace: str) -> Object | None:
         auths = {}

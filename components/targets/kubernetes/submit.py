@@ -8,7 +8,7 @@ from ...node.system import wait_until
 from . import helper
 from .backend import await_pods_gone, look, note
 from .cluster import Cluster
-from .errors import KubectlError, NotFoundError
+from .kubectl import KubectlError, NotFoundError
 from .names import OWNER, PART, RUN
 from .objects import Object, key, secret
 from .observe import records

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import quantities
 from .cluster import Cluster
-from .errors import ForbiddenError, NotFoundError
+from .kubectl import ForbiddenError, NotFoundError
 from .names import OWNER, Owner
 from .objects import Key, Object, annotation, dig, digest, key, label
 

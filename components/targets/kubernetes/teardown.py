@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ...node.system import wait_until
 from .cluster import Cluster
-from .errors import KubectlError, KubernetesError, NotFoundError
+from .kubectl import KubectlError, KubernetesError, NotFoundError
 from .names import OWNER, PART
 from .objects import Object, dig, key, label
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import pulumi
 
-from ...machines import parts as machine_parts
-from ...machines import setup
+from ...machines import parts, setup
 from ...machines.reach import Remote
 from ...node.protocol import Json
 from ...runs.lifecycle import Plan
@@ -15,7 +14,7 @@ from ...volumes.sync import harm
 from ..hosts import placement
 from ..hosts.infrastructure import HostsChanges, HostsInfrastructure
 from ..infrastructure import Deployment
-from . import membership, parts, services, stack_file
+from . import membership, services, stack_file
 from .membership import Membership
 
 
@@ -35,14 +34,14 @@ class SwarmInfrastructure(HostsInfrastructure):
         looks = services.look(hosts.values())
         members = membership.decide(looks, {name: host.facts.parts for name, host in hosts.items()}, target.managers)
         daemon = {
-            name: parts.daemon(host.facts.gpus, target.gpu_resource, looks[name]["advertised"])
+            name: membership.daemon(host.facts.gpus, target.gpu_resource, looks[name]["advertised"])
             for name, host in hosts.items()
         }
 
-        def runtime(host: Remote) -> list[machine_parts.Part]:
-            engine = machine_parts.docker(target.docker, target.packages, daemon[host.name])
-            roster = [parts.roster(hosts, target, members)] if host.name == members.manager else []
-            return [engine, *parts.gpus(host, target), parts.member(host, members), *roster]
+        def runtime(host: Remote) -> list[parts.Part]:
+            engine = parts.docker(target.docker, target.packages, daemon[host.name])
+            roster = [membership.roster(hosts, target, members)] if host.name == members.manager else []
+            return [engine, *membership.gpus(host, target), membership.member(host, members), *roster]
 
         changes = SwarmChanges(membership=members, daemon=daemon, **vars(self._changes(plan, setup.of(fleet, runtime))))
         changes.problems += self._gpu_problems(plan, looks)
@@ -70,7 +69,7 @@ class SwarmInfrastructure(HostsInfrastructure):
         for name, host in hosts.items():
             before = host.facts.parts.get("docker", {}).get("request", {}).get("settings", {})
             ours = before.get("node-generic-resources", [])
-            yield from parts.other_names(name, target.gpu_resource, looks[name]["advertised"], ours)
+            yield from membership.other_names(name, target.gpu_resource, looks[name]["advertised"], ours)
         jobs = [step.run.job for step in plan.steps.values() if step.starts]
         needed = [
             name
@@ -79,4 +78,4 @@ class SwarmInfrastructure(HostsInfrastructure):
             and any(placement.gpus_taken(job, present) and name in (job.hosts or hosts) for job in jobs)
         ]
         if needed:
-            yield from parts.unfit_for_gpus(looks, needed)
+            yield from membership.unfit_for_gpus(looks, needed)

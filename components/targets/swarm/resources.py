@@ -8,8 +8,7 @@ import pulumi
 from pulumi_command.remote import Command
 
 from ...deferred import after
-from ...machines import commands
-from ...machines import parts as machine_parts
+from ...machines import commands, parts
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine
 from ...machines.parts import Part
 from ...machines.reach import Remote
@@ -24,7 +23,7 @@ from ..backend import Resources
 from ..hosts import staging
 from ..hosts.backend import HostsBackend
 from ..hosts.deployment import HostsDeployment
-from . import membership, parts, ports, services, stack_file
+from . import membership, ports, services, stack_file
 from .membership import Membership
 
 
@@ -68,8 +67,8 @@ class SwarmCluster(pulumi.ComponentResource):
         self._manager = self._hosts[self._membership.manager]
         first = self._member(self._manager, [])
         members = [first, *(self._member(host, [first]) for host in self._hosts.values() if host is not self._manager)]
-        roster = parts.roster(self._hosts, self._settings, self._membership)
-        is_due = bool(self._membership.entering) or not machine_parts.verdict(self._manager, roster).token
+        roster = membership.roster(self._hosts, self._settings, self._membership)
+        is_due = bool(self._membership.entering) or not parts.verdict(self._manager, roster).token
         self.ready = self._keep(self._manager, roster, members, self._ids if is_due else None)
         self.ports = ports.Findings(self._manager, encrypted=self._settings.network.encrypted)
         if self._membership.entering:
@@ -78,7 +77,7 @@ class SwarmCluster(pulumi.ComponentResource):
 
     def _engine(self, host: str, look: Json) -> Command:
         machine, settings = self._args.machines[host], self._settings
-        daemon = parts.daemon(machine.host.facts.gpus, settings.gpu_resource, look["advertised"])
+        daemon = membership.daemon(machine.host.facts.gpus, settings.gpu_resource, look["advertised"])
         args = DockerEngineArgs(machine, settings.docker, settings.packages, daemon)
         return DockerEngine(host, args, pulumi.ResourceOptions(parent=machine)).ready
 
@@ -94,9 +93,9 @@ class SwarmCluster(pulumi.ComponentResource):
 
     def _member(self, host: Remote, after: Sequence[Command]) -> Command:
         engine, machine = self._engines[host.name], self._args.machines[host.name]
-        gpus = [machine.keep(part, self, after=[engine]) for part in parts.gpus(host, self._settings)]
+        gpus = [machine.keep(part, self, after=[engine]) for part in membership.gpus(host, self._settings)]
         note = (lambda: self._invitation(host)) if host.name in self._membership.entering else None
-        return self._keep(host, parts.member(host, self._membership), [engine, *gpus, *after], note)
+        return self._keep(host, membership.member(host, self._membership), [engine, *gpus, *after], note)
 
     def _keep(self, host: Remote, part: Part, after: Sequence[Command], note: Callable[[], Json] | None) -> Command:
         """With a `note`, the part is applied afresh, and finds that on its host."""
@@ -105,7 +104,7 @@ class SwarmCluster(pulumi.ComponentResource):
             assert note
             content = note()
             secrets = {"token": content.pop("token")} if "token" in content else {}
-            host.call("swarm_services.leave_note", name=parts.note_name(part.name), note=content, secrets=secrets)
+            host.call("swarm_services.leave_note", name=membership.note_name(part.name), note=content, secrets=secrets)
 
         machine = self._args.machines[host.name]
         noted = commands.once_ready([machine.agent, *after], host, leave_note) if note else None

@@ -9,7 +9,7 @@ from ...spec.problems import refusal, refuse_any
 from ...spec.swarm import Target
 from ..hosts import placement
 from ..hosts.staging import Launch
-from . import parts, stack_file
+from . import membership, stack_file
 
 
 def look(hosts: Iterable[Remote]) -> dict[str, Json]:
@@ -21,7 +21,7 @@ def deploy(
 ) -> None:
     run, looks = launch.step.run, look([manager, *launch.hosts])
     with_gpus = [host.name for host in launch.hosts if placement.gpus_taken(run.job, len(host.facts.gpus))]
-    refuse_any(parts.unfit_for_gpus(looks, with_gpus) if with_gpus else ())
+    refuse_any(membership.unfit_for_gpus(looks, with_gpus) if with_gpus else ())
 
     def prepare(host: Remote) -> Json:
         container, python = containers[host.name], wanted[launch.hosts.index(host)].python

@@ -14,7 +14,7 @@ from ...spec.swarm import Network, Target
 from ..backend import Stack
 from ..hosts import requests
 from ..hosts.requests import placeholders
-from . import parts
+from . import membership
 
 LEADER = "node-0"
 # All containers run before any launcher starts, so nobody is long in coming.
@@ -40,7 +40,7 @@ def name(job: str, launch_id: str) -> str:
 
 
 def labels(stack: str, manager: str, job: str) -> dict[str, str]:
-    return {"trainup.stack": stack, "trainup.job": job, parts.stack_label(stack): manager}
+    return {"trainup.stack": stack, "trainup.job": job, membership.stack_label(stack): manager}
 
 
 def launch_requests(run: Run, stack: Stack, placed: requests.Placement) -> list[LaunchRequest]:

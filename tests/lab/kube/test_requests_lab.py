@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import project_in
 from trainup.targets.kubernetes.cluster import Cluster
-from trainup.targets.kubernetes.errors import ForbiddenError
+from trainup.targets.kubernetes.kubectl import ForbiddenError
 
 from .. import kube
 from . import node, users

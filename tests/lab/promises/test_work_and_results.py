@@ -150,10 +150,12 @@ def test_a_file_that_was_changed_on_the_volume_is_never_overwritten(place, proje
 
 
 def test_a_diff_shows_an_edit_of_a_volume_as_it_was_written(place, project):
-    if place.kind == "local":
-        pytest.skip("a folder has no settings but its files")
     project.set_jobs({})
     project.up()
+    if place.kind == "local":  # A folder has no settings but its files.
+        project.write("set/extra", "new")
+        assert re.search(r"\+ .*extra", project.preview("--diff"))
+        return
     volumes = yaml.safe_load(project.stack_file().read_text())["config"]["trainup:volumes"]
     project.set(volumes={"data": volumes["data"] | {"mount": "/srv/moved"}})
     try:

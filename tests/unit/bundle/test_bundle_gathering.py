@@ -8,8 +8,7 @@ import yaml
 from trainup.bundle import debs, wheels
 from trainup.bundle.contents import Contents
 from trainup.bundle.platforms import HostSystem
-from trainup.bundle.project import ProjectFiles
-from trainup.bundle.redacting import redacted
+from trainup.bundle.project import ProjectFiles, redacted
 from trainup.offline import LEFT_OUT
 from trainup.project.config import StackConfig
 from trainup.project.files import Project

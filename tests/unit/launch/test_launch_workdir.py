@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from launch_machines import archive
 
-from trainup.node import image_code
+from trainup.node import pod
 from trainup.node.launch import verbs
 from trainup.node.launch.workdir import Workdir
 
@@ -176,9 +176,9 @@ def test_code_in_the_image_is_copied_and_the_rest_linked(tmp_path, folder, monke
         (image / name).parent.mkdir(parents=True, exist_ok=True)
         (image / name).write_text("x" * size)
     (image / "empty").mkdir()
-    monkeypatch.setattr(image_code, "_MOST_BYTES", 100)
+    monkeypatch.setattr(pod, "_MOST_BYTES", 100)
 
-    links = image_code.pack(image, tmp_path / "code.tar", tmp_path)
+    links = pod.pack_image_code(image, tmp_path / "code.tar", tmp_path)
     Workdir(str(folder), print).put_code(tmp_path / "code.tar", "first")
 
     assert links == {"weights/big.pt": str(image / "weights/big.pt")}

@@ -4,7 +4,7 @@ import pytest
 
 from trainup.node.provision import swarm_gpus
 from trainup.spec.problems import Refusal
-from trainup.targets.swarm import membership, parts, stack_file
+from trainup.targets.swarm import membership, stack_file
 
 OUT, STOPPED = {"state": "inactive"}, {"state": "stopped"}
 JOINED = {"swarm": {"request": {"joins": True}}}
@@ -73,8 +73,10 @@ def test_no_host_is_taken_out_of_somebody_elses_swarm(looks, words):
 
 
 def test_gpus_are_not_advertised_twice():
-    assert parts.daemon(["GPU-aa-1", "GPU-bb-2"], "GPU", ["GPU=GPU-aa"])["node-generic-resources"] == ["GPU=GPU-bb-2"]
-    [problem] = parts.other_names("a", "GPU", ["NVIDIA-GPU=GPU-aa", "FPGA=x"], [])
+    assert membership.daemon(["GPU-aa-1", "GPU-bb-2"], "GPU", ["GPU=GPU-aa"])["node-generic-resources"] == [
+        "GPU=GPU-bb-2"
+    ]
+    [problem] = membership.other_names("a", "GPU", ["NVIDIA-GPU=GPU-aa", "FPGA=x"], [])
     assert "Set it to NVIDIA-GPU" in str(problem)
 
 
@@ -82,7 +84,10 @@ def test_an_old_engine_matters_on_managers_and_gpu_hosts_only():
     old = {"version": "20.10.24+dfsg1", "toolkit": None}
     looks = {"manager": old | {"nodes": []}, "idle": old, "gpu": {"version": "26.1.5", "toolkit": ["1.18", "Upgrade."]}}
 
-    assert [each.path for each in parts.unfit_for_gpus(looks, ["gpu"])] == ["target.hosts.manager", "target.hosts.gpu"]
+    assert [each.path for each in membership.unfit_for_gpus(looks, ["gpu"])] == [
+        "target.hosts.manager",
+        "target.hosts.gpu",
+    ]
 
 
 @pytest.mark.parametrize(

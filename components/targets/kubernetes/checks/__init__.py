@@ -13,7 +13,7 @@ from ... import profile_of
 from ...checks import dry_run, images, machine
 from ...checks.findings import CLUSTER, STACK, Finding, Place, Report
 from ..backend import KubernetesBackend
-from ..errors import KubectlError, UnreachableError
+from ..kubectl import KubectlError, UnreachableError
 from ..objects import Object, condition, dig, key, label, pod_specs
 from ..observe import pods
 from ..plan import jobs

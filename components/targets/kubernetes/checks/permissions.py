@@ -9,7 +9,7 @@ from ....runs.run import Run
 from ....spec.kubernetes import Volume
 from ...checks.findings import CLUSTER, Finding, Place
 from ..cluster import Cluster, listing
-from ..errors import ForbiddenError, KubernetesError
+from ..kubectl import ForbiddenError, KubernetesError
 from ..plan import jobs, platform
 from ..site import Site
 

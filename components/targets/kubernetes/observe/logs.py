@@ -15,8 +15,8 @@ from ....node.protocol import Event
 from ....node.store import events_in
 from ...backend import LogBatch
 from ..cluster import Cluster
-from ..errors import ForbiddenError, KubectlError
 from ..helper import ROOT, Helper
+from ..kubectl import ForbiddenError, KubectlError
 from ..objects import Object, key
 from ..scripts import script
 from . import pods

@@ -16,7 +16,7 @@ from ....runs.events import fold
 from ....runs.run import with_image
 from ....runs.status import RunStatus
 from ..cluster import Cluster
-from ..errors import KubernetesError
+from ..kubectl import KubernetesError
 from ..names import JOB, PART, dns_label
 from ..objects import Object, annotation, label
 

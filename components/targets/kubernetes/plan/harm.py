@@ -10,7 +10,7 @@ from ...backend import Resources
 from ...infrastructure import Changes
 from .. import uploads
 from ..cluster import refuse_another_cluster
-from ..errors import KubernetesError
+from ..kubectl import KubernetesError
 from ..objects import Object, dig, key, label
 from ..site import Site
 from . import jobs, platform

@@ -11,7 +11,7 @@ from ....images.needs import Need, NodeImages
 from ....images.references import InvalidImageError, in_full, parse, pinned
 from ....runs.run import Run
 from ....spec.problems import Problem
-from ..errors import KubernetesError
+from ..kubectl import KubernetesError
 from ..objects import Object, containers, dig, pod_specs
 from ..render.platform import OPERATOR_HIDDEN_IMAGES
 from . import jobs, platform

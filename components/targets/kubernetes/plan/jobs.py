@@ -15,7 +15,7 @@ from ....spec.job import DEFAULT_IMAGE
 from ....spec.kubernetes_job import JobSettings
 from ....spec.problems import Problem
 from .. import helper, names, quantities
-from ..errors import KubernetesError, shaped
+from ..kubectl import KubernetesError, shaped
 from ..objects import Object, containers, dig, digest, key, merge
 from ..observe.records import Record
 from ..render import delivery, mpi, pods, runtimes, workloads

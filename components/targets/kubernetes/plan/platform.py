@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....spec.problems import Problem
-from ..errors import KubernetesError
+from ..kubectl import KubernetesError
 from ..names import OWNER_NAME
 from ..objects import Object, annotation, condition, containers, key
 from ..render import platform as render

@@ -8,7 +8,7 @@ from ....spec.kubernetes import DEFAULT_MPI_RUNTIME, DEFAULT_RUNTIME, Runtime, T
 from ....spec.kubernetes_job import JobSettings
 from ....spec.problems import Problem, nearest
 from .. import teardown
-from ..errors import KubernetesError, shaped
+from ..kubectl import KubernetesError, shaped
 from ..objects import Object, dig, key
 from ..render import mpi
 from ..render import runtimes as render

@@ -8,7 +8,7 @@ from ....runs.run import Run
 from ....spec.kubernetes import Volume
 from ....spec.problems import Problem
 from .. import quantities
-from ..errors import KubernetesError
+from ..kubectl import KubernetesError
 from ..objects import Object, annotation, dig, key, new
 from ..render import volumes as render
 from ..site import Site

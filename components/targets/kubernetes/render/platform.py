@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass
 
 from ..objects import Object, containers, key
-from .images import ImageAccess
+from .pods import ImageAccess
 
 # JobSet's sources name a staging registry, from which old images are deleted.
 _JOBSET_STAGING = "us-central1-docker.pkg.dev/k8s-staging-images/jobset/"

@@ -1,21 +1,52 @@
-"""The pod of one node, which is the same under either controller."""
+"""The pod of one node, which is the same under either controller, and where any pod gets its images."""
 
+import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from ....images.mirrors import rewrite
+from ....images.references import InvalidImageError
 from ....node.pod_files import DELIVERY, OTHER_SECRETS, SCRATCH, SECRETS
 from ....node.protocol import TORCH_LAUNCHERS
 from ....spec.job import Job
 from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
 from .. import quantities
-from ..objects import Object, merge, without_empty
+from ..kubectl import KubernetesError
+from ..objects import Object, containers, merge, pod_specs, without_empty
 from .volumes import Mount, on_nodes
 
 COMMAND = ["python3", f"{DELIVERY}/trainup.pyz"]
 
 # For the launcher to write its report after the workers' own time to stop.
 _REPORT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class ImageAccess:
+    mirrors: Mapping[str, str] = field(default_factory=dict)
+    pull_secrets: tuple[str, ...] = ()
+
+    def image(self, name: str) -> str:
+        try:
+            return rewrite(name, self.mirrors)
+        except InvalidImageError as error:
+            raise KubernetesError("target", f"{error}.", "Correct the patch or runtime that names it.") from None
+
+    def applied_to(self, item: Object) -> Object:
+        """A copy of the object in which every pod pulls from the mirrors, with the secrets."""
+        if item["kind"] == "CustomResourceDefinition":
+            return item
+        item = copy.deepcopy(item)
+        for container in containers(item):
+            if "image" in container:
+                container["image"] = self.image(container["image"])
+        if self.pull_secrets:
+            wanted = [{"name": name} for name in self.pull_secrets]
+            for pod in pod_specs(item):
+                pod["imagePullSecrets"] = merge(pod.get("imagePullSecrets"), wanted)
+        return item
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pulumi import CustomResource, Input, Output, Resource, ResourceOptions
 from .... import deferred
 from ....spec.problems import Refusal
 from .. import survey
-from ..errors import ForbiddenError
+from ..kubectl import ForbiddenError
 from ..objects import Object, key, merge, new
 from ..plan.harm import CLUSTER_TYPE
 from ..site import Site

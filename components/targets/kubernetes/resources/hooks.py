@@ -16,7 +16,7 @@ from ....spec.problems import refuse_any
 from ....volumes import sources, sync
 from .. import helper, submit, teardown, uploads
 from ..cluster import Cluster, refuse_another_cluster
-from ..errors import KubernetesError
+from ..kubectl import KubernetesError
 from ..names import files_note
 
 FORMAT = 1

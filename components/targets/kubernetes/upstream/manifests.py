@@ -20,7 +20,7 @@ from .... import folders
 from ....offline import LoadedBundle
 from ....text import LOADER
 from .. import kubectl
-from ..errors import KubernetesError
+from ..kubectl import KubernetesError
 from ..objects import Object, containers, dig
 from .releases import Manifest, Source
 
