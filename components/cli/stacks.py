@@ -88,7 +88,7 @@ class Observed:
 
 
 def observed(name: str | None) -> Observed:
-    """A mistake in a job does not matter here: people look at a run while they edit the next."""
+    """An error in a job does not matter here: people look at a run while they edit the next."""
     project, name = chosen(name)
     parsed = parse(config_of(project, name, decrypted=("target",)))
     if parsed.settings.target is None:

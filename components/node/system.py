@@ -22,7 +22,7 @@ from .protocol import Json
 FORMAT = 1
 TIMED_OUT = 124
 _NOT_FOUND = 127
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class HostError(LaunchError):
@@ -46,7 +46,7 @@ class Result(NamedTuple):
 
 def search_path() -> str:
     """An SSH command gets a short PATH, often without the administrator's programs."""
-    return f"{os.environ.get('PATH') or _SYSTEM_PATH}:{_SYSTEM_PATH}"
+    return f"{os.environ.get('PATH') or SYSTEM_PATH}:{SYSTEM_PATH}"
 
 
 def without_pulumi() -> dict[str, str]:

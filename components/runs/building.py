@@ -33,7 +33,7 @@ class RunBuilder:
         self._snapshots: dict[tuple[Path, frozenset[str]], Snapshot | CodeError] = {}
 
     def build(self, name: str, job: Job) -> Run | None:
-        """None if the job has a mistake, which is then in `problems`."""
+        """None if the job is not valid. The reason is then in `problems`."""
         before, at = len(self.problems), f"jobs.{name}"
         env = {key: self._filled(f"{at}.env.{key}", text) for key, text in job.env.items() if isinstance(text, str)}
         secret_env = {key: reveal(value) for key, value in job.env.items() if isinstance(value, SecretStr)}

@@ -11,4 +11,4 @@ class Target(Cluster):
     kind: Literal["hosts"] = "hosts"
     """Machines that are reached over SSH."""
     runtime: Literal["process", "docker"] = "process"
-    """A node runs as [processes](cpu-hosts.md) or in a [container](containers.md)."""
+    """A node runs as [processes](../targets/cpu-hosts.md) or in a [container](../targets/containers.md)."""

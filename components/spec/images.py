@@ -85,7 +85,7 @@ class Image(Model):
     platform: Platform = DEFAULT_PLATFORM
     """The target's, whatever this machine is."""
     registry: Filled | None = None
-    """Where it is pushed: a host, with or without a path. With none, [it goes over SSH](images.md#where-it-goes)."""
+    """A host, with or without a path. With none, the image [goes over SSH](../guides/images.md#where-it-goes)."""
     revision: Text = "1"
     """Change it to make a new image from the same inputs."""
 

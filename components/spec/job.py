@@ -76,7 +76,7 @@ class Resources(Model):
     memory: Size | None = None
     """The limit on memory."""
     gpu: Count | None = None
-    """How many [GPUs](launcher.md#gpus)."""
+    """How many [GPUs](../guides/launcher.md#gpus)."""
     shm: Size | None = None
     """The size of `/dev/shm`."""
 
@@ -87,13 +87,13 @@ class Job(Model):
     module: ModuleName | None = None
     """As `python -m`. If it is in the project's folder, that folder is shipped."""
     command: Command = ()
-    """[One program](settings.md#commands), which runs once on each node, with the `PET_*` variables set."""
+    """[One program](../guides/settings.md#commands), which runs once on each node, with the `PET_*` variables set."""
     code: Filled | None = None
     """The folder that is shipped into the job's working folder; by default the script's."""
     links: Annotated[dict[Annotated[str, inside("the working folder")], LinkTarget], AfterValidator(_link_names)] = (
         Field(default_factory=dict)
     )
-    """[Symbolic links](settings.md#links) in the working folder, each with the path on the target that it leads to."""
+    """[Symbolic links](../guides/settings.md#links) in the working folder, each with its path on the target."""
     args: Words = ()
     """One string, split as a shell would, or a list."""
     env: dict[EnvName, Credential] = Field(default_factory=dict)
@@ -111,7 +111,7 @@ class Job(Model):
     requirements: Filled | None = None
     """A pip requirements file of up to 1 MiB, where the job runs as a process on hosts."""
     launcher: Literal["torchrun", "torch-launch", "deepspeed", "mpirun", "horovod"] = "torchrun"
-    """`torch-launch` also passes `--local-rank`. The last three have [a page of their own](launchers.md)."""
+    """`torch-launch` also passes `--local-rank`. The last three have [a page of their own](../guides/launchers.md)."""
     restarts: Count = 0
     """How often the whole group starts again after a failure."""
     timeout: Annotated[Duration, requiring(bool, "leaves no time to run. Leave it out for no limit.")] | None = None
@@ -119,9 +119,9 @@ class Job(Model):
     stop_grace: Duration = 30.0
     """From SIGTERM to SIGKILL."""
     checks: bool = True
-    """`false` starts the run without [the checks](checks.md)."""
+    """`false` starts the run without [the checks](../guides/checks.md)."""
     stall_after: Duration = 900.0
-    """A run that prints nothing for this long has [stalled](checks.md#stalls). 0 means never."""
+    """A run that prints nothing for this long has [stalled](../guides/checks.md#stalls). 0 means never."""
     on_stall: Literal["flag", "restart"] = "flag"
     """`flag` only shows a stall in `status`; `restart` also spends one of `restarts` on it."""
     wait: Literal["started", "finished"] = "started"
@@ -133,7 +133,7 @@ class Job(Model):
     hosts: Names = ()
     """The machines that it may run on."""
     hold: bool = False
-    """[Keeps the nodes open](launchers.md#holding-nodes-open) for `trainup shell`."""
+    """[Keeps the nodes open](../guides/launchers.md#holding-nodes-open) for `trainup shell`."""
     resume: bool = False
     """Goes on in the job's latest output folder and working folder."""
     keep_output: bool = True
@@ -143,7 +143,7 @@ class Job(Model):
     enabled: bool = True
     """`false` leaves the job out."""
     kubernetes: JobSettings = Field(default_factory=JobSettings)
-    """[That target's](kubernetes.md#jobs) own settings."""
+    """[That target's](../targets/kubernetes.md#jobs) own settings."""
 
     @property
     def named_volumes(self) -> frozenset[str]:

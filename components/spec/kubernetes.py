@@ -61,7 +61,7 @@ class Runtime(Model):
     restarts: Count | None = None
     """Of the whole group."""
     gang: Gang | None = None
-    """Has Volcano [start all pods or none](trainer.md#gang-scheduling)."""
+    """Has Volcano [start all pods or none](../targets/trainer.md#gang-scheduling)."""
     patch: Patch = Field(default_factory=dict)
     """Merged over the whole runtime."""
 
@@ -127,9 +127,9 @@ class Target(Model):
     namespace: Namespace | None = None
     """For jobs and claims, by default `PROJECT-STACK`. It is made if it is missing. Stacks can share one."""
     trainer: Trainer | None = None
-    """[Kubeflow Trainer](trainer.md), which is the default unless `operator` is set."""
+    """[Kubeflow Trainer](../targets/trainer.md), which is the default unless `operator` is set."""
     operator: Operator | None = None
-    """The [Training Operator](operator.md)."""
+    """The [Training Operator](../targets/operator.md)."""
     volcano: Volcano | None = None
     """The gang scheduler."""
     manifests: Manifests = Field(default_factory=Manifests)

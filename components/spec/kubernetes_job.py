@@ -76,7 +76,7 @@ class JobSettings(Model):
     controller: Literal["trainer", "operator"] | None = None
     """Where the target has both; by default `trainer`."""
     runtime: ObjectName | None = None
-    """One of [Trainer's runtimes](trainer.md#runtimes)."""
+    """One of [Trainer's runtimes](../targets/trainer.md#runtimes)."""
     queue: ObjectName | None = None
     """Volcano's queue."""
     requests: Requests = Field(default_factory=Requests)
@@ -92,7 +92,7 @@ class JobSettings(Model):
     env_from_secrets: ObjectNames = ()
     """Secrets whose keys become variables. Under torchrun they are not masked in logs, unlike secrets in `env`."""
     initializer: Initializers = Field(default_factory=Initializers)
-    """For a [torchtune](trainer.md#torchtune) runtime."""
+    """For a [torchtune](../targets/trainer.md#torchtune) runtime."""
     pod_patch: Patch = Field(default_factory=dict)
     """Merged over the pod's `spec`."""
     patch: Patch = Field(default_factory=dict)

@@ -143,7 +143,7 @@ class Host(HostDefaults):
     host_key: HostKey | None = None
     """The line in the host's `/etc/ssh/ssh_host_ed25519_key.pub`; by default from known_hosts."""
     abandon: bool = False
-    """Lets go of [a lost host](hosts.md#a-lost-host)."""
+    """Lets go of [a lost host](../targets/hosts.md#a-lost-host)."""
 
     def over(self, defaults: HostDefaults) -> "Host":
         inherited = defaults.model_fields_set - self.model_fields_set

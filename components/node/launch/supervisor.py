@@ -207,7 +207,7 @@ def in_background() -> None:
     os._exit(running.run())
 
 
-def in_foreground(request: LaunchRequest, folder: str | Path, *, echo: bool = True, on_term: str = "stop") -> int:
+def in_foreground(request: LaunchRequest, folder: str | Path, *, on_term: str = "stop") -> int:
     """One node as a container's main process. Return 0 if it succeeded, 1 if it failed, 143 if it stopped or left.
 
     With `on_term="leave"`, SIGTERM gives all ranks their time to checkpoint and then counts as the loss of this node.
@@ -218,7 +218,7 @@ def in_foreground(request: LaunchRequest, folder: str | Path, *, echo: bool = Tr
     request = validation.completed(request)
     if end := execution.ending(request.ranks[0]):
         return EXIT_CODES[end.kind]
-    context = NodeContext(request, execution, gpus.as_given(request), echo=echo, leaves_on_term=on_term == "leave")
+    context = NodeContext(request, execution, gpus.as_given(request), echo=True, leaves_on_term=on_term == "leave")
     running = Supervisor(context)
     execution.folder.mkdir(parents=True, exist_ok=True)
     with execution.keep_alive():

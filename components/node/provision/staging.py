@@ -13,8 +13,9 @@ from ..protocol import Json
 from . import containers, environments, files, nvidia, runs
 
 
-def free_gpus(message: Json) -> Json:
-    return {"uuids": gpus.free(nvidia.gpus())}
+def gpu_holders(message: Json) -> Json:
+    """For each GPU, the run that holds it, or None."""
+    return {"holders": [gpus.holder(uuid) for uuid in nvidia.gpus()]}
 
 
 def prepare(message: Json) -> Json:

@@ -73,10 +73,6 @@ def prepare(message: Json) -> Json:
     }
 
 
-def gpu_holders(message: Json) -> Json:
-    return {"holders": [name for name in map(gpus.holder, nvidia.gpus()) if name]}
-
-
 def _free_subnet(client: images.Client, pool: str, prefix: int) -> str:
     ids = _run(client, "network", "ls", "--quiet", "--filter=scope=swarm").split()
     # One that has just gone makes the client fail, but it still lists the others.

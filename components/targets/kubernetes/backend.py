@@ -27,7 +27,7 @@ from .observe import logs, pods, records
 from .observe.records import Ending, Record
 from .observe.status import RunObjects, ending, events
 from .plan.blueprint import Blueprint
-from .plan.jobs import helper_pod
+from .plan.jobs import helper_pod, submission
 from .site import Site
 
 # A node is asked no more often than this, and its launcher not before it has run that long.
@@ -49,7 +49,8 @@ class KubernetesBackend(Backend):
         return max(self.poll_seconds, min(3, waited / 60))
 
     def render(self, runs: Mapping[str, Run]) -> str:
-        return Blueprint(replace(self.site, offline=True), self.stack.settings.volumes).as_yaml(runs)
+        blueprint = Blueprint(replace(self.site, offline=True), self.stack.settings.volumes)
+        return blueprint.as_yaml([item for run in runs.values() for item in submission(blueprint, run, 1).objects])
 
     def list(self, job: str | None = None) -> Listing:
         return self._listing(read, job)

@@ -51,10 +51,10 @@ def deploy(
 
 
 def _holders(launch: Launch) -> str:
-    answers = ask_all(launch.hosts, lambda host: host.call("swarm_services.gpu_holders"))
+    answers = ask_all(launch.hosts, lambda host: host.call("staging.gpu_holders"))
     held = [
         f"On {host}, {name} holds {answer['holders'].count(name)}."
         for host, answer in answers.items()
-        for name in sorted(set(answer["holders"]))
+        for name in sorted(set(answer["holders"]) - {None})
     ]
     return " ".join(held) or "Other services hold them: see `docker service ls` on a manager."

@@ -94,7 +94,7 @@ def test_a_volumes_files_are_carried_and_a_mistake_in_them_names_the_setting(gat
     with pytest.raises(Refusal, match=r"volumes.data.files.set: .*broken cannot be read"):
         gather({}, job, volumes=volumes)
     (tmp_path / "project/data/broken").unlink()
-    monkeypatch.setattr("trainup.bundle.project.MAX_DATA_FILES", 1)
+    monkeypatch.setattr("trainup.volumes.sources.MAX_FILES", 1)
     with pytest.raises(Refusal, match=r"volumes.data.files.set: .* more than 1 files"):
         gather({}, job, volumes=volumes)
 

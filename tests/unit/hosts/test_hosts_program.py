@@ -48,7 +48,7 @@ def test_each_verb_that_is_stored_or_sent_has_its_function():
         *(path for top in ("machines", "targets") for path in (package.parents[1] / top).rglob("*.py")),
     ]
     sent = {verb for path in sources for verb in re.findall(rf'"((?:{modules})\.[a-z_]+)"', path.read_text())}
-    sent -= {"docker.io", "docker.socket", "docker.mounts"}
+    sent -= {"docker.io", "docker.socket", "docker.mounts", "mount.cifs", "mount.nfs"}
     assert len(sent) > 35
     assert all(callable(verbs._function(verb)) for verb in (*sent, *verbs._STORED))
 

@@ -41,7 +41,7 @@ def test_all_hosts_are_looked_at_at_once_and_only_once(sessions, monkeypatch):
     hosts, together = [remote(number) for number in (1, 2, 3)], threading.Barrier(3, timeout=60)
     monkeypatch.setattr(Remote, "message", lambda self, **fields: {"meanwhile": together.wait})
     assert on_each(hosts, lambda host: host.facts) == {host.name: host.facts for host in hosts}
-    assert [session.verbs for session in sessions] == [["look"]] * 3
+    assert [session.verbs for session in sessions] == [["facts.look"]] * 3
 
 
 def test_steps_in_a_row_take_one_login(sessions):
@@ -50,7 +50,7 @@ def test_steps_in_a_row_take_one_login(sessions):
     with host.apart() as call:
         call("staging.prepare")
     host.glance("runs.listing")
-    assert [session.verbs for session in sessions] == [["look", "staging.prepare", "runs"]]
+    assert [session.verbs for session in sessions] == [["facts.look", "staging.prepare", "runs.listing"]]
     assert host.connection == {"host": "192.0.2.1"}
 
 
@@ -58,5 +58,5 @@ def test_long_work_holds_up_no_question_and_few_logins_stay_open(sessions):
     host = remote()
     with host.apart() as first, host.apart() as second:
         first("staging.prepare", meanwhile=lambda: second("images.load", meanwhile=lambda: host.glance("runs.listing")))
-    assert [session.verbs for session in sessions] == [["staging.prepare"], ["images.load"], ["runs"]]
+    assert [session.verbs for session in sessions] == [["staging.prepare"], ["images.load"], ["runs.listing"]]
     assert [session.closed for session in sessions] == [True, False, False]

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 
 from trainup.spec.problems import Refusal
 from trainup.targets.preparation import prepare
+from trainup.targets.profile import notices
 
 CHECKOUT = Path(__file__).parents[3]
 HOSTS = {"gpu10": {"address": "192.0.2.10"}, "gpu2": {"address": "192.0.2.2"}}
@@ -76,7 +77,7 @@ def test_settings_that_a_runtime_has_no_use_for_are_reported():
     job = {"image": "torch", "requirements": "payloads/requirements.txt"}
     for runtime, unused in ("process", "image"), ("docker", "requirements"):
         profile = prepared({"runtime": runtime}, job=job).profile
-        [notice] = profile.notices(profile.stack.settings, profile.limits)
+        [notice] = notices(profile.stack.settings, profile.limits)
         assert notice.startswith(f"Not used on hosts: {unused} (")
 
 

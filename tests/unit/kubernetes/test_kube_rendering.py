@@ -212,7 +212,7 @@ def test_any_job_name_gives_a_distinct_name_that_jobset_accepts(render):
         ({"target": {"trainer": {"version": "v2.3.0"}}}, "trainer-manager-v2.3.0.yaml cannot be read"),
         ({"volumes": {"a": {"mount": "/data"}, "b": {"mount": "/data/"}}}, "is taken by a"),
         ({"volumes": {"a": {"hostPath": "/a", "existingClaim": "b"}}}, "Keep one of them"),
-        ({"volumes": {"a": {"files": {"mnist": "missing"}}}}, "there is no"),
+        ({"volumes": {"a": {"files": {"mnist": "missing"}}}}, "does not exist"),
     ],
 )
 def test_a_mistake_is_refused_with_its_cause(render, settings, complaint):

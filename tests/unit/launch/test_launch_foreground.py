@@ -15,9 +15,10 @@ from trainup.node.store import Execution
 MAIN = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
-from node.launch import foreground
+from node.launch import supervisor
 from node.protocol import LaunchRequest, from_json
-sys.exit(foreground.run(from_json(LaunchRequest, json.loads(sys.argv[2])), sys.argv[3], echo=True, on_term=sys.argv[4]))
+request = from_json(LaunchRequest, json.loads(sys.argv[2]))
+sys.exit(supervisor.in_foreground(request, sys.argv[3], on_term=sys.argv[4]))
 """
 SAVES = """
     signal.signal(signal.SIGTERM, lambda *_: (note(f"saved-{rank}"), sys.exit()))

@@ -136,7 +136,7 @@ def test_files_are_copied_once_and_again_only_when_they_differ(volume, data):
 
 def test_an_idle_look_reads_no_file(volume, monkeypatch):
     volume.up()
-    monkeypatch.setattr(sources, "digest_of", lambda path: pytest.fail(f"read {path}"))
+    monkeypatch.setattr(sources.system, "digest_of", lambda path: pytest.fail(f"read {path}"))
     transport, files = volume.transport()
     monkeypatch.setattr(transport, "read", lambda files: pytest.fail(f"read {files}"))
     assert sync.compare(transport, files).copies == {}
@@ -256,7 +256,7 @@ def test_two_sources_for_one_name_are_refused(data):
 
 def test_too_many_files_are_refused_before_any_is_read(data, monkeypatch):
     monkeypatch.setattr(sources, "MAX_FILES", 3)
-    monkeypatch.setattr(sources, "digest_of", lambda path: pytest.fail(f"read {path}"))
+    monkeypatch.setattr(sources.system, "digest_of", lambda path: pytest.fail(f"read {path}"))
     with pytest.raises(Refusal, match="more than 3 files"):
         sources.scan("v", {"one": data, "two": data})
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ...errors import LaunchError
 from ...protocol import Json
+from ...system import SYSTEM_PATH
 
 _PROGRAMS = ("sshd", "ssh", "ssh-keygen")
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/openssh/sftp-server", "/usr/lib/ssh/sftp-server")
 
 
@@ -22,7 +22,7 @@ def quoted(text: str) -> str:
 
 
 def _find(search_path: str) -> dict[str, str]:
-    found = {name: shutil.which(name, path=f"{search_path}:{_SYSTEM_PATH}") for name in _PROGRAMS}
+    found = {name: shutil.which(name, path=f"{search_path}:{SYSTEM_PATH}") for name in _PROGRAMS}
     return {name: os.path.abspath(path) for name, path in found.items() if path}
 
 

@@ -120,8 +120,7 @@ def _capacity(backend: KubernetesBackend, runs: Mapping[str, Run], nodes: Sequen
     going = site.survey.all("Pod", fields=pods.NOT_ENDED) if nodes else None
     left = capacity.free(nodes or (), going or ())
     for name, step in due.items():
-        submission = jobs.submission(backend.blueprint, step.run, step.execution)
-        for pod in pod_specs([submission.record.workload, *submission.support]):
+        for pod in pod_specs(jobs.submission(backend.blueprint, step.run, step.execution).objects):
             if {each.get("name") for each in pod["containers"]} & set(pods.MAIN_CONTAINERS):
                 yield from capacity.of_quotas(name, step.run.job.nodes, pod, quotas)
                 if nodes is not None:

@@ -6,13 +6,12 @@ from functools import cached_property
 
 import yaml
 
-from ....runs.run import Run
 from ....spec.kubernetes import Volume
 from ..objects import Object, new
 from ..render import volumes as render_volumes
 from ..render.platform import Installation
 from ..site import Site
-from . import jobs, platform, runtimes, volumes
+from . import platform, runtimes, volumes
 
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
@@ -39,7 +38,7 @@ class Blueprint:
         trainer = self.site.target.wanted_trainer
         return runtimes.declared(self.site, trainer) if trainer else {}
 
-    def as_yaml(self, runs: Mapping[str, Run]) -> str:
+    def as_yaml(self, of_runs: list[Object]) -> str:
         """In the order of creation."""
         site = self.site
         namespaces = [name for each in self.installations.values() for name in each.namespaces]
@@ -49,9 +48,7 @@ class Blueprint:
         objects += [item for each in self.installations.values() for item in each.objects]
         objects += self.runtimes.values()
         objects += [item for name, each in self.volumes.items() for item in volumes.objects(site, name, each)]
-        for run in runs.values():
-            submission = jobs.submission(self, run, 1)
-            objects += [*submission.support, submission.record.workload]
+        objects += of_runs
         # By way of JSON, so that what two objects share does not become an alias.
         shown = json.loads(json.dumps([site.owner.mark(_without_secrets(each)) for each in objects]))
         return str(yaml.dump_all(shown, Dumper=_DUMPER, sort_keys=False, allow_unicode=True))

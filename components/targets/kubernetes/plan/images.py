@@ -30,8 +30,7 @@ def needed(blueprint: Blueprint, runs: Mapping[str, Run], *, offline: bool, with
 
 def _uses(blueprint: Blueprint, runs: Mapping[str, Run], with_platform: bool) -> Iterator[tuple[str, str, str | None]]:
     for name, run in runs.items():
-        submission = jobs.submission(blueprint, run, 1)
-        for image in _named_by([submission.record.workload, *submission.support]):
+        for image in _named_by(jobs.submission(blueprint, run, 1).objects):
             if not (run.build and parse(image).name == parse(run.build.reference).name):
                 yield image, f"jobs.{name}.image", name
     if not with_platform:
@@ -55,8 +54,7 @@ class ClusterImages(NodeImages[Run]):
         return needed(self._blueprint, runs, offline=False, with_platform=with_platform)
 
     def has_logins_of_its_own(self, run: Run) -> bool:
-        submission = jobs.submission(self._blueprint, run, 1)
-        pods = pod_specs([submission.record.workload, *submission.support])
+        pods = pod_specs(jobs.submission(self._blueprint, run, 1).objects)
         secrets = {each.get("name") for pod in pods for each in pod.get("imagePullSecrets") or []}
         return bool(secrets - {self._site.owner.pull_secret})
 

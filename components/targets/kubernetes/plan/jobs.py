@@ -1,10 +1,7 @@
 """From a run to the objects that start it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from ....images.references import pinned
 from ....node.pod_files import SCRATCH
@@ -21,10 +18,8 @@ from ..observe.records import Record
 from ..render import delivery, mpi, pods, runtimes, workloads
 from ..render.volumes import Mount
 from ..site import Site
+from .blueprint import Blueprint
 from .runtimes import runtime_for
-
-if TYPE_CHECKING:
-    from .blueprint import Blueprint
 
 # A peer may be waiting for a machine, or pulling a very large image.
 _JOIN_SECONDS = 6 * 3600
@@ -37,6 +32,10 @@ class Submission:
     """What the workload needs, and is made before it. The Secret is not among these."""
     secret_env: Mapping[str, str]
     code_for_volume: bytes | None = None
+
+    @property
+    def objects(self) -> list[Object]:
+        return [*self.support, self.record.workload]
 
 
 def settings_of(site: Site, run: Run) -> JobSettings:
