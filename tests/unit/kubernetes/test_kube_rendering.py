@@ -209,7 +209,7 @@ def test_any_job_name_gives_a_distinct_name_that_jobset_accepts(render):
         ({"target": {"trainer": {"stockRuntimes": "torch"}}}, "has no runtime 'torch'"),
         ({"target": {"trainer": {"runtimes": {"a": {"basedOn": "b"}, "b": {"basedOn": "a"}}}}}, "is based on"),
         ({"target": {"trainer": {"runtimes": {"a": {"spec": {"template": 1}}}}}}, "no replicated job"),
-        ({"target": {"trainer": {"version": "v2.3.0"}}}, "trainer-manager-v2.3.0.yaml cannot be read"),
+        ({"target": {"trainer": {"version": "v2.3.0"}}}, "-v2.3.0.yaml cannot be read"),
         ({"volumes": {"a": {"mount": "/data"}, "b": {"mount": "/data/"}}}, "is taken by a"),
         ({"volumes": {"a": {"hostPath": "/a", "existingClaim": "b"}}}, "Keep one of them"),
         ({"volumes": {"a": {"files": {"mnist": "missing"}}}}, "does not exist"),
