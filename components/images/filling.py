@@ -12,8 +12,8 @@ from ..offline import LoadedBundle
 from ..spec.problems import Problem, Refusal, refusal, refuse_any
 from .bundled import BundledImage
 from .crane import Crane, RegistryError
+from .lookups import Lookups
 from .needs import Log, Need
-from .pinning import Lookups
 from .references import parse, pinned
 
 _LONGEST_TAG = 128

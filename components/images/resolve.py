@@ -14,12 +14,12 @@ from typing import Generic
 from ..offline import LoadedBundle
 from ..spec.problems import Problem, Refusal, refuse_any
 from ..spec.settings import Settings
-from . import filling, pinning
+from . import filling
 from .access import Access
 from .building import Builder, Source
 from .crane import Crane, RegistryError, find_or_fetch
+from .lookups import Answer, Lookups, check
 from .needs import Log, Need, NodeImages, R
-from .pinning import Answer, Lookups
 from .references import parse
 
 # Where an answer brings only an early check.
@@ -57,7 +57,7 @@ class Resolver(Generic[R]):
         pins, problems = {}, list[Problem]()
         for job, images in own.items():
             found, mirrors = {image: answers[image] for image in images}, self.settings.mirrors
-            problems += pinning.check(runs[job], found, self.nodes, mirrors, self.log, preview=self.preview)
+            problems += check(runs[job], found, self.nodes, mirrors, self.log, preview=self.preview)
             pins[job] = {image: answer for image, answer in found.items() if isinstance(answer, str)}
         refuse_any(problems)
         self._find_builds(access, list(starts.values()))

@@ -6,4 +6,6 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-RELEASES = sorted(file.parent.name for file in FOLDER.glob("*/local.jsonl"))
+STORED = sorted((file.stem, file.parent.name) for file in FOLDER.glob("*/*.jsonl"))
+"""Each place that a release could run in, with that release."""
+RELEASES = sorted({release for _, release in STORED})

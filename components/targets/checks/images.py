@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ... import offline
-from ...images import crane, pinning
+from ...images import crane
 from ...images.access import Access
 from ...images.bundled import BundledImage
 from ...images.crane import Crane, RegistryError
+from ...images.lookups import Lookups, missing
 from ...images.needs import Need
-from ...images.pinning import Lookups
 from ...images.references import parse
 from ...node.errors import listing
 from ...spec.problems import Refusal
@@ -64,7 +64,7 @@ def _count(number: int) -> str:
 def _missing(need: Need, copies_on: Sequence[str]) -> Finding:
     """As grave as `up` finds it."""
     mirrored = need.pulled != need.source
-    told, is_fatal = pinning.missing("", need.pulled, may_be_cached=False, is_mirrored=mirrored)
+    told, is_fatal = missing("", need.pulled, may_be_cached=False, is_mirrored=mirrored)
     message = f"{need.path}: {told.message}"
     if copies_on:
         return _PLACE.warning("images", f"{message} There is a copy on {listing(copies_on)}.", told.remedy)

@@ -20,7 +20,7 @@ from ..kube import users
 from ..scenarios import Lab
 from ..swarm.looks import docker, swarm_state
 
-KINDS = ("local", "cpu-hosts", "containers", "swarm", "operator", "trainer")
+PLACES = ("local", "cpu-hosts", "containers", "swarm", "operator", "trainer")
 FOR_EVER = 1_000_000
 PASSPHRASE = "only for the lab"
 WITNESS = Path(__file__).with_name("witness.py")
@@ -29,7 +29,7 @@ WITNESS = Path(__file__).with_name("witness.py")
 @dataclass
 class Place:
     kind: str
-    """One of KINDS."""
+    """One of PLACES."""
     project: Project
     outputs: Path
     """The folder that holds the outputs of all runs, as this machine sees it."""
@@ -96,7 +96,7 @@ class Place:
         assert found == expected, f"left: {sorted(found - expected)}\ngone: {sorted(expected - found)}"
 
 
-def fixture(kinds=KINDS, in_ci=("local", "cpu-hosts", "trainer")):
+def fixture(kinds=PLACES, in_ci=("local", "cpu-hosts", "trainer")):
     """`place = places.fixture()` runs a module's tests once for each kind, in one Place with files on its volume."""
 
     def marks(kind):

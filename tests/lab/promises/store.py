@@ -31,8 +31,8 @@ def store(commit: str, kind: str, folder: Path) -> Path:
 
 
 if __name__ == "__main__":
-    if not sys.argv[1:] or not set(sys.argv[2:]) <= set(places.KINDS):
-        sys.exit(f"{__doc__}\nKinds: {', '.join(places.KINDS)}")
-    for each in sys.argv[2:] or places.KINDS:
+    if not sys.argv[1:] or not set(sys.argv[2:]) <= set(places.PLACES):
+        sys.exit(f"{__doc__}\nKinds: {', '.join(places.PLACES)}")
+    for each in sys.argv[2:] or places.PLACES:
         with tempfile.TemporaryDirectory() as scratch:
             say(f"wrote {store(sys.argv[1], each, Path(scratch))}")

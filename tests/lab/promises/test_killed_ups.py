@@ -116,7 +116,7 @@ class Rounds:
         assert (self.place.starts(), self.project.resources()) == (self.expected_starts, [])
 
 
-@pytest.mark.parametrize("kind", places.KINDS)
+@pytest.mark.parametrize("kind", places.PLACES)
 def test_an_up_killed_at_twenty_moments_converges_with_one_run_and_no_leak(kind, tmp_path):
     chance = random.Random(f"{SEED} {kind}")
     firsts, laters = fractions(CYCLES, chance), fractions(CYCLES * LATER_UPS, chance)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.releases import RELEASES, stored
+from tests.releases import STORED, stored
 from tests.support import CHECKOUT
 
 from . import places, released
@@ -16,8 +16,7 @@ def ids(project):
     return {each["urn"]: each.get("id") for each in project.resources()}
 
 
-@pytest.mark.parametrize("release", RELEASES)
-@pytest.mark.parametrize("kind", places.KINDS)
+@pytest.mark.parametrize(("kind", "release"), STORED)
 def test_an_upgrade_leaves_a_running_job_alone_and_in_hand(kind, release, tmp_path):
     with places.start(kind, tmp_path) as place:
         project, before = place.project, place.inventory()

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from trainup.images import filling, needs, pinning
+from trainup.images import filling, needs
 from trainup.images.access import Access
 from trainup.images.crane import RegistryError
-from trainup.images.pinning import Lookups
+from trainup.images.lookups import Lookups, missing
 
 OLD, NEW = (f"sha256:{letter * 64}" for letter in "ab")
 MIRRORS = {"*": "mirror.example.com"}
@@ -77,4 +77,4 @@ def test_two_sources_may_not_share_a_name_in_the_mirror():
     [(SOURCE, False, True), (SOURCE, True, False), ("team/x:1", False, False), ("localhost:5000/x", False, False)],
 )
 def test_a_missing_image_is_refused_only_where_the_run_is_sure_to_fail(image, held, is_fatal):
-    assert pinning.missing("a", image, may_be_cached=held, is_mirrored=False)[1] is is_fatal
+    assert missing("a", image, may_be_cached=held, is_mirrored=False)[1] is is_fatal

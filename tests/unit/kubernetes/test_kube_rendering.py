@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from kube_fixtures import write_manifests
+from kube_fixtures import runtime, write_manifests
 from pydantic import SecretStr
 
 from trainup.runs.status import RunStatus
@@ -219,6 +219,22 @@ def test_a_mistake_is_refused_with_its_cause(render, settings, complaint):
     with pytest.raises(Refusal) as refused:
         render(**settings)
     assert complaint in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"code": "code"}, {"timeout": "1h"}, {"stallAfter": "1m"}, {"onStall": "restart", "restarts": 1}]
+)
+def test_a_torchtune_run_is_refused_what_only_the_launcher_could_honour(render, tmp_path, setting):
+    tune = runtime("torchtune-small", "example.com/tune:1", "torch")
+    tune["metadata"]["labels"] = {"trainer.kubeflow.org/framework": "torchtune"}
+    with (tmp_path / "trainer-runtimes-v2.1.0.yaml").open("a") as file:
+        yaml.safe_dump(tune, file, explicit_start=True)
+    job = {"script": None, "command": "tune run", "kubernetes": {"runtime": "torchtune-small"}}
+    job |= {"nodes": 2, "restarts": 1, "stopGrace": "5s", "env": {"A": "b"}, "args": "epochs=2", "checks": False}
+    volumes = {"data": {"size": "1Gi"}}
+    assert only(render(job, volumes=volumes), "TrainJob")["spec"]["trainer"]["numNodes"] == 2
+    with pytest.raises(Refusal, match=rf"jobs.train.{next(iter(setting))}: .* no launcher"):
+        render(job | setting, volumes=volumes)
 
 
 def test_a_patch_merges_lists_by_name_and_removes_by_null():

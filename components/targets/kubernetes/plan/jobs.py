@@ -1,11 +1,11 @@
 """From a run to the objects that start it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from ....images.references import pinned
 from ....node.pod_files import SCRATCH
-from ....node.protocol import TORCH_LAUNCHERS, to_json, with_output
+from ....node.protocol import TORCH_LAUNCHERS, LaunchRequest, to_json, with_output
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.job import DEFAULT_IMAGE
@@ -23,6 +23,8 @@ from .runtimes import runtime_for
 
 # A peer may be waiting for a machine, or pulling a very large image.
 _JOIN_SECONDS = 6 * 3600
+# What a torchtune run can have. It is refused the launcher's other settings, so a new one is never silently ignored.
+_FOR_TORCHTUNE = {"command", "args", "env", "nodes", "procs_per_node", "restarts", "stop_grace", "checks", "resume"}
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         replace_pods = bool(restarts and blueprint.output)
         workload = site.access.applied_to(workloads.pytorch_job(nodes, procs, replace_pods=replace_pods))
     elif is_torchtune:
-        volume = _torchtune_volume(blueprint, run, key(selected).name)
+        volume = _check_torchtune(blueprint, run, key(selected).name)
         workspace = (volume, output.removeprefix(f"{volume.path}/"))
         support.append(site.access.applied_to(workloads.torchtune_runtime(selected, nodes, restarts, workspace)))
         words = [with_output(word, output) for word in (*run.command[len(workloads.TORCHTUNE_COMMAND) :], *run.args)]
@@ -215,14 +217,14 @@ def _procs(run: Run, runtime: Object | None) -> int:
     return max([1, *map(quantities.gpus, containers(runtimes.trainer_job(runtime)))])
 
 
-def _torchtune_volume(blueprint: Blueprint, run: Run, name: str) -> Mount:
+def _check_torchtune(blueprint: Blueprint, run: Run, name: str) -> Mount:
+    """Refuses a job that the runtime cannot run as it is written. Returns the volume for its workspace."""
     path = f"jobs.{run.name}"
     if run.command[:2] != workloads.TORCHTUNE_COMMAND:
         remedy = "Write `command: tune run`, and put the recipe's overrides in args."
         raise KubernetesError(path, f"the runtime {name} runs torchtune's own recipe.", remedy)
-    stalls = {"stallAfter": "stall_after" in run.job.model_fields_set, "onStall": run.job.on_stall == "restart"}
-    unused = {"code": run.snapshot, "links": run.links, "timeout": run.job.timeout, **stalls}
-    if given := [setting for setting, value in unused.items() if value]:
+    of_launcher = {"code", *(each.name for each in fields(LaunchRequest))} - _FOR_TORCHTUNE
+    if given := list(run.job.model_dump(include=of_launcher, exclude_defaults=True, by_alias=True)):
         message = f"the runtime {name} runs torchtune with no launcher, and so cannot honour it."
         raise KubernetesError(f"{path}.{given[0]}", message, "Remove it.")
     if blueprint.output is None:
