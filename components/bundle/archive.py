@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..node.errors import size
+from ..node.system import digest_of
 from ..offline import INDEX
 from ..spec.problems import Refusal, refusal
 from . import progress
@@ -39,11 +41,6 @@ Index = dict[str, Any]
 Files = Mapping[str, Mapping[str, Any]]
 
 
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def loading_command(file: str) -> str:
     return f"tar -xf {shlex.quote(file)} {LOADER} && python3 {LOADER} {shlex.quote(file)} DIR"
 
@@ -51,7 +48,7 @@ def loading_command(file: str) -> str:
 def require_room(folder: Path, needed: int, purpose: str) -> None:
     there = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     if (free := shutil.disk_usage(there).free) < needed:
-        message = f"{purpose} takes {progress.size(needed)}, and the disk of {there} has {progress.size(free)} free."
+        message = f"{purpose} takes {size(needed)}, and the disk of {there} has {size(free)} free."
         raise refusal("", message, "Make room, or name a place on another disk.")
 
 
@@ -134,7 +131,7 @@ class Archive:
 
     def summary(self) -> Iterator[str]:
         index, platform = self.index, self.index["platform"]
-        yield f"The stack {index['stack']} of {index['project']}: {len(self.files):,} files, {progress.size(self.size)}"
+        yield f"The stack {index['stack']} of {index['project']}: {len(self.files):,} files, {size(self.size)}"
         yield f"Made {index['created']} by trainup {index['trainup']}, in format {index['format']}"
         hosts = f"; hosts with {', '.join(index['hosts'])}" if index["hosts"] else ""
         yield f"For {platform['system']} on {platform['machine']} with Python {platform['python']}{hosts}"
@@ -144,10 +141,10 @@ class Archive:
     def details(self) -> Iterator[str]:
         for top, heading in _HEADINGS.items():
             if sizes := self.sizes_in(f"{top}/"):
-                yield f"\n{heading}, {progress.size(sum(sizes.values()))}"
-                yield from (f"  {progress.size(count):>10}  {name}" for name, count in sizes.items())
+                yield f"\n{heading}, {size(sum(sizes.values()))}"
+                yield from (f"  {size(count):>10}  {name}" for name, count in sizes.items())
         if sizes := self.sizes_in("images/"):
-            yield f"\nImages, {progress.size(sum(sizes.values()))}"
+            yield f"\nImages, {size(sum(sizes.values()))}"
             yield from (f"  {name}  {image['digest']}" for name, image in self.index["images"].items())
 
     def content(self, name: str, advance: Callable[[int], None]) -> Iterator[bytes]:

@@ -12,12 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..node.system import digest_of
 from ..offline import FOLDER, INDEX
 from ..programs import output_of, zipped
 from ..project import toolchain
 from ..spec.problems import Refusal, refusal
 from . import platforms, progress, scratch
-from .archive import Archive, Files, digest_of, require_room
+from .archive import Archive, Files, require_room
 
 _PROJECT = "project/"
 OWN_WHEELS = "wheels/trainup/"
@@ -27,6 +28,7 @@ _MARK = "trainup-bundle"
 _GROWTH = 5
 _LOADER_MODULES = (
     *("folders", "programs", "offline", "project/toolchain", "spec/problems"),
+    *("node/errors", "node/protocol", "node/system"),
     *(f"bundle/{name}" for name in ("archive", "loading", "platforms", "progress", "scratch")),
 )
 _LOADER_MAIN = """\
@@ -184,7 +186,7 @@ def _make_virtualenv(venv: Path, store: Path, files: Files, python: str) -> None
 def write_loader(path: Path) -> None:
     """The small program inside each bundle that loads it where there is nothing but Python."""
     library = Path(__file__).parents[1]
-    files = {f"trainup_loader/{package}__init__.py": b"" for package in ("", "bundle/", "project/", "spec/")}
+    files = {f"trainup_loader/{package}__init__.py": b"" for package in ("", "bundle/", "node/", "project/", "spec/")}
     files |= {f"trainup_loader/{name}.py": (library / f"{name}.py").read_bytes() for name in _LOADER_MODULES}
     path.write_bytes(zipped(files, _LOADER_MAIN))
 

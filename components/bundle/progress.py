@@ -7,13 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
-        count /= 1024
-    return f"{count:.1f} GiB"
+from ..node.errors import size
 
 
 @contextmanager

@@ -19,12 +19,11 @@ from ..runs.run import Run
 from ..spec.problems import FROM_PROJECT, refusal
 from ..spec.settings import Settings
 from ..targets.backend import Stack
-from ..text import decoded
+from ..text import SECRET_FILE, decoded
 from ..volumes import sources
 from .contents import Contents
 
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s+[\w+/:-]{9}|client-key-data: *\S")
-_SECRET_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?|\.netrc|\.pypirc|\.git-credentials")
 _LARGEST_KEY_FILE = 1 << 16
 # Settings that name a file.
 _PUBLIC_FILES = ("known_hosts", "ssh_config", "ca")
@@ -69,7 +68,7 @@ class ProjectFiles:
             return
         with path.open("rb") if content is None else io.BytesIO(content) as file:
             start = file.read(_LARGEST_KEY_FILE)
-        is_secret_by_name = os.path.realpath(path) in self._secret_files or _SECRET_FILE.fullmatch(path.name)
+        is_secret_by_name = os.path.realpath(path) in self._secret_files or SECRET_FILE.fullmatch(path.name)
         if is_secret_by_name or _PRIVATE_KEY.search(start):
             self._note_secret(path)
         elif content is None:

@@ -52,9 +52,8 @@ def read(draft: Draft, document: Json, claims: Mapping[str, Json]) -> None:
     top = Fields(document, f"{kind} {name}")
     if kind == "PersistentVolumeClaim":
         if "existingClaim" not in claims[name]:
-            draft.note(
-                f"{top.path} becomes a new claim if a job mounts it. For the one that exists, use existingClaim."
-            )
+            remedy = "For the one that exists, use existingClaim."
+            draft.note(f"{top.path} becomes a new claim if a job mounts it. {remedy}")
         return
     if kind not in ("PyTorchJob", "TrainJob", "ClusterTrainingRuntime", "TrainingRuntime"):
         draft.note(f"{top.path} is not carried over{'; it holds credentials' if kind == 'Secret' else ''}.")
@@ -172,9 +171,8 @@ def _pod(draft: Draft, job: JobDraft, pod: Fields, name: str, claims: Mapping[st
     job.set("image", main.text("image"))
     _amounts(job, main.map("resources"))
     from_elsewhere = _environment(job, main)
-    volumes, kept_volumes, kept_mounts = _storage(
-        draft, job, pod, main, claims, bool(others) or "initContainers" in pod
-    )
+    is_shared = bool(others) or "initContainers" in pod
+    volumes, kept_volumes, kept_mounts = _storage(draft, job, pod, main, claims, is_shared)
     words = [_expanded(word, job.env) for word in (*main.texts("command"), *main.texts("args"))]
     _command(draft, job, words, entry.Container(main.text("workingDir"), volumes))
 
@@ -244,9 +242,8 @@ def _storage(
     volumes, kept_volumes = {}, []
     for name, volume in declared.items():
         source, own = volume.rest(), [mount for mount in mounts if mount.get("name") == name]
-        path = (
-            str(own[0].get("mountPath")).rstrip("/") if len(own) == 1 and len(own[0]) == 2 and not is_shared else None
-        )
+        is_plain = len(own) == 1 and len(own[0]) == 2 and not is_shared
+        path = str(own[0].get("mountPath")).rstrip("/") if is_plain else None
         claim: Any = Fields(source.get("persistentVolumeClaim"), volume.path).rest()
         if path == "/dev/shm" and "emptyDir" in source:
             job.set("resources.shm", Fields(source["emptyDir"], volume.path).take("sizeLimit"))

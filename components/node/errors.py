@@ -1,4 +1,4 @@
-"""The refusals of the code on a node."""
+"""The refusals of the code on a node, and how messages show lists and sizes."""
 
 from __future__ import annotations
 
@@ -25,3 +25,9 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     """For a message: each name once, and past `most` only their number."""
     unique = list(dict.fromkeys(names))
     return ", ".join(unique[:most]) + (f" and {len(unique) - most:,} more" if unique[most:] else "")
+
+
+def size(count: float) -> str:
+    power = min(4, max(0, int(count).bit_length() - 1) // 10)
+    amount = count / 1024**power
+    return f"{round(amount, int(amount < 10)):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

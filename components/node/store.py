@@ -135,7 +135,8 @@ class Execution:
         write(self.request, to_json(replace(request, secret_env={}, token="")))
 
     def write_record(self, record: RunRecord) -> None:
-        write(self.record, to_json(record), with_copy=True)
+        # Format 1 always has these keys. A container that is still running from an earlier release reads them.
+        write(self.record, {"release": None, "worldSize": None, "output": None, **to_json(record)}, with_copy=True)
 
     def read_record(self) -> tuple[RunRecord, Path | None]:
         """With its paths as they are now; and the original work folder, if this is a copy. Raises DamagedError."""

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ def prepare_stack(
         raise refusal("", "There is no Pulumi.yaml in or above the program's folder.", "Run `trainup init .` there.")
     config: dict[str, str] = pulumi.runtime.get_config_env()
     secret_keys = {key for key in config if pulumi.runtime.is_config_secret(key)}
-    settings = amend(StackConfig(project, stack).from_pulumi(config, secret_keys))
+    written = StackConfig(project, stack)
+    settings = amend(written.from_pulumi(config, secret_keys))
     secret_keys |= {PREFIX + key for key, value in settings.items() if values_of(SecretStr, value)}
     problems = [*_misplaced(config), *_unprotected(project, stack, secret_keys)]
     with suppress(OSError):  # Nothing needs it yet, and whatever does says what is wrong.
@@ -51,7 +53,8 @@ def prepare_stack(
     prepared = prepare(pulumi.get_project(), stack, project.folder, settings, problems, who.home)
     if prepared.stack.settings.kind == "local" and any(run.command for run in prepared.runs.values()):
         borrowing.add_commands(Path(sys.prefix))
-    return prepared, who
+    runs = {name: replace(run, sealed=written.sealed(name)) for name, run in prepared.runs.items()}
+    return replace(prepared, runs=runs), who
 
 
 def _misplaced(config: Mapping[str, str]) -> Iterator[Problem]:

@@ -1,8 +1,10 @@
 """A job's inputs in the state. They describe the execution that it has, so their diff is that of the next one."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 import pulumi
 from pydantic import SecretStr
@@ -12,6 +14,7 @@ from ..runs.lifecycle import Action, Step
 from ..runs.run import Run
 from ..spec.job import Job
 from ..targets.backend import Resources
+from ..text import SECRET_FILE
 from .state import JOB_TYPE, SECRET_TYPE
 
 KEYS = (*(each.alias or name for name, each in Job.model_fields.items()), "execution", "files", "target")
@@ -26,15 +29,18 @@ def stored_in(previous: Resources) -> dict[str, Mapping[str, Any]]:
 def inputs(step: Step, stored: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
     """`details` are the target's."""
     if step.starts or (step.action is Action.KEEP and stored.get("execution") != step.execution):
-        return {**_described(step), **diffs.shown({"target": details})}
+        return {**_described(step), **diffs.shown({"target": None if "kubernetes" in step.run.sealed else details})}
     return dict(stored)
 
 
 def declare_secrets(job: pulumi.Resource, run: Run) -> None:
     """Each is a resource, since Pulumi's diff hides which of a resource's secrets has changed."""
-    for name, value in run.secret_env.items():
-        digest, inside = {"digest": diffs.shown(SecretStr(value))}, pulumi.ResourceOptions(parent=job)
-        pulumi.ComponentResource(SECRET_TYPE, f"{run.name}.env.{name}", digest, inside).register_outputs({})
+    secrets = {f"env.{name}": value for name, value in run.secret_env.items()}
+    shipped = run.snapshot.digests if run.snapshot else {}
+    secrets |= {f"files.{name}": digest for name, digest in shipped.items() if SECRET_FILE.fullmatch(name)}
+    for name, value in secrets.items():
+        label, digest = f"{run.name}.{quote(os.fsencode(name))}", {"digest": diffs.shown(SecretStr(value))}
+        pulumi.ComponentResource(SECRET_TYPE, label, digest, pulumi.ResourceOptions(parent=job)).register_outputs({})
 
 
 def changed(step: Step, stored: Mapping[str, Any]) -> list[str]:
@@ -62,4 +68,4 @@ def _described(step: Step) -> dict[str, Any]:
         "files": diffs.files(shipped),
         "execution": step.execution,
     }
-    return {**plain, **diffs.shown(more)}
+    return {**plain, **diffs.shown(more), **dict.fromkeys(run.sealed, "[secret]")}

@@ -38,6 +38,7 @@ class StackConfig:
         qualified = {key if ":" in key else f"{project.name}:{key}": node for key, node in written.items()}
         self._nodes = {key.removeprefix(PREFIX): node for key, node in qualified.items() if key.startswith(PREFIX)}
         self._values = 0
+        self._sealed: set[tuple[str, ...]] = set()
 
     def needs_pulumi(self, keys: Collection[str]) -> bool:
         """Whether reading these keys takes a passphrase or an environment that only Pulumi can open."""
@@ -70,10 +71,14 @@ class StackConfig:
                 key, value = full_key.removeprefix(PREFIX), _decoded(text)
                 node = None if _is_secret(self._nodes.get(key)) else self._nodes.get(key)
                 if full_key in secret_keys and not _has_secret(node):
-                    settings[key] = _with_likely_secrets(value)
+                    settings[key] = _with_likely_secrets(value, self._sealed)
                 else:
                     settings[key] = _marked(value, node, (key,))
         return settings
+
+    def sealed(self, job: str) -> tuple[str, ...]:
+        """The job's free text that `from_pulumi` found in a key that is secret as a whole."""
+        return tuple(key for key in ("args", "command", "links", "kubernetes") if (job, key) in self._sealed)
 
     def _plain(self, node: yaml.Node | None, depth: int = 0) -> Any:
         self._values += 1
@@ -142,12 +147,13 @@ def _marked(value: Any, node: yaml.Node | None, path: tuple[str, ...]) -> Any:
     return Retyped(node.value) if verbatim and rewritten else value
 
 
-def _with_likely_secrets(value: Any, path: tuple[str, ...] = ()) -> Any:
+def _with_likely_secrets(value: Any, seen: set[tuple[str, ...]], path: tuple[str, ...] = ()) -> Any:
     """Where the file does not show which value is the secret one, each that may be is taken for it."""
+    seen.add(path)
     if isinstance(value, dict):
-        return {key: _with_likely_secrets(item, (*path, key)) for key, item in value.items()}
+        return {key: _with_likely_secrets(item, seen, (*path, key)) for key, item in value.items()}
     if path and path[-1] in _PACKAGE_MIRRORS and isinstance(value, list):
-        return [_with_likely_secrets(item, path) for item in value]
+        return [_with_likely_secrets(item, seen, path) for item in value]
     if not isinstance(value, str) or not path:
         return value
     has_login = path[-1] in _PACKAGE_MIRRORS and _URL_WITH_LOGIN.search(value)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+import shlex
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -13,7 +14,7 @@ from ..spec.base import reveal
 from ..spec.job import Job
 from ..spec.problems import FROM_PROJECT, Problem, Refusal, nearest, refusal
 from ..text import decoded
-from . import one_group, snapshot
+from . import snapshot
 from .code_files import CodeError
 from .run import Run
 from .snapshot import Snapshot
@@ -22,6 +23,18 @@ MAX_REQUIREMENTS_BYTES = 1 << 20
 _PLACEHOLDER = re.compile(r"\$\$\{(?!TRAINUP_OUTPUT\})|\$\{(volumes?\.)([^}]*)(\}?)")
 # Where it is plainly a path. Within a line for a shell it is that shell's to replace.
 _BARE_OUTPUT = re.compile(r"^([\w.+-]+=)?\$TRAINUP_OUTPUT(?=(/[\w./+-]*)?$)")
+_START = r"(?:^|[;&|(\n]|(?:-[a-z]*c|-m|\b(?:exec|run|env|nohup|timeout \S+|\w+=\S*)) )[\s'\"]*(?:\S*/)?"
+_AS_SCRIPT = "Name its script under script, and its options under args"
+_REMEDIES = {
+    r"accelerate[ -]launch|accelerate\.commands\.launch": f"{_AS_SCRIPT}: an Accelerate script runs so, unchanged.",
+    r"deepspeed": f"{_AS_SCRIPT}, and set launcher: deepspeed.",
+    r"mpirun|mpiexec": f"{_AS_SCRIPT}, and set launcher: mpirun.",
+    r"horovodrun": f"{_AS_SCRIPT}, and set launcher: horovod.",
+}
+_KNOWS_ITS_NODE = re.compile(r"--(machine|node)[-_]rank[= ]\S*\$|PET_NODE_RANK")
+_TORCHRUN_ALONE = re.compile(
+    _START + r"(?:torchrun|torch\.distributed\.(?:run|launch)) [^;&|\n]*?(--standalone|--nnodes[= ]1)(?![^\s'])"
+)
 
 
 class RunBuilder:
@@ -40,7 +53,7 @@ class RunBuilder:
         command = tuple(self._filled(f"{at}.command", word) for word in job.command)
         args = tuple(self._filled(f"{at}.args", word) for word in job.args)
         links = {key: self._filled(f"{at}.links.{key}", target) for key, target in job.links.items()}
-        self.problems += one_group.validate(name, job)
+        self.problems += _lone_launchers(name, job)
         for key in job.env:
             if key in RESERVED or key.startswith("PULUMI_"):
                 self.problems.append(Problem(f"{at}.env.{key}", "trainup decides this variable.", "Remove it."))
@@ -134,3 +147,23 @@ class RunBuilder:
             shown = os.path.relpath(folder, self._project)
             raise refusal(f"{at}.code", f"the folder {shown} {found.message}", found.remedy)
         return found
+
+
+def _lone_launchers(name: str, job: Job) -> Iterator[Problem]:
+    """A command runs once on each node, where these would train alone. The launcher catches those in a script."""
+    if not job.command or job.hold or job.launcher not in ("torchrun", "torch-launch"):
+        return
+    line, path = shlex.join([*job.command, *job.args]), f"jobs.{name}.command"
+    # A line that asks which node it is on may run a step of its own on one of them.
+    if _KNOWS_ITS_NODE.search(line):
+        return
+    for pattern, remedy in _REMEDIES.items():
+        # The others' names are also those of packages, and the values of options.
+        if found := re.search(rf"{'' if 'accelerate' in pattern else _START}({pattern}) ", line):
+            if job.nodes > 1:
+                yield Problem(path, f"{found[1]} would train alone on each of the {job.nodes} nodes.", remedy)
+            elif "accelerate" in pattern and job.procs_per_node not in (1, "auto") and "processes" not in line:
+                yield Problem(path, f"{found[1]} would not start the {job.procs_per_node} of procsPerNode.", remedy)
+    if job.nodes > 1 and (found := _TORCHRUN_ALONE.search(line)):
+        message = f"with {found[1]}, torchrun would not form one group of the {job.nodes} nodes."
+        yield Problem(path, message, "Leave that option out: torchrun learns of the nodes from trainup.")

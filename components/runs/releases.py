@@ -15,6 +15,7 @@ from ..node.protocol import Provenance
 from ..spec.job import Job
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.promotion import Gate, Promotion
+from ..text import SECRET_FILE
 from . import staleness
 from .run import Run
 from .snapshot import Snapshot
@@ -97,7 +98,8 @@ def _listing(snapshot: Snapshot) -> dict[str, str]:
     for group_of in groupings:
         groups: dict[str, list[str]] = {}
         for name, entry in snapshot.files.items():
-            groups.setdefault(group_of(name), []).append(f"{name!a}{entry.executable}{snapshot.digests[name]}")
+            digest = "" if SECRET_FILE.fullmatch(name) else snapshot.digests[name]
+            groups.setdefault(group_of(name), []).append(f"{name!a}{entry.executable}{digest}")
         if len(groups) <= MAX_LISTED_FILES:
             return {group: hashlib.sha256("".join(parts).encode()).hexdigest()[:8] for group, parts in groups.items()}
     return {"./": snapshot.digest[:8]}

@@ -50,6 +50,8 @@ class Run:
     """Where `image` named an entry of `trainup:images`. The job's `image` is then that build's reference."""
     bundled: "BundledImage | None" = None
     """Where the hosts get its image from a loaded bundle, and from no registry."""
+    sealed: tuple[str, ...] = ()
+    """Settings that came inside a larger secret, and so may hold one."""
 
     def with_files(self, versions: Mapping[str, str]) -> "Run":
         """As it starts, when the files on each volume have that version."""

@@ -105,7 +105,7 @@ def compare(transport: Transport, files: Files) -> Difference:
     found.conflicts += problem(
         edited_twice,
         "changed both on the volume and here: {}.",
-        "Move the volume's copy away to get yours, or undo your change to keep the volume's.",
+        "Move the volume's copy away to get yours, or copy it over yours to keep it.",
     )
     found.warnings += problem(edited, "left as changed on the volume: {}.", "Delete one to have it copied again.")
     return found

@@ -1,5 +1,7 @@
 """Settings, secrets and volumes, through Pulumi's own reading of the files."""
 
+import hashlib
+import json
 import re
 import subprocess
 
@@ -84,6 +86,20 @@ def test_a_secret_reaches_the_job_and_nothing_else(project):
     project.up()
     project.assert_settled()
     assert (project.runs()["job"]["state"], project.status("job")["execution"]) == ("failed", 1)
+
+
+def test_the_diff_gives_away_neither_a_wholly_secret_key_nor_a_file_of_credentials(project):
+    project.env["PULUMI_CONFIG_PASSPHRASE"] = "a real passphrase"
+    project.write("code/.env", "PIN=4821")
+    project.create({"job": shell('echo "$0" > "$TRAINUP_OUTPUT/given"', code="code", wait="finished")})
+    project.pulumi("config", "set", "--secret", "trainup:overrides", json.dumps({"job": {"args": SECRET}}))
+    seen = project.up("--diff") + project.pulumi("stack", "export")
+    assert SECRET in (output_of(project, "job") / "given").read_text()
+    assert SECRET not in seen and hashlib.sha256(b"PIN=4821").hexdigest()[:8] not in seen
+    project.assert_settled()
+
+    project.write("code/.env", "PIN=4822")
+    assert re.search(r"Secret: \(update\)\s+\S+::job.files..env]", project.preview("--diff"))
 
 
 def test_a_volume_is_filled_repaired_and_kept(project):

@@ -73,13 +73,6 @@ def from_problems(problems: Iterable[Problem], state: State, hosts: Collection[s
             yield Finding(STACK, check, state, str(Problem(problem.path, problem.message)), problem.remedy)
 
 
-def size(count: float) -> str:
-    for unit, factor in ("TiB", 1 << 40), ("GiB", 1 << 30):
-        if count >= factor:
-            return f"{count / factor:.{int(count < 10 * factor)}f} {unit}"
-    return f"{count / (1 << 20):.0f} MiB"
-
-
 def rate(bits_per_second: int) -> str:
     """In Gbit/s."""
     value = bits_per_second / 1e9

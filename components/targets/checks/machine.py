@@ -4,10 +4,10 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from ...node.errors import listing
+from ...node.errors import listing, size
 from ...node.protocol import Json
 from ...runs.run import Run
-from .findings import HERE, Finding, Place, size
+from .findings import HERE, Finding, Place
 
 _FULL = 256 << 20
 # CUDA's libraries alone are several GiB, in a virtualenv and in an image.

@@ -42,7 +42,6 @@ class Claim(Transport):
 
     helper: Helper
     owner: str
-    files: Files
     _ledger: ByName = field(default_factory=dict, init=False)
 
     @property
@@ -55,11 +54,10 @@ class Claim(Transport):
         return self._ledger, self._stamps(names)
 
     def _from_format_1(self, names: list[str]) -> ByName:
-        """It has only names. A copy that is newer than it was changed on the volume, and its source counts as not."""
+        """It has only names. A newer copy may be a later upload or a change on the volume, so it is not replaced."""
         stamps = self._stamps([*names, self._ledger_name])
         _, written = stamps.pop(self._ledger_name)
-        changed = {name: file.mark + NO_FILE for name, file in self.files.items() if name in stamps}
-        return changed | {name: ["", *stamp] for name, stamp in stamps.items() if 0 <= stamp[1] <= written}
+        return {name: ["", *(stamp if 0 <= stamp[1] <= written else NO_FILE)] for name, stamp in stamps.items()}
 
     def _stamps(self, names: list[str]) -> ByName:
         kinds = dict(zip(names, self._each(names, *script("kinds")), strict=True))

@@ -1,5 +1,6 @@
 """A healthy run is left alone, and one that is not sound says why."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -129,6 +130,13 @@ def test_the_tail_of_a_progress_bar_is_its_last_state(tmp_path):
 
     assert read["text"] == "epoch 1\n100000 of 100000\nepoch 2\n100000 of 100000"
     assert logs.read(log, read["offset"], 4)["text"] == ""
+
+
+def test_a_record_has_every_key_that_a_container_of_an_earlier_release_reads(machine):
+    execution = Path(machine.start("").logs).parent
+    stored = json.loads((execution / "record.json").read_text())
+    keys = "job execution runId release nodes port notes output worldSize ranks refusal createdAt host"
+    assert stored["release"] is None and stored.keys() >= set(keys.split())
 
 
 @pytest.mark.parametrize("damage", ["", '{"format": 1}', None], ids=["empty", "hollow", "deleted"])

@@ -88,7 +88,7 @@ class InPod(Local):
 
     def transport(self):
         files = sources.scan("v", {"set": self.source})["set"]
-        return uploads.Claim("v", helper.Helper(SimpleNamespace(flags=[]), "space", "pod"), "tag", files), files
+        return uploads.Claim("v", helper.Helper(SimpleNamespace(flags=[]), "space", "pod"), "tag"), files
 
     def old_ledger(self, names):
         return self.path / "trainup/copied-tag.json", [f"set/{name}" for name in names]
@@ -209,6 +209,14 @@ def test_the_last_releases_ledger_opens_whole(volume, data):
     (data / "a").write_text("other")
     (volume.path / "set/c").write_text("tuned")
     os.utime(volume.path / "set/c", (time.time() + 5,) * 2)
+    if isinstance(volume, InPod):
+        # That ledger cannot tell this from an upload of an edit, after which the source was edited again.
+        assert "set/c" in volume.compare().conflicts[0].message
+        (data / "c").write_text("tuned")
+        assert list(volume.up().copies) == ["set/a"]
+        (data / "c").write_text("first")
+        assert list(volume.up().copies) == ["set/c"]
+        return
     for copies in (["set/a"], []):
         difference = volume.up()
         assert list(difference.copies) == copies and "set/c" in difference.warnings[0].message

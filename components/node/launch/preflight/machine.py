@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterator, Mapping
 
-from ...errors import listing
+from ...errors import listing, size
 from ...protocol import TORCH_LAUNCHERS, Json, LaunchRequest
 from ..context import NodeContext
 from ..group import network
@@ -42,15 +42,11 @@ def _free(path: str | Path) -> int | None:
     return None
 
 
-def _size(count: int) -> str:
-    return f"{count >> 20} MiB" if count >> 20 else f"{count >> 10} KiB"
-
-
 def shared_memory() -> Iterator[Json]:
     """Never fatal, since a job may use none."""
     free = _free(_SHM)
     if free is not None and free <= _SMALL_SHM:
-        text = f"{_SHM} has only {_size(free)} free. NCCL and data loader workers die when it is full."
+        text = f"{_SHM} has only {size(free)} free. NCCL and data loader workers die when it is full."
         yield finding("shm", text, f"Raise resources.shm, or where there is no container, enlarge or clear {_SHM}.")
 
 
@@ -70,7 +66,7 @@ def disks(context: NodeContext) -> Iterator[Json]:
     for folder in (output, logs):
         free = _free(folder)
         if free is not None and free < _LITTLE_SPACE:
-            yield finding("space", f"the disk of {folder} has only {_size(free)} free.", MAKE_ROOM)
+            yield finding("space", f"the disk of {folder} has only {size(free)} free.", MAKE_ROOM)
             return
 
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
-from ....node.errors import listing
-from ...checks.findings import STACK, Finding, Place, size
+from ....node.errors import listing, size
+from ...checks.findings import STACK, Finding, Place
 from .. import quantities
 from ..objects import Object, condition, dig, key
 

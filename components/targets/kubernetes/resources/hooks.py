@@ -77,7 +77,7 @@ class FilesProvider(_HookProvider):
         cluster, namespace, path = _cluster(props), props["namespace"], f"volumes.{props['name']}.files"
         writer = helper.for_writing(cluster, namespace, json.loads(props["helper"]), path)
         with helper.mounted(cluster, namespace, props["claim"], writer) as pod:
-            difference = sync.compare(uploads.Claim(props["name"], pod, props["owner"], files), files)
+            difference = sync.compare(uploads.Claim(props["name"], pod, props["owner"]), files)
             refuse_any(difference.conflicts)
             # First, so that an upload which breaks off has made results stale too.
             version = {files_note(props["owner"]): props["content"]}
