@@ -138,7 +138,7 @@ def _progress(seen: RunObjects) -> Iterator[Event]:
         is_running, detail = False, "suspended"
     elif not seen.started_at:
         obstacle, since = _obstacle(seen)
-    yield Event("running" if is_running else "queued", attempt=seen.attempt)
+    yield Event("running", 0, seen.started_at, seen.attempt) if is_running else Event("queued", attempt=seen.attempt)
     yield Event("progress", text=f"{detail}; {obstacle.text}" if obstacle else detail)
     if obstacle and not is_running and (obstacle.final or seen.now - since > record.pending_timeout):
         yield Event("blocked", text=f"{obstacle.text}\n  {obstacle.remedy}".rstrip())
