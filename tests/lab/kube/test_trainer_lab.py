@@ -46,7 +46,6 @@ def team(lab, tmp_path_factory):
         "volumes": {"data": {"mount": "/data", "existingClaim": claim}},
     }
     with project_in(lab, tmp_path_factory.mktemp("team"), "team", passphrase="not empty", **settings) as project:
-        project.volumes = settings["volumes"]
         yield project
 
 
@@ -107,7 +106,7 @@ def test_files_do_not_replace_what_somebody_else_put_on_a_claim(lab, team):
     team.set(volumes={"data": {**volume, "files": {f"mnist/{labels.name}": "mine.gz"}}})
     assert "which this stack did not put there" in team.refused()
     assert labels.read_bytes() == theirs
-    team.set(volumes=team.volumes)
+    team.set(volumes={"data": volume})
 
 
 def test_large_code_arguments_and_secrets_arrive_and_no_secret_leaks(lab, team):
