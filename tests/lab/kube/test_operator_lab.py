@@ -97,11 +97,11 @@ def test_destroy_lets_a_run_save_and_the_next_up_continues_from_its_data(lab, em
     saved = int((on_volume(lab, output) / "step-0").read_text())
     assert saved > beginnings(lab, output, 0)[1]
 
-    (on_volume(lab, output) / "finish").touch()
     project.set_jobs({"counter": scripts.counter(resume=True)})
     project.up()
+    (on_volume(lab, output) / "finish").touch()
     until(lambda: "Succeeded" in lab.node.kubectl("get", "pytorchjobs", "--namespace=training"), 400, interval=0.5)
-    # The cluster cleans up, perhaps before trainup has seen the end.
+    # The cluster cleans up before trainup has seen the end.
     lab.node.kubectl("delete", "pytorchjobs", "--all", "--namespace=training", "--cascade=foreground")
     before = users.versions(lab.node, "training")
     assert "only the volume knows" in project.trainup("status", "counter", code=None)
