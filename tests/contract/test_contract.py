@@ -1,5 +1,5 @@
 """What every back end and every infrastructure must do. One job goes through two executions, so the tests build on
-each other. `local` runs in `make test`; the other kinds need the lab.
+each other. They are all `slow`, since only `make test-lab` keeps the tests of a file together and in order.
 """
 
 import json
@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 SECRETS = ("first-planted-token", "second-planted-token")
 CODE = "# planted in the code"
 
+pytestmark = pytest.mark.slow
 place = places.fixture(in_ci=("local", "cpu-hosts", "swarm", "trainer"))
 
 
