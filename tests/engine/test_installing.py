@@ -72,6 +72,7 @@ def test_the_wheel_needs_torch_only_to_run_jobs_here(user, clone):
     assert_trained(user, user.folder / "my first run")
 
 
+@pytest.mark.extended
 def test_installing_from_a_git_url(user, clone):
     install(user, f"trainup[local] @ git+{clone.as_uri()}")
     follow_init(user)

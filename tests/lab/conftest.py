@@ -11,6 +11,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker("slow")
+            if item.get_closest_marker("extended_on_trainer") and item.callspec.params["place"] == "trainer":
+                item.add_marker("extended")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -66,6 +66,7 @@ def test_the_working_folder_outlasts_a_restart_an_edit_and_destroy(place, projec
     assert check("4", 2) == first
 
 
+@pytest.mark.extended_on_trainer
 def test_a_result_is_stale_once_what_it_came_from_has_changed(place, project):
     jobs = {
         "train": shell(place, "true"),
@@ -87,6 +88,7 @@ def test_a_result_is_stale_once_what_it_came_from_has_changed(place, project):
     assert project.status("read")["stale"] is None
 
 
+@pytest.mark.extended_on_trainer
 def test_a_file_that_was_left_out_is_named_before_and_after(place, project):
     project.write("ignoring/.gitignore", "*.pkl")
     project.write("ignoring/data/meta.pkl", "")
@@ -101,6 +103,7 @@ def test_a_file_that_was_left_out_is_named_before_and_after(place, project):
     assert project.runs()["misses"]["state"] == "succeeded"
 
 
+@pytest.mark.extended_on_trainer
 def test_an_update_that_leaves_a_job_out_does_not_interrupt_it(place, project):
     jobs = {"left": place.witness("left", FOR_EVER, interrupt=True), "named": shell(place, "true")}
     project.set_jobs(jobs)
@@ -164,6 +167,7 @@ def test_a_diff_shows_an_edit_of_a_volume_as_it_was_written(place, project):
         project.set(volumes=volumes)
 
 
+@pytest.mark.extended_on_trainer
 def test_real_ranks_are_judged_rightly_and_meet_at_one_address(place, project):
     project.write("ranks/ranks.py", Path(__file__).with_name("ranks.py").read_text())
     job = {"script": "ranks/ranks.py", "nodes": 2, "wait": "finished", **place.job_settings}
@@ -195,6 +199,7 @@ def damage(place, job):
         file.write_text("{")
 
 
+@pytest.mark.extended_on_trainer
 def test_a_damaged_record_blocks_no_other_job_and_doubles_no_run(place, project):
     jobs = {name: place.witness(name, FOR_EVER) for name in ("hurt", "also")}
     project.set_jobs(jobs)
@@ -219,6 +224,7 @@ def test_a_damaged_record_blocks_no_other_job_and_doubles_no_run(place, project)
     until(lambda: not place.processes(), 30, what="the end of the other job")
 
 
+@pytest.mark.extended_on_trainer
 def test_stop_ends_ranks_whose_launchers_were_killed(place, project):
     project.set_jobs({"orphan": place.witness("orphan", FOR_EVER)})
     project.up()
@@ -232,6 +238,7 @@ def test_stop_ends_ranks_whose_launchers_were_killed(place, project):
     assert project.status("orphan")["state"] in ("stopped", "failed")
 
 
+@pytest.mark.extended_on_trainer
 def test_a_renamed_stack_or_project_keeps_its_runs_and_a_copy_gets_none_of_them(place, project):
     project.set_jobs({"going": place.witness("going", FOR_EVER), "renamed": counter(place)})
     project.up()
@@ -269,6 +276,7 @@ def test_a_renamed_stack_or_project_keeps_its_runs_and_a_copy_gets_none_of_them(
     project.pulumi("stack", "rename", "dev")
 
 
+@pytest.mark.extended_on_trainer
 def test_with_no_volume_nothing_is_lost_unasked(place, project):
     project.destroy()
     project.set(volumes=None)
