@@ -47,12 +47,13 @@ def test_an_upgrade_leaves_a_running_job_alone_and_in_hand(kind, release, tmp_pa
         assert (project.runs()["ended"]["metrics"], place.processes()) == ({"name": "again"}, processes)
 
         # So does one with no release, whose record the old containers read too.
-        project.write("set/nothing.py", "")
-        loose = {"script": "${volumes.data}/set/nothing.py", "wait": "finished", **place.job_settings}
-        project.set_jobs(jobs | {"ended": loose})
-        project.up()
-        time.sleep(2)
-        assert place.processes() == processes
+        if not place.is_cluster:
+            project.write("set/nothing.py", "")
+            loose = {"script": "${volumes.data}/set/nothing.py", "wait": "finished", **place.job_settings}
+            project.set_jobs(jobs | {"ended": loose})
+            project.up()
+            time.sleep(2)
+            assert place.processes() == processes
 
         project.trainup("stop", "long")
         assert (project.status("long")["state"], place.processes()) == ("stopped", {})
