@@ -71,7 +71,9 @@ def add_trainup(contents: Contents) -> None:
         (about / name).write_bytes((installed.read_text(name) or "").encode())
     (about / "WHEEL").write_text("Wheel-Version: 1.0\nGenerator: trainup\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     folder = contents.place(f"{OWN_WHEELS}trainup-{installed.version}-py3-none-any.whl").parent
-    # With a fixed date the same files give the same wheel, and the far side keeps its virtualenv.
+    # With fixed dates and modes the same files give the same wheel, and the far side keeps its virtualenv.
+    for file in filter(Path.is_file, tree.rglob("*")):
+        file.chmod(0o644)
     env, pack = {**os.environ, "SOURCE_DATE_EPOCH": "0"}, ("-P", "-m", "wheel", "pack", "--dest-dir")
     output_of([sys.executable, *pack, folder, tree], "trainup cannot be packed", "Install trainup again.", env=env)
 

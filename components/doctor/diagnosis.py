@@ -75,7 +75,8 @@ class _Scan:
         for block in blocks:
             self._block(block)
         found = sorted([*self._findings, *map(self._of, self._collector.found)], key=lambda each: each.number)
-        rank, host = re.search(r"rank +: (\d+)", self._summary), re.search(r"host +: (\S+)", self._summary)
+        summary = "\n".join(self._summary.splitlines()[:12])
+        rank, host = re.search(r"rank +: (\d+)", summary), re.search(r"host +: (\S+)", summary)
         blamed = Writer(int(rank[1]) if rank else None, host[1] if host else None)
         return [
             replace(each, writer=each.writer | blamed) if each.writer.rank in (None, blamed.rank) else each
@@ -86,8 +87,8 @@ class _Scan:
         collecting = len(self._collector.found) < MAX_TRACEBACKS and (self._collector.open or tracebacks.START in block)
         wanted = [each for each in catalogue.failures() if self._matches[each.id] < MAX_MATCHES]
         present = [each for each in wanted if any(sign.text in block for sign in each.signs)]
-        if not self._summary and _SUMMARY in block:
-            self._summary = "\n".join(block.partition(_SUMMARY)[2][:4000].splitlines()[:12])
+        if len(self._summary) < 4000:
+            self._summary += block if self._summary else block.partition(_SUMMARY)[2]
         if collecting or present:
             for number, line in enumerate(block.split("\n")[:-1], self._lines + 1):
                 inside = self._collector.feed(number, line[: 10 * WIDEST]) if collecting else None

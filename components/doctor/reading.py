@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -26,8 +25,8 @@ def blocks(stream: BinaryIO) -> Iterator[str]:
     head = next(pieces, b"")
     if head.startswith(_OTHER_ARCHIVES):
         raise UnreadableError("it is compressed, and not with gzip")
-    # A log that was truncated under its writer begins with a hole.
-    encoding = json.detect_encoding(re.sub(b"^\0{4,}", b"", head))
+    # NULs are no sign of UTF-16: Docker's frames and truncated logs have them too. They are dropped later.
+    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     return lines_of(codecs.iterdecode(chain([head], pieces), encoding, errors="replace"))
 
 

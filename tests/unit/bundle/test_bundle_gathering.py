@@ -1,3 +1,4 @@
+import os
 import subprocess
 import zipfile
 from pathlib import Path
@@ -176,8 +177,12 @@ def test_trainups_wheel_has_every_file_of_the_library(tmp_path):
         ["git", "ls-files"], cwd=library, capture_output=True, text=True, check=True
     ).stdout.split()
     one, other = Contents(tmp_path / "one"), Contents(tmp_path / "other")
-    for contents in (one, other):
-        wheels.add_trainup(contents)
+    for contents, umask in ((one, 0o022), (other, 0o077)):
+        before = os.umask(umask)
+        try:
+            wheels.add_trainup(contents)
+        finally:
+            os.umask(before)
     [(name, file)] = one.files.items()
     assert file.read_bytes() == other.files[name].read_bytes()
     with zipfile.ZipFile(file) as wheel:

@@ -182,6 +182,17 @@ def test_logs_as_they_come(content):
     assert (data(content)["id"], data(content)["rank"]) == ("gpu-out-of-memory", 3)
 
 
+@pytest.mark.parametrize("start", [b"\0", b"\0\0\0", b"\0" * 4096, b"a\0", b"\x01\0\0\0\0\0\0\x2a"])
+def test_nul_bytes_at_the_start_of_a_log_hide_nothing(start):
+    assert data(start + TEXT.encode())["id"] == "gpu-out-of-memory"
+
+
+def test_the_rank_that_torchrun_blames_is_found_across_blocks():
+    first = f"{OOM}\nRoot Cause (first observed failure):\n[0]:\n"
+    found = diagnose([("log", [first, "  host      : gpu2\n", "  rank      : 5 (local_rank: 1)\n"])])
+    assert (found.first.writer.rank, found.first.writer.host) == (5, "gpu2")
+
+
 @pytest.mark.parametrize("filler", [b"step 1: loss 0.5\n", b"no end of line "], ids=["lines", "one line"])
 def test_memory_does_not_grow_with_the_log(filler):
     content = gzip.compress(filler * ((24 << 20) // len(filler)) + OOM.encode(), 1)

@@ -20,9 +20,10 @@ IMAGE, SIDECAR = "example.com/team/torch:1", "example.com/library/redis:latest"
 def prepared(tmp_path):
     write_manifests(tmp_path)
 
-    def build(controller, mirrored=True, pull_secrets=(), **container):
+    def build(controller, mirrored=True, pull_secrets=(), patch=None, **container):
         own = {"name": "node" if controller == "trainer" else "pytorch", **container}
         settings = {"controller": controller, "podPatch": {"containers": [own, {"name": "cache", "image": "redis"}]}}
+        settings["patch"] = patch or {}
         config = {
             "target": {"kind": "kubernetes", "manifests": {"folder": "."}, "trainer": {}, "operator": {}}
             | {"pullSecrets": list(pull_secrets)},
@@ -66,6 +67,15 @@ def test_every_container_of_a_run_is_pinned_once(prepared, controller):
     found = {each["image"] for each in containers([pinned.record.workload, *pinned.support])}
     assert (found, warnings) == ({f"{IMAGE}@{DIGEST}", f"example.com/library/redis@{DIGEST}"}, [])
     assert [is_pinned_in(each.record.workload, ["example.com"]) for each in (plain, pinned)] == [False, True]
+
+
+def test_an_image_from_a_train_jobs_patch_is_mirrored_and_pinned(prepared):
+    ready = prepared("trainer", patch={"spec": {"trainer": {"image": "quay.io/team/other:1"}}})
+    wanted = [need.pulled for need in ready.profile.images(ready.runs) if need.jobs]
+
+    pinned, _ = images_of(ready)[2](dict.fromkeys(wanted, DIGEST))
+
+    assert pinned.record.workload["spec"]["trainer"]["image"] == f"example.com/team/other:1@{DIGEST}"
 
 
 @pytest.mark.parametrize(("cached", "container"), [([[IMAGE]], {}), ([], {"imagePullPolicy": "Never"})])

@@ -120,6 +120,8 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
     else:
         support.append(site.access.applied_to(workloads.own_runtime(selected, nodes, restarts)))
         workload = workloads.train_job(support[0], nodes, procs, list(run.secret_env))
+    if image := dig(workload, "spec", "trainer", "image"):  # the job's patch may have named another
+        workload["spec"]["trainer"]["image"] = site.access.image(image)
     if not is_torchtune:
         request = replace(
             run.launch_request(),
