@@ -80,6 +80,12 @@ def containers(item: Any) -> Iterator[Object]:
         yield from [*pod.get("initContainers", []), *pod["containers"]]
 
 
+def image_users(objects: list[Object]) -> Iterator[Object]:
+    """Containers, and a TrainJob's `trainer`, which names the image once more."""
+    trainers = [dig(each, "spec", "trainer") for each in objects]
+    return (each for each in (*trainers, *containers(objects)) if each and each.get("image"))
+
+
 def merge(base: Any, patch: Any, *, keep_nulls: bool = False) -> Any:
     """`patch` over `base`: maps merge, null removes, and lists of named things merge by name.
 

@@ -12,7 +12,7 @@ from ....images.references import InvalidImageError, in_full, parse, pinned
 from ....runs.run import Run
 from ....spec.problems import Problem
 from ..kubectl import KubernetesError
-from ..objects import Object, containers, dig, pod_specs
+from ..objects import Object, dig, image_users, pod_specs
 from ..render.platform import OPERATOR_HIDDEN_IMAGES
 from . import jobs, platform
 from .blueprint import Blueprint
@@ -69,7 +69,7 @@ class ClusterImages(NodeImages[Run]):
             digests[in_full(self._site.access.image(run.build.reference))] = run.image_digest
         workload, *support = objects = copy.deepcopy([submission.record.workload, *submission.support])
         # A template that several roles share is seen once for each.
-        users = [(each, in_full(each["image"])) for each in _users(objects)]
+        users = [(each, in_full(each["image"])) for each in image_users(objects)]
         for image, digest in digests.items():
             own = {id(each): each for each, name in users if name == image}.values()
             if parse(image).digest:
@@ -111,10 +111,4 @@ def is_pinned_in(workload: Object, registries: Collection[str]) -> bool:
 
 
 def _named_by(objects: list[Object]) -> Iterator[str]:
-    return (each["image"] for each in _users(objects))
-
-
-def _users(objects: list[Object]) -> Iterator[Object]:
-    """Containers, and a TrainJob's `trainer`, which names the image once more."""
-    trainers = [dig(each, "spec", "trainer") for each in objects]
-    return (each for each in (*trainers, *containers(objects)) if each and each.get("image"))
+    return (each["image"] for each in image_users(objects))

@@ -116,12 +116,10 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         words = [with_output(word, output) for word in (*run.command[len(workloads.TORCHTUNE_COMMAND) :], *run.args)]
         env = {name: with_output(value, output) for name, value in run.env.items()}
         trainer = workloads.torchtune_trainer(name, words, env, list(run.secret_env))
-        workload = workloads.train_job(support[0], nodes, procs, list(run.secret_env), trainer)
+        workload = site.access.applied_to(workloads.train_job(support[0], nodes, procs, list(run.secret_env), trainer))
     else:
         support.append(site.access.applied_to(workloads.own_runtime(selected, nodes, restarts)))
-        workload = workloads.train_job(support[0], nodes, procs, list(run.secret_env))
-    if image := dig(workload, "spec", "trainer", "image"):  # the job's patch may have named another
-        workload["spec"]["trainer"]["image"] = site.access.image(image)
+        workload = site.access.applied_to(workloads.train_job(support[0], nodes, procs, list(run.secret_env)))
     if not is_torchtune:
         request = replace(
             run.launch_request(),

@@ -14,7 +14,7 @@ from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
 from .. import quantities
 from ..kubectl import KubernetesError
-from ..objects import Object, containers, merge, pod_specs, without_empty
+from ..objects import Object, image_users, merge, pod_specs, without_empty
 from .volumes import Mount, on_nodes
 
 COMMAND = ["python3", f"{DELIVERY}/trainup.pyz"]
@@ -39,9 +39,8 @@ class ImageAccess:
         if item["kind"] == "CustomResourceDefinition":
             return item
         item = copy.deepcopy(item)
-        for container in containers(item):
-            if "image" in container:
-                container["image"] = self.image(container["image"])
+        for each in image_users([item]):
+            each["image"] = self.image(each["image"])
         if self.pull_secrets:
             wanted = [{"name": name} for name in self.pull_secrets]
             for pod in pod_specs(item):
