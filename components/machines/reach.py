@@ -33,6 +33,9 @@ class Facts:
     reached_at: str | None
     addresses: Mapping[str, str]
     gpus: Sequence[str]
+    """The UUIDs of those that runs may have."""
+    gpu_trouble: Sequence[str]
+    """If they cannot be told: why, and the remedy."""
     filled: Sequence[str]
     """Those of the folders asked about that hold files of the host's own."""
     parts: Mapping[str, Json]
@@ -75,7 +78,7 @@ class Remote:
     @property
     def facts(self) -> Facts:
         if self._facts is None:
-            found = self.call("facts.look", paths=self.folders_of_interest)
+            found = self.call("facts.look", paths=self.folders_of_interest, gpus=self.settings.gpus)
             self._facts = Facts(*(found[to_camel(each.name)] for each in fields(Facts)))
         return self._facts
 

@@ -94,6 +94,14 @@ MountOption = Annotated[
         "must be one mount option, and no password. Write a list, such as [vers=3.1.1, ro].",
     ),
 ]
+GpuName = Annotated[
+    Text, matching(r"[0-9]+|GPU-[0-9a-f-]+", "is not a GPU. Use a number or a UUID, as `nvidia-smi -L` shows them.")
+]
+
+
+def _gpu_list(value: object) -> object:
+    """It is often written like CUDA_VISIBLE_DEVICES."""
+    return value.replace(",", " ").split() if isinstance(value, str) else listed(value)
 
 
 class Login(Model):
@@ -133,6 +141,8 @@ class HostDefaults(Login):
     """For `runtime: process`, a Python that has torch; by default a virtualenv is made."""
     work_dir: WorkDir = "~/.trainup"
     """Holds records, logs and virtualenvs."""
+    gpus: Annotated[tuple[GpuName, ...], BeforeValidator(_gpu_list)] | None = None
+    """The [GPUs](../guides/gpus.md) that runs may have, by number or UUID; by default all that are visible."""
 
 
 class Host(HostDefaults):

@@ -44,12 +44,13 @@ def cache_of(message: Json) -> Path:
     return Path(os.path.expanduser(message["workDir"]), "environments")
 
 
-def virtualenv(cache: Path, requirements: str | None, indexes: Json) -> str:
+def virtualenv(cache: Path, requirements: str | None, indexes: Json, torch_below: str | None = None) -> str:
     """Jobs with the same requirements share one, and none is ever changed once it is made."""
     text = with_torch(requirements)
     sources_without_logins = [re.sub("//[^/]*@", "//", url) for url in (indexes["main"] or "", *indexes["extra"])]
     remedy = "Check the job's requirements. If PyPI is out of reach, set packages.pipIndex."
-    return _made(_folder(cache, text, sources_without_logins), text, [], index_variables(indexes), remedy)
+    folder = _folder(cache, [text, torch_below] if torch_below else text, sources_without_logins)
+    return _made(folder, text, [], index_variables(indexes), remedy, torch_below)
 
 
 def from_bundle(message: Json) -> Json:
@@ -88,7 +89,9 @@ def _is_made(folder: Path) -> bool:
     return (folder / "requirements.txt").exists() and (folder / _PYTHON).exists()
 
 
-def _made(folder: Path, text: str, options: list[str], variables: dict[str, str], remedy: str) -> str:
+def _made(
+    folder: Path, text: str, options: list[str], variables: dict[str, str], remedy: str, torch_below: str | None = None
+) -> str:
     python, wanted = str(folder / _PYTHON), folder / "wanted.txt"
     # /tmp is often a small memory disk, and torch's wheels are gigabytes.
     env = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "TMPDIR": str(folder), **variables}
@@ -99,7 +102,14 @@ def _made(folder: Path, text: str, options: list[str], variables: dict[str, str]
             system.run([sys.executable, "-m", "venv", str(folder / "env")], timeout=600)
             system.write_text(wanted, text)
             install = [python, "-m", "pip", "install", "--no-cache-dir", "-q", *options, "-r", str(wanted)]
-            system.run(install, env=env, timeout=_LONGEST_INSTALL, remedy=remedy)
+            try:
+                fitting = [f"torch<{torch_below}"] if torch_below else []
+                system.run([*install, *fitting], env=env, timeout=_LONGEST_INSTALL, remedy=remedy)
+            except HostError as error:
+                if not (torch_below and re.search("ResolutionImpossible|No matching distribution", error.message)):
+                    raise
+                # The job's own choice may be a build for an older CUDA. If it is not, the launcher fails the node.
+                system.run(install, env=env, timeout=_LONGEST_INSTALL, remedy=remedy)
             os.replace(wanted, folder / "requirements.txt")
     return python
 

@@ -9,9 +9,10 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from .. import system
+from .. import nvidia_smi, system
+from ..errors import LaunchError
 from ..protocol import Json
-from . import fstab, installation, nvidia, parts
+from . import fstab, installation, parts
 
 
 def _addresses() -> dict[str, str]:
@@ -44,6 +45,14 @@ def _has_files(path: str) -> bool:
     return False
 
 
+def _gpus(listed: list[str] | None) -> Json:
+    """Trouble is no error here, since runs must still be read and stopped on such a host."""
+    try:
+        return {"gpus": [] if listed == [] else nvidia_smi.usable(nvidia_smi.gpus(), listed), "gpuTrouble": []}
+    except LaunchError as error:
+        return {"gpus": [], "gpuTrouble": [error.message, error.remedy]}
+
+
 def look(message: Json) -> Json:
     user, place = pwd.getpwuid(os.getuid()), Path(message["folder"])
     machine = (system.read_text("/etc/machine-id") or "").strip() or socket.gethostname()
@@ -54,7 +63,7 @@ def look(message: Json) -> Json:
         "folder": str(place),
         "reachedAt": connection[2] if len(connection) == 4 else None,
         "addresses": _addresses(),
-        "gpus": nvidia.gpus(),
+        **_gpus(message.get("gpus")),
         "filled": [path for path in message.get("paths", []) if _has_files(path)],
         "parts": {
             name: {"kind": record["kind"], "request": record["request"]}

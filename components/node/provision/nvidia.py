@@ -6,7 +6,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from .. import system
+from .. import nvidia_smi, system
+from ..errors import LaunchError
 from ..protocol import Json
 from ..system import HostError
 from . import packages
@@ -16,9 +17,11 @@ TOOLKIT = "nvidia-container-toolkit"
 
 
 def gpus() -> list[str]:
-    """Their UUIDs."""
-    result = system.attempt(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], timeout=30)
-    return [word for word in result.output.split() if result.ok and word.startswith("GPU-")]
+    """Their UUIDs, for setting Docker up. `up` has dealt with a driver that does not answer before it gets here."""
+    try:
+        return [gpu.uuid for gpu in nvidia_smi.gpus()]
+    except LaunchError:
+        return []
 
 
 def toolkit_missing() -> bool:
