@@ -1,7 +1,7 @@
 """The `trainer` and `operator` labs: an empty cluster, a mirror, and the real provider."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import yaml
@@ -12,7 +12,7 @@ from ..registry import Registry
 from ..sandbox import Sandbox
 from ..scenarios import Lab
 from . import go_programs, images
-from .node import MIRROR, Node
+from .node import MIRROR, Node, Worker
 
 UPSTREAM = SHARED / "upstream"
 CONTROLLERS = {
@@ -59,6 +59,19 @@ def start(scenario: str, controllers=None):
             node=node,
             registry=registry,
         )
+
+
+@contextmanager
+def workers(lab: KubeLab, count: int):
+    """Up to three more nodes. Each pulls its own images."""
+    with ExitStack() as stack:
+        sandboxes = [stack.enter_context(Sandbox(f"worker-{number + 1}")) for number in range(count)]
+        added = [Worker(sandbox, number, lab.node) for number, sandbox in enumerate(sandboxes, 2)]
+        for worker in added:
+            worker.start()
+        for worker in added:
+            lab.node.await_ready(worker)
+        yield added
 
 
 def upstream(name: str) -> list[dict]:

@@ -23,6 +23,36 @@ if rank == "0":
     (output / "metrics.json").write_text(json.dumps({"first": first}))
 """
 
+# Trains until the file `finish` appears. The ranks' gradients average -2, so each step adds 2 to the weight.
+CHECKPOINTED = """
+import json, os, pathlib, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+output, rank = pathlib.Path(os.environ["TRAINUP_OUTPUT"]), dist.get_rank()
+checkpoint, model, step = output / "checkpoint.pt", torch.nn.Linear(1, 1, bias=False), 0
+torch.nn.init.zeros_(model.weight)
+if checkpoint.exists():
+    state, step = torch.load(checkpoint)
+    model.load_state_dict(state)
+first, parallel = step, torch.nn.parallel.DistributedDataParallel(model)
+optimizer, is_done = torch.optim.SGD(model.parameters(), lr=1), torch.zeros(1)
+while not is_done:
+    optimizer.zero_grad()
+    (-parallel(torch.tensor([rank + 1.0]))).sum().backward()
+    optimizer.step()
+    step += 1
+    if rank == 0:
+        torch.save((model.state_dict(), step), output / "new.pt")
+        os.replace(output / "new.pt", checkpoint)
+        is_done += (output / "finish").exists()
+    dist.broadcast(is_done, 0)
+    if step == first + 3:
+        with open(output / f"begun-{rank}", "a") as begun:
+            print(first, file=begun)
+    time.sleep(0.5)
+if rank == 0:
+    (output / "metrics.json").write_text(json.dumps({"first": first, "steps": step, "weight": model.weight.item()}))
+"""
+
 # Reports what it was given.
 WITNESS = """
 import hashlib, json, os, pathlib, shutil, sys
