@@ -42,6 +42,12 @@ def follow_pip() -> None:
                 os.environ.setdefault(names[option], " ".join(ast.literal_eval(value).split()))
 
 
+def torch_ceiling() -> str:
+    """Empty if the pinned torch fits, and also if the driver does not answer: a job that needs it says so."""
+    words = [sys.executable, "-c", "from node import nvidia_smi; print(nvidia_smi.torch_ceiling() or '')"]
+    return subprocess.run(words, cwd="components", capture_output=True, text=True).stdout.strip()
+
+
 def main(requirements: str) -> None:
     network = "Check the network, or name your package index in PIP_INDEX_URL."
     if not (BIN / "uv").exists():
@@ -50,10 +56,14 @@ def main(requirements: str) -> None:
         run(BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", UV, remedy=network)
     follow_pip()
     print("Installing the Python packages; torch is a download of up to 3 GB", flush=True)
-    install = (BIN / "uv", "pip", "install", "--python", BIN / "python")
+    install: tuple[str | Path, ...] = (BIN / "uv", "pip", "install", "--python", BIN / "python")
     if index := os.environ.get("TORCH_INDEX_URL"):
         torch = [line for line in Path("requirements.txt").read_text().splitlines() if line.startswith("torch==")]
         run(*install, "--default-index", index, *torch, remedy="Check TORCH_INDEX_URL.")
+    elif ceiling := torch_ceiling():
+        print(f"This machine's GPUs need a torch older than {ceiling}", flush=True)
+        Path(".venv", "overrides.txt").write_text(f"torch<{ceiling}\n")
+        install += ("--override", Path(".venv", "overrides.txt"))
     run(*install, "--compile-bytecode", "-r", requirements, "-e", ".", remedy=network)
     # Where Python may not write bytecode, every command would compile trainup again.
     run(BIN / "python", "-m", "compileall", "-q", "-x", "starter", "components", remedy="Correct that file.")

@@ -114,7 +114,9 @@ class LaunchRequest:
     # Added on the way, and never rendered.
     secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     token: str = field(default="", repr=False)  # by which a run's nodes know each other
-    gpu_choices: Sequence[str] | None = None  # those that a container was given
+    gpu_choices: Sequence[str] | None = None  # the UUIDs that it may have; by default all that are visible
+    busy_gpus: Mapping[str, str] | None = None  # of a container's, those that another program uses, and which
+    keeps_network: bool = False  # the settings name this machine's network, so NCCL may choose no other
     carried: Mapping[str, str] = field(default_factory=dict)  # an earlier execution's folders, and where each is copied
 
     @property

@@ -17,13 +17,16 @@ from .workers.gpus import Allocation
 class NodeContext:
     request: LaunchRequest
     execution: Execution
-    allocation: Allocation
+    allocation: Allocation = field(init=False)
     tag: str = field(default_factory=lambda: os.urandom(16).hex())  # in the environment of all that the run starts here
     refusal: str = ""  # why the run cannot start here
     echo: bool = False
     leaves_on_term: bool = False
     forker: socket.socket | None = None
     python_folder: int | None = None  # a descriptor
+
+    def __post_init__(self) -> None:
+        self.allocation = Allocation(self.request.procs or 1)
 
     def follow_python(self) -> None:
         """It may be in a project that is moved while the job runs."""

@@ -19,6 +19,7 @@ from .output.writer import Log, Masker
 from .preflight.participant import Participant
 from .remote.exec_server import ExecServer
 from .workdir import Unpacking
+from .workers import nccl
 from .workers.worker_group import WorkerGroup
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "stopped": 128 + signal.SIGTERM}
@@ -50,6 +51,7 @@ class Node:
         self._workers = WorkerGroup(context, rank, self._log, server)
         self._wanted_end = _failed(context.refusal) if context.refusal else None  # the verdict that this node asks for
         self._outcome: Json | None = None
+        self._infiniband = None if self._request.keeps_network else nccl.infiniband_network()
         self._got_term = self._leaves = False
         self._alone_since = self._next_dial = self._next_look = 0.0
 
@@ -63,8 +65,6 @@ class Node:
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_got_term", True))
-        if self._context.allocation.remark:
-            self._log.say(self._context.allocation.remark)
         if self._journal.attempt > self._request.restarts:
             self._outcome = _failed(f"The launcher of {self._name} died.")
         while not self._outcome:
@@ -153,6 +153,7 @@ class Node:
             "rank": self._rank,
             "name": self._name,
             "peer": {"procs": self._context.allocation.procs, "address": self._client.own_address, **self._ssh_details},
+            "infiniband": self._infiniband,
             "serial": self._client.instruction.get("serial"),
             "attempt": self._journal.attempt,
             "phase": self._workers.phase,

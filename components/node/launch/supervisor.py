@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import resource
 import select
 import shutil
 import signal
@@ -16,6 +17,7 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Callable
 
 from ..errors import LaunchError
 from ..protocol import Event, LaunchRequest, RunRecord, from_json
@@ -29,6 +31,7 @@ from .remote import exec_client
 from .workers import agent, environment, gpus, hooks, processes
 
 _CRASHED = 70
+_OPEN_FILES = 1 << 20
 # A launcher may be busy for this long with processes that do not die.
 _LEEWAY = 0.7
 
@@ -83,6 +86,11 @@ class Supervisor:
         for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGCHLD):
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        # Logins and Docker 29 allow 1,024 open files, and a data loader needs one for each tensor on its way.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
     def _pass_on_term(self, *_: object) -> None:
         self._got_term = True
@@ -179,6 +187,18 @@ class Supervisor:
         self._exit_code = self._exit_code or code
 
 
+def _allocate(context: NodeContext, choose: Callable[[LaunchRequest], gpus.Allocation]) -> None:
+    try:
+        context.allocation = choose(context.request)
+    except LaunchError as error:
+        host = context.request.host
+        context.refusal = str(error) if host in error.message else f"On {host}: {error}"
+    except OSError as error:
+        context.refusal = f"{context.request.host} cannot write {error.filename}: {error.strerror}."
+    if context.allocation.gpus:
+        environment.enter_image()
+
+
 def in_background() -> None:
     """Its request, with the secrets, comes on standard input."""
     given = json.load(sys.stdin)
@@ -188,16 +208,11 @@ def in_background() -> None:
     os.setsid()
     request, execution = from_json(LaunchRequest, given["request"]), Execution(Path(given["folder"]))
     execution.follow()
-    context = NodeContext(request, execution, gpus.Allocation(request.procs or 1))
+    context = NodeContext(request, execution)
     with suppress(OSError):
         context.python_folder = os.open(os.path.dirname(request.python), os.O_RDONLY)
     running = Supervisor(context)
-    try:
-        context.allocation = gpus.claim(request)
-    except LaunchError as error:
-        context.refusal = str(error)
-    except OSError as error:
-        context.refusal = f"{request.host} cannot write {error.filename}: {error.strerror}."
+    _allocate(context, gpus.claim)
     # The record is written here, so that none exists without a supervisor, whenever the starter is killed.
     prepare(context)
     os.close(given["turn"])
@@ -218,8 +233,9 @@ def in_foreground(request: LaunchRequest, folder: str | Path, *, on_term: str = 
     request = validation.completed(request)
     if end := execution.ending(request.ranks[0]):
         return EXIT_CODES[end.kind]
-    context = NodeContext(request, execution, gpus.as_given(request), echo=True, leaves_on_term=on_term == "leave")
+    context = NodeContext(request, execution, echo=True, leaves_on_term=on_term == "leave")
     running = Supervisor(context)
+    _allocate(context, gpus.as_given)
     execution.folder.mkdir(parents=True, exist_ok=True)
     with execution.keep_alive():
         prepare(context)

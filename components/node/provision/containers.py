@@ -13,11 +13,12 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Sequence
 
-from .. import system
+from .. import nvidia_smi, system
 from ..launch import report
 from ..launch import verbs as launcher
-from ..launch.workers import gpus
+from ..launch.workers import gpus, nccl
 from ..protocol import Json, LaunchRequest
 from ..system import HostError
 from . import docker, images, installation, nvidia, runs, wire
@@ -29,6 +30,7 @@ _CAP_SYS_RESOURCE = 1 << 24
 _LAUNCH_COMES_WITHIN = 300
 _STRAYS_END_WITHIN = 10
 _HOME = "/tmp"
+_NETWORK = ("NCCL_SOCKET_", "NCCL_IB_")
 _READS_PASSWD = "import os; os.path.exists('/etc/passwd') and print(open('/etc/passwd').read())"
 
 
@@ -90,31 +92,38 @@ def start(message: Json, staged: Json, request: LaunchRequest, program: list[str
     """`program` is what makes the image's Python run this program."""
     client, name, python = images.Client(message), _name(message), request.python
 
-    def launch(container: str, uuids: list[str]) -> None:
+    def launch(container: str, surveyed: LaunchRequest) -> None:
         """Secrets reach it on standard input alone."""
-        stdin = runs.launch_message(replace(request, gpu_choices=uuids), code)
+        stdin = runs.launch_message(surveyed, code)
         words = ["exec", "--interactive", container, python, *program, "starting.launch"]
         wire.result_of(client.attempt(*words, stdin=stdin))
 
     if staged["gpuVariable"]:  # The swarm has started the container.
         task = _container(client, message)
-        launch(task, _reserved_gpus(client, task, staged["gpuVariable"]))
+        reserved = _reserved_gpus(client, task, staged["gpuVariable"], request.gpu_choices or ())
+        # Which ones it gets is the swarm's choice, so a job can only say that it would share them.
+        busy = _surveyed(replace(request, gpu_choices=reserved)).busy_gpus
+        launch(task, replace(request, gpu_choices=reserved, busy_gpus=busy))
         return
     container = staged["container"]
     which = keeper_message(request)
     if container.get("account"):
         container = {**container, "mounts": container["mounts"] + account_mounts(message, container["image"], python)}
-    present = [] if request.gpus == 0 else nvidia.gpus()
-    shared = [request.root, *([str(gpus.lock_folder())] if present else [])]
+    # It is on the host's network, for which the host's nccl.conf was written.
+    of_host = nccl.settings(os.environ).items()
+    request = replace(
+        request, env={**{key: value for key, value in of_host if key.startswith(_NETWORK)}, **request.env}
+    )
+    shared = [request.root, *([str(gpus.lock_folder())] if request.gpu_choices and request.gpus != 0 else [])]
     run = ["run", "--detach", "--rm", f"--name={name}", f"--label=trainup.stack={message['stack']}"]
     run += [f"--stop-timeout={int(request.stop_grace) + 15}", *(_bind(folder, folder) for folder in shared)]
     keeper = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "containers.keep_open", which]
     # Two starts at once must not choose the same GPUs, so the turn lasts until the launcher has claimed them.
     with system.locked(shared[-1]):
-        chosen = _choose(present, request.gpus)
+        chosen = _choose(_surveyed(request))
         remove(message)
         try:
-            created = client.attempt(*run, *options(container, chosen), *keeper)
+            created = client.attempt(*run, *options(container, list(chosen.gpu_choices or ())), *keeper)
             if not created.ok:
                 raise HostError(f"Docker cannot start the container: {created.last_words}")
             launch(name, chosen)
@@ -123,10 +132,19 @@ def start(message: Json, staged: Json, request: LaunchRequest, program: list[str
             raise
 
 
-def _choose(present: list[str], wanted: int | None) -> list[str]:
+def _surveyed(request: LaunchRequest) -> LaunchRequest:
+    if request.gpus == 0 or not request.gpu_choices:
+        return replace(request, gpu_choices=[], busy_gpus={})
+    found = gpus.surveyed(request, nvidia_smi.gpus())
+    if not found.gpu_choices and request.env[nvidia_smi.VISIBLE][:1] not in ("", "-"):
+        return replace(found, gpus=request.gpus or 1)  # so that the launcher says that the named ones are not there
+    return found
+
+
+def _choose(request: LaunchRequest) -> LaunchRequest:
     """If too few are free it gets all, so that the launcher records the failure and names who holds them."""
-    free = gpus.free(present) if wanted else []
-    return free[:wanted] if wanted and len(free) >= wanted else present
+    free = gpus.free(gpus.idle(request))
+    return replace(request, gpu_choices=free[: request.gpus]) if 0 < (request.gpus or 0) <= len(free) else request
 
 
 def remove(message: Json) -> None:
@@ -200,11 +218,11 @@ def _container(client: images.Client, message: Json) -> str:
     return found[0]
 
 
-def _reserved_gpus(client: images.Client, container: str, variable: str) -> list[str]:
+def _reserved_gpus(client: images.Client, container: str, variable: str, allowed: Sequence[str]) -> list[str]:
     env = json.loads(client.attempt("container", "inspect", "--format={{json .Config.Env}}", container).output)
     reserved = [name for each in env if each.startswith(f"{variable}=") for name in each.partition("=")[2].split(",")]
     # A host that was set up by hand may advertise only the first part of each UUID.
-    return [uuid for uuid in (nvidia.gpus() if reserved else []) if uuid.startswith(tuple(reserved))]
+    return [uuid for uuid in allowed if uuid.startswith(tuple(reserved))]
 
 
 def shell_command(message: Json) -> Json:

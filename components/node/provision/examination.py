@@ -11,39 +11,30 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable
 
-from .. import system
+from .. import nvidia_smi, system
+from ..errors import LaunchError
 from ..protocol import Json
 from ..system import HostError
 from . import docker, images, installation, privilege
 
 _TIMEOUT = 15
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 # Each runs in a process of its own: a sick driver can hang or crash its caller.
 _STARTS_CUDA = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
 _FINDS_TORCH = "import importlib.metadata as m; print(m.version('torch'))"
 
 
-def _cards() -> int:
-    """NVIDIA's GPUs on the PCI bus, which show with no driver too."""
-    return sum(
-        (system.read_text(device / "vendor") or "").startswith(_NVIDIA)
-        and (system.read_text(device / "class") or "").startswith(_DISPLAY_CLASS)
-        for device in Path("/sys/bus/pci/devices").glob("*")
-    )
-
-
 def gpus() -> Json:
-    found: Json = {"cards": _cards(), "names": [], "driver": None, "complaint": None, "cuda": None}
-    if not system.which("nvidia-smi"):
+    found: Json = {"cards": nvidia_smi.cards(), "names": [], "driver": None, "complaint": None, "cuda": None}
+    try:
+        present = nvidia_smi.gpus()
+    except LaunchError as error:
+        return {**found, "complaint": [error.message, error.remedy]}
+    if not present:
         return found
-    query = system.attempt(["nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader"], timeout=_TIMEOUT)
-    rows = [line.split(", ", 1) for line in query.output.splitlines() if ", " in line]
-    if not query.ok or not rows:
-        return {**found, "complaint": query.last_words or "It lists no GPU."}
     started = system.attempt([sys.executable, "-I", "-c", _STARTS_CUDA], timeout=2 * _TIMEOUT)
     # The code that cuInit gave, or else why it gave none.
     cuda = int(started.output) if started.ok else (started.last_words.splitlines() or ["It crashed."])[-1]
-    return {**found, "names": [name for _, name in rows], "driver": rows[0][0], "cuda": cuda}
+    return {**found, "names": [gpu.name for gpu in present], "driver": present[0].driver, "cuda": cuda}
 
 
 def torch_of(python: str) -> Json:

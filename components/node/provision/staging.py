@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 import shutil
 
-from .. import system
+from .. import nvidia_smi, system
 from ..launch import starting, workdir
 from ..launch.group import network
 from ..launch.workers import gpus
 from ..protocol import Json
-from . import containers, environments, files, nvidia, runs
+from . import containers, environments, files, runs
 
 
 def gpu_holders(message: Json) -> Json:
-    """For each GPU, the run that holds it, or None."""
-    return {"holders": [gpus.holder(uuid) for uuid in nvidia.gpus()]}
+    """For each of the GPUs, the run or the program that holds it, or None."""
+    busy = nvidia_smi.busy(nvidia_smi.gpus())
+    return {"holders": [gpus.holder(uuid) or busy.get(uuid) for uuid in message["gpus"]]}
+
+
+def torch_ceiling(message: Json) -> Json:
+    return {"version": nvidia_smi.torch_ceiling(message["gpus"])}
 
 
 def prepare(message: Json) -> Json:
@@ -25,7 +30,9 @@ def prepare(message: Json) -> Json:
     if "python" in message:
         return {"python": environments.named(message["python"], message["needsTorch"])}
     cache = environments.cache_of(message)
-    return {"python": environments.virtualenv(cache, message["requirements"], message["indexes"])}
+    return {
+        "python": environments.virtualenv(cache, message["requirements"], message["indexes"], message["torchBelow"])
+    }
 
 
 def reserve(message: Json) -> Json:

@@ -15,7 +15,6 @@ _TIGHT = 10 << 30
 _SMALL_SHM = 512 << 20
 _CLOCK_OFF, _CLOCK_FAR_OFF = 2, 300
 _SET_THE_CLOCK = "Turn on time synchronisation there: `sudo timedatectl set-ntp true`, or chrony with a local server."
-_NO_DEVICE = "No devices were found"
 _CUDA_REMEDIES = {
     802: "On a machine with NVSwitch, start nvidia-fabricmanager, in the driver's version.",
     803: "The kernel's module and the driver's libraries differ: reboot.",
@@ -25,9 +24,8 @@ _CUDA_REMEDIES = {
 def gpus(place: Place, seen: Json) -> Iterator[Finding]:
     names: list[str] = seen["names"]
     complaint, cuda = seen["complaint"], seen["cuda"]
-    if complaint and (seen["cards"] or _NO_DEVICE not in complaint):
-        remedy = "Reboot if the driver was upgraded, and else reinstall it. Until then jobs here get no GPU."
-        yield place.problem("drivers", f"nvidia-smi fails: {complaint}", remedy)
+    if complaint:
+        yield place.problem("drivers", *complaint)
     elif not names and seen["cards"]:
         message = f"It has {seen['cards']} NVIDIA card(s) but no nvidia-smi, so jobs would train on the CPU."
         yield place.warning("drivers", message, "Install NVIDIA's driver. trainup never does.")

@@ -153,7 +153,7 @@ def _capacities(
     hosts: Mapping[str, Remote], statuses: Mapping[str, RunStatus], placed: Sequence[Launch]
 ) -> dict[str, HostCapacity]:
     """Runs that this `up` has placed count from then on, though they may start minutes later."""
-    held = on_each((host for host in hosts.values() if host.facts.gpus), lambda host: host.call("staging.gpu_holders"))
+    held = on_each((host for host in hosts.values() if host.facts.gpus), staging.gpu_holders)
     begun = {status.notes.launch_id for status in statuses.values() if status.notes.launch_id}
     capacities = {}
     for name, host in hosts.items():

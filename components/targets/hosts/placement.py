@@ -4,7 +4,7 @@ Nothing queues: if too few GPUs are free, the launcher says who holds them.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...machines.fleet import Fleet
@@ -27,29 +27,34 @@ def gpus_taken(job: Job, present: int) -> int:
     """How many of a host's GPUs the job claims."""
     if job.resources.gpu is not None:
         return job.resources.gpu
-    if job.procs_per_node == "auto":
-        return present
-    return job.procs_per_node if job.procs_per_node <= present else 0
+    return present if job.procs_per_node == "auto" or not present else job.procs_per_node
+
+
+def gpus_needed(job: Job, gpus: Mapping[str, int]) -> int:
+    """On each of its hosts. If any that it may use has GPUs, a job trains on the CPU only if it says so."""
+    if job.resources.gpu is not None:
+        return job.resources.gpu
+    if not any(gpus.get(host) for host in job.hosts or gpus):
+        return 0
+    return 1 if job.procs_per_node == "auto" else job.procs_per_node
 
 
 def gpus_to_ask_for(job: Job, present: Sequence[int]) -> int | None:
     """Left to itself, the launcher would let a stated number of processes use GPUs without claiming them."""
-    if job.procs_per_node == "auto" or not any(present):
-        return job.resources.gpu
-    return gpus_taken(job, min(present))
+    return job.resources.gpu if job.procs_per_node == "auto" or not any(present) else gpus_taken(job, max(present))
 
 
 def choose(job: Job, capacities: Mapping[str, HostCapacity], earlier: Sequence[str] = ()) -> list[str]:
     """In the order of node ranks. `earlier` hosts come first, and among equals the order as given."""
     allowed = job.hosts or capacities
     names = list(dict.fromkeys([*(name for name in earlier if name in allowed and name in capacities), *allowed]))
+    needs = gpus_needed(job, {name: host.gpus for name, host in capacities.items()})
 
     def drawbacks(name: str) -> tuple[bool, bool, bool, bool, int]:
         host = capacities[name]
-        needs = gpus_taken(job, host.gpus)
-        # A job that leaves the matter open gets GPUs if any can be had, and a CPU job keeps off their hosts.
-        other_kind = bool(host.gpus) if job.resources.gpu == 0 else not needs
-        return needs > host.gpus, name not in earlier, needs > host.free_gpus, other_kind, host.runs
+        lacks_free_gpus = gpus_taken(job, host.gpus) > host.free_gpus
+        wastes_gpus = bool(host.gpus) and not needs
+        return needs > host.gpus, name not in earlier, lacks_free_gpus, wastes_gpus, host.runs
 
     return sorted(sorted(names, key=drawbacks)[: job.nodes], key=names.index)
 
@@ -79,15 +84,27 @@ def validate(name: str, job: Job, known: Sequence[str], stack: str) -> Iterator[
 
 def shortages(name: str, job: Job, gpus: Mapping[str, int], stack: str) -> Iterator[Problem]:
     """`gpus` has the number on each host that is not abandoned."""
-    names, needs = job.hosts or list(gpus), job.resources.gpu or 0
+    names, needs = job.hosts or list(gpus), gpus_needed(job, gpus)
     if gone := [host for host in names if host not in gpus]:
         yield Problem(f"jobs.{name}.hosts", f"{', '.join(gone)} is abandoned.", "Name another host.")
     elif job.nodes > len(names):
         yield _too_few(name, job, names, stack)
     elif job.nodes > sum(gpus[host] >= needs for host in names):
         have = ", ".join(f"{host} has {gpus[host]}" for host in names)
-        remedy = f"{_lower(stack)} If a host has more, see whether nvidia-smi works there."
-        yield Problem(f"jobs.{name}.resources.gpu", f"{needs} on each of {job.nodes} hosts, but {have}.", remedy)
+        message, remedy = f"{needs} on each of {job.nodes} hosts, but {have}.", _lower(stack)
+        if job.resources.gpu is None:
+            message = f"not set, so every rank needs a GPU: {message}"
+            remedy = "Lower nodes or procsPerNode, or set resources.gpu: 0 to train on the CPU."
+        yield Problem(f"jobs.{name}.resources.gpu", message, remedy)
+
+
+def gpu_troubles(fleet: Fleet, starting: Collection[Job]) -> Iterator[Problem]:
+    """Docker's settings depend on a host's GPUs. Otherwise only a job that may be meant for them is held up."""
+    for name, host in fleet.hosts.items():
+        is_wanted = any(job.resources.gpu != 0 and name in (job.hosts or fleet.hosts) for job in starting)
+        if host.facts.gpu_trouble and (is_wanted or fleet.settings.runtime == "docker"):
+            message, remedy = host.facts.gpu_trouble
+            yield Problem(f"target.hosts.{name}", message, f"{remedy} With gpus: [] the host is used without them.")
 
 
 def on_volume(mount: str, name: str) -> dict[str, str]:

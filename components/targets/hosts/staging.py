@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...machines import bundled
+from ...machines.fleet import natural
 from ...machines.reach import Remote, ask_all
 from ...node.protocol import Json, LaunchRequest, to_json
 from ...node.provision.runs import LAUNCH_ID
@@ -34,13 +35,14 @@ class Launch:
 def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> tuple[Placement, dict[str, Json]]:
     """Fetch what the job runs in, and reserve its port and folders. Also returns each host's container, if any."""
     run = launch.step.run
+    torch_below = _torch_ceiling(launch) if settings.target.runtime == "process" else None
 
     def fetch(host: Remote) -> Json:
         wanted = requests.preparation(run, settings, host.settings)
         if "requirements" in wanted and (python := bundled.python_for(host, run.name, run.requirements, warn)):
             return {"python": python}
         with host.apart() as call:
-            return call("staging.prepare", **wanted)
+            return call("staging.prepare", **wanted, torchBelow=torch_below)
 
     ready = ask_all(launch.hosts, fetch)
     if first := _first_of_a_moving_tag(ready):
@@ -53,9 +55,6 @@ def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None])
         Node(host.name, host.address, host.facts.folder, ready[host.name]["python"], len(host.facts.gpus))
         for host in launch.hosts
     ]
-    if placement.gpus_to_ask_for(run.job, [node.gpus for node in nodes]) == 0 and run.job.resources.gpu is None:
-        message = f"{run.job.procs_per_node} is more than a host's GPUs, so the run uses none."
-        warn(Problem(f"jobs.{run.name}.procsPerNode", message, "Lower it, or set resources.gpu."))
     earlier = launch.step.latest.notes.hosts if launch.step.latest else ()
     placed = Placement(launch.step.execution, launch.id, nodes, shared, port, digest, launch.server is None, earlier)
     container = requests.container(run, settings) or {}
@@ -71,12 +70,25 @@ def stage(
     about = {"job": run.name, LAUNCH_ID: launch.id, "digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
 
     def leave(host: Remote) -> Json:
-        request = to_json(replace(by_host[host.name], token=token))
+        own = replace(by_host[host.name], token=token, gpu_choices=host.facts.gpus)
+        request = to_json(replace(own, keeps_network=host.settings.training_address is not None))
         staged = {"request": request, "container": containers.get(host.name), "gpuVariable": gpu_variable}
         with host.apart() as call:
             return call("staging.stage", [code], staged=staged, **about)
 
     ask_all(launch.hosts, leave)
+
+
+def gpu_holders(host: Remote) -> Json:
+    return host.call("staging.gpu_holders", gpus=host.facts.gpus)
+
+
+def _torch_ceiling(launch: Launch) -> str | None:
+    """The lowest of all its hosts, which must have the same torch."""
+    asked = [host for host in launch.hosts if host.facts.gpus and launch.step.run.job.resources.gpu != 0]
+    answers = ask_all(asked, lambda host: host.call("staging.torch_ceiling", gpus=host.facts.gpus))
+    versions = [answer["version"] for answer in answers.values() if answer["version"]]
+    return min(versions, key=natural, default=None)
 
 
 def _first_of_a_moving_tag(ready: Mapping[str, Json]) -> str | None:

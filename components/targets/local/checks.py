@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator, Mapping
 
+from ...node import nvidia_smi
 from ...node.errors import LaunchError
 from ...node.launch.group import network
-from ...node.launch.workers import gpus
 from ...node.provision import examination
 from ...runs.run import Run
 from ..checks import dry_run, machine
@@ -38,7 +38,11 @@ def _machine(backend: LocalBackend, runs: Mapping[str, Run]) -> Iterator[Finding
 
 def _shortages(runs: Mapping[str, Run]) -> Iterator[Finding]:
     wanted = {name: run.job.nodes * run.job.resources.gpu for name, run in runs.items() if run.job.resources.gpu}
-    present = len(gpus.discover()) if wanted else 0
+    try:
+        present = len(nvidia_smi.usable(nvidia_smi.gpus())) if wanted else 0
+    except LaunchError as error:
+        yield Place(STACK).problem("capacity", error.message, error.remedy)
+        return
     for name, count in wanted.items():
         if count > present:
             message = f"jobs.{name}.resources.gpu: its nodes need {count} in all, but this machine has {present}."

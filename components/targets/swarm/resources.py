@@ -77,6 +77,8 @@ class SwarmCluster(pulumi.ComponentResource):
 
     def _engine(self, host: str, look: Json) -> Command:
         machine, settings = self._args.machines[host], self._settings
+        if trouble := machine.host.facts.gpu_trouble:  # or Docker would be restarted without its GPUs
+            raise pulumi.RunError(str(Problem(host, *trouble)))
         daemon = membership.daemon(machine.host.facts.gpus, settings.gpu_resource, look["advertised"])
         args = DockerEngineArgs(machine, settings.docker, settings.packages, daemon)
         return DockerEngine(host, args, pulumi.ResourceOptions(parent=machine)).ready

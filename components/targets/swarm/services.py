@@ -8,7 +8,7 @@ from ...node.protocol import Json, LaunchRequest
 from ...spec.problems import refusal, refuse_any
 from ...spec.swarm import Target
 from ..hosts import placement
-from ..hosts.staging import Launch
+from ..hosts.staging import Launch, gpu_holders
 from . import membership, stack_file
 
 
@@ -51,7 +51,7 @@ def deploy(
 
 
 def _holders(launch: Launch) -> str:
-    answers = ask_all(launch.hosts, lambda host: host.call("staging.gpu_holders"))
+    answers = ask_all((host for host in launch.hosts if host.facts.gpus), gpu_holders)
     held = [
         f"On {host}, {name} holds {answer['holders'].count(name)}."
         for host, answer in answers.items()

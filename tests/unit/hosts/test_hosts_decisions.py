@@ -40,7 +40,7 @@ def test_a_resumed_job_returns_to_its_checkpoints():
     ("job", "present", "asked"),
     [
         ({"procsPerNode": 2}, [8, 4], 2),
-        ({"procsPerNode": 8}, [8, 4], 0),
+        ({"procsPerNode": 8}, [8, 4], 8),
         ({"procsPerNode": 2}, [0, 0], None),
         ({"procsPerNode": 1, "resources": {"gpu": 4}}, [8], 4),
         ({}, [8], None),
@@ -48,6 +48,22 @@ def test_a_resumed_job_returns_to_its_checkpoints():
 )
 def test_no_job_uses_a_gpu_without_claiming_it(job, present, asked):
     assert placement.gpus_to_ask_for(Job.model_validate({"script": "x.py", **job}), present) == asked
+
+
+@pytest.mark.parametrize(
+    ("job", "is_refused"),
+    [
+        ({"procsPerNode": 4}, True),
+        ({"nodes": 2}, True),
+        ({"nodes": 2, "procsPerNode": 4, "resources": {"gpu": 0}}, False),
+        ({"procsPerNode": 4, "hosts": ["b"]}, False),
+        ({"procsPerNode": 2}, False),
+    ],
+)
+def test_too_few_gpus_are_refused_unless_the_job_asks_for_the_cpu(job, is_refused):
+    found = list(placement.shortages("train", Job.model_validate({"script": "x.py", **job}), {"a": 2, "b": 0}, "dev"))
+
+    assert ["resources.gpu: 0" in problem.remedy for problem in found] == [True] * is_refused
 
 
 def answer(state, rank=0, execution=1, waiting=(), open=True):

@@ -1,3 +1,8 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+
 import pytest
 from launch_machines import Machine
 
@@ -23,3 +28,15 @@ def machine(machines):
 def group():
     """What two machines' requests have in common."""
     return {"nodes": 2, "port": network.reserved_port(), "token": "a token of this test"}
+
+
+@pytest.fixture
+def plug_in(tmp_path, monkeypatch):
+    """Gives this machine the lab's nvidia-smi. Call it with a line for each made-up GPU."""
+    program, listing = tmp_path / "nvidia-smi", tmp_path / "gpus"
+    stand_in = Path(__file__).parents[2] / "lab/hosts/files/nvidia-smi"
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", str(stand_in)])} "$@"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("LAB_GPUS", str(listing))
+    return lambda *lines: listing.write_text("\n".join(lines))

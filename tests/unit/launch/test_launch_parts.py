@@ -18,7 +18,6 @@ from trainup.node.launch.output import logs, writer
 from trainup.node.launch.output.writer import Masker
 from trainup.node.launch.remote import launchers, ssh
 from trainup.node.launch.workers import environment, processes
-from trainup.node.launch.workers.gpus import Allocation
 from trainup.node.launch.workers.worker_group import WorkerGroup
 from trainup.node.store import Execution
 
@@ -111,10 +110,6 @@ def test_ports_are_not_among_those_of_outgoing_connections():
     assert not any(low <= network.free_port() <= high for _ in range(20))
 
 
-def test_nccl_is_kept_from_taking_a_name_as_a_prefix():
-    assert environment.for_interface("eth1", ["eth1", "eth10"])["NCCL_SOCKET_IFNAME"] == "=eth1"
-
-
 def test_open_mpi_gets_the_network_that_holds_all_nodes():
     peers = [{"address": "192.0.2.11"}, {"address": "192.0.2.70"}]
 
@@ -139,11 +134,11 @@ def test_ssh_knows_the_other_nodes_whether_or_not_the_containers_home_can_be_wri
 
 def test_an_attempt_that_ends_at_once_has_none_of_the_previous_ones_failures(tmp_path):
     request = {"job": "train", "command": ["./main"], "cwd": str(tmp_path)}
-    context = NodeContext(validation.completed(protocol.LaunchRequest(**request)), Execution(tmp_path), Allocation(1))
+    context = NodeContext(validation.completed(protocol.LaunchRequest(**request)), Execution(tmp_path))
     workers = WorkerGroup(context, 0, writer.Log(tmp_path / "log", Masker([]), echo=False), None)
 
     def failures_of(attempt):
-        workers.start({"attempt": attempt, "port": 0, "peers": []}, "127.0.0.1", "127.0.0.1")
+        workers.start({"attempt": attempt, "port": 0, "peers": [], "sharesInfiniband": False}, "127.0.0.1", "127.0.0.1")
         workers.kill()
         return workers.failures
 

@@ -180,7 +180,9 @@ class Coordinator:
                 member.takes_part, member.failures_seen = True, 0
             details = [self._members[rank].status["peer"] for rank in sorted(self._members)]
             size, peers = sum(peer["procs"] for peer in details), details if self._request.has_exec_server else []
-            self._enter("run", now, attempt=attempt, port=self._checks.port, worldSize=size, peers=peers, started=False)
+            fabrics = {member.status["infiniband"] for member in self._members.values()}
+            group = {"worldSize": size, "peers": peers, "sharesInfiniband": len(fabrics) == 1 and None not in fabrics}
+            self._enter("run", now, attempt=attempt, port=self._checks.port, started=False, **group)
 
     def _run(self, now: float) -> None:
         leaving = [member.status["name"] for member in self._members.values() if member.status["leaves"]]

@@ -8,8 +8,11 @@ import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ...errors import LaunchError
+
+_IFF_RUNNING = 0x40
 
 
 def _quiet_ports() -> range:
@@ -73,8 +76,19 @@ def resolve(address: str) -> tuple[socket.AddressFamily, str]:
     return family, str(endpoint[0])
 
 
+class Link(NamedTuple):
+    name: str
+    network: str
+    is_running: bool
+
+
 def interfaces() -> dict[str, str]:
-    """This machine's addresses, each with its interface. Only libc knows them on both Linux and macOS."""
+    """This machine's addresses, each with its interface."""
+    return {address: link.name for address, link in links().items()}
+
+
+def links() -> dict[str, Link]:
+    """By address. Only libc knows them on both Linux and macOS."""
     try:
         import ctypes
     except ImportError:
@@ -86,6 +100,7 @@ def interfaces() -> dict[str, str]:
             ("name", ctypes.c_char_p),
             ("flags", ctypes.c_uint),
             ("address", ctypes.c_void_p),
+            ("mask", ctypes.c_void_p),
         )
 
     libc, first = ctypes.CDLL(None), ctypes.c_void_p()
@@ -100,6 +115,9 @@ def interfaces() -> dict[str, str]:
             family = int.from_bytes(head, sys.byteorder) if sys.platform == "linux" else head[1]
             if family in (socket.AF_INET, socket.AF_INET6):
                 offset, size = (4, 4) if family == socket.AF_INET else (8, 16)
-                found[socket.inet_ntop(family, ctypes.string_at(entry.address + offset, size))] = entry.name.decode()
+                address = socket.inet_ntop(family, ctypes.string_at(entry.address + offset, size))
+                mask = ctypes.string_at(entry.mask + offset, size) if entry.mask else b"\xff" * size
+                subnet = ipaddress.ip_network((address, bin(int.from_bytes(mask, "big")).count("1")), strict=False)
+                found[address] = Link(entry.name.decode(), str(subnet), bool(entry.flags & _IFF_RUNNING))
     libc.freeifaddrs(first)
     return found

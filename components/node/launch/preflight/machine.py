@@ -17,7 +17,7 @@ from ...errors import listing, size
 from ...protocol import TORCH_LAUNCHERS, Json, LaunchRequest
 from ..context import NodeContext
 from ..group import network
-from ..workers import environment
+from ..workers import environment, nccl
 from .findings import MAKE_ROOM, finding
 
 _SHM = "/dev/shm"
@@ -30,8 +30,11 @@ for line in open(os.path.join(torch.submodule_search_locations[0], "version.py")
     if line.startswith("__version__"):
         print(line.partition("=")[2].strip().strip("'\\""))
 """
-GLOO, NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
-REMEDY = "Remove the variable, and trainup finds each node's interface. trainingAddress chooses a host's network."
+GLOO, NCCL = "GLOO_SOCKET_IFNAME", nccl.INTERFACE
+REMEDY = (
+    "Remove the variable from env or nccl.conf, and trainup finds each node's interface. "
+    "trainingAddress chooses a host's network."
+)
 
 
 def _free(path: str | Path) -> int | None:
@@ -48,6 +51,13 @@ def shared_memory() -> Iterator[Json]:
     if free is not None and free <= _SMALL_SHM:
         text = f"{_SHM} has only {size(free)} free. NCCL and data loader workers die when it is full."
         yield finding("shm", text, f"Raise resources.shm, or where there is no container, enlarge or clear {_SHM}.")
+
+
+def idle_rdma(context: NodeContext) -> Iterator[Json]:
+    if context.allocation.gpus and not context.request.is_alone:
+        adapters = nccl.adapters(nccl.settings(environment.of_job(context.request, "")))
+        if adapters and (obstacle := nccl.rdma_obstacle()):
+            yield finding("rdma", f"NCCL will use TCP and leave {listing(adapters)} idle: {obstacle[0]}", obstacle[1])
 
 
 def disks(context: NodeContext) -> Iterator[Json]:
@@ -108,15 +118,11 @@ def is_heeded(request: LaunchRequest) -> bool:
     return not (request.is_alone or request.command) and request.launcher in TORCH_LAUNCHERS
 
 
-def _uses_gpus(context: NodeContext, rank: int) -> bool:
-    devices = context.allocation.devices
-    return os.path.exists("/dev/nvidiactl") if devices is None else bool(devices[rank])
-
-
-def choose_address(context: NodeContext, rank: int, own: str) -> Choice:
+def choose_address(context: NodeContext, own: str) -> Choice:
     """`own` is the address by which this node reaches node 0."""
     request, known = context.request, network.interfaces()
-    env, in_use = environment.of_job(request, ""), NCCL if _uses_gpus(context, rank) else GLOO
+    env, in_use = environment.of_job(request, ""), NCCL if context.allocation.gpus else GLOO
+    env = {**nccl.settings(env), **env}
     choice = Choice(own)
     # gloo ignores a value of one character.
     for variable in (name for name in (GLOO, NCCL) if known and len(env.get(name, "")) > 1):

@@ -35,22 +35,21 @@ class Participant:
         self._is_over = threading.Event()
         self.wake_reader, self._wake_writer = socket.socketpair()
         self.wake_reader.setblocking(False)
-        choice = machine.choose_address(context, rank, own_address)
+        choice = machine.choose_address(context, own_address)
         self._listener: probe.Listener | None = None
         if not self._request.is_alone:
             with suppress(OSError):  # its peers then leave it out
                 self._listener = probe.Listener(key_of(self._request.token, round_, rank), choice.address)
-        devices = context.allocation.devices
         self._facts: Json = {
             "host": self._request.host,
             "address": choice.address,
             "port": self._listener and self._listener.port,
             "forcedBy": choice.forced_by,
-            "gpus": len(devices[rank]) if devices else 0,
+            "gpus": context.allocation.gpus,
             "torch": None,
             "hasMarked": False,
         }
-        self._findings = [*choice.findings, *machine.shared_memory()]
+        self._findings = [*choice.findings, *machine.shared_memory(), *machine.idle_rdma(context)]
         self._has_looked = self._has_seen_disks = False
         self._targets: Json | None = None
         self._troubles: Json = {}

@@ -128,7 +128,7 @@ class Held(ExecWorkers):
         super().__init__(context, rank, attempt, log, server, 0)
         self._logins = f"{self._tag}login/"
         self._env.update({**self._torchrun_defaults(), environment.TAG: self._logins})
-        self._env.update(self._hooks(address=self._store_address))
+        self._env.update(self._hooks(address=self._store_address, gpus=0))  # a login may be there to find the fault
         request, program = self._request, Command if self._request.command else Torchrun
         has_program = request.script or request.module or request.command
         self._program = program(context, rank, attempt, log) if has_program else None

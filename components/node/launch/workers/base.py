@@ -55,8 +55,7 @@ class Workers(ABC):
         self._job_env = environment.of_job(self._request, self._tag)
         self._node_env = {name: value for name, value in attempt.env.items() if name not in self._job_env}
         self._node_env[environment.TAG] = self._tag
-        if context.allocation.devices is not None:
-            self._node_env["CUDA_VISIBLE_DEVICES"] = ",".join(context.allocation.devices[rank])
+        self._node_env.update(context.allocation.variables(rank))
         self._store_address = attempt.address if rank == 0 else None
         self._restart_env = {
             "TORCHELASTIC_RESTART_COUNT": str(attempt.number - 1),
@@ -132,6 +131,7 @@ class Workers(ABC):
     def _hooks(self, **wanted: object) -> dict[str, str]:
         """The variables that make a Python run hooks.py first."""
         path = [str(self._context.hooks_file.parent), self._job_env.get("PYTHONPATH")]
+        wanted = {"gpus": self._context.allocation.gpus, **wanted}
         return {"PYTHONPATH": os.pathsep.join(filter(None, path)), hooks.WANTED: json.dumps(wanted)}
 
     def _spawn(

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
+import subprocess
+import sys
+from contextlib import suppress
 
 from ...protocol import LaunchRequest
 from ...system import without_pulumi
 
 TAG = "TRAINUP_TAG"
+_NVIDIA_ENTRY_POINTS = ("/opt/nvidia/nvidia_entrypoint.sh", "/usr/local/bin/nvidia_entrypoint.sh")
+_PRINTS_VARIABLES = "import json, os; print(chr(0) + json.dumps(dict(os.environ)))"
 
 RESERVED = frozenset(
     {
@@ -61,9 +67,11 @@ def of_job(request: LaunchRequest, tag: str) -> dict[str, str]:
     return {**variables, **request.env, **request.secret_env, "TRAINUP_OUTPUT": request.output, TAG: tag}
 
 
-def for_interface(interface: str | None, others: list[str]) -> dict[str, str]:
-    if interface is None:
-        return {}
-    # NCCL takes a name as a prefix unless it starts with "=".
-    is_prefix = any(other != interface and other.startswith(interface) for other in others)
-    return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": "=" * is_prefix + interface}
+def enter_image() -> None:
+    """Do what the entry point of NVIDIA's images does: among other things, it makes their CUDA fit an older driver."""
+    for script in filter(os.path.exists, _NVIDIA_ENTRY_POINTS):
+        with suppress(OSError, subprocess.SubprocessError, ValueError):
+            words = [script, sys.executable, "-I", "-S", "-c", _PRINTS_VARIABLES]
+            said = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, timeout=120, check=True).stdout
+            os.environ.update(json.loads(said.rpartition(b"\0")[2]))
+            return

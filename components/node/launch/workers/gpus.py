@@ -1,18 +1,23 @@
-"""Which GPUs a machine has, and who holds them: one locked file per UUID."""
+"""Which GPUs a run gets, and who holds them: one locked file per UUID."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import random
-import subprocess
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Sequence
 
+from ... import nvidia_smi
 from ...errors import LaunchError
+from ...nvidia_smi import VISIBLE, Gpu
 from ...protocol import LaunchRequest
+
+# The driver frees the memory of a run that has just ended a little later.
+_TRIES, _MEMORY_IS_FREED_WITHIN = 4, 2
 
 
 @dataclass(frozen=True)
@@ -20,30 +25,14 @@ class Allocation:
     """What each of a machine's nodes gets."""
 
     procs: int
-    devices: dict[int, list[str]] | None = None  # by node rank; None leaves the GPUs as they are
-    remark: str = ""
+    gpus: int = 0
+    devices: dict[int, list[str]] | None = None  # by node rank, as CUDA calls them; None leaves them as they are
 
-
-def discover() -> list[str]:
-    """The UUIDs of the GPUs that this process may use."""
-    try:
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        answer = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return []
-    present = [word for word in answer.stdout.split() if word.startswith("GPU-")]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return present
-    chosen: list[str] = []
-    for word in (word.strip() for word in visible.split(",")):
-        named = [uuid for index, uuid in enumerate(present) if word == str(index) or (word and uuid.startswith(word))]
-        if word.startswith("MIG-"):
-            named = [word]
-        if len(named) != 1 or named[0] in chosen:
-            break  # as CUDA does
-        chosen += named
-    return chosen
+    def variables(self, rank: int) -> dict[str, str]:
+        if self.devices is None:
+            return {}
+        # By default CUDA counts from the fastest GPU, and nvidia-smi along the bus.
+        return {VISIBLE: ",".join(self.devices[rank]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def _locks() -> Path:
@@ -79,7 +68,7 @@ def holder(uuid: str) -> str | None:
     return None
 
 
-def free(uuids: list[str]) -> list[str]:
+def free(uuids: Sequence[str]) -> list[str]:
     return [uuid for uuid in uuids if holder(uuid) is None]
 
 
@@ -103,48 +92,81 @@ def _take(uuids: list[str], count: int, name: str) -> list[str]:
     return []
 
 
-def _claim(request: LaunchRequest, present: list[str], count: int) -> list[str]:
-    if count > len(present):
-        raise LaunchError(
-            f"The run needs {count} GPU{'s' * (count > 1)} on {request.host}, which has {len(present)}.",
-            "Lower resources.gpu or nodes, or see whether nvidia-smi works there.",
+def surveyed(request: LaunchRequest, present: list[Gpu]) -> LaunchRequest:
+    """With the GPUs that it may have, and those of them that other programs use. A container cannot find that out."""
+    if VISIBLE in request.env:  # whoever names GPUs for a job means those, even if they are in use
+        wanted = nvidia_smi.named(present, request.env[VISIBLE].split(","))
+        allowed = wanted if request.gpu_choices is None else request.gpu_choices
+        return replace(request, gpu_choices=[uuid for uuid in wanted if uuid in allowed], busy_gpus={})
+    choices = nvidia_smi.usable(present) if request.gpu_choices is None else request.gpu_choices
+    unclaimed = free(choices)
+    busy = {uuid: program for uuid, program in nvidia_smi.busy(present).items() if uuid in unclaimed}
+    return replace(request, gpu_choices=choices, busy_gpus=busy)
+
+
+def idle(request: LaunchRequest) -> list[str]:
+    return [uuid for uuid in request.gpu_choices or () if uuid not in (request.busy_gpus or {})]
+
+
+def _shortage(request: LaunchRequest, count: int) -> LaunchError:
+    choices, busy = request.gpu_choices or (), request.busy_gpus or {}
+    if count > len(choices):
+        own = f" that the job's {VISIBLE} names" * (VISIBLE in request.env)
+        return LaunchError(
+            f"The run needs {count} GPU{'s' * (count > 1)} on {request.host}, which has {len(choices)}{own}.",
+            "Lower nodes, procsPerNode or resources.gpu. To train on the CPU, set resources.gpu: 0.",
         )
-    # Another start, or a look at the holders, may have a lock for a moment only.
-    for _ in range(4):
-        taken = _take(present, count, f"job {request.job}" + (f" of {request.owner}" if request.owner else ""))
-        if taken:
-            return taken
-        time.sleep(random.uniform(0.01, 0.1))
-    holders = [name for name in map(holder, present) if name]
+    holders = [name for name in (busy.get(uuid) or holder(uuid) for uuid in choices) if name]
     held = ", ".join(f"{name} holds {holders.count(name)}" for name in sorted(set(holders)))
-    raise LaunchError(
-        f"The run needs {count} of the {len(present)} GPUs on {request.host}, but {held or 'another run held them'}.",
-        "Wait for that run or stop it, then change this job's `run` to start it again.",
+    sharing = f" To share a GPU with another program, name it in the job's env as {VISIBLE}." * bool(busy)
+    return LaunchError(
+        f"The run needs {count} of the {len(choices)} GPUs on {request.host}, but {held or 'another run held them'}.",
+        f"Wait for that or stop it, then change this job's `run` to start it again.{sharing}",
     )
+
+
+def _divide(request: LaunchRequest, present: list[Gpu]) -> Allocation:
+    choices, nodes = request.gpu_choices or (), len(request.ranks)
+    names_absent_gpus = present and request.env.get(VISIBLE, "")[:1] not in ("", "-")
+    if request.gpus is None and not choices and not names_absent_gpus:
+        return Allocation(request.procs or 1, 0, {rank: [] for rank in request.ranks} if present else None)
+    if request.gpus is None and request.procs and nodes == 1:
+        # Its processes may each use several, as with DataParallel.
+        taken = free(idle(request))
+        each = len(taken) or 1
+    else:
+        each = request.gpus or request.procs or max(1, len(idle(request)) // nodes)
+        taken = _take(idle(request), each * nodes, f"job {request.job}" + f" of {request.owner}" * bool(request.owner))
+    if not taken:
+        raise _shortage(request, each * nodes)
+    # DeepSpeed and vLLM take only numbers. But beside a GPU that MIG has split, CUDA counts differently.
+    order = [gpu.uuid for gpu in present] or list(choices)  # an image may lack nvidia-smi
+    has_numbers = set(taken) <= set(order) and not any(gpu.is_split for gpu in present)
+    names = [str(order.index(uuid)) if has_numbers else uuid for uuid in taken]
+    by_rank = {rank: names[i * each : (i + 1) * each] for i, rank in enumerate(request.ranks)}
+    return Allocation(request.procs or each, each, by_rank)
 
 
 def claim(request: LaunchRequest) -> Allocation:
     """Divide the GPUs among this machine's nodes."""
-    if request.gpus == 0:
-        return Allocation(request.procs or 1, {rank: [] for rank in request.ranks})
-    if request.gpus is None and request.procs and len(request.ranks) == 1:
-        return Allocation(request.procs)
-    present = discover() if request.gpu_choices is None else list(request.gpu_choices)
-    if request.gpus is None and not present:
-        return Allocation(request.procs or 1)
-    each = request.gpus or request.procs or max(1, len(present) // len(request.ranks))
-    count = each * len(request.ranks)
-    if request.gpus is None and count > len(present):
-        # NCCL refuses two ranks on one GPU.
-        remark = f"{count} ranks cannot share {len(present)} GPU(s), so they use the CPU. See resources.gpu."
-        return Allocation(request.procs or 1, {rank: [] for rank in request.ranks}, remark)
-    taken = _claim(request, present, count)
-    by_rank = {rank: taken[i * each : (i + 1) * each] for i, rank in enumerate(request.ranks)}
-    return Allocation(request.procs or each, by_rank)
+    if request.gpus == 0 or (request.gpus is None and request.gpu_choices is not None and not request.gpu_choices):
+        return Allocation(request.procs or 1, 0, {rank: [] for rank in request.ranks})
+    tries = 0
+    while True:
+        present, tries = nvidia_smi.gpus(), tries + 1
+        known = request if request.busy_gpus is not None else surveyed(request, present)
+        try:
+            return _divide(known, present)
+        except LaunchError:
+            if tries == _TRIES:
+                raise
+        # Another start, or a look at the holders, may have a lock for a moment only.
+        time.sleep(_MEMORY_IS_FREED_WITHIN / _TRIES if known.busy_gpus else random.uniform(0.01, 0.1))
 
 
 def as_given(request: LaunchRequest) -> Allocation:
     """For a container whose scheduler has chosen its GPUs."""
     if request.gpus == 0:
         return claim(request)
-    return Allocation(request.procs or request.gpus or len(discover()) or 1)
+    count = len(nvidia_smi.visible(nvidia_smi.gpus()))
+    return Allocation(request.procs or request.gpus or count or 1, count)

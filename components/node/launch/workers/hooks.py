@@ -5,8 +5,10 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import signal
 import socket
 import sys
+import warnings
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, Callable
@@ -97,23 +99,63 @@ def join_accelerate(state: Any, nodes: int) -> None:
     state.PartialState.__init__ = create_joined
 
 
+def _has_cuda(torch: Any) -> bool:
+    """Asked in a child, since a process that has started CUDA can no longer fork or choose its GPUs."""
+    with suppress(OSError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python warns of a fork beside numpy's threads
+        child = os.fork()
+        if not child:
+            try:
+                signal.alarm(60)
+                os._exit(not torch.cuda.is_available())
+            finally:
+                os._exit(1)
+        if not os.waitpid(child, 0)[1]:
+            return True
+    # The child also fails if another library had started CUDA. Here torch prints its reason, too.
+    return bool(torch.cuda.is_available())
+
+
+def require_cuda(torch: Any, gpus: int) -> None:
+    """Most scripts would train on the CPU without a word."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0")[:1] in ("", "-"):
+        return  # this process has been told to use none
+    if not _has_cuda(torch):
+        build = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built for the CPU only"
+        sys.stderr.write(
+            f"[trainup] This node holds {gpus} GPU{'s' * (gpus > 1)}, which torch cannot use: "
+            f"torch {torch.__version__} {build}. "
+            "Use a torch or an image for the CUDA version that nvidia-smi shows, or for an older one. "
+            "To train on the CPU, set resources.gpu: 0.\n"
+        )
+        sys.stderr.flush()
+        os._exit(1)
+    if WANTED in os.environ:  # its data loader workers need not ask again
+        os.environ[WANTED] = json.dumps({**json.loads(os.environ[WANTED]), "gpus": 0})
+
+
 class AfterImport:
     def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self._name, self._action = name, action
+        self._name, self._action, self._is_asking = name, action, False
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object) -> Any:
-        if name != self._name:
+        if name != self._name or self._is_asking:
             return None
-        # A new list, as the import that asks is going through the old one.
-        sys.meta_path = [each for each in sys.meta_path if each is not self]
-        spec: Any = importlib.util.find_spec(name)
-        if spec:
+        # It stays on the path until the import, since libraries look for a module long before they import it.
+        self._is_asking = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._is_asking = False
+        if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_act(module: ModuleType) -> None:
                 execute(module)
-                if module.__name__ == name:
+                if module.__name__ == name and self in sys.meta_path:
+                    # A new list, as another import may be going through the old one.
+                    sys.meta_path = [each for each in sys.meta_path if each is not self]
                     self._action(module)
 
             spec.loader.exec_module = execute_and_act
@@ -134,13 +176,15 @@ def step_aside(is_inherited: bool) -> None:
     sys.modules.setdefault("sitecustomize", ours)
 
 
-def install(mark: bool = False, address: str | None = None, nodes: int = 0) -> None:
+def install(mark: bool = False, address: str | None = None, nodes: int = 0, gpus: int = 0) -> None:
     """A rank is `mark`ed. In a command, the ranks may be any of the Pythons below it, and must be on `nodes` nodes."""
     step_aside(is_inherited=not mark)
     if mark:
         mark_uncaught()
     if nodes and is_in_own_group():
         refuse_own_group()
+    if gpus:
+        AfterImport("torch", lambda module: require_cuda(module, gpus))
     if address:
         AfterImport("torch.distributed", lambda module: bind_stores(module, address))
     AfterImport("accelerate.state", lambda module: join_accelerate(module, nodes))

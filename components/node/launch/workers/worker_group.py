@@ -10,7 +10,7 @@ from ..group import network
 from ..output.writer import Log
 from ..remote.exec_server import ExecServer
 from ..remote.exec_workers import Held, Launched
-from . import environment
+from . import environment, nccl
 from .base import Attempt, Command, Workers
 from .torchrun import Torchrun
 
@@ -55,7 +55,13 @@ class WorkerGroup:
             f"Node {self._rank} of {self._request.nodes} on {self._request.host}, attempt {instruction['attempt']}: "
             f"meeting at {leader_address} port {instruction['port']} through {interface or own_address}"
         )
-        variables = environment.for_interface(interface, list(known.values()))
+        variables = {"GLOO_SOCKET_IFNAME": interface} if interface else {}
+        settings = nccl.settings(environment.of_job(self._request, ""))
+        if interface and nccl.INTERFACE not in settings:
+            may_choose = instruction["sharesInfiniband"] and not self._request.is_alone
+            variables[nccl.INTERFACE] = "ib" if may_choose else nccl.exactly(interface, known.values())
+        if self._context.allocation.gpus and not self._request.is_alone:
+            self._log.say(nccl.forecast({**variables, **settings}))
         number, port, peers = instruction["attempt"], instruction["port"], instruction["peers"]
         attempt = Attempt(number, leader_address, port, interface, variables, peers)
         about = self._context, self._rank, attempt, self._log
