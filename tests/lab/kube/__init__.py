@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import yaml
 
+from tests.support import until
+
 from .. import LabUnavailable
 from ..cache import SHARED
 from ..registry import Registry
@@ -89,7 +91,8 @@ def _add_volcano_definitions(node):
     """What can be had of Volcano: its CRDs, and the queue that its scheduler would open."""
     objects = upstream("volcano-v1.13.1.yaml")
     node.apply(*[each for each in objects if each["kind"] == "CustomResourceDefinition"])
-    node.kubectl("wait", "--for=condition=Established", "crd/queues.scheduling.volcano.sh")
+    # It fails at once while the CRD has no conditions.
+    until(lambda: node.answers("wait", "--for=condition=Established", "crd/queues.scheduling.volcano.sh"), 120)
     queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue"}
     node.apply({**queue, "metadata": {"name": "default"}, "spec": {"weight": 1}})
     opened = '{"status": {"state": "Open"}}'

@@ -50,6 +50,7 @@ class Program:
 
 TRAINER = "github.com/kubeflow/trainer/v2"
 OPERATOR = "github.com/kubeflow/training-operator"
+PROVISIONER = "github.com/rancher/local-path-provisioner"
 PROGRAMS = {
     "pulumi-resource-kubernetes": Program(
         PROVIDER_MODULE,
@@ -65,6 +66,7 @@ PROGRAMS = {
     "training-operator-v1.8.0": Program(
         OPERATOR, "v1.8.0", f"{OPERATOR}/cmd/training-operator.v1", hold_kubernetes_libraries=True
     ),
+    "local-path-provisioner": Program(PROVISIONER, "v0.0.30", PROVISIONER),
 }
 
 

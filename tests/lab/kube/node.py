@@ -298,6 +298,9 @@ class Node(Machine):
                 authorization_mode="Node,RBAC",
                 enable_admission_plugins="NodeRestriction",
                 admission_control_config_file=self._write("admission.json", ADMISSION),
+                # For the stand-in of Istio's injector.
+                feature_gates="MutatingAdmissionPolicy=true",
+                runtime_config="admissionregistration.k8s.io/v1beta1=true",
                 client_ca_file=self.pki / "ca.crt",
                 tls_cert_file=self.pki / "apiserver.crt",
                 tls_private_key_file=self.pki / "apiserver.key",

@@ -3,12 +3,21 @@
 import copy
 from dataclasses import dataclass
 
-from ..objects import Object, containers, key
+from ..objects import Object, containers, key, new, pod_specs
 from .pods import ImageAccess
 
 # JobSet's sources name a staging registry, from which old images are deleted.
 _JOBSET_STAGING = "us-central1-docker.pkg.dev/k8s-staging-images/jobset/"
 _JOBSET_RELEASED = "registry.k8s.io/jobset/"
+
+# Trainer looks up a gang's priorityClassName, but its own role does not let it.
+_TRAINERS_ROLE = ("ClusterRole", "", "kubeflow-trainer-controller-manager")
+_READ_PRIORITIES = {
+    "apiGroups": ["scheduling.k8s.io"],
+    "resources": ["priorityclasses"],
+    "verbs": ["get", "list", "watch"],
+}
+_CRITICAL = ["system-cluster-critical", "system-node-critical"]
 
 # The Training Operator adds these to pods by itself, so no manifest names them.
 OPERATOR_HIDDEN_IMAGES = {
@@ -48,9 +57,24 @@ def installation(upstream: list[Object], access: ImageAccess) -> Installation:
             groups.definitions.append(item)
         elif item["kind"] in ("Deployment", "Job"):
             groups.controllers.append(item)
+        elif key(item) == _TRAINERS_ROLE:
+            groups.support.append({**item, "rules": [*item["rules"], _READ_PRIORITIES]})
         else:
             groups.support.append(item)
+    critical = {
+        key(each).namespace
+        for each in groups.controllers
+        if any(pod.get("priorityClassName") in _CRITICAL for pod in pod_specs(each))
+    }
+    groups.support.extend(map(_critical_quota, sorted(critical)))
     return groups
+
+
+def _critical_quota(namespace: str) -> Object:
+    """GKE admits a pod of a critical priority class, as Volcano's are, only under a quota for such pods."""
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": _CRITICAL}
+    spec = {"hard": {"pods": "100"}, "scopeSelector": {"matchExpressions": [scope]}}
+    return new("ResourceQuota", "trainup-critical-pods", namespace, spec=spec)
 
 
 def _declarable(item: Object) -> Object:

@@ -14,13 +14,14 @@ from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
 from .. import quantities
 from ..kubectl import KubernetesError
-from ..objects import Object, image_users, merge, pod_specs, without_empty
+from ..objects import Object, dig, image_users, merge, pod_specs, without_empty
 from .volumes import Mount, on_nodes
 
 COMMAND = ["python3", f"{DELIVERY}/trainup.pyz"]
 
 # For the launcher to write its report after the workers' own time to stop.
 _REPORT_SECONDS = 10
+_ISTIO = "sidecar.istio.io/inject"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,13 @@ class Nodes:
         """The job's patch can change neither its kind nor its name."""
         patched = merge({"spec": spec}, self.settings.patch)
         return {**patched, "apiVersion": api, "kind": kind, "metadata": merge(patched.get("metadata"), self.metadata)}
+
+
+def metadata(base: Object | None, labels: Mapping[str, str]) -> Object:
+    """A pod's. Istio's sidecar would never end, and would come between the ranks. A runtime may still ask for it."""
+    is_decided = any(_ISTIO in (dig(base, part) or {}) for part in ("labels", "annotations"))
+    merged: Object = merge(base, {"labels": {**({} if is_decided else {_ISTIO: "false"}), **labels}})
+    return merged
 
 
 def placement(settings: JobSettings, hosts: tuple[str, ...] = ()) -> Object:

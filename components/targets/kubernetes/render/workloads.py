@@ -30,7 +30,7 @@ def _private_copy(selected: Object, name: str, nodes: Nodes, restarts: int) -> O
     runtime["spec"]["template"]["spec"].pop("ttlSecondsAfterFinished", None)
     for each in runtimes.replicated_jobs(runtime):
         template = each["template"]["spec"]["template"]
-        template["metadata"] = merge(template.get("metadata"), {"labels": nodes.labels})
+        template["metadata"] = pods.metadata(template.get("metadata"), nodes.labels)
     return runtime
 
 
@@ -137,7 +137,7 @@ def torchtune_trainer(run: str, words: Sequence[str], env: Mapping[str, str], se
 def pytorch_job(nodes: Nodes, procs: int, *, replace_pods: bool) -> Object:
     """One master, and the other nodes as workers."""
     launching = pods.with_launcher({"containers": [{"name": _PYTORCH}]}, _PYTORCH, nodes, [])
-    template = {"metadata": {"labels": nodes.labels}, "spec": pods.spec(launching, _PYTORCH, nodes)}
+    template = {"metadata": pods.metadata(None, nodes.labels), "spec": pods.spec(launching, _PYTORCH, nodes)}
     # With ExitCode the operator replaces a pod that a signal ended, and the launchers then restart the group.
     # Any other exit is final.
     roles = {

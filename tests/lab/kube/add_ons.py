@@ -1,0 +1,83 @@
+"""What an administrator adds to a cluster: a storage provisioner, a service mesh, and users."""
+
+import json
+
+from . import go_programs
+from .node import MIRROR
+
+_BUSYBOX = f"{MIRROR}/library/busybox:1.37"
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def _object(api, kind, name, namespace=None, **content):
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+    return {"apiVersion": api, "kind": kind, "metadata": metadata, **content}
+
+
+def add_storage(lab):
+    """Rancher's real provisioner. It makes a volume only once a pod needs it.
+
+    The default class, `shared`, allows ReadWriteMany. Returns the folder with its volumes.
+    """
+    folder = lab.sandbox.folder / "provisioned"
+    folder.mkdir()
+    helper = {"containers": [{"name": "helper", "image": _BUSYBOX}]}
+    settings = {
+        "config.json": json.dumps({"sharedFileSystemPath": str(folder)}),
+        "helperPod.yaml": json.dumps(_object("v1", "Pod", "helper", spec=helper)),
+        "setup": 'mkdir -m 777 "$VOL_DIR"',
+        "teardown": 'rm -r "$VOL_DIR"',
+    }
+    shared = _object("storage.k8s.io/v1", "StorageClass", "shared", provisioner="rancher.io/local-path")
+    shared["volumeBindingMode"] = "WaitForFirstConsumer"
+    shared["metadata"]["annotations"] = {"storageclass.kubernetes.io/is-default-class": "true"}
+    lab.node.apply(_object("v1", "ConfigMap", "local-path-config", "kube-system", data=settings), shared)
+    command = [go_programs.binary("local-path-provisioner"), "start", "--namespace=kube-system"]
+    command.append("--service-account-name=default")
+    lab.sandbox.spawn("provisioner", command, env={"KUBECONFIG": str(lab.node.kubeconfig)})
+    return folder
+
+
+def add_mesh(lab):
+    """A stand-in for Istio's injector: in a namespace that asks for it, a pod gets a sidecar that never ends."""
+    api, name = "admissionregistration.k8s.io/v1beta1", "sidecar"
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    unless_declined = {"key": "sidecar.istio.io/inject", "operator": "NotIn", "values": ["false"]}
+    sidecar = f'Object.spec.containers{{name: "istio-proxy", image: "{_BUSYBOX}", command: ["sleep", "inf"]}}'
+    patch = f'[JSONPatch{{op: "add", path: "/spec/containers/-", value: {sidecar}}}]'
+    policy = {
+        "matchConstraints": {
+            "resourceRules": [pods],
+            "namespaceSelector": {"matchLabels": {"istio-injection": "enabled"}},
+            "objectSelector": {"matchExpressions": [unless_declined]},
+        },
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+    }
+    lab.node.apply(
+        _object(api, "MutatingAdmissionPolicy", name, spec=policy),
+        _object(api, "MutatingAdmissionPolicyBinding", name, spec={"policyName": name}),
+    )
+
+
+def add_user(lab, name, namespace, role):
+    """With Kubernetes' role `edit` or `admin` in one namespace, and Kubeflow's kinds. Returns the user's kubeconfig.
+
+    Across the cluster, the user may only read Trainer's runtimes.
+    """
+    trainer, kubectl = "trainer.kubeflow.org", lab.node.kubectl
+    rules = [
+        {"apiGroups": [trainer], "resources": ["trainjobs", "trainingruntimes"], "verbs": ["*"]},
+        {"apiGroups": ["kubeflow.org"], "resources": ["pytorchjobs"], "verbs": ["*"]},
+    ]
+    runtimes = [{"apiGroups": [trainer], "resources": ["clustertrainingruntimes"], "verbs": ["get", "list"]}]
+    lab.node.apply(
+        _object(f"{_RBAC}/v1", "ClusterRole", "train", rules=rules),
+        _object(f"{_RBAC}/v1", "ClusterRole", "read-runtimes", rules=runtimes),
+    )
+    for each in (role, "train"):
+        kubectl("create", "rolebinding", f"{name}-{each}", f"--clusterrole={each}", f"--user={name}", "-n", namespace)
+    kubectl("create", "clusterrolebinding", name, "--clusterrole=read-runtimes", f"--user={name}")
+    path = lab.sandbox.folder / f"{name}.conf"
+    path.write_text(lab.node.kubeconfig_for(name))
+    return path
