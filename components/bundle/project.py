@@ -15,6 +15,7 @@ from ..images.builds import Build
 from ..importing.credentials import is_credential
 from ..offline import LEFT_OUT
 from ..project.files import Project, child, entries
+from ..project.python_toolchain import with_pip
 from ..runs.run import Run
 from ..spec.problems import FROM_PROJECT, refusal
 from ..spec.settings import Settings
@@ -168,15 +169,16 @@ def looks_secret(text: str) -> bool:
 def redacted(text: str) -> tuple[str, list[str]]:
     """Return the new text, and the paths of the settings that were left out.
 
-    The project's virtualenv becomes .venv, which is the one that loading makes.
+    The project's virtualenv becomes .venv, which is the one that loading makes, and its toolchain pip.
     """
     document = yaml.compose(text, yaml.SafeLoader)
     secrets = dict(_secrets(document, (), set()))
     changes = dict.fromkeys(secrets, f'"{LEFT_OUT}"')
     changes |= {node: '""' for key in _KEY_MATERIAL if (node := child(document, key))}
-    virtualenv = child(child(child(document, "runtime"), "options"), "virtualenv")
-    if virtualenv and virtualenv.value != ".venv":
-        changes[virtualenv] = '".venv"'
+    options = entries(child(child(document, "runtime"), "options"))
+    for key, wanted in {"virtualenv": ".venv", "toolchain": "pip"}.items():
+        if key in options and options[key].value != wanted:
+            changes[options[key]] = f'"{wanted}"'
     for node in sorted(changes, key=lambda each: -each.start_mark.index):
         in_block = isinstance(node, yaml.MappingNode) and not node.flow_style
         start, end = node.start_mark.index, (node.value[-1][1] if in_block else node).end_mark.index
@@ -184,7 +186,7 @@ def redacted(text: str) -> tuple[str, list[str]]:
         anchor = re.match(r"(&\S+\s+)?", old)
         assert anchor
         text = text[:start] + anchor[0] + changes[node] + old[len(old.rstrip()) :] + text[end:]
-    return _without_telling_comments(text), list(secrets.values())
+    return with_pip(_without_telling_comments(text)), list(secrets.values())
 
 
 def _secrets(node: yaml.Node | None, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[yaml.Node, str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -17,6 +16,7 @@ from ..project import identity
 from ..project.config import StackConfig
 from ..project.files import Project
 from ..project.identity import Identity
+from ..project.selected import selected_stack
 from ..runs import lifecycle, staleness
 from ..runs.status import RunStatus
 from ..spec.parsing import parse
@@ -103,7 +103,7 @@ def identity_of(project: Project, stack: str) -> Identity:
     if identity.is_noted(project, short(stack)):
         return identity.of(project, short(stack))
     state = identity.private_state(project, short(stack))
-    if state is None and state_backend.of_the_user(project, os.environ):
+    if state is None and state_backend.of_the_user(project):
         state = resources(project, stack)
         if state is None:
             return replace(identity.of(project, short(stack)), owner="", is_new=False)
@@ -153,7 +153,7 @@ def _project() -> Project:
 def chosen(name: str | None) -> tuple[Project, str]:
     project = _project()
     stacks = project.stacks_with_files()
-    name = name or project.selected_stack() or (stacks[0] if len(stacks) == 1 else None)
+    name = name or selected_stack(project) or (stacks[0] if len(stacks) == 1 else None)
     if name is None:
         raise refusal("", "No stack is selected.", "Run `pulumi stack select`, or give --stack.")
     if short(name) not in stacks and pulumi(project, "config", "--stack", name).returncode:

@@ -61,7 +61,7 @@ def run(
             **{f"context/{path}": text for path, text in recipe.items()},
             _DOCKERFILE: dockerfile,
             "request.json": json.dumps([environment["DOCKER_HOST"], name, name == build.local_name, arguments]),
-            "Pulumi.yaml": "name: trainup-build\nruntime: python\n",
+            "Pulumi.yaml": "name: trainup-build\nruntime: {name: python, options: {toolchain: pip}}\n",
             "__main__.py": "from trainup.images.build_program import main\n\nmain()\n",
         }
         for path, text in files.items():

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NoReturn
 
 import pulumi
+from pulumi.runtime.settings import get_monitor
 
 from .. import programs
 from ..project import REAL_PULUMI
@@ -32,6 +33,9 @@ def refuse(refused: Refusal) -> NoReturn:
 def fail_at_the_end() -> None:
     """Let the program save its outputs, and then fail the `up`. Logging an error alone would not."""
     atexit.register(_exit)
+    # The SDK's last call tells a newer engine that all went well, and that one then carries out its deletions.
+    if monitor := get_monitor():
+        monitor.SignalAndWaitForShutdown = lambda _: _exit()
 
 
 def _exit() -> NoReturn:

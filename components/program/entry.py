@@ -13,6 +13,7 @@ import pulumi
 from pydantic import SecretStr
 
 from .. import store
+from ..command_line import is_refresh_or_destroy
 from ..project import borrowing, identity, passphrase
 from ..project.config import PREFIX, StackConfig, values_of
 from ..project.files import Project
@@ -24,11 +25,17 @@ from ..targets.backend import Resources
 from ..targets.preparation import Prepared, prepare
 from . import engine
 from .deployment import deploy
+from .state import stack_outputs
 
 
 async def run(previous: Future[Resources]) -> None:
     try:
-        prepared, who = prepare_stack(resources := previous.result())
+        resources = previous.result()
+        if is_refresh_or_destroy():
+            # With nothing registered, the engine goes by the state, as it does when it runs no program.
+            pulumi.export("runs", stack_outputs(resources).get("runs"))
+            return
+        prepared, who = prepare_stack(resources)
         pulumi.export("runs", await deploy(prepared, who, resources, report_only=REPORT_ONLY in os.environ))
     except Refusal as refused:
         engine.refuse(refused)

@@ -1,26 +1,19 @@
 """Which jobs `--target` and `--exclude` leave out. The engine does not tell a program, so its command line is read."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
-import psutil
-
+from .. import command_line
 from ..targets.backend import Resources
 from .state import JOB_TYPE, SECRET_TYPE
 
 
 def engine_arguments() -> list[str]:
     """With the options that newer engines also take from variables."""
-    names = ("target", "target-dependents", "exclude", "exclude-dependents")
-    written = ((name, os.environ.get(f"PULUMI_OPTION_{name.upper().replace('-', '_')}")) for name in names)
-    arguments = [f"--{name}={each}" for name, value in written if value for each in value.split(",")]
-    for process in psutil.Process().parents():
-        with suppress(psutil.Error):
-            if {"up", "update", "preview", "pre"}.intersection(words := process.cmdline()[1:]):
-                return [*arguments, *words]
-    return arguments
+    names = ("--target", "--target-dependents", "--exclude", "--exclude-dependents")
+    written = ((name, command_line.from_variable(name)) for name in names)
+    arguments = [f"{name}={each}" for name, value in written if value for each in value.split(",")]
+    return [*arguments, *command_line.of_the_engine().arguments]
 
 
 def skipped_jobs(arguments: Sequence[str], previous: Resources, jobs: Iterable[str]) -> set[str]:

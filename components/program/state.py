@@ -18,6 +18,10 @@ def histories_in(resources: Resources) -> dict[str, list[Release]]:
     return {job: releases.unpack(packed) for by_job in stored for job, packed in by_job.items()}
 
 
+def stack_outputs(resources: Resources) -> dict[str, Any]:
+    return next((each.get("outputs", {}) for each in resources if each["type"] == "pulumi:pulumi:Stack"), {})
+
+
 def earlier_work(resources: Resources) -> dict[str, Any]:
     return next((each.get("inputs", {}).get("work", {}) for each in resources if each["type"] == TARGET_TYPE), {})
 

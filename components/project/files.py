@@ -1,11 +1,8 @@
 """Pulumi.yaml and the stack files, found and read as Pulumi does."""
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -123,20 +120,3 @@ class Project:
     def stacks_with_files(self) -> list[str]:
         files = self._stack_folder.glob(f"Pulumi.*{self.file.suffix}")
         return sorted(file.stem.removeprefix("Pulumi.") for file in files)
-
-    def selected_stack(self) -> str | None:
-        """The one that `pulumi stack select` chose."""
-        if chosen := os.environ.get("PULUMI_STACK"):
-            return chosen
-        workspaces = pulumi_home() / "workspaces"
-        # Pulumi names the workspace after the path that the shell shows, links and all.
-        shown = Project.around(Path(os.environ.get("PWD") or "/"))
-        for file in (*([shown.file] if shown and shown.file.samefile(self.file) else []), self.file):
-            mark = hashlib.sha1(os.fsencode(file), usedforsecurity=False).hexdigest()
-            with suppress(OSError, ValueError):
-                workspace = json.loads((workspaces / f"{self.name}-{mark}-workspace.json").read_text())
-                by_backend = workspace.get("stacks")
-                only = list(by_backend.values()) if isinstance(by_backend, dict) and len(by_backend) == 1 else [None]
-                if stack := workspace.get("stack") or only[0]:
-                    return str(stack)
-        return None

@@ -35,13 +35,13 @@ class Identity:
 def of(project: Project, stack: str, resources: Resources = ()) -> Identity:
     found = store.find(project.folder)
     note, target = _note(found, stack), _target_in(resources)
-    # Whoever shares a back end shares its stacks.
-    is_private = (_states(project) / project.name / f"{stack}.json").exists()
-    owner = store.owner(found) if is_private else f"with the back end {backend.mark(project)}"
     if "home" in (inputs := (target or {}).get("inputs") or {}):
         return Identity(inputs["home"], inputs["owner"], held_back=note.get("heldBack", {}))
+    # Whoever shares a back end shares its stacks.
+    is_private = (_states(project) / project.name / f"{stack}.json").exists()
+    owner = note.get("owner") or (store.owner(found) if is_private else f"with the back end {backend.mark(project)}")
     if note:
-        return Identity(note["home"], note["owner"] or owner, not (note["owner"] or target), note.get("heldBack", {}))
+        return Identity(note["home"], owner, not (note["owner"] or target), note.get("heldBack", {}))
     if target:
         return Identity(f"{project.name}/{stack}", owner)
     for file in sorted(_states(project).glob(f"*/{stack}.json")):

@@ -2,4 +2,4 @@ name: sweep
 description: trainup's components in a Pulumi program of your own
 runtime:
   name: python
-  options: {virtualenv: ../../.venv}
+  options: {toolchain: pip, virtualenv: ../../.venv}

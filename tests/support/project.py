@@ -12,6 +12,8 @@ from pathlib import Path
 
 import yaml
 
+from trainup.project import REAL_PULUMI
+
 from .polling import until
 from .processes import kill_family
 
@@ -20,11 +22,15 @@ BIN = Path(sys.prefix, "bin")
 UP = ("up", "--yes", "--skip-preview")
 
 
+def _without_pulumi(environment):
+    """But for the choice of the CLI, with which a whole suite runs under another version."""
+    return {name: value for name, value in environment.items() if name == REAL_PULUMI or not name.startswith("PULUMI_")}
+
+
 def clean_environment(home):
     """Ours, without any Pulumi account, back end or passphrase of the person who runs the tests."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
     homes = {"PULUMI_HOME": str(home), "XDG_DATA_HOME": str(Path(home).with_name("data-home"))}
-    return {**inherited, **homes, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    return {**_without_pulumi(os.environ), **homes, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
 
 def _merged(config, changes):
@@ -76,7 +82,7 @@ class Project:
 
     def set_jobs(self, jobs):
         """Those of Pulumi.yaml, which all stacks share."""
-        runtime = {"name": "python", "options": {"virtualenv": ".venv"}}
+        runtime = {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}}
         document = {"name": self.name, "runtime": runtime, "config": {"trainup:jobs": {"value": jobs}}}
         self.write("Pulumi.yaml", yaml.safe_dump(document, allow_unicode=True))
 
@@ -240,7 +246,7 @@ class Project:
 @contextmanager
 def project_in(lab, folder, name="demo", jobs=None, passphrase=None, **settings):
     """A new project in `folder/name`, whose stack has the lab's settings, and `settings` in place of those."""
-    env = {key: value for key, value in lab.environment().items() if not key.startswith("PULUMI_")}
+    env = _without_pulumi(lab.environment())
     env |= {"PULUMI_HOME": str(folder / "pulumi-home"), "XDG_DATA_HOME": str(folder / "data-home")}
     if passphrase:
         env["PULUMI_CONFIG_PASSPHRASE"] = passphrase

@@ -13,9 +13,13 @@ import pulumi
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
+from ...command_line import is_refresh_or_destroy, of_the_engine
 from ...project.wrapper import REPORT_ONLY
+from ...runs import staleness
+from ...runs.status import RunStatus
 from ...spec.job import Job
 from ...spec.problems import Problem, Refusal, refusal
+from ...targets.backend import Resources
 from .. import engine, job, job_diff
 from ..deployment import deploy
 from ..entry import prepare_stack
@@ -76,6 +80,8 @@ class TrainingTarget(pulumi.ComponentResource):
             # Not as our children: with the names that `trainup.main` gives them, a stack can move between the two.
             beside = pulumi.ResourceOptions(parent=opts.parent, protect=opts.protect, depends_on=opts.depends_on)
             previous = self._previous.result()
+            if is_refresh_or_destroy():
+                return self._only_look(previous)
             prepared, who = prepare_stack(previous, self._amend)
             self._refuse_circles(prepared.stack.settings.jobs)
             report_only = REPORT_ONLY in os.environ
@@ -88,6 +94,24 @@ class TrainingTarget(pulumi.ComponentResource):
         finally:
             for each in self._jobs.values():
                 each.leave_out_unless_begun(failure)
+
+    def _only_look(self, previous: Resources) -> Any:
+        """The jobs' outputs say what is on the target. The engine finds all their resources in the state."""
+        runs: dict[str, Any] | None = None
+        try:
+            prepared, _ = prepare_stack(previous, self._amend)
+            listing = prepared.backend.list()
+            statuses = staleness.marked(listing.latest, prepared.stack.settings.jobs, listing.files)
+            queued = {name: RunStatus(name, run.id, 0, "queued") for name, run in prepared.runs.items()}
+            found = {name: each for name, each in statuses.items() if name in queued and (each.open or not each.ended)}
+            runs = {name: status.summary() for name, status in (queued | found).items()}
+        except Refusal:
+            if of_the_engine().operation != "destroy":
+                raise
+        stored = job_diff.stored_in(previous)
+        for name, each in self._jobs.items():
+            each.stay(stored.get(name, {}), pulumi.UNKNOWN if runs is None else runs.get(name))
+        return pulumi.UNKNOWN if runs is None else runs
 
     def _amend(self, config: dict[str, Any]) -> dict[str, Any]:
         given = {to_camel(field.name): getattr(self._args, field.name) for field in fields(self._args)}
@@ -140,6 +164,8 @@ class TrainingJob(job.TrainingJob):
         args.target.admit(name, self)
         # Its target begins it later, with the rest of what the base class needs.
         self._is_begun: asyncio.Future[bool] = asyncio.get_event_loop().create_future()
+        self._stored: Mapping[str, Any] = {}
+        self._found: Any = None
         inputs: pulumi.Output[Any] = pulumi.Output.from_input(self._inputs())
         by_key = {key: inputs.apply(methodcaller("get", key)) for key in job_diff.KEYS}
         pulumi.ComponentResource.__init__(self, JOB_TYPE, name, by_key, opts)
@@ -155,7 +181,7 @@ class TrainingJob(job.TrainingJob):
         """For the `depends_on` of other resources than jobs. If the run has failed, `up` ends without them."""
 
         async def once_ready() -> list[pulumi.Resource]:
-            if not await self._is_ready() and not pulumi.runtime.is_dry_run():
+            if not await self._is_ready() and not pulumi.runtime.is_dry_run() and not is_refresh_or_destroy():
                 raise pulumi.RunError(f"jobs.{self._job}: other resources depend on it, and it is not ready.")
             return [self]
 
@@ -165,6 +191,10 @@ class TrainingJob(job.TrainingJob):
         self._begin(self._job, args)
         self._is_begun.set_result(True)
         return self
+
+    def stay(self, inputs: Mapping[str, Any], entry: Any) -> None:
+        """Its inputs and its entry, though it is not begun."""
+        self._stored, self._found = inputs, entry
 
     def is_named_in(self, other: "TrainingJob") -> bool:
         """In its `depends_on`, as far as that shows without waiting."""
@@ -185,11 +215,11 @@ class TrainingJob(job.TrainingJob):
         return self.run.apply(lambda entry: entry and entry[key])
 
     async def _inputs(self) -> dict[str, Any]:
-        return self._args.inputs if await self._is_begun else {}
+        return self._args.inputs if await self._is_begun else dict(self._stored)
 
-    async def _entry(self) -> dict[str, Any] | None:
+    async def _entry(self) -> Any:
         if not await self._is_begun:
-            return None
+            return self._found
         await self.settled
         return self.summary()
 
@@ -199,8 +229,8 @@ class TrainingJob(job.TrainingJob):
     async def _is_ready(self) -> bool:
         """An edit that is held back leaves the earlier run, which counts here."""
         entry = await self._entry()
-        if entry is None or (pulumi.runtime.is_dry_run() and self._step.starts):
-            return entry is not None
+        if not (is_begun := await self._is_begun) or (pulumi.runtime.is_dry_run() and self._step.starts):
+            return is_begun
         return entry["state"] == "succeeded" or (entry["state"], self._step.run.job.wait) == ("running", "started")
 
     def _inside(self) -> pulumi.ResourceOptions:

@@ -1,6 +1,8 @@
-"""`embedding/body.py` reads two frames of Pulumi's SDK. If a test here fails, a new SDK has changed them."""
+"""What `embedding/body.py` and `engine.py` rely on inside Pulumi's SDK. A new SDK may change it."""
 
 import asyncio
+import subprocess
+import sys
 
 from pulumi.runtime import stack, sync_await
 
@@ -41,3 +43,32 @@ def test_sync_await_is_still_what_pauses_the_body(monkeypatch):
         events.append("last line")
 
     assert after_the_body(rest, monkeypatch) == ["last line", "finished"]
+
+
+FAILING = """
+import asyncio, pulumi
+from trainup.program import engine
+
+class Monitor(pulumi.runtime.mocks.MockMonitor):
+    def RegisterResourceOutputs(self, request):
+        print("saved", *request.outputs)
+        return super().RegisterResourceOutputs(request)
+
+    def SignalAndWaitForShutdown(self, request):
+        print("the engine deletes")
+
+def program():
+    pulumi.export("runs", 1)
+    engine.fail_at_the_end()
+
+async def run():
+    pulumi.runtime.configure(pulumi.runtime.Settings("project", "stack", Monitor(None), dry_run=False))
+    await pulumi.runtime.run_in_stack(program)
+
+asyncio.run(run())
+"""
+
+
+def test_a_failure_saves_the_outputs_and_does_not_tell_the_engine_that_all_went_well():
+    done = subprocess.run([sys.executable, "-c", FAILING], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (32, "saved runs\n"), done.stderr
