@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up install docs lint types-of-library types-of-payloads test test-lab test-extended bench
+.PHONY: up install docs lint types-of-library types-of-payloads test test-lab test-extended test-gpu bench
 
 up: .venv/.requirements
 	$(BIN)/pulumi stack select dev --create --secrets-provider passphrase
@@ -33,6 +33,10 @@ test-lab: install
 
 test-extended: install
 	$(BIN)/pytest -v -m extended tests
+
+# It installs nothing, since a machine with a GPU may have no network.
+test-gpu:
+	$(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON)) -m unittest -v tests.gpu.checks
 
 bench: install
 	$(BIN)/python -m benchmarks

@@ -76,7 +76,7 @@ class Resources(Model):
     memory: Size | None = None
     """The limit on memory."""
     gpu: Count | None = None
-    """How many [GPUs](../guides/launcher.md#gpus)."""
+    """How many [GPUs](../guides/gpus.md)."""
     shm: Size | None = None
     """The size of `/dev/shm`."""
 

@@ -143,8 +143,9 @@ def _surveyed(request: LaunchRequest) -> LaunchRequest:
 
 def _choose(request: LaunchRequest) -> LaunchRequest:
     """If too few are free it gets all, so that the launcher records the failure and names who holds them."""
-    free = gpus.free(gpus.idle(request))
-    return replace(request, gpu_choices=free[: request.gpus]) if 0 < (request.gpus or 0) <= len(free) else request
+    idle = gpus.idle(request)
+    chosen = gpus.free(idle)[: request.gpus] if request.gpus else idle
+    return replace(request, gpu_choices=chosen) if len(chosen) >= (request.gpus or 1) else request
 
 
 def remove(message: Json) -> None:

@@ -85,9 +85,10 @@ def test_two_stacks_never_get_the_same_gpu(lab, new_project):
     second.jobs["c"] = probe(FOR_EVER, resources={"gpu": 1}, hosts=["h1"])
     second.up()
     runs = first.runs() | second.runs()
-    held = [checks.seen(h1, run["output"], 1)[0]["env"]["CUDA_VISIBLE_DEVICES"].split(",") for run in runs.values()]
-    assert sorted(uuid for each in held for uuid in each) == uuids
-    assert sorted(each["DeviceRequests"][0]["DeviceIDs"] for each in given) == sorted(held[:2])
+    # A container numbers its own GPUs, and a process those of the host.
+    numbers = [checks.seen(h1, run["output"], 1)[0]["env"]["CUDA_VISIBLE_DEVICES"] for run in runs.values()]
+    assert numbers == ["0,1", "0", "3"]
+    assert sorted(uuid for each in given for uuid in each["DeviceRequests"][0]["DeviceIDs"]) == uuids[:3]
 
     first.jobs["greedy"] = probe(FOR_EVER, nodes=2, resources={"gpu": 2})
     assert "job c of trainup/second holds 1" in " ".join(first.up(code=None).split())

@@ -110,8 +110,7 @@ def test_held_nodes_reach_each_other_by_name_and_two_jobs_get_separate_gpus(stor
 
     envs = [checks.seen(story.h1, project.runs()[name]["output"], 1)[0]["env"] for name in ("one", "two")]
     assert sorted(uuid for env in envs for uuid in env["DOCKER_RESOURCE_GPU"].split(",")) == story.uuids
-    for env in envs:
-        assert sorted(env["CUDA_VISIBLE_DEVICES"].split(",")) == sorted(env["DOCKER_RESOURCE_GPU"].split(","))
+    assert [env["CUDA_VISIBLE_DEVICES"] for env in envs] == ["0,1", "0,1"]
     assert story.h2.read(TOOLKIT) == f'swarm-resource = "DOCKER_RESOURCE_GPU"\n{OWN_TOOLKIT}'
     checks.assert_nowhere(project, SECRET, *docker(story.h1, "swarm", "join-token", "-q", "worker"))
 
@@ -126,6 +125,17 @@ def test_only_the_swarm_s_own_ports_are_open_and_a_node_lets_no_stranger_in(stor
 
     assert "Permission denied (publickey)" in in_desk(story.h1, WITH_ANOTHER_KEY)
     assert "Host key verification failed" in in_desk(story.h1, "! ssh -oHostKeyAlias=node-2 node-1 true 2>&1")
+
+
+def test_a_driver_that_fails_is_refused_and_docker_is_left_alone(story):
+    before, working = story.h2.read("/etc/docker/daemon.json"), story.h2.read("/etc/lab-gpus")
+    story.h2.write("/etc/lab-gpus", "! 18 Driver/library version mismatch")
+    try:
+        assert "target.hosts.h2: nvidia-smi fails: Driver/library" in story.project.refused_early()
+        assert story.project.runs()["one"]["state"] == "running"
+    finally:
+        story.h2.write("/etc/lab-gpus", working)
+    assert story.h2.read("/etc/docker/daemon.json") == before
 
 
 def test_too_many_gpus_are_refused_and_taken_ones_name_their_holders(story):

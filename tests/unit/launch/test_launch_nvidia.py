@@ -1,10 +1,12 @@
 """What the launcher makes of NVIDIA's driver, images and NCCL."""
 
 import os
+import runpy
 from types import SimpleNamespace
 
 import pytest
 
+from tests.support import CHECKOUT
 from trainup.node import nvidia_smi
 from trainup.node.errors import LaunchError
 from trainup.node.launch.preflight import machine as checks
@@ -28,6 +30,16 @@ def test_torch_is_chosen_by_the_driver_and_the_oldest_gpu(plug_in, driver, capab
     plug_in(f"GPU-a driver_version={driver} compute_cap=9.0", f"GPU-b driver_version={driver} compute_cap={capability}")
 
     assert nvidia_smi.torch_ceiling() == below
+
+
+def test_make_up_asks_which_torch_fits(plug_in, monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    answers = []
+    for line in ("GPU-a driver_version=550.54", "GPU-a driver_version=580.65", "! 18 Driver/library version mismatch"):
+        plug_in(line)
+        answers.append(runpy.run_path("scripts/install.py")["torch_ceiling"]())
+
+    assert answers == ["2.11", "", ""]
 
 
 @pytest.mark.parametrize("written", [[2, 0], "2, 0", ["GPU-c", "0"]])
