@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pulumi
 from pulumi_command import remote as provider
@@ -12,7 +11,7 @@ from ..deferred import after
 from ..node.protocol import Json
 from ..node.provision import installation, wire
 from ..spec.problems import Refusal
-from .errors import refusing
+from .errors import HostError, problem, refusing
 from .fleet import StoredCommand, resource_name
 from .reach import Remote
 
@@ -25,7 +24,12 @@ def _holds_secrets(message: Json) -> bool:
     )
 
 
-def _connection(settings: dict[str, Any]) -> provider.ConnectionArgs:
+def _connection(host: Remote) -> provider.ConnectionArgs:
+    try:
+        host.check_for_pulumi()
+    except HostError as error:
+        raise pulumi.RunError(str(problem(host.name, error))) from None
+    settings = host.connection
     proxy = provider.ProxyConnectionArgs(**settings["proxy"]) if "proxy" in settings else None
     return provider.ConnectionArgs(**{**settings, "proxy": proxy})
 
@@ -58,7 +62,7 @@ def command(
     ours = pulumi.ResourceOptions(delete_before_replace=True, additional_secret_outputs=secret_outputs)
     return provider.Command(
         resource_name(thing, host.name),
-        connection=_connection(host.connection),
+        connection=_connection(host),
         create=shlex.join([*python, program, create]) if create else None,
         delete=shlex.join([*for_deleting, program, delete]) if delete else None,
         stdin=fields.apply(stdin) if isinstance(fields, pulumi.Output) else stdin(fields),

@@ -6,11 +6,15 @@ from contextlib import contextmanager
 from ..node.system import HostError
 from ..spec.problems import Problem, Refusal
 
-__all__ = ["HostError", "UnreachableError", "problem", "problems", "refusing"]
+__all__ = ["HostError", "TooManyKeysError", "UnreachableError", "problem", "problems", "refusing"]
 
 
 class UnreachableError(HostError):
     """The host does not answer. It may be off, or only cut off from us."""
+
+
+class TooManyKeysError(HostError):
+    """The server hung up after as many wrong keys as its MaxAuthTries allows."""
 
 
 def problem(host: str, error: HostError) -> Problem:

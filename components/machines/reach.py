@@ -17,7 +17,8 @@ from ..spec.base import reveal
 from ..spec.machines import MAX_HOSTS, Host
 from ..spec.problems import refuse_any
 from .errors import HostError, problems
-from .ssh import route
+from .ssh import handover, route
+from .ssh.client import Login
 from .ssh.session import Session
 
 T = TypeVar("T")
@@ -62,11 +63,11 @@ class Remote:
     folders_of_interest: tuple[str, ...] = ()
     reviews: dict[str, Json] = field(default_factory=dict, init=False)
     """The host's answers about parts, by name."""
-    connection: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
-    """What pulumi-command needs to log in as we did. Set by the first call."""
     # Not cached_property: in Python 3.11 all instances share its lock, and so hosts would be dialled one by one.
     _hop: route.Hop | None = field(default=None, init=False)
     _facts: Facts | None = field(default=None, init=False)
+    _login: Login | None = field(default=None, init=False)
+    _handover: handover.Handover | None = field(default=None, init=False)
     _idle: list[Session] = field(default_factory=list, init=False)
     _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
 
@@ -81,6 +82,18 @@ class Remote:
             found = self.call("facts.look", paths=self.folders_of_interest, gpus=self.settings.gpus)
             self._facts = Facts(*(found[to_camel(each.name)] for each in fields(Facts)))
         return self._facts
+
+    @property
+    def connection(self) -> dict[str, Any]:
+        """What pulumi-command needs to log in as we did. Empty before the first call, or if it could not."""
+        if self._login and not self._handover:
+            self._handover = handover.of(self._login)
+        return self._handover.connection if self._handover else {}
+
+    def check_for_pulumi(self) -> None:
+        """Raises HostError unless the host answers, and pulumi-command will be able to run commands on it."""
+        if self.facts and not self.connection and self._handover and self._handover.obstacle:
+            raise self._handover.obstacle
 
     @property
     def address(self) -> str:
@@ -123,7 +136,7 @@ class Remote:
         try:
             yield session
         finally:
-            self.connection = self.connection or session.connection
+            self._login = self._login or session.login
             if len(self._idle) < _KEPT_OPEN:
                 self._idle.append(session)
             else:

@@ -8,16 +8,17 @@ import re
 import shlex
 import socket
 import sys
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from ...node.launch.remote.ssh import quoted
 from ...node.system import without_pulumi
-from ..errors import HostError, UnreachableError
+from ..errors import HostError, TooManyKeysError, UnreachableError
 from .route import Hop
 
 CONNECT_TIMEOUT = 15
+FIDO_REMEDY = "Use another key, or load this one with ssh-add. Each command on each host may then need a touch."
 _OPTIONS = {
     "ServerAliveInterval": 5,
     "ServerAliveCountMax": 12,
@@ -33,15 +34,42 @@ _NO_ANSWER = re.compile(
     "timed out|Connection refused|No route to host|Network is unreachable|Host is down"
     "|Could not resolve|Connection (closed|reset)|open failed|not responding"
 )
+# A key in PEM form with no .pub file beside it is tried without being offered first.
+_KEY_USED = re.compile(r"Server accepts key: (.*) (\S+) (SHA256:\S+)(.*)|Trying private key: (.*)")
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    """Its file, if ssh knows one."""
+    kind: str
+    """Such as ED25519 or RSA-CERT. This and the fingerprint may be empty for a key that is not in the agent."""
+    fingerprint: str
+    in_agent: bool
+    refused_before: int
+    """How many other keys the server had turned down."""
+
+
+@dataclass(frozen=True)
+class Login:
+    """How ssh got in."""
+
+    hop: Hop
+    host_key: str
+    key: Key | None
+    by_password: bool
+    bastion: "Login | None"
+    printed_garbage: bool
+    """Whether the login shell printed bytes that are not UTF-8."""
 
 
 class Client:
     """Its files go into `folder`, which must be private, and may go once the login is over."""
 
-    def __init__(self, hop: Hop, folder: Path, timeout: int = CONNECT_TIMEOUT) -> None:
-        self._hop, self._folder, self._timeout = hop, folder, timeout
+    def __init__(self, hop: Hop, folder: Path, timeout: int = CONNECT_TIMEOUT, password_first: bool = False) -> None:
+        self._hop, self._folder, self._timeout, self._password_first = hop, folder, timeout, password_first
         folder.mkdir(mode=0o700, exist_ok=True)
-        self._bastion = Client(hop.bastion, folder / "bastion", timeout) if hop.bastion else None
+        self._bastion = Client(hop.bastion, folder / "bastion", timeout, password_first) if hop.bastion else None
         self._write("known_hosts", "".join(f"host {key}\n" for key in hop.host_keys))
         self._write("config", self._config())
         askpass = resources.files(__package__).joinpath("askpass.py").read_text()
@@ -54,12 +82,13 @@ class Client:
 
     def _config(self) -> str:
         hop, escaped = self._hop, str(self._folder).replace("%", "%%")
-        methods = "publickey,password,keyboard-interactive" if hop.password else "publickey"
+        methods = ["password", "keyboard-interactive"] if hop.password else []
+        methods.insert(len(methods) if self._password_first else 0, "publickey")
         options = {
             **_OPTIONS,
             "ConnectTimeout": self._timeout,
             "UserKnownHostsFile": quoted(f"{escaped}/known_hosts"),
-            "PreferredAuthentications": methods,
+            "PreferredAuthentications": ",".join(methods),
             "IdentitiesOnly": "yes" if hop.only_those_keys else "no",
         }
         if hop.agent:
@@ -116,10 +145,17 @@ class Client:
                 f"{hop} does not have the host key that is known for it.",
                 "If it was reinstalled, correct hostKey or known_hosts. If not, do not trust it.",
             )
-        if "Permission denied" in log or "Too many authentication failures" in log:
+        if "Too many authentication failures" in log:
+            return TooManyKeysError(
+                f"{hop} refused the login of {hop.user}, and hung up after too many tries.",
+                "Check user and password. If the agent holds many keys, set key to the right one's file.",
+            )
+        if "Permission denied" in log:
             hint = "Check user, and give a key or password, or load the key with ssh-add."
             if "UNPROTECTED PRIVATE KEY" in log:
                 hint = "ssh ignores a key file that others can read: chmod 600 it."
+            elif re.search(r"Server accepts key: .*-SK(-CERT)? SHA256", log):
+                hint = f"It takes a FIDO key, which ssh could not use. {FIDO_REMEDY}"
             elif "Server accepts key" in log:
                 hint = "The key is locked: set keyPassphrase as a secret, or load it with ssh-add."
             return HostError(f"{hop} refused the login of {hop.user}.", hint)
@@ -128,41 +164,24 @@ class Client:
         reason = next((line for line in said if _NO_ANSWER.search(line)), said[-1] if said else "")
         return UnreachableError(f"{hop} does not answer ({reason.rpartition(': ')[2].strip()}).")
 
-    def connection(self) -> dict[str, Any]:
-        """After a login: the settings with which pulumi-command can repeat it."""
+    def login(self, printed_garbage: bool = False) -> Login:
+        """After it has succeeded. A server may have asked for both a key and a password."""
         hop, log = self._hop, self._log()
-        settings: dict[str, Any] = {
-            "host": hop.address,
-            "port": hop.port,
-            "user": hop.user,
-            "host_key": next((k for k in hop.host_keys if _fingerprint(k) in log), hop.host_keys[0]),
-            "dial_error_limit": 4,
-        }
-        accepted = re.findall(r"Server accepts key: (.*) \S+ SHA256:\S+(.*)", log)
-        if not re.search(r'using "publickey"|succeeded \(publickey\)', log):
-            settings["password"] = hop.password
-        elif hop.key or (accepted and "agent" not in accepted[-1][1]):
-            settings["private_key"] = hop.key or Path(accepted[-1][0]).read_text()
-            if hop.key_passphrase and _is_locked(settings["private_key"]):
-                settings["private_key_password"] = hop.key_passphrase
-        elif hop.agent:
-            settings["agent_socket_path"] = hop.agent
-        if self._bastion:
-            settings["proxy"] = self._bastion.connection()
-        return settings
+        passed = re.findall(r'Authenticated .*using "(.+?)"|Authentication succeeded \((.+?)\)', log)
+        methods = {new or old for new, old in passed}
+        key = None
+        if "publickey" in methods:
+            # An old ssh does not say which key it was.
+            name, kind, fingerprint, notes, unoffered = (_KEY_USED.findall(log) or [("", "", "", "agent", "")])[-1]
+            key = Key(name or unoffered, kind, fingerprint, "agent" in notes, log.count("Offering public key") - 1)
+        host_key = next((each for each in hop.host_keys if _fingerprint(each) in log), hop.host_keys[0])
+        bastion = self._bastion.login() if self._bastion else None
+        return Login(hop, host_key, key, bool(methods - {"publickey"}), bastion, printed_garbage)
 
 
 def _fingerprint(key: str) -> str:
     digest = hashlib.sha256(base64.b64decode(key.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
-
-
-def _is_locked(key: str) -> bool:
-    """The provider refuses a passphrase for a key that has none."""
-    if "OPENSSH PRIVATE KEY" not in key:
-        return "ENCRYPTED" in key
-    body = "".join(line for line in key.split("\n") if "-----" not in line)
-    return b"\0\0\0\4none" not in base64.b64decode(body)[:23]
 
 
 def check_agent() -> None:

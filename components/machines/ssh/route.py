@@ -32,6 +32,8 @@ class Hop:
     key_passphrase: str | None = field(repr=False)
     password: str | None = field(repr=False)
     bastion: "Hop | None" = None
+    names_its_key: bool = False
+    """Whether the settings do, and not only ssh_config."""
 
     def __str__(self) -> str:
         return self.address if self.port == 22 else f"{self.address} port {self.port}"
@@ -124,6 +126,7 @@ def _hop(login: Host | Bastion, config: _Config, host: Host, root: Path, bastion
         key_passphrase=reveal(login.key_passphrase),
         password=reveal(login.password),
         bastion=bastion,
+        names_its_key=login.key is not None,
     )
 
 

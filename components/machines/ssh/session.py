@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import random
 import re
 import shlex
@@ -12,17 +13,19 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from ...node.protocol import Json
 from ...node.provision import wire
 from ...programs import node_program
-from ..errors import HostError, UnreachableError
-from .client import CONNECT_TIMEOUT, Client
+from ..errors import HostError, TooManyKeysError, UnreachableError
+from .client import CONNECT_TIMEOUT, Client, Login
 from .route import Hop
 
 _LOGIN_TIMEOUT = 60
 _PACKING = threading.Lock()
+# When a login last succeeded, by the address and port that it dialled first.
+_LAST_LET_IN: dict[tuple[str, int], float] = {}
 _MAIN = """\
 import sys
 import zipimport
@@ -57,8 +60,9 @@ class Session:
 
     def __init__(self, hop: Hop) -> None:
         self.hop = hop
-        self.connection: dict[str, Any] = {}
-        """What pulumi-command needs to log in the same way. Set by the first call."""
+        self.login: Login | None = None
+        """Set by the first call."""
+        self._password_first = self._garbage = False
         self._ssh: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
@@ -73,7 +77,7 @@ class Session:
         """`data` follows the message as it is."""
         with self._lock:
             if self._ssh is None or self._ssh.poll() is not None:
-                self._connect_with_retries(connect_timeout)
+                self.connect(connect_timeout)
             request = json.dumps({**message, "verb": verb}).encode() + b"\n"
             try:
                 reply = self._exchange(request, data, timeout)
@@ -99,21 +103,37 @@ class Session:
                 for chunk in data:
                     ssh.stdin.write(chunk)
                 ssh.stdin.flush()
-            replies = (wire.find_reply(line.decode(errors="replace")) for line in ssh.stdout)
-            return next(filter(None, replies), None)
+            for line in ssh.stdout:
+                self._garbage |= _is_garbage(line)
+                if reply := wire.find_reply(line.decode(errors="replace")):
+                    return reply
+            return None
         finally:
             watchdog.cancel()
 
-    def _connect_with_retries(self, timeout: int) -> None:
-        """sshd drops logins at random when more than ten come at once, as they do at a bastion."""
-        for pause in (0.5, 1, 2, 3):
+    def connect(self, timeout: int = CONNECT_TIMEOUT) -> None:
+        """sshd drops logins at random when more than ten come at once, as they do at a bastion.
+
+        So a dropped one is tried again, until none has got in there for `timeout` seconds.
+        """
+        first = self.hop.bastion or self.hop
+        door, began, pause = (first.address, first.port), time.monotonic(), 0.5
+        while True:
             try:
-                return self._connect(timeout)
-            except UnreachableError as error:
-                if not re.search("Connection (closed|reset)", error.message):
+                self._connect(timeout)
+            except TooManyKeysError:
+                if self._password_first or not (self.hop.password or first.password):
                     raise
-            time.sleep(random.uniform(0, pause))
-        return self._connect(timeout)
+                self._password_first = True
+            except UnreachableError as error:
+                waited = time.monotonic() - max(began, _LAST_LET_IN.get(door, began))
+                if waited > timeout or not re.search("Connection (closed|reset)", error.message):
+                    raise
+                time.sleep(random.uniform(0, pause))
+                pause = min(2 * pause, timeout / 5)
+            else:
+                _LAST_LET_IN[door] = time.monotonic()
+                return
 
     def _connect(self, timeout: int) -> None:
         self.close()
@@ -121,7 +141,7 @@ class Session:
             tempfile.TemporaryDirectory(prefix="trainup-ssh-") as folder,
             tempfile.TemporaryFile() as errors,
         ):
-            client = Client(self.hop, Path(folder), timeout)
+            client = Client(self.hop, Path(folder), timeout, self._password_first)
             self._ssh = subprocess.Popen(
                 [*client.argv(), shlex.join([*wire.CARRIED, "serve"])],
                 stdin=subprocess.PIPE,
@@ -135,7 +155,9 @@ class Session:
             if greeting is None:
                 self.close()
                 raise _no_program(errors) if client.logged_in() else client.failure()
-            self.connection = client.connection()
+            # Not by seeking: ssh still writes at this file's position.
+            self._garbage |= _is_garbage(os.pread(errors.fileno(), os.fstat(errors.fileno()).st_size, 0))
+            self.login = client.login(self._garbage)
 
     def close(self) -> None:
         ssh, self._ssh = self._ssh, None
@@ -145,6 +167,10 @@ class Session:
                 ssh.stdin.close()
             ssh.stdout.close()
             ssh.wait()
+
+
+def _is_garbage(output: bytes) -> bool:
+    return output.decode(errors="ignore").encode() != output
 
 
 def _no_program(errors: IO[bytes]) -> HostError:

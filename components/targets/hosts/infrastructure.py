@@ -34,7 +34,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
             check_agent()
         except HostError as error:
             raise refusal("", error.message, error.remedy) from None
-        ask_all(fleet.hosts.values(), lambda host: host.facts)
+        ask_all(fleet.hosts.values(), Remote.check_for_pulumi)
         refuse_any([*fleet.mix_ups(stored_commands(self.previous)), *fleet.exposed_keys()])
         listing = self.backend.list()
         refuse_any([*listing.warnings, *history.stranded(self.previous, settings.target.hosts, listing.latest)])

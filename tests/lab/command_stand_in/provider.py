@@ -28,7 +28,7 @@ _INPUTS = {
     "connection": {**_HOP, "proxy": _HOP},
 }
 _OUTPUTS = "stdout", "stderr"
-_WORKERS = ThreadPoolExecutor(64)
+_WORKERS = ThreadPoolExecutor(1024)
 
 
 def plain(value):

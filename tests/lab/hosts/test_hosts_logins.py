@@ -1,12 +1,29 @@
 """The ways in: passwords, keys, aliases and a bastion, and the hosts that must not be trusted."""
 
+import json
+
 import pytest
 
-from . import PLANS, checks, start
+from tests.support import UP, until
+
+from . import PLANS, checks, doors, start
 from .checks import FOR_EVER, probe
+from .doors import Door
 from .host import PASSWORD, USER
 
 SHARE_PASSWORD = """ a "share" $ecret, it's #1\\ """
+# Unlike a stack's hosts, these may all be one machine.
+MACHINES = """
+import json, pathlib, pulumi, trainup
+from trainup.machines.reach import Remote, ask_all
+from trainup.spec.machines import Host
+
+written = json.loads(pathlib.Path("machines.json").read_text())
+hosts = [Remote(name, Host.model_validate(each), "trainup/lab") for name, each in written.items()]
+ask_all(hosts, lambda host: host.facts)
+for host in hosts:
+    trainup.Machine(host.name, trainup.MachineArgs(host))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -132,3 +149,132 @@ def test_a_private_key_stays_out_of_a_state_that_anyone_can_read(lab, new_projec
     assert "can read the share's password" in " ".join(project.preview().split())
     del project.env["SSH_AUTH_SOCK"]
     assert "its private key would be kept in the state" in project.refused_early()
+
+
+@pytest.fixture(scope="module")
+def keys(lab):
+    """A folder of key files, and of ssh_configs that each name an agent. h2 lets in all of them."""
+    h2, folder = lab.hosts["h2"], lab.sandbox.folder / "keys"
+    folder.mkdir()
+    accepted = [doors.fido_key(folder / "fido"), doors.new_key(lab, folder / "plain")]
+    accepted.append(doors.new_key(lab, folder / "pem", "-m", "PEM"))
+    (folder / "pem.pub").unlink()
+    for name, *options in ("pkcs8", "-m", "PKCS8"), ("gcm", "-Z", "aes256-gcm@openssh.com"), ("locked",):
+        accepted.append(doors.new_key(lab, folder / name, *options, passphrase="sesame"))
+    accepted.append("cert-authority " + doors.new_key(lab, folder / "authority"))
+    doors.new_key(lab, folder / "signed")
+    lab.sandbox.run(["ssh-keygen", "-s", folder / "authority", "-I", "lab", "-n", USER, folder / "signed.pub"])
+    file = f"/home/{USER}/.ssh/authorized_keys"
+    h2.write(file, h2.read(file) + "".join(accepted))
+    strangers = [folder / f"stranger{number}" for number in range(6)]
+    for each in strangers:
+        doors.new_key(lab, each)
+    agents = {
+        "strangers": strangers,
+        "sixth": [*strangers[:5], folder / "plain"],
+        "seventh": [*strangers, folder / "plain"],
+        "certificate": [folder / "signed"],
+    }
+    for name, held in agents.items():
+        own_file = "none" if name == "certificate" else folder / "plain.pub"
+        agent = doors.new_agent(lab, f"/run/{name}", *held)
+        (folder / name).write_text(f"IdentityAgent {agent}\nIdentityFile {own_file}\n")
+    return folder
+
+
+def on_h2(lab, **settings) -> dict:
+    return {"address": lab.hosts["h2"].address, "hostKey": lab.hosts["h2"].host_key, "user": USER, **settings}
+
+
+def test_logins_that_only_openssh_can_make_are_refused_before_anything_changes(lab, project, keys):
+    h1, h2 = lab.hosts.values()
+    del project.env["SSH_AUTH_SOCK"]
+    sesame, usual = project.secret("sesame"), {"key": str(lab.key)}
+    chatter = "printf 'Gr\\374ezi\\n' {}; eval \"$SSH_ORIGINAL_COMMAND\""
+    project.target["hosts"] = {
+        "fido": on_h2(lab, key=str(keys / "fido")),
+        "pkcs8": on_h2(lab, key=str(keys / "pkcs8"), keyPassphrase=sesame),
+        "gcm": on_h2(lab, key=str(keys / "gcm"), keyPassphrase=sesame),
+        "signed": on_h2(lab, key=str(keys / "signed")),
+        "seventh": on_h2(lab, sshConfig=str(keys / "seventh")),
+        "gated": on_h2(lab, address=h1.address, hostKey=h1.host_key, bastion=on_h2(lab), **usual)
+        | {"sshConfig": str(keys / "seventh")},
+        "out": Door(h2, ForceCommand=chatter.format("")).settings | usual,
+        "err": Door(h2, ForceCommand=chatter.format(">&2")).settings | usual,
+    }
+    said = project.refused_early()
+    too_many = f"Pulumi's SSH provider offers all of the agent's keys in turn, and {h2.address} hangs up"
+    for words in (
+        "It takes a FIDO key",
+        f"encrypted PKCS#8 form. Rewrite it with `ssh-keygen -p -f {keys}/pkcs8`",
+        "which is encrypted with aes256-gcm@openssh.com",
+        f"hosts.signed: {h2.address} takes {keys}/signed only with its certificate",
+        f"hosts.seventh: {too_many}",
+        f"hosts.gated: {too_many}",
+        "hosts.out: Each login there prints text that is not UTF-8",
+        "hosts.err: Each login there prints text that is not UTF-8",
+    ):
+        assert words in said
+
+
+def test_the_provider_repeats_every_other_kind_of_login(lab, project, keys):
+    del project.env["SSH_AUTH_SOCK"]
+    both = Door(lab.hosts["h2"], AuthenticationMethods="publickey,password")
+    machines = {
+        "pem": on_h2(lab, key=str(keys / "pem")),
+        "certificate": on_h2(lab, sshConfig=str(keys / "certificate")),
+        "sixth": on_h2(lab, sshConfig=str(keys / "sixth"), key=str(keys / "plain")),
+        "seventh": on_h2(lab, sshConfig=str(keys / "seventh"), key=str(keys / "plain"), password=PASSWORD),
+        "password": on_h2(lab, sshConfig=str(keys / "strangers"), password=PASSWORD),
+        "both": both.settings | {"key": str(keys / "locked"), "keyPassphrase": "sesame", "password": PASSWORD},
+    }
+    project.write("__main__.py", MACHINES)
+    project.write("machines.json", json.dumps(machines))
+    project.up()
+    state = project.pulumi("stack", "export", "--show-secrets", data=True)["deployment"]["resources"]
+    with_a_key = {each["urn"].rpartition("@")[2] for each in state if "PRIVATE KEY" in json.dumps(each.get("inputs"))}
+    assert with_a_key == {"pem", "seventh", "both"}
+    project.destroy()
+
+
+def test_a_job_outlives_a_new_route_and_a_full_bastion_is_waited_for(lab, project):
+    h1, h2 = lab.hosts.values()
+    project.use_hosts("h2")
+    project.jobs["long"] = probe(FOR_EVER)
+    project.up()
+    checks.seen(h2, project.runs()["long"]["output"], 1)
+    before = checks.pids(h2, "probe.py"), h2.read("/run/samba/smbd.pid"), project.commands()
+    bastion = Door(h1, MaxStartups=1)
+    project.target["hosts"]["h2"]["bastion"] = bastion.settings
+
+    def with_six_logins_dropped(*words):
+        with bastion.occupied():
+            enough = bastion.count("drop connection") + 6
+            pulumi = project.start("pulumi", "--non-interactive", *words)
+            until(lambda: bastion.count("drop connection") >= enough or pulumi.poll() is not None, 300)
+        said = pulumi.communicate(timeout=600)[0]
+        assert pulumi.returncode == 0, said
+        return said
+
+    assert "run.long@h2 updated" in with_six_logins_dropped(*UP)
+    assert (checks.pids(h2, "probe.py"), h2.read("/run/samba/smbd.pid"), project.commands()) == before
+    with_six_logins_dropped("destroy", "--yes", "--skip-preview")
+    assert not checks.pids(h2, "probe.py")
+
+
+@pytest.mark.extended
+def test_many_hosts_behind_a_bastion_with_the_default_max_startups(lab, project):
+    h1, h2 = lab.hosts.values()
+    # As where the keys come from a slow directory service.
+    h1.write("/usr/bin/slow-keys", f"#!/bin/sh\nsleep 2\ncat /home/{USER}/.ssh/authorized_keys\n", 0o755)
+    slowly = {"AuthorizedKeysCommand": "/usr/bin/slow-keys", "AuthorizedKeysCommandUser": "root"}
+    bastion, many = Door(h1, AuthorizedKeysFile="none", **slowly), Door(h2, MaxStartups=100)
+    project.write("__main__.py", MACHINES)
+    project.write(
+        "machines.json", json.dumps({f"m{n}": many.settings | {"bastion": bastion.settings} for n in range(64)})
+    )
+    project.up("--parallel=64")
+    assert len(project.commands()) == 64
+    dropped = bastion.count("drop connection")
+    project.pulumi("destroy", "--yes", "--skip-preview", "--parallel=64")
+    assert bastion.count("drop connection") > dropped > 0

@@ -22,8 +22,8 @@ from trainup.targets.preparation import prepare
 @pytest.fixture
 def ready(tmp_path, monkeypatch):
     """A stack whose one host is this machine, reached by a shell in place of ssh."""
-    monkeypatch.setattr(route, "resolve", lambda *_: "here")
-    client = SimpleNamespace(argv=lambda: ["sh", "-c"], environment=lambda: None, connection=dict)
+    monkeypatch.setattr(route, "resolve", lambda *_: SimpleNamespace(address="here", port=22, bastion=None))
+    client = SimpleNamespace(argv=lambda: ["sh", "-c"], environment=lambda: None, login=bool)
     monkeypatch.setattr(session, "Client", lambda *_: client)
     host = {"address": "192.0.2.1", "trainingAddress": "127.0.0.1", "workDir": str(tmp_path / "work"), "sudo": False}
     target = {"kind": "hosts", "hosts": {"h1": host | {"python": sys.executable}}}

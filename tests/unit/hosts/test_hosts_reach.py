@@ -7,6 +7,7 @@ import pytest
 
 from trainup.machines import reach
 from trainup.machines.reach import Remote, on_each
+from trainup.machines.ssh.handover import Handover
 from trainup.spec.machines import Host
 
 
@@ -17,7 +18,7 @@ def sessions(monkeypatch):
 
     class Session:
         def __init__(self, hop):
-            self.connection, self.verbs, self.closed = {"host": hop}, [], False
+            self.login, self.verbs, self.closed = hop, [], False
             opened.append(self)
 
         def call(self, verb, message, *_, **__):
@@ -29,6 +30,7 @@ def sessions(monkeypatch):
             self.closed = True
 
     monkeypatch.setattr(reach, "Session", Session)
+    monkeypatch.setattr(reach.handover, "of", lambda login: Handover({"host": login}))
     monkeypatch.setattr(reach.route, "resolve", lambda settings, root: settings.address)
     return opened
 

@@ -59,8 +59,8 @@ class Local:
 class OnHost(Local):
     def __init__(self, top, monkeypatch):
         super().__init__(top, monkeypatch)
-        monkeypatch.setattr(route, "resolve", lambda *_: "here")
-        client = SimpleNamespace(argv=lambda: ["sh", "-c"], environment=lambda: None, connection=dict)
+        monkeypatch.setattr(route, "resolve", lambda *_: SimpleNamespace(address="here", port=22, bastion=None))
+        client = SimpleNamespace(argv=lambda: ["sh", "-c"], environment=lambda: None, login=bool)
         monkeypatch.setattr(session, "Client", lambda *_: client)
         self.host = Remote("h1", Host(address="127.0.0.1", workDir=str(top / "work"), sudo=False), "demo/dev")
         self.host.call("install", token="first")
