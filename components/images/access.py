@@ -52,29 +52,27 @@ class Access:
 
     def docker_config(self, registries: Iterable[str]) -> dict[str, Any]:
         """The user's own config.json, with the stack's logins for these registries over it."""
-        config: dict[str, Any] = {}
-        with suppress(OSError, ValueError, TypeError):
-            config |= json.loads((_docker_folder() / "config.json").read_bytes())
+        config = own_docker_config()
         auths, helpers = dict(config.get("auths") or {}), dict(config.get("credHelpers") or {})
-        # A credsStore would be asked about every registry, and its answer taken before `auths`.
-        store = config.pop("credsStore", None)
+        # A store's answer is taken before `auths`. So each registry names its own, and "" stands for `auths`.
+        store = config.pop("credsStore", None) or ""
+        helpers = dict.fromkeys(auths, store) | helpers
         for registry in registries:
             key = _DOCKER_HUB_KEY if registry == DOCKER_HUB else registry
             if registry in self.logins:
-                auths[key] = {"auth": _encoded(self.logins[registry])}
-                helpers.pop(key, None)
-            elif store:
-                helpers.setdefault(key, store)
+                auths[key], helpers[key] = {"auth": _encoded(self.logins[registry])}, ""
+            helpers.setdefault(key, store)
         return {**config, "auths": auths, "credHelpers": helpers}
 
     @contextmanager
-    def environment(self, registries: Iterable[str]) -> Iterator[dict[str, str]]:
+    def environment(self, registries: Iterable[str], default_store: str = "") -> Iterator[dict[str, str]]:
         """For a program that talks to these registries. The files that it names are gone afterwards."""
         hosts = set(registries)
         variables = without_pulumi()
         with scratch() as private:
-            if hosts & self.logins.keys():
-                (private / "config.json").write_text(json.dumps(self.docker_config(hosts)))
+            if default_store or hosts & self.logins.keys():
+                config = self.docker_config(hosts) | {"credsStore": default_store}
+                (private / "config.json").write_text(json.dumps(config))
                 variables["DOCKER_CONFIG"] = str(private)
             if files := [file for host in sorted(hosts) for file in self._certificates(host)]:
                 (trusted := private / "trusted").mkdir()
@@ -118,6 +116,12 @@ def validate(settings: Settings, folder: Path) -> Iterator[Problem]:
     if settings.fill_mirrors and not settings.mirrors:
         remedy = "Name them under trainup:mirrors, as in {docker.io: registry.example.com:2443}."
         yield Problem("fillMirrors", "true, but there are no mirrors.", remedy)
+
+
+def own_docker_config() -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((_docker_folder() / "config.json").read_bytes()))
+    return {}
 
 
 def _host(server: str) -> str:

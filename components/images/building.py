@@ -13,7 +13,7 @@ from ..folders import cache_folder, scratch
 from ..node.provision.files import CHUNK
 from ..node.provision.images import content_digest
 from ..spec.problems import Refusal, refusal
-from . import build_stack, recipes
+from . import build_environment, build_stack, recipes
 from .access import Access
 from .build_stack import BuildError
 from .builds import Build
@@ -84,6 +84,10 @@ class Builder:
     def _crane(self) -> Crane:
         return Crane(self.access)
 
+    @cached_property
+    def _proxies(self) -> dict[str, str]:
+        return build_environment.proxies(self._engine.host, self.build.image.args)
+
     def _look_up(self, name: str, promoted: str | None) -> str | None:
         if promoted and self._crane.digest(pinned(name, promoted)):
             return promoted
@@ -134,8 +138,8 @@ class Builder:
         """False if the image was built and only its push failed."""
         images = [name, *(rewrite(base, self.mirrors) for base in self.build.bases)]
         before = self._engine.stored(name)
-        with self.access.environment(parse(image).registry for image in images) as variables:
-            variables["DOCKER_HOST"] = self._engine.host
+        registries = (parse(image).registry for image in images)
+        with build_environment.variables(self.access, registries, self._engine.host, self._proxies) as variables:
             try:
                 build_stack.run(self.build, dockerfile, name, variables, lambda line: self.progress(self._masked(line)))
             except BuildError:
@@ -175,7 +179,7 @@ class Builder:
         return parse(image).registry in {*self.access.authorities, *self.access.insecure}
 
     def _masked(self, text: str) -> str:
-        for secret in recipes.secrets(self.build.image.mirrors):
+        for secret in (*recipes.secrets(self.build.image.mirrors), *build_environment.passwords(self._proxies)):
             text = text.replace(secret, "[secret]")
         return self.access.masked(text)
 

@@ -17,6 +17,7 @@ from ..node.system import without_pulumi
 from ..spec.problems import Refusal, refusal
 
 _GET_ONE = "Install and start Docker on this machine, or set DOCKER_HOST to one that has it, as in ssh://ubuntu@gpu1."
+_PATIENCE = 60
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,10 @@ class Engine:
         engine = cls(os.environ.get("DOCKER_HOST", ""))
         try:
             engine = engine if engine.host else cls(engine.run("context", "inspect", "-f{{.Endpoints.docker.Host}}"))
-            engine.run("version", "--format={{.Server.Version}}")
+            # Neither the client nor the provider ever gives up on an engine that takes a call and says nothing.
+            engine.run("version", "--format={{.Server.Version}}", timeout=_PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise refusal("", f"Docker at {engine.host} has not answered in {_PATIENCE} s.", "Restart it.") from None
         except Refusal as error:
             raise refusal("", f"Docker does not answer: {error}", _GET_ONE) from None
         return engine
@@ -67,8 +71,10 @@ class Engine:
                 message = f"Docker cannot write {name} out: {errors.read().decode(errors='replace').strip()}"
                 raise refusal("", message, "Check that its disk has room, and try again.")
 
-    def run(self, *words: str | Path, environment: Mapping[str, str] | None = None) -> str:
-        done = programs.run("docker", *words, env=self._variables(environment))
+    def run(
+        self, *words: str | Path, environment: Mapping[str, str] | None = None, timeout: float | None = None
+    ) -> str:
+        done = programs.run("docker", *words, env=self._variables(environment), timeout=timeout)
         if done.returncode:
             raise refusal("", done.stderr.strip() or f"`docker {words[0]}` failed.")
         return done.stdout.strip()

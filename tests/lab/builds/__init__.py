@@ -13,8 +13,11 @@ from ..scenarios import Lab
 ENGINE = "unix:///run/builder.sock"
 
 
-def add_engine(lab: Lab, seed: Path | None = None) -> None:
-    """It takes the lab's mirrors over plain HTTP. `seed` is a store with layers that it then need not pull."""
+def add_engine(lab: Lab, seed: Path | None = None, authority: Path | None = None) -> None:
+    """It takes the lab's mirrors over plain HTTP, and trusts the certificate `authority`.
+
+    `seed` is a store with layers that it then need not pull.
+    """
     packages.apt("docker.io")
     laptop = lab.sandbox
     (store := laptop.folder / "builder").mkdir()
@@ -30,7 +33,9 @@ def add_engine(lab: Lab, seed: Path | None = None) -> None:
     dockerd += ["--bridge=none", "--iptables=false", "--ip-forward=false"]
     # Without the scheme, this engine's BuildKit would try TLS alone.
     dockerd += [f"--insecure-registry=http://{registry}" for registry in plain]
-    laptop.spawn("builder", ["unshare", "--mount", "sh", "-ec", "\n".join(map(shlex.join, [*mounts, dockerd]))])
+    script = "\n".join(map(shlex.join, [*mounts, dockerd]))
+    trust = {"SSL_CERT_FILE": str(authority)} if authority else {}
+    laptop.spawn("builder", ["unshare", "--mount", "sh", "-ec", script], env=trust)
     (programs := laptop.folder / "builder-bin").mkdir()
     (programs / "docker").symlink_to("/usr/bin/docker")
     docker_stand_in.install_if_missing(programs)

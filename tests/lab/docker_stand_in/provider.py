@@ -2,10 +2,13 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import grpc
@@ -52,6 +55,21 @@ def _context_digest(context: Path) -> str:
             digest.update(f"{path.relative_to(context)}{path.lstat().st_mode}".encode())
             digest.update(os.fsencode(path.resolve()) if path.is_symlink() else path.read_bytes())
     return digest.hexdigest()
+
+
+def _client_config() -> str:
+    """Unlike Docker's client, the provider ignores `proxies`, and looks for a store even where `auths` has logins."""
+    file = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
+    config = json.loads(file.read_text()) if file.exists() else {}
+    config.pop("proxies", None)
+    usual = "pass" if shutil.which("pass") else "secretservice"
+    if not config.get("credsStore") and shutil.which(f"docker-credential-{usual}"):
+        config["credsStore"] = usual
+    if store := config.get("credsStore"):
+        listing = subprocess.run([f"docker-credential-{store}", "list"], input="", capture_output=True, text=True)
+        if listing.returncode:
+            raise RuntimeError(f"error listing credentials - err: exit status 1, out: `{listing.stdout.strip()}`")
+    return json.dumps(config)
 
 
 class DockerProvider(api.Provider):
@@ -123,10 +141,14 @@ class DockerProvider(api.Provider):
         """The steps' output is only a passing status. The error holds Docker's last line and no more."""
         pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         line = ""
-        with subprocess.Popen([*self._docker, *words], env=os.environ | {"DOCKER_BUILDKIT": "1"}, **pipes) as process:
-            for line in map(bytes.decode, process.stdout):
-                if status := re.match(r"#\d+ (?!sha256:|DONE)(?:\d+\.\d+ )?(.+)", line):
-                    self._engine.Log(engine_pb2.LogRequest(severity="INFO", message=status[1], urn=urn, ephemeral=True))
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            Path(folder, "config.json").write_text(_client_config())
+            variables = os.environ | {"DOCKER_BUILDKIT": "1", "DOCKER_CONFIG": folder}
+            with subprocess.Popen([*self._docker, *words], env=variables, errors="replace", **pipes) as process:
+                for line in process.stdout:
+                    if status := re.match(r"#\d+ (?!sha256:|DONE)(?:\d+\.\d+ )?(.+)", line):
+                        note = engine_pb2.LogRequest(severity="INFO", message=status[1], urn=urn, ephemeral=True)
+                        self._engine.Log(note)
         if process.returncode:
             raise RuntimeError(f"error reading {what} output: {line.strip()}")
         return line

@@ -11,7 +11,7 @@ import pytest
 from pydantic import SecretStr
 
 from trainup.folders import scratch
-from trainup.images import crane
+from trainup.images import build_environment, crane, engine
 from trainup.images.access import Access, validate
 from trainup.images.crane import Crane, RegistryError
 from trainup.spec.parsing import parse
@@ -47,8 +47,34 @@ def test_the_users_credential_store_still_serves_the_other_registries(tmp_path):
     config = Access({"a.example.com": ("u", "p")}).docker_config(["a.example.com", "docker.io"])
     assert config == {
         "auths": {"a.example.com": {"auth": "dTpw"}},
-        "credHelpers": {"https://index.docker.io/v1/": "desktop"},
+        "credHelpers": {"a.example.com": "", "https://index.docker.io/v1/": "desktop"},
     }
+
+
+def test_a_builds_proxies_come_from_its_args_then_from_docker_then_from_this_machine(tmp_path, monkeypatch):
+    here, there = "unix:///run/docker.sock", "ssh://192.0.2.11"
+    variables = {"DOCKER_CONFIG": str(tmp_path), "HTTPS_PROXY": "http://ann:a%40b@example.com", "no_proxy": "a"}
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr("sys.platform", "linux")
+    found = build_environment.proxies(here, {})
+    assert found == {"Https_Proxy": "http://ann:a%40b@example.com", "No_Proxy": "a"}
+    assert build_environment.passwords(found) == ["a%40b", "a@b"]
+    assert build_environment.proxies(here, {"https_proxy": ""}) == {"No_Proxy": "a"}
+    assert build_environment.proxies(there, {}) == {}
+    written = {"default": {"httpProxy": "http://192.0.2.1"}, there: {"allProxy": "socks5://192.0.2.2"}}
+    (tmp_path / "config.json").write_text(json.dumps({"proxies": written}))
+    assert build_environment.proxies(here, {}) == {"Http_Proxy": "http://192.0.2.1"}
+    assert build_environment.proxies(there, {}) == {"All_Proxy": "socks5://192.0.2.2"}
+
+
+def test_a_silent_engine_is_given_up_on(tmp_path, monkeypatch):
+    (program := tmp_path / "docker").write_text("#!/bin/sh\nexec sleep 5\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
+    monkeypatch.setattr(engine, "_PATIENCE", 0.05)
+    with pytest.raises(Refusal, match="has not answered"):
+        engine.Engine.find()
 
 
 @pytest.mark.parametrize(
