@@ -43,6 +43,7 @@ def pulumi(lab, tmp_path):
     (tmp_path / "Pulumi.yaml").write_text(json.dumps({"name": "p", "runtime": runtime}))
     (tmp_path / "__main__.py").write_text(PROGRAM)
     env = lab.environment() | {"PULUMI_BACKEND_URL": f"file://{tmp_path}", "PULUMI_CONFIG_PASSPHRASE": "p"}
+    env |= {"DOCKER_CONFIG": str(tmp_path), "PATH": f"{env['PATH']}:{tmp_path}"}
     lab.sandbox.run(["pulumi", "stack", "init", "s"], cwd=tmp_path, env=env)
 
     def run(verb, step="true", build=(), whole=None, **inputs):
@@ -93,3 +94,13 @@ def test_what_it_does_not_implement_is_refused(pulumi):
     for name in ("build.addHosts", "registry"):
         assert re.search(rf"{name}.*the stand-in does not implement", said)
     assert "does not implement this type" in pulumi("preview", whole={"type": "RemoteImage", "name": "a"})
+
+
+def test_it_passes_on_no_proxy_and_takes_a_helper_on_path_for_the_store(pulumi, tmp_path):
+    config = {"auths": {REGISTRY: {"auth": "dTpw"}}, "proxies": {"default": {"httpProxy": "http://192.0.2.1"}}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert f"{REGISTRY}/it@" in pulumi("up", step=r"printf '\374\n'; test -z $http_proxy")
+    for name in ("pass", "secretservice"):
+        (helper := tmp_path / f"docker-credential-{name}").write_text("#!/bin/sh\nexit 1\n")
+        helper.chmod(0o755)
+    assert "error listing credentials" in pulumi("up")
