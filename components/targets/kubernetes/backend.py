@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ...node.launch.verbs import shell_in
@@ -56,7 +56,7 @@ class KubernetesBackend(Backend):
         return self._listing(read, job)
 
     def list_and_note(self) -> Listing:
-        """For `up` and `stop`: what is seen is added to the records, so that it outlives the pods."""
+        """For `up` and `stop`: what is seen is added to the records, so that it outlives the pods. See `note`."""
         return self._listing(note, None)
 
     def _listing(self, conclude: Callable[[Cluster, RunObjects], RunObjects], job: str | None) -> Listing:
@@ -88,11 +88,14 @@ class KubernetesBackend(Backend):
 
     def _reachable(self, record: Record) -> Record:
         """A closed run no longer says how to reach its claim."""
-        pod = record.helper or helper_pod(self.site, self.site.target.job_defaults)
+        pod = record.helper or helper_pod(self.site)
         return replace(record, namespace=self.site.namespace, helper=pod)
 
     def _status(self, seen: RunObjects) -> RunStatus:
         pod, cluster = seen.node(0), self.site.cluster
+        if seen.holds_quota:
+            warning = "its TrainJob still holds its share of the queue. The next `pulumi up` deletes it."
+            return replace(seen.record.status(*events(seen)), warnings=(warning,))
         if not (pod and seen.started_at) or seen.record.ending or pods.is_out_of_reach(pod, seen.now):
             return seen.record.status(*events(seen))
         asked_at, line, written = self._asked.get(pod["metadata"]["uid"], (0, "", []))
@@ -106,11 +109,15 @@ class KubernetesBackend(Backend):
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         cluster, record = self.site.cluster, self._reachable(status.native)
         found = _pods(cluster, record) if record.open else []
-        complete = status.attempt == 1 and len(found) >= status.nodes
+        complete = status.attempt == 1 and len(found) >= status.nodes and not any(map(pods.is_leaving, found))
         is_over = status.ended or (record.ending and not found)
-        if cursor is None and is_over and not complete and record.claim and status.logs:
-            with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
-                return logs.from_volume(files, record.folder, found, tail)
+        if cursor is None and is_over and not complete:
+            if record.claim and status.logs:
+                with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
+                    return logs.from_volume(files, record.folder, found, tail)
+            with suppress(ForbiddenError):
+                if record.open and (batch := logs.kept(cluster, record, found, tail)):
+                    return batch
         return logs.from_pods(cluster, found, cursor, tail)
 
     def exec(self, status: RunStatus, rank: int, command: Sequence[str]) -> int:
@@ -133,16 +140,16 @@ class KubernetesBackend(Backend):
         record = now.native
         # First, so that nobody takes the pods' deaths for a failure.
         records.note(cluster, record, ending=Ending("stopped", attempt=now.attempt, at=time.time()))
-        with suppress(NotFoundError):
-            if record.kind:
-                cluster.patch(record.kind, record.name, record.namespace, record.suspension)
+        if record.kind:
+            _delete_workload(cluster, record)
         await_pods_gone(cluster, record.namespace, record.name, record.stop_grace)
         return self.list().latest[status.job]
 
 
 def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunObjects]:
     """A record whose workload was never created counts for nothing: the next `up` begins it again."""
-    going = [each for each in found if not each.ending or not each.run_id or each.ending.state == "stopped"]
+    # The operator cleans up after a PyTorchJob that has ended by itself.
+    going = [each for each in found if not each.ending or each.ending.state == "stopped" or each.kind != "PyTorchJob"]
     # A damaged record does not say which kind its workload is.
     kinds = {kind for each in going for kind in ([each.kind] if each.kind else ["TrainJob", "PyTorchJob"])}
     workloads = {key(each).name: each for kind in kinds for each in cluster.find(kind, found[0].namespace, selector)}
@@ -150,10 +157,10 @@ def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunOb
     all_pods = cluster.find("Pod", found[0].namespace, selector) if going else []
 
     @cache
-    def explaining(kind: str, fields: str = "") -> list[Object]:
+    def explaining(kind: str, fields: str = "", labels: str = "") -> list[Object]:
         """These only explain a state, so a user who may not read them still gets the state."""
         with suppress(KubectlError):
-            return cluster.find(kind, found[0].namespace, fields=fields)
+            return cluster.find(kind, found[0].namespace, labels, fields)
         return []
 
     def telling() -> list[Object]:
@@ -164,7 +171,8 @@ def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunOb
             record = replace(record, workload={**record.workload, "kind": workload["kind"]})
         if workload or record.submitted or record.ending or not record.run_id:
             own = [each for each in all_pods if label(each, RUN) == record.name]
-            yield RunObjects(record, workload, own, time.time(), telling, lambda: explaining("PodGroup"))
+            groups, runtimes = partial(explaining, "PodGroup"), partial(explaining, "TrainingRuntime", "", selector)
+            yield RunObjects(record, workload, own, time.time(), telling, groups, runtimes)
 
 
 def read(cluster: Cluster, seen: RunObjects) -> RunObjects:
@@ -176,7 +184,10 @@ def read(cluster: Cluster, seen: RunObjects) -> RunObjects:
 
 
 def note(cluster: Cluster, seen: RunObjects) -> RunObjects:
-    """As `read`, but with the help of the volume, and the record keeps what was found."""
+    """As `read`, but with the help of the volume, and the record keeps what was found.
+
+    Once it has the ending, a workload that would hold quota or could be started again is deleted.
+    """
     record = seen.record
     try:
         if seen.is_swept:
@@ -188,7 +199,19 @@ def note(cluster: Cluster, seen: RunObjects) -> RunObjects:
     news = {name: getattr(seen.record, name) for name in ("image", "started_at", "ending")}
     with suppress(ForbiddenError, NotFoundError):
         records.note(cluster, record, submitted=True, **news)
+        is_stopped = seen.record.ending and seen.record.ending.state == "stopped"
+        if seen.workload and (is_stopped or seen.holds_quota):
+            _delete_workload(cluster, record)
+            return replace(seen, workload=None)
     return seen
+
+
+def _delete_workload(cluster: Cluster, record: Record) -> None:
+    """Suspending it would not do: Kueue undoes that, and Trainer keeps the PodGroup."""
+    if not record.logs:
+        with suppress(KubectlError):
+            logs.keep(cluster, record, _pods(cluster, record))
+    cluster.delete(record.kind, record.name, record.namespace)
 
 
 def _saved(cluster: Cluster, record: Record) -> dict[str, logs.Saved]:

@@ -1,6 +1,7 @@
 """Talks to a cluster through the user's kubectl, so that every kind of login works."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundErro
 from .objects import Object, dig
 
 REQUEST_SECONDS = 60
+_WAY_BACK = (
+    "Point KUBECONFIG or target.context at the stack's cluster. If it is gone for good, "
+    "run `pulumi stack rm --force --preserve-config` and make the stack anew."
+)
 _GROUPS = {
     "apiextensions.k8s.io/v1": ("CustomResourceDefinition",),
     "coordination.k8s.io/v1": ("Lease",),
@@ -142,6 +147,27 @@ def refuse_another_cluster(before: Mapping[str, str], now: Mapping[str, str]) ->
             "target.context",
             f"this stack lives on the cluster that context {before['context']} had at {before['server']}, "
             "and the one in use is another.",
-            "Point KUBECONFIG or target.context at the first. If it is gone for good, "
-            "run `pulumi stack rm --force --preserve-config` and make the stack anew.",
+            _WAY_BACK,
         )
+
+
+def found_again(before: Mapping[str, str]) -> Cluster:
+    """The cluster that had this kubeconfig, context and identity, by whatever leads there today.
+
+    Other contexts are not tried, since one may ask for a login.
+    """
+    errors: list[KubernetesError] = []
+    for file in dict.fromkeys([before["kubeconfig"] if os.path.isfile(before["kubeconfig"]) else None, None]):
+        config = json.loads(Cluster(file).run("config", "view", "-ojson"))
+        servers = {each["name"]: dig(each, "cluster", "server") for each in config.get("clusters") or ()}
+        known = {each["name"]: servers.get(dig(each, "context", "cluster")) for each in config.get("contexts") or ()}
+        same_address = [name for name, server in known.items() if server == before["server"]]
+        for name in dict.fromkeys([before["context"], config.get("current-context"), *same_address]):
+            try:
+                if name in known:
+                    refuse_another_cluster(before, (cluster := Cluster(file, name)).identity())
+                    return cluster
+            except KubernetesError as error:
+                errors.append(error)
+    message = f"no context of kubectl's leads to this stack's cluster, which was at {before['server']}."
+    raise errors[0] if errors else KubernetesError("target.context", message, _WAY_BACK)

@@ -14,9 +14,9 @@ from typing import IO, Any
 from ...node.system import wait_until, without_pulumi
 from . import kubectl
 from .cluster import Cluster
-from .kubectl import ForbiddenError, KubernetesError
+from .kubectl import ForbiddenError, KubectlError, KubernetesError, UnreachableError
 from .names import PART
-from .objects import Object, dig, digest, merge
+from .objects import Object, dig, digest, merge, without_empty
 from .observe import pods
 from .scripts import script
 
@@ -25,14 +25,18 @@ START_SECONDS = 300
 UNSCHEDULABLE_SECONDS = 120
 LIFETIME_SECONDS = 24 * 3600
 _TASK = "trainup/task"
+_NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
+_PLACEMENT = ("nodeName", "nodeSelector", "priorityClassName", "imagePullSecrets")
+_IDENTITY = ("runAsUser", "runAsGroup", "fsGroup", "fsGroupChangePolicy", "supplementalGroups", "seLinuxOptions")
+_NOBODY = 65534
 
 # When its input ends, `kubectl exec` can drop what is still on the way, and yet exit with 0.
 # So the input stays open, and comes in frames of stated length.
 _FRAME_BYTES = 4 << 20
 
 
-def template(image: str, pod: Object, labels: dict[str, str]) -> Object:
-    """`pod` holds what the stack's other pods have too: pull secrets, tolerations and so on."""
+def template(image: str, like: Object, labels: dict[str, str]) -> Object:
+    """`like` is the spec of a job's pod. A claim may be bound to the machine of its first pod, so ours goes there."""
     small = {"cpu": "10m", "memory": "32Mi"}
     container = {
         "name": "files",
@@ -42,7 +46,7 @@ def template(image: str, pod: Object, labels: dict[str, str]) -> Object:
         "volumeMounts": [{"name": "volume", "mountPath": ROOT}],
     }
     spec = {
-        **pod,
+        **_as_the_job(like),
         "containers": [container],
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -50,6 +54,22 @@ def template(image: str, pod: Object, labels: dict[str, str]) -> Object:
     }
     metadata = {"labels": {**labels, PART: "helper"}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _as_the_job(pod: Object) -> Object:
+    main = next(filter(pods.is_main, pod.get("containers", [])), dict[str, Any]())
+    # Clusters add these to a pod that asks for GPUs, which ours does not.
+    devices = [name for name in dig(main, "resources", "limits") or () if "/" in name]
+    implied = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in devices]
+    security = {**pod.get("securityContext", {}), **main.get("securityContext", {})}
+    return without_empty(
+        {
+            **{name: pod.get(name) for name in _PLACEMENT},
+            "affinity": without_empty({"nodeAffinity": dig(pod, "affinity", "nodeAffinity")}),
+            "tolerations": [*pod.get("tolerations", []), *implied],
+            "securityContext": {name: security[name] for name in _IDENTITY if name in security},
+        }
+    )
 
 
 @dataclass(frozen=True)
@@ -105,9 +125,9 @@ def mounted(cluster: Cluster, namespace: str, claim: str, pod: Object) -> Iterat
     """Run `pod`, made by `template`, with the claim at ROOT."""
     name = f"trainup-files-{secrets.token_hex(4)}"
     volume = {"name": "volume", "persistentVolumeClaim": {"claimName": claim}}
-    placed = {"metadata": {"name": name, "namespace": namespace}, "spec": {"volumes": [volume]}}
+    placed = {"metadata": {"name": name, "namespace": namespace, "labels": _NO_SIDECAR}, "spec": {"volumes": [volume]}}
     _await_service_account(cluster, namespace)
-    cluster.run("create", "-f", "-", stdin=json.dumps(merge(pod, placed)).encode())
+    _create(cluster, merge(pod, placed))
     try:
         _await_start(cluster, namespace, name, claim)
         yield Helper(cluster, namespace, name)
@@ -124,6 +144,20 @@ def for_writing(cluster: Cluster, namespace: str, pod: Object, what: str) -> Obj
     return marked
 
 
+def _create(cluster: Cluster, pod: Object) -> None:
+    """As root where the cluster allows it, since a new volume is often root's alone. Else as the job's user."""
+    try:
+        cluster.run("create", "-f", "-", stdin=json.dumps(merge(pod, {"spec": {"securityContext": None}})).encode())
+    except UnreachableError:
+        raise
+    except KubectlError:
+        user = dig(pod, "spec", "securityContext", "runAsUser") or _NOBODY
+        whole = {"runAsNonRoot": True, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}}
+        own = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+        restricted = {"securityContext": whole, "containers": [{"name": "files", "securityContext": own}]}
+        cluster.run("create", "-f", "-", stdin=json.dumps(merge(pod, {"spec": restricted})).encode())
+
+
 def _await_service_account(cluster: Cluster, namespace: str) -> None:
     """A new namespace admits no pod until a controller has given it its default account."""
     with suppress(ForbiddenError):
@@ -131,17 +165,19 @@ def _await_service_account(cluster: Cluster, namespace: str) -> None:
 
 
 def _await_start(cluster: Cluster, namespace: str, name: str, claim: str) -> None:
-    started = time.monotonic()
+    started, machine = time.monotonic(), None
     while True:
         pod = cluster.get("Pod", name, namespace) or {}
         if dig(pod, "status", "phase") == "Running":
             return
+        if machine != (machine := dig(pod, "spec", "nodeName")):
+            started = time.monotonic()
         waited = time.monotonic() - started
         selectors = pods.TELLING_EVENTS if waited > 5 else ()
         events = [event for fields in selectors for event in cluster.find("Event", namespace, fields=fields)]
         obstacle = pods.obstacle(pod, events)
-        patience = UNSCHEDULABLE_SECONDS if obstacle else START_SECONDS
-        if (obstacle and obstacle.final) or waited > patience or pods.has_ended(pod):
+        is_stuck = obstacle.has_lasted(waited, UNSCHEDULABLE_SECONDS) if obstacle else waited > START_SECONDS
+        if is_stuck or pods.has_ended(pod):
             raise KubernetesError(
                 "volumes",
                 f"the pod that reaches the files on claim {claim} does not start: "

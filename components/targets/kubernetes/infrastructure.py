@@ -20,7 +20,7 @@ from ..backend import Listing, Resources
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
 from . import submit
 from .backend import KubernetesBackend
-from .objects import containers, dig, merge
+from .objects import Object, containers, dig, merge
 from .observe import records
 from .observe.records import Record
 from .plan import harm, jobs, platform, runtimes, volumes
@@ -37,8 +37,8 @@ SUBMISSION = "trainup/submission"
 @dataclass(kw_only=True)
 class ClusterChanges(Changes):
     submissions: dict[str, jobs.Submission] = field(default_factory=dict)
-    hosts: tuple[str, ...] = ()
-    """Those that jobs name."""
+    helper: Object | None = None
+    """For uploads. Every job mounts every volume, so any job's will do."""
     has_jobs: bool = False
 
 
@@ -52,6 +52,7 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
 
     def observe(self, runs: Mapping[str, Run]) -> Observation:
         harm.refuse_a_move(self._site, self.previous)
+        harm.refuse_a_lost_kubeconfig(self._site, self.previous)
         listing = self.poll()
         executions = [self._given_up_if_mended(each, runs.get(each.job)) for each in listing.executions]
         return Observation(replace(listing, executions=executions), self.images)
@@ -79,7 +80,6 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
     def plan(self, plan: Plan) -> ClusterChanges:
         site, blueprint = self._site, self._blueprint
         changes = ClusterChanges(**vars(harm.of_uploads(site, blueprint.volumes, plan.undisturbed, self.previous)))
-        changes.hosts = tuple(sorted({host for step in plan.steps.values() for host in step.run.job.hosts}))
         changes.has_jobs = bool(plan.steps)
         unplanned = _refusals(lambda: (blueprint.installations, blueprint.runtimes))
         starting = [] if unplanned else [step for step in plan.steps.values() if step.starts]
@@ -90,6 +90,9 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
             changes.warnings += volumes.warnings(site, name, volume)
         for step in starting:
             changes.problems += _refusals(self._plan_submission, step, changes)
+        made = [each.record for each in changes.submissions.values()]
+        made += [step.latest.native for step in plan.steps.values() if step.latest]
+        changes.helper = next((jobs.helper_like(site, each.helper["spec"]) for each in made if each.helper), None)
         if not changes.problems:
             changes.warnings += [*platform.warnings(site), *runtimes.topology_warnings(site, blueprint.runtimes)]
         for step in starting if blueprint.output is None else ():
@@ -127,8 +130,8 @@ class ClusterDeployment(Deployment):
         blueprint = found.backend.blueprint
         self._cluster = cluster = KubernetesCluster("cluster", blueprint.site, opts)
         controllers = declare_all(cluster, opts)
-        wanted = blueprint.volumes.items()
-        shared = [SharedVolume(name, VolumeArgs(cluster, each, changes.hosts), opts).ready for name, each in wanted]
+        wanted = {name: VolumeArgs(cluster, each, helper=changes.helper) for name, each in blueprint.volumes.items()}
+        shared = [SharedVolume(name, args, opts).ready for name, args in wanted.items()]
         namespace = cluster.namespace(blueprint.site.namespace) if changes.has_jobs else []
         self.volumes = joined(controllers, *shared, namespace)
 
@@ -161,23 +164,30 @@ class ClusterDeployment(Deployment):
         stored = [each["inputs"] for each in self._previous if each.get("id") == f"{record.namespace}/{record.name}"]
         if step.latest.is_damaged:
             record = replace(record, workload=stored[0] if stored else record.workload)
-            self._closer(record, ResourceOptions.merge(opts, ResourceOptions(ignore_changes=["stopGrace"])))
-            if stored:
-                self._workload(record, opts)
-            return
-        self._closer(record, opts)
-        if self._cluster.survey.live(record.workload) is not None:
+            lost = ResourceOptions(ignore_changes=["stopGrace", "kind"])
+            closer = self._closer(record, ResourceOptions.merge(opts, lost))
+            is_there = bool(stored) and not record.ending
+        else:
+            closer, is_there = self._closer(record, opts), self._cluster.survey.live(record.workload) is not None
+        if is_there:
             self._workload(record, opts)
         elif stored and record.ending:
-            # The cluster has cleaned it up, and it must not run again. This is no change, unless `up --refresh`
-            # has dropped it from the state: then it comes back suspended.
+            # In an output, so that the program waits for it.
+            _: Output[None] = Output.from_input(self._leave_in_state(record, closer, opts))
+
+    async def _leave_in_state(self, record: Record, closer: hooks.Run, opts: ResourceOptions) -> None:
+        """A workload that is gone is no change, and must not be made again.
+
+        Only the hook knows whether this very `up` has begun with a refresh, which drops it from the state.
+        """
+        if not await closer.swept.future():
             suspended = replace(record, workload=merge(record.workload, record.suspension))
             self._workload(suspended, ResourceOptions.merge(opts, ResourceOptions(ignore_changes=["spec"])))
 
-    def _closer(self, record: Record, opts: ResourceOptions) -> CustomResource:
+    def _closer(self, record: Record, opts: ResourceOptions) -> hooks.Run:
         """Nothing may depend on it: Pulumi 3.125 would corrupt its state on resuming a killed replacement."""
         which = {"name": record.name, "namespace": record.namespace, "kind": record.kind}
-        inputs = self._cluster.hook_inputs(**which, stopGrace=record.stop_grace)
+        inputs = self._cluster.hook_inputs(**which, stopGrace=record.stop_grace, swept=None)
         return hooks.Run(record.job, inputs, ResourceOptions.merge(opts, ResourceOptions(depends_on=self.volumes)))
 
     def _workload(self, record: Record, opts: ResourceOptions) -> CustomResource:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ...node.system import wait_until
-from .cluster import Cluster
+from .cluster import Cluster, listing
 from .kubectl import KubectlError, KubernetesError, NotFoundError
 from .names import OWNER, PART
 from .objects import Object, dig, key, label
@@ -72,6 +72,18 @@ def release_runtime(cluster: Cluster, runtime: Object) -> None:
         patch = {"metadata": {"finalizers": [each for each in finalizers if each != RUNTIME_FINALIZER]}}
         with suppress(NotFoundError):
             cluster.patch(runtime["kind"], key(runtime).name, key(runtime).namespace, patch)
+
+
+def remove_objects(cluster: Cluster, tag: str, stubs: Sequence[Object]) -> None:
+    """Returns when those that are ours have gone, and their pods too."""
+    served = {api for api in {each["apiVersion"] for each in stubs} if "/" not in api or cluster.read(f"/apis/{api}")}
+    live = cluster.live([each for each in stubs if each["apiVersion"] in served])
+    ours = [each for each in live if label(each, OWNER) == tag]
+    # Ending a foreground deletion of a runtime would take Trainer's webhook, which may be down.
+    for manner, has_pods in (("foreground", True), ("background", False)):
+        if some := [each for each in ours if (each["apiVersion"] in ("apps/v1", "batch/v1")) == has_pods]:
+            options = (f"--cascade={manner}", "--ignore-not-found", "--timeout=10m")
+            cluster.run("delete", *options, "-f", "-", stdin=listing(some))
 
 
 def remove_definitions(cluster: Cluster, tag: str, names: Sequence[str]) -> None:

@@ -1,14 +1,16 @@
 """One cluster's life under the Training Operator. The tests build on each other."""
 
 import base64
+import os
 import random
+import shutil
 
 import pytest
 
 from tests.support import UP, descendants, kill_all, project_in, until
 
 from .. import kube
-from . import scripts, users
+from . import kubeconfigs, scripts, users
 from .node import MIRROR
 from .users import beginnings, inventory, on_volume, pods_of
 
@@ -39,6 +41,7 @@ def project(lab, empty, tmp_path_factory):
     folder = tmp_path_factory.mktemp("operator")
     with project_in(lab, folder, jobs=users.project_jobs(), passphrase="not empty", **settings) as made:
         made.add_payloads()
+        made.env["KUBECONFIG"] = os.pathsep.join(map(str, kubeconfigs.split(lab, folder / "kubeconfigs")))
         made.pulumi("config", "set", "--secret", "--path", "trainup:target.registries[0].password", PASSWORD)
         yield made
 
@@ -90,8 +93,10 @@ def test_a_deleted_master_restarts_the_group_and_code_of_any_size_arrives(lab, p
     assert beginnings(lab, output, 0)[1] > 0
 
 
-def test_destroy_lets_a_run_save_and_the_next_up_continues_from_its_data(lab, empty, project):
+def test_destroy_lets_a_run_save_and_the_next_up_continues_from_its_data(lab, empty, project, tmp_path):
     output = project.runs()["counter"]["output"]
+    shutil.rmtree(project.folder.with_name("kubeconfigs"))
+    project.env["KUBECONFIG"] = os.pathsep.join(map(str, kubeconfigs.split(lab, tmp_path / "new", "renamed")))
     project.destroy()
     users.assert_only_data_is_left(lab.node, empty, "training")
     saved = int((on_volume(lab, output) / "step-0").read_text())

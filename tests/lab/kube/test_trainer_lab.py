@@ -4,7 +4,6 @@ import hashlib
 import json
 import random
 import time
-from datetime import datetime
 
 import pytest
 
@@ -49,6 +48,13 @@ def team(lab, tmp_path_factory):
         yield project
 
 
+def await_no_gang(lab, job):
+    """Volcano would reserve room for a PodGroup, and Kueue would start a suspended TrainJob again."""
+    until(
+        lambda: f"/{job}-" not in lab.node.kubectl("get", "trainjobs,podgroups", "--namespace=training", "-oname"), 90
+    )
+
+
 def test_preview_changes_nothing_and_warns_of_a_topology_that_cannot_schedule(lab, empty, platform):
     output = platform.preview()
     assert "TrainJob allreduce" in output and "has no HyperNode of tier 1" in output
@@ -90,8 +96,7 @@ def test_changes_by_hand_are_shown_and_repaired_but_a_job_that_was_cleaned_up_is
     platform.assert_settled()
     platform.up("--refresh")
     assert platform.runs() == runs
-    (back,) = node.get("trainjobs", "--namespace=training", "--selector=trainup/job=allreduce")["items"]
-    assert back["spec"]["suspend"]
+    assert not node.get("trainjobs", "--namespace=training", "--selector=trainup/job=allreduce")["items"]
 
 
 def test_a_second_stack_that_insists_on_installing_trainer_is_told_whose_it_is(lab, tmp_path):
@@ -104,7 +109,8 @@ def test_files_do_not_replace_what_somebody_else_put_on_a_claim(lab, team):
     theirs, volume = labels.read_bytes(), team.volumes["data"]
     team.write("mine.gz", "something else")
     team.set(volumes={"data": {**volume, "files": {f"mnist/{labels.name}": "mine.gz"}}})
-    assert "which this stack did not put there" in team.refused()
+    said = team.refused()
+    assert "which this stack did not put there" in said and "Traceback" not in said
     assert labels.read_bytes() == theirs
     team.set(volumes={"data": volume})
 
@@ -167,10 +173,10 @@ def test_a_failing_script_fails_up_with_its_traceback(lab, team):
     assert process.wait() != 0
     assert "in diverge" in output and "ValueError: the loss is not finite" in output
     assert team.runs()["failing"]["state"] == "failed"
-    states = [pod["status"]["containerStatuses"][0]["state"] for pod in pods_of(lab.node, "failing", "training")]
-    exited_at = min(datetime.fromisoformat(each["terminated"]["finishedAt"]) for each in states if "terminated" in each)
-    delay = failed_at - exited_at.timestamp()
+    reports = on_volume(lab, team.runs()["failing"]["logs"]).glob("node-*.json")
+    delay = failed_at - min(json.loads(each.read_text())["at"] for each in reports)
     print(f"up failed {delay:.1f} s after the first pod's exit")
+    await_no_gang(lab, "failing")
     assert "the loss is not finite" in team.trainup("logs", "failing")
 
 
@@ -214,6 +220,7 @@ def test_trainer_is_not_removed_while_another_stack_uses_it(lab, platform):
 
 def test_stop_lets_the_run_save_and_its_logs_outlive_the_pods(lab, team):
     team.trainup("stop", "counter")
+    await_no_gang(lab, "counter")
     assert team.status("counter")["state"] == "stopped"
     logs = team.trainup("logs", "counter")
     assert logs.count("node 0 saved step") == logs.count("node 1 saved step") == 2

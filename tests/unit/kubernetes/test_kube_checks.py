@@ -1,5 +1,7 @@
 """What is refused for the sake of data and runs, given what a cluster holds."""
 
+import json
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +11,7 @@ from trainup.spec.job import Job
 from trainup.spec.kubernetes import Target, Volume
 from trainup.spec.problems import Refusal
 from trainup.targets.kubernetes import survey
-from trainup.targets.kubernetes.cluster import Cluster
+from trainup.targets.kubernetes.cluster import Cluster, found_again
 from trainup.targets.kubernetes.objects import merge
 from trainup.targets.kubernetes.plan import harm, platform, volumes
 from trainup.targets.kubernetes.resources import hooks
@@ -88,8 +90,35 @@ def test_a_stack_does_not_move_to_another_cluster_or_namespace(before, complaint
 def test_destroy_touches_no_other_cluster_that_has_the_contexts_name(monkeypatch):
     monkeypatch.setattr(Cluster, "identity", lambda _: {"uid": "other", "server": "https://192.0.2.1"})
     stored = {"kubeconfig": "", "context": "default", "uid": "one", "server": "https://192.0.2.1"}
-    with pytest.raises(Refusal, match="is another"):
+    monkeypatch.setattr(sys, "tracebacklimit", None, raising=False)
+    with pytest.raises(hooks.Refused, match="is another"):
         hooks.NamespaceProvider().delete("demo", stored)
+
+
+def test_a_hook_finds_its_cluster_under_another_name_and_asks_no_stranger(monkeypatch):
+    servers = {"default": "https://192.0.2.1", "production": "https://192.0.2.2", "mine": "https://192.0.2.3"}
+    config = {
+        "clusters": [{"name": name, "cluster": {"server": server}} for name, server in servers.items()],
+        "contexts": [{"name": name, "context": {"cluster": name}} for name in servers],
+    }
+    asked = []
+    monkeypatch.setattr(Cluster, "run", lambda *_: json.dumps(config))
+    monkeypatch.setattr(Cluster, "identity", lambda self: asked.append(self.context) or {"uid": self.context})
+    stored = {"kubeconfig": "/gone", "context": "default", "uid": "mine", "server": servers["mine"]}
+    assert (found_again(stored), asked) == (Cluster(None, "mine"), ["default", "mine"])
+    with pytest.raises(Refusal, match="is another"):
+        found_again(stored | {"uid": "deleted"})
+
+
+def test_a_kubeconfig_that_the_state_names_and_that_is_gone_is_explained(tmp_path):
+    def state(path):
+        urn = f"urn:pulumi:dev::demo::{harm.CLUSTER_TYPE}$pulumi:providers:kubernetes::cluster"
+        return [{"type": "pulumi:providers:kubernetes", "urn": urn, "inputs": {"kubeconfig": path}}]
+
+    with pytest.raises(Refusal, match="Put an empty file there"):
+        harm.refuse_a_lost_kubeconfig(site_with(), state(str(tmp_path / "config")))
+    (tmp_path / "config").touch()
+    harm.refuse_a_lost_kubeconfig(site_with(), state(str(tmp_path / "config")) + state(""))
 
 
 def test_a_controller_is_not_removed_from_under_a_running_job():

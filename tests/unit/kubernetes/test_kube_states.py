@@ -8,7 +8,7 @@ import pytest
 from trainup.node import pod_files
 from trainup.node.protocol import Event
 from trainup.spec.problems import Refusal
-from trainup.targets.kubernetes import backend
+from trainup.targets.kubernetes import backend, helper
 from trainup.targets.kubernetes.observe import logs, pods, records, status
 
 CREATED = "2026-01-01T00:00:00Z"
@@ -37,6 +37,7 @@ RUNNING = {"running": {"startedAt": CREATED}}
 def pod(rank, state=None, attempt=0, **more):
     metadata = {
         "name": f"node-{rank}",
+        "uid": str(rank),
         "creationTimestamp": CREATED,
         "labels": {"jobset.sigs.k8s.io/replicatedjob-name": "node", "jobset.sigs.k8s.io/restart-attempt": str(attempt)},
         "annotations": {"batch.kubernetes.io/job-completion-index": str(rank)},
@@ -80,6 +81,70 @@ def test_a_failed_mount_is_over_once_the_pull_has_begun(pull_second, is_stuck):
     events = [event("FailedMount", 5), *([event("Pulling", pull_second)] if pull_second else [])]
     progress = folded(replace(seen(creating, pod(1, RUNNING), after=600), events=lambda: events))
     assert ("FailedMount" in progress.stuck) == is_stuck
+
+
+def said(reason, second, message=""):
+    stamp = f"2026-01-01T00:00:{second:02}Z"
+    return {"involvedObject": {"uid": "0"}, "reason": reason, "message": message, "lastTimestamp": stamp}
+
+
+SCALES_UP = said("TriggeredScaleUp", 10, "pod triggered scale-up: [{gpu 0->2 (max: 4)}]")
+NOMINATES = said("Nominated", 10, "Pod should schedule on: nodeclaim/gpu-x7k2p")
+
+
+@pytest.mark.parametrize(
+    ("events", "after", "stuck"),
+    [
+        ([said("NotTriggerScaleUp", 5), SCALES_UP, said("FailedScheduling", 20, "0/3 nodes are available")], 600, ""),
+        ([NOMINATES], 600, ""),
+        ([NOMINATES], 2000, "Check the autoscaler"),
+        ([SCALES_UP, said("NotTriggerScaleUp", 20, "1 in backoff after failed scale-up")], 61, "in backoff"),
+        ([NOMINATES, said("FailedScheduling", 20, "Failed to schedule pod, no instance type")], 61, "no instance type"),
+        ([SCALES_UP | {"involvedObject": {"uid": "another"}}], 61, "Insufficient cpu"),
+    ],
+)
+def test_pods_wait_longer_while_an_autoscaler_adds_a_machine_for_any_of_them(events, after, stuck):
+    unplaced = [{"type": "PodScheduled", "status": "False", "message": "Insufficient cpu."}]
+    waiting = seen(pod(1, conditions=unplaced), pod(0, conditions=unplaced), after=after)
+    found = folded(replace(waiting, events=lambda: events))
+    assert stuck in found.stuck if stuck else not found.stuck and "a machine is being added" in found.progress
+
+
+@pytest.mark.parametrize(("after", "is_stuck"), [(630, False), (661, True)])
+def test_the_wait_for_a_machine_does_not_count_against_its_network(after, is_stuck):
+    placed = pod(0, conditions=[{"type": "PodScheduled", "status": "True", "lastTransitionTime": "2026-01-01T00:10Z"}])
+    objects = replace(seen(placed, pod(1, RUNNING), after=after), events=lambda: [said("FailedCreatePodSandBox", 1)])
+    assert bool(folded(objects).stuck) == is_stuck
+
+
+@pytest.mark.parametrize(
+    ("state", "is_gang", "pods_left", "holds"),
+    [
+        ("failed", True, 2, True),
+        ("failed", False, 1, False),
+        ("succeeded", True, 2, False),
+        ("succeeded", True, 1, True),
+    ],
+)
+def test_an_ended_gang_holds_quota_unless_it_succeeded_and_has_all_its_pods(state, is_gang, pods_left, holds):
+    spec = {"podGroupPolicy": {"volcano": {}}} if is_gang else {}
+    runtime = {"metadata": {"labels": {"trainup/run": RECORD.name}}, "spec": spec}
+    objects = seen(*(pod(rank, phase="Succeeded") for rank in range(pods_left))).concluded(records.Ending(state))
+    assert replace(objects, runtimes=lambda: [runtime]).holds_quota == holds
+
+
+def test_the_helper_goes_where_the_jobs_pod_may_and_takes_none_of_its_gpus():
+    near = {"nodeAffinity": {"any": "rule"}}
+    main = {
+        "name": "node",
+        "resources": {"limits": {"cpu": 8, "nvidia.com/gpu": 8}},
+        "securityContext": {"runAsUser": 7},
+    }
+    job = {"containers": [main], "affinity": {**near, "podAntiAffinity": {}}, "nodeSelector": {"pool": "a"}}
+    spec = helper.template("busybox", job | {"securityContext": {"runAsUser": 1, "fsGroup": 2}}, {})["spec"]
+    assert (spec["affinity"], spec["nodeSelector"]) == (near, {"pool": "a"})
+    assert spec["tolerations"] == [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
+    assert spec["securityContext"] == {"runAsUser": 7, "fsGroup": 2} and "gpu" not in json.dumps(spec["containers"])
 
 
 def test_a_restart_that_waits_for_room_is_never_stuck():

@@ -1,5 +1,6 @@
 """A run's output and its nodes' last reports: from its pods while they exist, and from the volume after that."""
 
+import base64
 import json
 import posixpath
 import re
@@ -17,9 +18,14 @@ from ...backend import LogBatch
 from ..cluster import Cluster
 from ..helper import ROOT, Helper
 from ..kubectl import ForbiddenError, KubectlError
-from ..objects import Object, key
+from ..objects import Object, dig, key, secret
 from ..scripts import script
 from . import pods
+from .records import Record
+
+# Of all nodes together. A Secret holds 1 MiB.
+_KEPT_BYTES = 900 << 10
+_KEPT_LINES = 10_000
 
 
 def from_pods(
@@ -52,6 +58,28 @@ def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int |
             reader = ["cat"] if tail is None else ["tail", "-n", str(tail)]
             text = files.run(*reader, f"{place}/{name}").decode(errors="replace")
             texts[int(rank)] = text if tail is None else "\n".join(map(as_shown, text.split("\n")))
+    return _in_place_of(found, texts)
+
+
+def keep(cluster: Cluster, record: Record, found: Sequence[Object]) -> None:
+    """The end of each pod's log, for a run that has no other copy. In a Secret, since nobody may have masked it."""
+    if texts := from_pods(cluster, found, None, _KEPT_LINES).texts:
+        room = _KEPT_BYTES // len(texts)
+        ends = {str(rank): text.encode()[-room:].decode(errors="ignore") for rank, text in texts.items()}
+        name = f"{record.name}-logs"
+        cluster.apply([secret(name, record.namespace, ends, metadata={**record.metadata, "name": name})])
+
+
+def kept(cluster: Cluster, record: Record, found: Sequence[Object], tail: int | None) -> LogBatch | None:
+    texts = {}
+    for rank, text in (dig(cluster.get("Secret", f"{record.name}-logs", record.namespace), "data") or {}).items():
+        lines = re.findall(r".*\n", base64.b64decode(text).decode(errors="replace"))
+        texts[int(rank)] = "".join(lines if tail is None else lines[max(len(lines) - tail, 0) :])
+    return _in_place_of(found, texts) if texts else None
+
+
+def _in_place_of(found: Sequence[Object], texts: Mapping[int, str]) -> LogBatch:
+    """With a cursor by which nothing more is read from those pods."""
     return LogBatch(texts, {pod["metadata"]["uid"]: "9999-01-01T00:00:00Z" for pod in found})
 
 

@@ -9,8 +9,12 @@ from ..objects import Object, annotation, condition, dig, key, label
 
 MAIN_CONTAINERS = ("node", "pytorch")
 NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
+_ROUTINE = ("Scheduled", "Pulled", "Created", "Started", "Killing")
 # The field selectors of the events that `obstacle` reads.
-TELLING_EVENTS = ("type=Warning", "reason=Pulling")
+TELLING_EVENTS = (
+    "type=Warning",
+    ",".join(["type=Normal", "involvedObject.kind=Pod", *(f"reason!={each}" for each in _ROUTINE)]),
+)
 
 _PULL_REMEDY = (
     "Check the name, trainup:mirrors, and the target's registries and pullSecrets. If the nodes have the image "
@@ -28,6 +32,12 @@ _SCHEDULING_REMEDY = (
     "Lower the job's resources or kubernetes.requests, or check its nodeSelector, tolerations "
     "and volumes. To wait in a queue, raise target.pendingTimeout."
 )
+# What cluster-autoscaler and Karpenter say of a pod for which they add a machine, and of one for which they cannot.
+_MACHINE_COMES = ("TriggeredScaleUp", "Nominated")
+_NO_MACHINE = ("NotTriggerScaleUp", "FailedScaleUp")
+_KARPENTER_DECLINES = "Failed to schedule pod"
+# Both give a machine 15 minutes to join, and then try another.
+_MACHINE_SECONDS = 30 * 60
 _LOOKUP_PATIENCE_SECONDS = 120
 _DELETION_PATIENCE_SECONDS = 120
 
@@ -38,6 +48,11 @@ class Obstacle:
     remedy: str = ""
     # Waiting will not remove it.
     final: bool = False
+    # Somebody is at work on it, and may take that long.
+    extra_seconds: float = 0
+
+    def has_lasted(self, waited: float, patience: float) -> bool:
+        return self.final or waited > patience + self.extra_seconds
 
 
 def name(pod: Object) -> str:
@@ -58,9 +73,13 @@ def attempt(pod: Object) -> int:
     return int(label(pod, "jobset.sigs.k8s.io/restart-attempt") or 0)
 
 
+def is_main(container: Object) -> bool:
+    return container["name"] in MAIN_CONTAINERS
+
+
 def main_container(pod: Object) -> str:
-    names = [container["name"] for container in pod["spec"]["containers"]]
-    return str(next((each for each in names if each in MAIN_CONTAINERS), names[0]))
+    containers = pod["spec"]["containers"]
+    return str(next(filter(is_main, containers), containers[0])["name"])
 
 
 def exec_words(pod: Object) -> list[str]:
@@ -125,6 +144,17 @@ def seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
+def time_of(event: Object) -> float:
+    """Of its last occurrence. Kubernetes has an old and a new way to write that."""
+    stamp = event.get("lastTimestamp") or dig(event, "series", "lastObservedTime") or event.get("eventTime")
+    return seconds(stamp) if stamp else 0
+
+
+def waiting_since(pod: Object) -> float:
+    """The wait for a machine does not count against its volumes and network, which on a new one come late."""
+    return seconds(dig(condition(pod, "PodScheduled"), "lastTransitionTime") or pod["metadata"]["creationTimestamp"])
+
+
 def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
     status = pod.get("status", {})
     for container in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
@@ -134,21 +164,35 @@ def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
             said = waiting.get("message", container["image"])
             # The kubelet flips between ErrImagePull and ImagePullBackOff for as long as it fails.
             return Obstacle(f"{reason}: {said}", _FINAL_REASONS.get(reason, _PULL_REMEDY), final=True)
+    own = [each for each in events if dig(each, "involvedObject", "uid") == dig(pod, "metadata", "uid")]
     if unplaced := condition(pod, "PodScheduled", status="False"):
-        said = unplaced.get("message") or unplaced.get("reason", "")
-        return Obstacle(f"Pending: {said.split(' preemption:')[0]}", _SCHEDULING_REMEDY)
+        return _no_room(unplaced.get("message") or unplaced.get("reason", ""), own)
     if dig(pod, "spec", "nodeName") is None and pod:
         scheduler = dig(pod, "spec", "schedulerName")
         return Obstacle(f"Pending: {scheduler} has not placed it", f"Check that {scheduler} runs.")
-    return None if condition(pod, "PodReadyToStartContainers") else _standing_warning(pod, events)
+    return None if condition(pod, "PodReadyToStartContainers") else _standing_warning(own)
 
 
-def _standing_warning(pod: Object, events: list[Object]) -> Obstacle | None:
+def _no_room(why: str, events: list[Object]) -> Obstacle:
+    """An autoscaler's last word counts. The scheduler goes on complaining until the machine is there."""
+    verdicts = (
+        each
+        for each in events
+        if each.get("reason") in (*_MACHINE_COMES, *_NO_MACHINE)
+        or each.get("message", "").startswith(_KARPENTER_DECLINES)
+    )
+    latest = max(verdicts, key=lambda each: (time_of(each), each["reason"] in _MACHINE_COMES), default={})
+    if latest.get("reason") in _MACHINE_COMES:
+        text, remedy = f"a machine is being added: {latest.get('message')}", "Check the autoscaler and its cloud quota."
+        return Obstacle(text, remedy, extra_seconds=_MACHINE_SECONDS)
+    return Obstacle(f"Pending: {why.split(' preemption:')[0]} {latest.get('message', '')}".rstrip(), _SCHEDULING_REMEDY)
+
+
+def _standing_warning(events: list[Object]) -> Obstacle | None:
     """A warning outlives its cause. A pull begins only once the volumes and the sandbox stand, and may take minutes."""
-    own = [each for each in events if dig(each, "involvedObject", "uid") == dig(pod, "metadata", "uid")]
     latest = max(
-        (each for each in own if each.get("reason") in (*_EVENT_REASONS, "Pulling")),
-        key=lambda each: (each.get("lastTimestamp") or "", each["reason"] == "Pulling"),
+        (each for each in events if each.get("reason") in (*_EVENT_REASONS, "Pulling")),
+        key=lambda each: (time_of(each), each["reason"] == "Pulling"),
         default=None,
     )
     if latest is None or latest["reason"] == "Pulling":

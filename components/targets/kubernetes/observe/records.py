@@ -82,7 +82,7 @@ class Record:
 
     @property
     def suspension(self) -> Object:
-        """The patch that takes the workload's pods away."""
+        """The patch with which the workload gets no pods."""
         return {"spec": {"suspend": True} if self.kind == "TrainJob" else {"runPolicy": {"suspend": True}}}
 
     @property

@@ -6,7 +6,8 @@ from typing import get_args
 
 from ....node.launch.report import damaged
 from ....node.protocol import Event, State
-from ..objects import Object, condition, dig, key
+from ..names import RUN
+from ..objects import Object, condition, dig, key, label
 from . import pods
 from .pods import Obstacle
 from .records import Ending, Record
@@ -16,6 +17,7 @@ _CONTROLLER_SECONDS = 10
 # How long a healthy pod may wait for its volumes and its machine.
 _SCHEDULING_SECONDS = 5
 _SUCCESS = ("Complete", "Succeeded")
+_SECURITY_REMEDY = "Set what it names in the job's kubernetes.podPatch, or for all jobs in target.jobDefaults.podPatch."
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class RunObjects:
     # Fetched only for a run that is slow to start.
     events: Callable[[], list[Object]] = list
     pod_groups: Callable[[], list[Object]] = list
+    # And these only for one that has ended.
+    runtimes: Callable[[], list[Object]] = list
 
     @property
     def current_pods(self) -> list[Object]:
@@ -52,6 +56,16 @@ class RunObjects:
         """The cluster has cleaned up before its ending was noted, so only the volume has its nodes' reports."""
         is_over = self.workload is None or (not self.pods and condition(self.workload, *_SUCCESS, "Failed"))
         return bool(is_over and self.record.logs and not self.record.ending) and self.pods_have_ended
+
+    @property
+    def holds_quota(self) -> bool:
+        """Trainer leaves a PodGroup behind, and Volcano reserves room for one unless all its pods are there."""
+        if not (end := self.record.ending) or self.workload is None or self.record.kind != "TrainJob":
+            return False
+        if end.state == "succeeded" and len(self.nodes) >= self.record.nodes and self.pods_have_ended:
+            return False
+        own = (each for each in self.runtimes() if label(each, RUN) == self.record.name)
+        return any(dig(each, "spec", "podGroupPolicy") for each in own)
 
     @property
     def pods_have_ended(self) -> bool:
@@ -140,9 +154,9 @@ def _progress(seen: RunObjects) -> Iterator[Event]:
         obstacle, since = _obstacle(seen)
     yield Event("running", 0, seen.started_at, seen.attempt) if is_running else Event("queued", attempt=seen.attempt)
     yield Event("progress", text=f"{detail}; {obstacle.text}" if obstacle else detail)
-    if obstacle and not is_running and (obstacle.final or seen.now - since > record.pending_timeout):
+    if obstacle and not is_running and obstacle.has_lasted(seen.now - since, record.pending_timeout):
         yield Event("blocked", text=f"{obstacle.text}\n  {obstacle.remedy}".rstrip())
-    elif obstacle and seen.now - since > _SCHEDULING_SECONDS:
+    elif obstacle and seen.now - since > _SCHEDULING_SECONDS + obstacle.extra_seconds:
         yield Event("warning", text=f"{obstacle.text} {obstacle.remedy}".rstrip())
 
 
@@ -166,15 +180,14 @@ def _obstacle(seen: RunObjects) -> tuple[Obstacle | None, float]:
     """What keeps the run from starting, and since when."""
     since = pods.seconds(dig(seen.workload, "metadata", "creationTimestamp"))
     slow = seen.now - since > _CONTROLLER_SECONDS
-    events = seen.events() if slow else []
+    events = seen.events() if slow or seen.now - since > seen.record.pending_timeout else []
     waiting = [pod for pod in seen.current_pods if not pods.has_started(pod)]
     found = [(obstacle, pod) for pod in waiting if (obstacle := pods.obstacle(pod, events))]
     if found:
-        obstacle, pod = max(found, key=lambda pair: pair[0].final)
+        # An autoscaler need not mention every pod that the new machines are for.
+        obstacle, pod = max(found, key=lambda pair: (pair[0].final, pair[0].extra_seconds, len(pair[0].text)))
         gang = _gang_verdict(seen) if slow and not dig(pod, "spec", "nodeName") else ""
-        text = f"{pods.name(pod)}: {obstacle.text}{gang}"
-        created = pods.seconds(pod["metadata"]["creationTimestamp"])
-        return Obstacle(text, obstacle.remedy, obstacle.final), created
+        return replace(obstacle, text=f"{pods.name(pod)}: {obstacle.text}{gang}"), pods.waiting_since(pod)
     if (master := seen.node(0)) and (lookup := pods.lookup_obstacle(waiting, master, seen.now)):
         return lookup, since
     is_initializing = seen.nodes != seen.current_pods
@@ -185,10 +198,11 @@ def _obstacle(seen: RunObjects) -> tuple[Obstacle | None, float]:
 
 def _missing_pods(seen: RunObjects, events: list[Object]) -> Obstacle:
     name = seen.record.name
-    for event in sorted(events, key=lambda each: each.get("lastTimestamp") or "", reverse=True):
+    for event in sorted(events, key=pods.time_of, reverse=True):
         about = dig(event, "involvedObject", "name") or ""
         if f"{about}-".startswith(f"{name}-") and dig(event, "involvedObject", "kind") != "Pod":
-            return Obstacle(f"{event.get('reason')}: {event.get('message')}")
+            said = f"{event.get('reason')}: {event.get('message')}"
+            return Obstacle(said, _SECURITY_REMEDY if "violates PodSecurity" in said else "")
     remedy = f"Check that the controller of {seen.record.kind}s is running."
     return Obstacle(f"its pods are not created yet{_gang_verdict(seen)}", remedy)
 

@@ -1,5 +1,6 @@
 """Changes that would cost a stack its runs or its data, and jobs that this cluster could never run."""
 
+import os
 from collections.abc import Iterator, Mapping
 
 from ....runs.run import Run
@@ -17,6 +18,7 @@ from . import jobs, platform
 
 CLUSTER_TYPE = "trainup:kubernetes:Cluster"
 _FILES_TYPE = "trainup/kubernetes:Files"
+_PROVIDER_TYPE = "pulumi:providers:kubernetes"
 
 
 def refuse_a_move(site: Site, previous: Resources) -> None:
@@ -26,6 +28,16 @@ def refuse_a_move(site: Site, previous: Resources) -> None:
         if before["namespace"] != site.namespace:
             message = f"{site.namespace}, but this stack's runs and data are in {before['namespace']}."
             raise KubernetesError("target.namespace", message, "Set it back, or run pulumi destroy first.")
+
+
+def refuse_a_lost_kubeconfig(site: Site, previous: Resources) -> None:
+    """The provider compares the file that it had with the one that it gets, and fails if there is none."""
+    ours = (each for each in previous if each["type"] == _PROVIDER_TYPE and CLUSTER_TYPE in each["urn"])
+    for path in filter(None, (dig(each, "inputs", "kubeconfig") for each in ours)):
+        if not os.path.exists(site.root / os.path.expanduser(path)):
+            message = f"Pulumi's state names the kubeconfig {path}, which is gone, and the provider insists on it."
+            remedy = "Put an empty file there for one `pulumi up`."
+            raise KubernetesError("target.kubeconfig", message, remedy)
 
 
 def to_running_jobs(site: Site, running: Mapping[str, RunStatus]) -> Iterator[Problem]:

@@ -13,7 +13,8 @@ from ....spec.kubernetes_job import JobSettings
 from ....spec.problems import Problem
 from .. import helper, names, quantities
 from ..kubectl import KubernetesError, shaped
-from ..objects import Object, containers, dig, digest, key, merge
+from ..objects import Object, containers, dig, digest, key, merge, pod_specs
+from ..observe.pods import is_main
 from ..observe.records import Record
 from ..render import delivery, mpi, pods, runtimes, workloads
 from ..render.volumes import Mount
@@ -154,7 +155,7 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         stop_grace=job.stop_grace,
         claim=blueprint.output.claim if blueprint.output else None,
         folder=folder,
-        helper=helper_pod(site, settings, job.hosts),
+        helper=helper_like(site, _node_pod([*support, workload])),
         cwd=None if is_torchtune else cwd,
         provenance=to_json(run.launch_request().provenance),
     )
@@ -175,9 +176,19 @@ def _code(blueprint: Blueprint, run: Run) -> tuple[list[bytes], bytes | None]:
     return [], code
 
 
-def helper_pod(site: Site, settings: JobSettings, hosts: tuple[str, ...] = ()) -> Object:
-    """Placed like the job, since a claim may be bound to the machine of its first pod."""
-    pod = {name: value for name, value in pods.placement(settings, hosts).items() if name != "serviceAccountName"}
+def helper_pod(site: Site, hosts: tuple[str, ...] = ()) -> Object:
+    """For when there is no run to go by."""
+    defaults = site.target.job_defaults
+    with shaped("target.jobDefaults", patched=bool(defaults.pod_patch)):
+        return helper_like(site, merge(pods.placement(defaults, hosts), defaults.pod_patch))
+
+
+def _node_pod(objects: list[Object]) -> Object:
+    """An initializer's is not one."""
+    return next((pod for pod in pod_specs(objects) if any(map(is_main, pod["containers"]))), {})
+
+
+def helper_like(site: Site, pod: Object) -> Object:
     return site.access.applied_to(helper.template(site.target.helper_image, pod, {names.OWNER: site.owner.tag}))
 
 

@@ -1,6 +1,8 @@
 """The component that the others stand on: one cluster, its provider and its namespaces."""
 
+import json
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import pulumi
@@ -33,7 +35,8 @@ class KubernetesCluster(pulumi.ComponentResource):
         self._namespaces: dict[str, list[Resource]] = {}
         self.provider = pulumi_kubernetes.Provider(
             name,
-            kubeconfig=args.cluster.kubeconfig,
+            # Given None, the SDK would store $KUBECONFIG as one file. Given "", the provider reads it as kubectl does.
+            kubeconfig=args.cluster.kubeconfig or "",
             context=args.cluster.context,
             # Else a changed address would replace everything. plan/harm.py refuses another cluster.
             cluster_identifier="trainup",
@@ -54,7 +57,7 @@ class KubernetesCluster(pulumi.ComponentResource):
         if name not in self._namespaces:
             self._namespaces[name] = ready = self._declare_namespace(name)
             if secret := self.site.pull_secret(name):
-                ready.append(self.keep(self._prefix, secret, self, list(ready)))
+                ready += self.keep(self._prefix, f"{name}:logins", [secret], self, list(ready))
         return self._namespaces[name]
 
     def revised(self, item: Object, parent: Resource) -> tuple[Object, survey.Revision]:
@@ -69,16 +72,32 @@ class KubernetesCluster(pulumi.ComponentResource):
     def keep(
         self,
         name: str,
-        item: Object,
+        group: str,
+        items: Sequence[Object],
         parent: Resource,
         depends_on: Dependencies,
-        *,
-        retain: bool = False,
-        replace: bool = False,
-    ) -> CustomResource:
-        """Declare an object, so that `up` also undoes what was done to it by hand."""
-        item, revision = self.revised(item, parent)
-        options = ResourceOptions(parent=parent, depends_on=depends_on, retain_on_delete=retain)
+        replace: Callable[[Object], bool] = lambda _: False,
+    ) -> list[CustomResource]:
+        """Declare objects that go with the stack.
+
+        In a `destroy` a hook deletes them. The provider would do so in whichever cluster has the context's name then.
+        """
+        if not items:
+            return []
+        stubs = [new(kind, own, place, each["apiVersion"]) for each in items for kind, place, own in [key(each)]]
+        inputs = self.hook_inputs(name=group, objects=json.dumps(stubs))
+        hook = hooks.Objects(f"{name}:{group}", inputs, ResourceOptions(parent=parent, depends_on=depends_on))
+        options = ResourceOptions(parent=parent, depends_on=joined(depends_on, [hook]), deleted_with=hook)
+        return [self._kept(name, each, copy(options), replace=replace(each)) for each in items]
+
+    def retain(self, name: str, item: Object, parent: Resource, depends_on: Dependencies) -> CustomResource:
+        """Declare an object that outlives the stack."""
+        return self._kept(name, item, ResourceOptions(parent=parent, depends_on=depends_on, retain_on_delete=True))
+
+    def _kept(self, name: str, item: Object, options: ResourceOptions, *, replace: bool = False) -> CustomResource:
+        """So that `up` also undoes what was done to it by hand."""
+        assert options.parent
+        item, revision = self.revised(item, options.parent)
         if revision.missing or replace:
             # The provider cannot update an object that is gone.
             options.replace_on_changes = [f'metadata.annotations["{survey.REVISION}"]']
@@ -112,7 +131,7 @@ class KubernetesCluster(pulumi.ComponentResource):
             self.hook_inputs(name=name),
             ResourceOptions(parent=self),
         )
-        return [self.keep(self._prefix, wanted, self, [cleanup], retain=True)]
+        return [self.retain(self._prefix, wanted, self, [cleanup])]
 
 
 def after(resources: Sequence[CustomResource], action: Callable[[], object]) -> Output[list[Resource]]:

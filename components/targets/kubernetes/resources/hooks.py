@@ -5,29 +5,48 @@ Do not move or rename them, and go on reading old inputs.
 """
 
 import json
-from functools import cache
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pulumi import ResourceOptions, dynamic, log
+from pulumi import Output, ResourceOptions, dynamic, log
 
 from ....node.errors import listing
-from ....spec.problems import refuse_any
+from ....spec.problems import Refusal, refuse_any
 from ....volumes import sources, sync
 from .. import helper, submit, teardown, uploads
-from ..cluster import Cluster, refuse_another_cluster
+from ..cluster import Cluster, found_again, refuse_another_cluster
 from ..kubectl import KubernetesError
 from ..names import files_note
 
-FORMAT = 1
+FORMAT = 2
 Inputs = dict[str, Any]
-_shared_cluster = cache(Cluster)
 
 
 def _cluster(inputs: Inputs) -> Cluster:
-    cluster = _shared_cluster(inputs["kubeconfig"], inputs["context"])
+    if inputs.get("format", 1) > 1:
+        return found_again(inputs)
+    # In such a state the provider deletes objects by the context's name, and only this refusal holds it back.
+    cluster = Cluster(inputs["kubeconfig"], inputs["context"])
     refuse_another_cluster(inputs, cluster.identity())
     return cluster
+
+
+class Refused(Exception):
+    # Python leaves out the name of this module alone.
+    __module__ = "builtins"
+
+
+@contextmanager
+def _plainly() -> Iterator[None]:
+    """The provider's host shows an exception as Python formats it, and a refusal needs no traceback."""
+    try:
+        yield
+    except Refusal as refusal:
+        sys.tracebacklimit = 0
+        raise Refused(str(refusal)) from None
 
 
 class _HookProvider(dynamic.ResourceProvider):
@@ -49,12 +68,20 @@ class _HookProvider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(_news)
 
 
+class ObjectsProvider(_HookProvider):
+    @_plainly()
+    def delete(self, _id: str, _props: Inputs) -> None:
+        teardown.remove_objects(_cluster(_props), _props["owner"], json.loads(_props["objects"]))
+
+
 class NamespaceProvider(_HookProvider):
+    @_plainly()
     def delete(self, _id: str, _props: Inputs) -> None:
         teardown.remove_if_empty(_cluster(_props), _props["owner"], _props["name"])
 
 
 class DefinitionsProvider(_HookProvider):
+    @_plainly()
     def delete(self, _id: str, _props: Inputs) -> None:
         # The guard has looked already, unless an `up` was interrupted before there was one.
         _refuse_if_used(_props)
@@ -62,6 +89,7 @@ class DefinitionsProvider(_HookProvider):
 
 
 class GuardProvider(_HookProvider):
+    @_plainly()
     def delete(self, _id: str, _props: Inputs) -> None:
         _refuse_if_used(_props)
         if _props.get("releaseRuntimes"):
@@ -69,8 +97,9 @@ class GuardProvider(_HookProvider):
 
 
 class FilesProvider(_HookProvider):
-    ignored = ("__provider", "files", "helper", "kubeconfig", "context", "uid", "server")
+    ignored = ("__provider", "format", "files", "helper", "kubeconfig", "context", "uid", "server")
 
+    @_plainly()
     def create(self, props: Inputs) -> dynamic.CreateResult:
         places = {place: Path(source) for place, source in json.loads(props["files"]).items()}
         files = sources.joined(sources.scan(props["name"], places))
@@ -92,7 +121,17 @@ class FilesProvider(_HookProvider):
 
 class RunProvider(_HookProvider):
     replaced_by = ("name", "kind")
+    ignored = ("__provider", "swept")
 
+    @_plainly()
+    def read(self, id_: str, props: Inputs) -> dynamic.ReadResult:
+        is_gone = props["kind"] and not _cluster(props).get(props["kind"], props["name"], props["namespace"])
+        return dynamic.ReadResult(id_, {**props, "swept": True} if is_gone else props)
+
+    def update(self, _id: str, _olds: Inputs, _news: Inputs) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult({**_news, "swept": _olds.get("swept")})
+
+    @_plainly()
     def delete(self, _id: str, _props: Inputs) -> None:
         place = (_props["namespace"], _props["name"], _props["kind"])
         submit.close(_cluster(_props), _props["owner"], *place, _props["stopGrace"])
@@ -110,6 +149,12 @@ class _Hook(dynamic.Resource):
 
     def __init__(self, name: str, inputs: Inputs, opts: ResourceOptions) -> None:
         super().__init__(self.provider_class(), name, {"format": FORMAT, **inputs}, opts)
+
+
+class Objects(_Hook, module="trainup/kubernetes", name="Objects"):
+    """Made before some of the provider's objects, and deletes them in its stead."""
+
+    provider_class = ObjectsProvider
 
 
 class NamespaceCleanup(_Hook, module="trainup/kubernetes", name="NamespaceCleanup"):
@@ -138,3 +183,5 @@ class Run(_Hook, module="trainup/kubernetes", name="Run"):
     """Stops and closes one execution of a job."""
 
     provider_class = RunProvider
+    swept: Output[bool | None]
+    """Whether a refresh has found the workload gone."""

@@ -1,11 +1,10 @@
 """Kubeflow Trainer, the Training Operator and Volcano, each installed or used as found."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import pulumi
-from pulumi import Resource, ResourceOptions
+from pulumi import ResourceOptions
 
 from ....spec import kubernetes as spec
 from .. import readiness
@@ -37,30 +36,32 @@ class _Platform(pulumi.ComponentResource):
         self._prefix = name
         self.ready = args.after
 
-    def _declare(self, product: plan.Product, installation: Installation | None, runtimes: Iterable[Object]) -> None:
+    def _declare(self, product: plan.Product, installation: Installation | None, runtimes: list[Object]) -> None:
         """The product if this stack installs it, then the runtimes, and last the guard of both."""
-        cluster, declared = self._cluster, dict[str, Resource]()
+        cluster, names = self._cluster, [key(each).name for each in runtimes]
         if installation:
             self._install(product, installation)
-        for each in runtimes:
-            replace = plan_runtimes.must_be_replaced(each, cluster.survey.live(each))
-            declared[key(each).name] = cluster.keep(self._prefix, each, self, self.ready, replace=replace)
+
+        def must_be_replaced(runtime: Object) -> bool:
+            return plan_runtimes.must_be_replaced(runtime, cluster.survey.live(runtime))
+
+        declared = cluster.keep(self._prefix, "runtimes", runtimes, self, self.ready, must_be_replaced)
         if installation or declared:
             guarded = cluster.hook_inputs(
-                name=product.title if installation else f"The runtime {', '.join(declared)}",
+                name=product.title if installation else f"The runtime {', '.join(names)}",
                 definitions=[key(each).name for each in installation.definitions] if installation else [],
-                runtimes=list(declared),
+                runtimes=names,
                 releaseRuntimes=product is plan.TRAINER and installation is not None,
             )
-            options = ResourceOptions(parent=self, depends_on=joined(self.ready, list(declared.values())))
+            options = ResourceOptions(parent=self, depends_on=joined(self.ready, declared))
             self.ready = [hooks.Guard(self._prefix, guarded, options)]
 
     def _install(self, product: plan.Product, installation: Installation) -> None:
         cluster, name = self._cluster, self._prefix
         namespaces = [each for name in installation.namespaces for each in cluster.namespace(name)]
         definitions = self._declare_definitions(product, installation, joined(self.ready, namespaces))
-        support = [cluster.keep(name, each, self, definitions) for each in installation.support]
-        controllers = [cluster.keep(name, each, self, support) for each in installation.controllers]
+        support = cluster.keep(name, "support", installation.support, self, definitions)
+        controllers = cluster.keep(name, "controllers", installation.controllers, self, support)
         self.ready = after(controllers, lambda: readiness.await_service(cluster.site.cluster, product, installation))
 
     def _declare_definitions(
@@ -83,7 +84,7 @@ class Volcano(_Platform):
     def __init__(self, name: str, args: PlatformArgs[spec.Volcano], opts: ResourceOptions | None = None) -> None:
         installation = plan.installation(args.cluster.site, plan.VOLCANO, args.settings)
         super().__init__("Volcano", name, args, opts)
-        self._declare(plan.VOLCANO, installation, ())
+        self._declare(plan.VOLCANO, installation, [])
         self.register_outputs({"installed": installation is not None})
 
 
@@ -91,7 +92,7 @@ class TrainingOperator(_Platform):
     def __init__(self, name: str, args: PlatformArgs[spec.Operator], opts: ResourceOptions | None = None) -> None:
         installation = plan.installation(args.cluster.site, plan.OPERATOR, args.settings)
         super().__init__("TrainingOperator", name, args, opts)
-        self._declare(plan.OPERATOR, installation, ())
+        self._declare(plan.OPERATOR, installation, [])
         self.register_outputs({"installed": installation is not None})
 
 
@@ -102,7 +103,7 @@ class KubeflowTrainer(_Platform):
         installation = plan.installation(args.cluster.site, plan.TRAINER, args.settings)
         runtimes = plan_runtimes.declared(args.cluster.site, args.settings)
         super().__init__("KubeflowTrainer", name, args, opts)
-        self._declare(plan.TRAINER, installation, runtimes.values())
+        self._declare(plan.TRAINER, installation, list(runtimes.values()))
         self.register_outputs({"installed": installation is not None, "runtimes": list(runtimes)})
 
 

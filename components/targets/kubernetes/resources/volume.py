@@ -11,7 +11,7 @@ from .... import diffs
 from ....spec.kubernetes import Volume
 from ....volumes import sources
 from .. import quantities, uploads
-from ..objects import dig, key
+from ..objects import Object, dig, key
 from ..plan import volumes as plan
 from ..plan.jobs import helper_pod
 from ..render import volumes as render
@@ -28,6 +28,8 @@ class VolumeArgs:
     settings: Volume
     hosts: tuple[str, ...] = ()
     """The machines on which its files may be copied; any, if there are none."""
+    helper: Object | None = None
+    """The pod that copies them, where a job's run has one."""
 
 
 class SharedVolume(pulumi.ComponentResource):
@@ -44,7 +46,10 @@ class SharedVolume(pulumi.ComponentResource):
         self.mount = mount
         self.ready: Dependencies = list(cluster.namespace(site.namespace))
         for item in objects:
-            last = cluster.keep(name, item, self, self.ready, retain=item["kind"] != "Secret")
+            if item["kind"] == "Secret":
+                (last,) = cluster.keep(name, "login", [item], self, self.ready)
+            else:
+                last = cluster.retain(name, item, self, self.ready)
             self.ready = [last]
             if dig(cluster.survey.live(item), "status", "phase") == "Released":
                 self.ready = after([last], partial(site.cluster.patch, item["kind"], key(item).name, "", _FORGET_CLAIM))
@@ -59,7 +64,7 @@ class SharedVolume(pulumi.ComponentResource):
                 claimUid=uid or vars(last)["metadata"].apply(lambda found: dig(found, "uid") or ""),
                 content=uploads.fingerprint(site, name, volume),
                 files=json.dumps({place: sources.portable(path, site.root) for place, path in places.items()}),
-                helper=json.dumps(helper_pod(site, site.target.job_defaults, args.hosts)),
+                helper=json.dumps(args.helper or helper_pod(site, args.hosts)),
             )
             needs = joined(self.ready, cluster.namespace(site.namespace))
             self.ready = [hooks.Files(name, inputs, ResourceOptions(parent=self, depends_on=needs))]

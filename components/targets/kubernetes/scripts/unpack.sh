@@ -2,7 +2,9 @@
 set -e
 trap 'cd / && rm -rf "$2"' EXIT
 rm -rf "$2"
-(umask 0 && mkdir -p "$2")
+# The job's image decides which user needs the folders.
+umask 0
+mkdir -p "$2"
 cd "$2"
 tar -x -o -f -
 find . -type d -print0 | xargs -0 -n 1 sh -c '
