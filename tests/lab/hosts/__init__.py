@@ -19,7 +19,7 @@ from ..cache import cached
 from ..registry import Registry
 from ..sandbox import Sandbox
 from ..scenarios import Lab
-from . import mirror
+from . import mirror, systemd
 from .host import MACHINE_WIDE, USER, Host, Plan
 
 LAPTOP = "10.88.0.1"
@@ -34,8 +34,9 @@ PLANS = (
 FOURTH = Plan("h4", 4, ("eno1", "eno2"))
 DEBIAN = [
     *mirror.REMOVABLE,
+    *systemd.DEBIAN,
     *("iptables", "openssh-server", "openssh-client", "sudo", "python3", "procps"),
-    *("smbclient", "cifs-utils", "fuse3", "gpg", "gpg-agent", "apache2-utils"),
+    *("smbclient", "cifs-utils", "fuse3", "bindfs", "gpg", "gpg-agent", "apache2-utils"),
 ]
 
 

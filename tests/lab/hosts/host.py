@@ -10,7 +10,7 @@ from tests.support import until
 
 from .. import cgroups, packages
 from ..sandbox import Sandbox
-from . import mirror
+from . import mirror, systemd
 
 USER = "alice"
 PASSWORD = """it's a "$HOME" `pass` \\word;,#"""
@@ -20,6 +20,8 @@ OWN_SHARE = "\n[alice]\n   path = /home/alice\n   read only = no\n   ; her own s
 OWN_FSTAB = "cgroup /sys/fs/cgroup tmpfs noauto 0 0\n# alice's own line, with no final newline"
 # Kernel settings that no namespace separates.
 MACHINE_WIDE = "/proc/sys/kernel", "/proc/sys/vm", "/proc/sys/fs", "/sys/kernel", "/sys/module"
+COMMON = "/srv/common"
+"""One folder that all hosts of a lab have, as from a file server."""
 
 _SYSTEM_FOLDERS = "bin", "sbin", "lib", "usr", "etc", "var", "proc", "sys", "dev"
 _DEVICES = "null", "zero", "full", "random", "urandom", "tty", "fuse"
@@ -42,6 +44,9 @@ class Plan:
     interfaces: tuple[str, str]
     bare: bool = False
     """It starts with neither Docker nor Samba."""
+    systemd: bool = False
+    shows: tuple[Path, ...] = ()
+    """Folders of this machine that it has too, read-only."""
 
 
 class Host(Sandbox):
@@ -63,6 +68,9 @@ class Host(Sandbox):
         if first_boot:
             self._install()
         self.succeeds(["mount", "-a"])
+        if self.plan.systemd:
+            systemd.boot(self)
+            return
         self.service("ssh", "start")
         if not self.plan.bare:
             self.service("smbd", "start")
@@ -87,6 +95,20 @@ class Host(Sandbox):
         self.write("/etc/lab-gpus", "\n".join(uuids))
         self.write("/usr/bin/nvidia-smi", (mirror.FILES / "nvidia-smi").read_text(), 0o755)
         return uuids
+
+    def squash_root(self, point, source):
+        """Mount a folder for the user alone. To root it is closed, like a private folder on NFS with root_squash."""
+        self.run(["chmod", "666", "/dev/fuse"])
+        self.run(["install", "-d", "-o", USER, point, source])
+        self.as_user(["bindfs", "--no-allow-other", "-o", "nonempty", source, point])
+
+    def add_tunnel(self, address):
+        """An interface like Tailscale's or WireGuard's. Its packets take the office network."""
+        self.run(["sh", "-c", "mkdir -p /dev/net && mknod /dev/net/tun c 10 200"])
+        self.run(["ip", "tuntap", "add", "tailscale0", "mode", "tun"])
+        self.run(["ip", "link", "set", "tailscale0", "up"])
+        self.run(["ip", "address", "add", f"{address}/32", "dev", "tailscale0"])
+        self.run(["ip", "route", "add", "100.64.0.0/10", "dev", self.plan.interfaces[0], "src", address])
 
     @property
     def host_key(self) -> str:
@@ -147,7 +169,10 @@ class Host(Sandbox):
         # Docker's own overlays cannot rest on an overlay.
         for name in ("docker", "containerd"):
             mount(f"/var/lib/{name}", "--bind", self.folder / name)
-        mount(torch, "-o", "bind,ro", torch)
+        for folder in (torch, *self.plan.shows):
+            mount(folder, "-o", "bind,ro", folder)
+        (common := self._switch.folder / "common").mkdir(exist_ok=True)
+        mount(COMMON, "--bind", common)
         self.run(["mkdir", root / "run/old"])
         self.run(["pivot_root", root, root / "run/old"])
         self.run(["umount", "--lazy", "/run/old"])
@@ -182,5 +207,7 @@ class Host(Sandbox):
         else:
             self.write("/etc/docker/daemon.json", OWN_DAEMON_JSON)
             self.write("/etc/samba/smb.conf", self.read("/etc/samba/smb.conf") + OWN_SHARE)
+        if self.plan.systemd:
+            systemd.install(self, ["ssh", *([] if self.plan.bare else ["smbd"])])
         if self.plan.number == 1:
             self.run(["usermod", "-aG", "docker", USER])
