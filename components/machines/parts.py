@@ -100,7 +100,7 @@ def share(name: str, volume: Volume, server: Remote, clients: Sequence[Remote], 
 
 def mount(name: str, volume: Volume, server: Remote | None, packages: Packages) -> Part:
     """A mount of our share on `server`, or with no server, of an export that exists."""
-    request = {
+    request: Json = {
         "protocol": "nfs" if volume.kind == "nfs" else "smb",
         "mount": volume.mount,
         "server": server.address if server else volume.server,
@@ -109,6 +109,9 @@ def mount(name: str, volume: Volume, server: Remote | None, packages: Packages) 
         "domain": volume.domain,
         "options": list(volume.options),
     }
+    if volume.kind == "smb":
+        # The kernel keeps them as small files. On a share of ours, jobs on the server would see just those.
+        request["symlinks"] = True
     part = _installing(f"volume.{name}", "mount", packages, request, volume)
     return replace(part, derived=("password",)) if server and not volume.password else part
 

@@ -15,7 +15,7 @@ from .reach import Remote, ask_all
 from .uploads import Upload
 
 # A running job does not notice a change to these keys of a volume's part.
-_HARMLESS = {"apt", "clients", "word", "writer", "writes", "file"}
+_HARMLESS = {"apt", "clients", "symlinks", "word", "writer", "writes", "file"}
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,22 @@ class Setup:
         for name, host in self.fleet.hosts.items():
             verdicts = (parts.verdict(host, part) for part in self.wanted[name])
             yield from (problem(name, verdict.obstacle) for verdict in verdicts if verdict.obstacle)
+        yield from self._closed_to_docker()
+
+    def _closed_to_docker(self) -> Iterator[Problem]:
+        fleet = self.fleet
+        paths = [each.path for each in fleet.settings.docker.mounts]
+        paths += [each.mount for each in fleet.volumes.values() if each.kind == "shared"]
+        hosts = [host for name, host in fleet.hosts.items() if any(part.kind == "docker" for part in self.wanted[name])]
+        why = "Docker mounts it as root, and it is closed to root, like a home folder on NFS."
+        for name, closed in ask_all(hosts, lambda host: host.call("binds.closed", paths=paths)).items():
+            if closed["workDir"]:
+                login = fleet.hosts[name].facts.login
+                remedy = f"Set it to a folder of {login}'s on the host's own disk, such as /scratch/{login}/trainup."
+                yield Problem(f"target.hosts.{name}.workDir", f"{fleet.hosts[name].settings.work_dir}: {why}", remedy)
+            for path in closed["paths"]:
+                remedy = "Let all users enter the folders above it (chmod o+x), or move it."
+                yield Problem(f"target.hosts.{name}", f"{path}: {why}", remedy)
 
     def harm(self, hosts: Sequence[str]) -> Iterator[tuple[str, str]]:
         """Yield (host, change) for what a job on these hosts would not survive, there or on a volume's server."""

@@ -128,6 +128,11 @@ def has_systemd() -> bool:
     return os.path.isdir("/run/systemd/system")
 
 
+def machine() -> str:
+    """Tells this machine from others that share the user's home."""
+    return fingerprint((read_text("/etc/machine-id") or "").strip() or socket.gethostname())[:16]
+
+
 def os_release() -> dict[str, str]:
     pairs = (line.partition("=") for line in (read_text("/etc/os-release") or "").splitlines())
     return {key: value.strip("\"'") for key, _, value in pairs if value}

@@ -69,6 +69,20 @@ failures:
     cause: The share's server does not answer, or was restarted or exported anew.
     remedy: Check the server and its port (445 for SMB, 2049 for NFS), then mount the share again.
     source: mount.cifs; glibc
+  database-locked:
+    signs:
+      - ["OperationalError: database is locked"]
+      - ["OperationalError) database is locked"]
+    cause: Another process is writing to the SQLite database, or the file is on an SMB mount, whose locks SQLite cannot use. The working folder may be on one.
+    remedy: Keep the database on the host's own disk. If only one host uses it at a time, add nobrl to the volume's options, which keeps locks within each host.
+    source: SQLite, result codes; mount.cifs
+  share-has-no-links:
+    signs:
+      - ["[Errno 95] Operation not supported: ", "Operation not supported: '.*' -> '"]
+      - [failed to create symbolic link, "symbolic link .*: Operation not supported"]
+    cause: The script makes a symbolic link on a share that has none, such as a samba volume on a host other than its server.
+    remedy: Have the script write a file instead, run the job on the volume's server, or use a volume of kind nfs or smb.
+    source: Linux 6.1, CIFS client
   samba-setting-unknown:
     signs:
       - ["Unknown parameter encountered: "]

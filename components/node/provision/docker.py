@@ -20,6 +20,7 @@ SOCKET = "/var/run/docker.sock"
 # Whatever context or DOCKER_HOST the user prefers, this host's own engine is meant.
 CLIENT = ["docker", "--host", f"unix://{SOCKET}"]
 INFO = ("info", "--format", "{{json .}}")
+_SNAP = "/snap/docker/current", "/var/snap/docker/current"
 _RELOADABLE = {"insecure-registries", "registry-mirrors", "runtimes"}
 
 
@@ -50,6 +51,16 @@ def _containers() -> list[str]:
 
 def _installed() -> bool:
     return bool(system.which("docker") and (system.which("dockerd") or info()))
+
+
+def _is_a_snap() -> bool:
+    """Also one that is stopped, or not on the PATH. One that is left unused beside another engine does not count."""
+    if not any(os.path.exists(path) for path in _SNAP):
+        return False
+    if os.path.basename(os.path.realpath(system.which("docker") or "snap")) == "snap":
+        return True
+    about = info()
+    return str(about["DockerRootDir"]).startswith("/var/snap/") if about else not system.which("dockerd")
 
 
 class _Change:
@@ -95,7 +106,7 @@ def to_install(request: Json) -> list[str]:
 
 
 def differences(request: Json) -> list[str]:
-    if not _installed():
+    if _is_a_snap() or not _installed():
         return ["Docker Engine is not installed"]
     found = [] if info() else ["Docker is not running"]
     if nvidia.toolkit_missing():
@@ -105,6 +116,12 @@ def differences(request: Json) -> list[str]:
 
 
 def check(request: Json) -> None:
+    if _is_a_snap():
+        raise HostError(
+            f"Docker is installed as a snap, which ignores {PATH} and cannot mount trainup's folders or volumes.",
+            "Remove it with `sudo snap remove docker`, which also removes its images and containers. "
+            "trainup then installs the distribution's Docker. Or use runtime: process.",
+        )
     # To such a user an engine that runs looks like one that does not.
     if request["noRoot"] and os.path.exists(SOCKET) and not os.access(SOCKET, os.W_OK):
         raise needs_root(request["noRoot"])

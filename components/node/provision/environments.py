@@ -12,7 +12,7 @@ import sys
 import urllib.parse
 from pathlib import Path
 
-from .. import system
+from .. import linger, system
 from ..protocol import Json
 from ..system import HostError
 from . import ledger, packages, privilege
@@ -115,11 +115,11 @@ def _made(
 
 
 def _must_linger(request: Json) -> bool:
-    """When its last login ends, systemd deletes a user's shared memory and may end their jobs."""
+    """Whether root has to turn it on, as it does where the host has no polkit."""
     if not system.has_systemd() or request["uid"] == 0 or request["noRoot"]:
         return False
     logind = system.attempt(["systemctl", "is-active", "--quiet", "systemd-logind"]).ok
-    return logind and not os.path.exists(f"/var/lib/systemd/linger/{request['login']}")
+    return logind and not linger.is_on(request["login"])
 
 
 def to_install(request: Json) -> list[str]:
@@ -127,26 +127,42 @@ def to_install(request: Json) -> list[str]:
     return [] if can_do_without else ["python3-venv"]
 
 
+def as_the_user(function: str, request: Json, folder: str) -> Json:
+    """Comes before each of the four functions, and adds to its request. Root has another `~`, and may not see ours."""
+    if function == "remove":
+        linger.release(folder, "python")
+        return {}
+    if function == "apply":
+        linger.claim(folder, "python")
+    return {
+        "isFound": not request["python"] or bool(system.which(os.path.expanduser(request["python"]))),
+        "missing": to_install(request),
+    }
+
+
 def differences(request: Json) -> list[str]:
-    found = [f"{name} is not installed" for name in to_install(request)]
-    return found + (["the user's lingering is turned off"] if _must_linger(request) else [])
+    found = [f"{name} is not installed" for name in request["missing"]]
+    is_off = _must_linger(request) or linger.can_switch_on()
+    return found + (["the user's lingering is turned off"] if is_off else [])
 
 
 def check(request: Json) -> None:
-    if request["python"] and not system.which(os.path.expanduser(request["python"])):
+    if not request["isFound"]:
         raise HostError(
             f"There is no Python at {request['python']}.",
             "Correct the python setting, or leave it out to have a virtualenv made.",
         )
-    if to_install(request):
+    if peril := linger.peril():
+        raise HostError(*peril)
+    if request["missing"]:
         packages.require_supported("Python's venv module")
         if request["noRoot"]:
             raise privilege.needs_root("Installing python3-venv", request["noRoot"])
 
 
 def apply(request: Json) -> None:
-    if names := to_install(request):
-        packages.install(request, names)
+    if request["missing"]:
+        packages.install(request, request["missing"])
     key = f"linger {request['login']}"
     if not request["noRoot"] and (_must_linger(request) or ledger.get(key)):
         ledger.put(key, sorted({*(ledger.get(key) or []), request["owner"]}))

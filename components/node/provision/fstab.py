@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 from typing import Sequence
 
 from .. import system
@@ -45,7 +46,28 @@ def _attached(point: str) -> bool:
 def answers(point: str) -> bool:
     """A network mount can be listed as mounted, yet be dead."""
     look = ["find", point, "-mindepth", "1", "-maxdepth", "1", "-quit"]
-    return system.attempt(look, timeout=_TIMEOUT).ok
+    result = system.attempt(look, timeout=_TIMEOUT)
+    # An NFS server that takes root for nobody has answered. From SMB, the same words mean that the login has failed.
+    is_squashed = os.geteuid() == 0 and "Permission denied" in result.errors and mounted(point).startswith("nfs")
+    return result.ok or is_squashed
+
+
+def check_reach(folder: str) -> None:
+    """Refuse a folder that root can neither see nor make."""
+    for each in (Path(folder), *Path(folder).parents):
+        try:
+            each.stat()
+        except PermissionError:
+            break
+        except OSError:
+            continue
+        if each == Path(folder) or os.access(each, os.W_OK):
+            return
+        break
+    raise HostError(
+        f"{folder} is in a place where root cannot make folders, such as a home folder on NFS.",
+        "Choose a folder on the host's own disk. If all hosts have this one already, use kind: shared.",
+    )
 
 
 def check_free(point: str, owner: str) -> None:
@@ -60,6 +82,7 @@ def check_free(point: str, owner: str) -> None:
             f"{point} is already a mount point, of yours or of another stack.",
             "Choose another mount, or use it as it is with kind: shared.",
         )
+    check_reach(point)
     if os.path.islink(point) or (os.path.exists(point) and (not os.path.isdir(point) or os.listdir(point))):
         raise HostError(
             f"{point} is not an empty folder, and a mount would hide what is there.",
@@ -75,9 +98,10 @@ def differences(point: str, owner: str, entry: str) -> list[str]:
     return found if alive else [*found, f"{point} does not answer"]
 
 
-def attach(point: str, owner: str, entry: str, remount: bool, remedy: str) -> None:
+def attach(point: str, owner: str, entry: str, remount: bool, remedy: str, good_enough: str = "") -> None:
+    """A mount that was made with the entry `good_enough` stays, and gets the new one when it is next mounted."""
     noted = ledger.get(f"mount {owner}")
-    if noted and noted["entry"] != entry:
+    if noted and noted["entry"] not in (entry, good_enough):
         remount = True
     if mounted(point) and (remount or not answers(point)):
         _unmount(point)

@@ -48,6 +48,7 @@ def fstab_line(request: Json, method: str) -> str:
     if method == "cifs":
         login = f"credentials={file}" if request["username"] else "guest"
         options = [login, "vers=3", *owner, "file_mode=0770", "dir_mode=0770", *_AT_BOOT]
+        options += ["mfsymlinks"] if request.get("symlinks") else []
         return fstab.line(f"//{server}/{path}", point, "cifs", [*options, *request["options"]])
     access = ["allow_other", "default_permissions", "umask=007", *owner]
     access += ["ro"] if "ro" in request["options"] else []
@@ -116,7 +117,9 @@ def apply(request: Json) -> None:
         _prepare_rclone()
     new_login = method != "nfs" and _store_credentials(request, method)
     remedy = f"Check that {request['server']} is up and lets this host in, and the credentials."
-    fstab.attach(request["mount"], request["owner"], fstab_line(request, method), new_login, remedy)
+    # Nobody has asked for the links, so they are no reason to take the mount from under a job.
+    entry, without_links = (fstab_line(each, method) for each in (request, {**request, "symlinks": False}))
+    fstab.attach(request["mount"], request["owner"], entry, new_login, remedy, good_enough=without_links)
 
 
 def _store_credentials(request: Json, method: str) -> bool:

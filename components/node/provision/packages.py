@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import urllib.parse
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,13 @@ from typing import Iterator, Sequence
 
 from .. import system
 from ..protocol import Json
-from ..system import HostError
+from ..system import HostError, Result
 from . import files
 
 _ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 _REMEDY = "If the host cannot reach its package sources, name a mirror under packages.apt."
 _BUNDLED_REMEDY = "They came from the bundle. If the host's own packages are newer than those, make a new bundle."
+_LOCKED_FOR = 600
 BUNDLED = "supplies"
 COMPANIONS = {"docker.io": ("docker-cli", "apparmor")}
 """What may be installed along with a package, where the distribution has it."""
@@ -55,7 +57,7 @@ def source_lines(mirrors: Sequence[str], release: dict[str, str]) -> list[str]:
 @contextmanager
 def _apt(mirrors: Sequence[str], extra_sources: Sequence[str]) -> Iterator[list[str]]:
     """Give the options under which apt sees those sources."""
-    options = ["-q", "-y", "-o", "DPkg::Lock::Timeout=600", "-o", "Dpkg::Options::=--force-confold"]
+    options = ["-q", "-y", "-o", f"DPkg::Lock::Timeout={_LOCKED_FOR}", "-o", "Dpkg::Options::=--force-confold"]
     if not mirrors and not extra_sources:
         yield options
         return
@@ -100,8 +102,15 @@ def remove_bundled(folder: Path) -> None:
     system.remove_empty([folder.parent])
 
 
+@contextmanager
+def within_roots_reach(folder: Path) -> Iterator[str]:
+    """A copy on the host's own disk, since a home folder on NFS is closed to root."""
+    with tempfile.TemporaryDirectory(prefix="trainup-apt-", dir="/var/tmp") as scratch:
+        yield shutil.copytree(folder, f"{scratch}/{BUNDLED}")
+
+
 def are_bundled(request: Json) -> bool:
-    return "bundled" in request and Path(request["bundled"], "Packages").exists()
+    return "bundled" in request
 
 
 def _bundled_source(folder: Path) -> str:
@@ -110,6 +119,18 @@ def _bundled_source(folder: Path) -> str:
     here = [each for each in paragraphs if (folder / re.findall("(?m)^Filename: (.*)", each)[0]).exists()]
     system.write_text(folder / "Packages", "\n\n".join(here) + "\n")
     return f"deb [trusted=yes] file:{urllib.parse.quote(str(folder))} ./"
+
+
+def _in_turn(argv: Sequence[str], timeout: float) -> Result:
+    """apt waits for dpkg's lock, but not for those of its lists and downloads, which its daily timer holds."""
+    deadline = time.monotonic() + _LOCKED_FOR
+    while True:
+        result = system.attempt(argv, env=_ENVIRONMENT, timeout=timeout)
+        if result.ok or "E: Could not get lock" not in result.errors:
+            return result
+        if time.monotonic() > deadline:
+            raise HostError(f"apt is busy:\n{result.errors.strip()}", "Let that program finish, and try again.")
+        time.sleep(1)
 
 
 def install(
@@ -126,10 +147,10 @@ def install(
             # apt's own user may not enter the login's home.
             options += ["-o", "APT::Sandbox::User=root"]
         # One dead source fails the update, though the others may hold all that we need.
-        update = system.attempt(["apt-get", *options, "update"], env=_ENVIRONMENT, timeout=600)
+        update = _in_turn(["apt-get", *options, "update"], timeout=600)
         install = ["apt-get", *options, "--no-install-recommends", "--no-remove", "install"]
         offered = [name for name in if_offered if system.attempt([*install, "-s", name]).ok]
-        result = system.attempt([*install, *names, *offered], env=_ENVIRONMENT, timeout=3000)
+        result = _in_turn([*install, *names, *offered], timeout=3000)
     if not result.ok:
         complaints = "\n".join(update.errors.splitlines()[:6])
         details = f"{complaints}\n{result.last_words}".strip()

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import os
 import pwd
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -57,15 +57,20 @@ def _do(message: Json, steps: list[tuple[str, Json]]) -> list[Json]:
     no_root = privilege.obstacle(message) if wants_root else None
     who = {"login": user.pw_name, "uid": user.pw_uid, "gid": user.pw_gid, "noRoot": no_root}
     calls: dict[bool, dict[str, Json]] = {False: {}, True: {}}
-    for index, (function, part) in enumerate(steps):
-        owner = f"{message['stack']}/{part['name']} ({user.pw_name})"
-        request = {**part["request"], **who, "owner": owner, "secrets": part.get("secrets", {})}
-        request["bundled"] = str(packages.bundled_folder(message["folder"], part["name"]))
-        elevated = part["kind"] not in _AS_THE_USER and not no_root and user.pw_uid != 0
-        calls[elevated][str(index)] = {"kind": part["kind"], "do": function, "request": request}
-    results = perform(calls[False])
-    if calls[True]:
-        results.update(privilege.call_as_root(message, "parts.perform", calls[True]))
+    with ExitStack() as cleanup:
+        for index, (function, part) in enumerate(steps):
+            owner = f"{message['stack']}/{part['name']} ({user.pw_name})"
+            request = {**part["request"], **who, "owner": owner, "secrets": part.get("secrets", {})}
+            bundled = packages.bundled_folder(message["folder"], part["name"])
+            if function == "apply" and (bundled / "Packages").exists():
+                request["bundled"] = cleanup.enter_context(packages.within_roots_reach(bundled))
+            if part["kind"] == "python":
+                request.update(module_of("python").as_the_user(function, request, message["folder"]))
+            elevated = part["kind"] not in _AS_THE_USER and not no_root and user.pw_uid != 0
+            calls[elevated][str(index)] = {"kind": part["kind"], "do": function, "request": request}
+        results = perform(calls[False])
+        if calls[True]:
+            results.update(privilege.call_as_root(message, "parts.perform", calls[True]))
     return [results[str(index)] for index in range(len(steps))]
 
 
@@ -143,7 +148,7 @@ def apply(message: Json) -> Json:
     if before and any(before["request"].get(key) != part["request"].get(key) for key in _PLACE):
         remove(message)
         before = None
-    record = {key: part[key] for key in ("name", "kind", "request")}
+    record = {"machine": system.machine(), **{key: part[key] for key in ("name", "kind", "request")}}
     # Noted first, with no token, so that work which breaks off can still be found and undone.
     system.make_folders(file.parent, 0o700)
     system.store(file, {**record, "token": None})
@@ -172,10 +177,12 @@ def remove(message: Json) -> None:
 
 
 def _refuse_if_built_on(folder: Path, mount: str) -> None:
-    """Other stacks of this user lie beside ours, as PROJECT/STACK/HOST."""
+    """Other stacks of this user lie beside ours, as PROJECT/STACK/HOST. In a shared home, so do other machines'."""
+    here = system.machine()
     for other in sorted(set(folder.parents[2].glob("*/*/*")) - set(folder.parent.iterdir())):
         for record in records(str(other)).values():
-            if record["kind"] == "shared-path" and f"{record['request']['mount']}/".startswith(f"{mount}/"):
+            is_here = record.get("machine", here) == here
+            if is_here and record["kind"] == "shared-path" and f"{record['request']['mount']}/".startswith(f"{mount}/"):
                 raise HostError(
                     f"{mount} stays, since the stack {other.parent.parent.name}/{other.parent.name} uses it.",
                     "Destroy that stack, or take the volume out of it, and try again.",

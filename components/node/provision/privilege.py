@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import shutil
 import sys
 from functools import lru_cache
 from pathlib import Path
@@ -58,9 +59,17 @@ def needs_root(what: str, reason: str) -> HostError:
     )
 
 
+def _python(words: list[str], first: str) -> str:
+    """The user's python3 may lie in a home folder on NFS, which is closed to root."""
+    systems = shutil.which("python3", path=system.SYSTEM_PATH)
+    if systems in (None, sys.executable) or system.attempt([*words, sys.executable, "-I", "-c", ""], first).ok:
+        return sys.executable
+    return str(systems)
+
+
 def call_as_root(message: Json, verb: str, arguments: Json) -> Json:
     words, first = prefix(message, "Setting the host up")
     program = base64.b64encode(Path(sys.path[0]).read_bytes()).decode()
-    argv = [*words, sys.executable, *wire.CARRIED[1:], verb]
+    argv = [*words, _python(words, first), *wire.CARRIED[1:], verb]
     stdin = f"{first}{program}\n{json.dumps(arguments)}\n"
     return wire.result_of(system.attempt(argv, stdin, timeout=_LONGEST_WORK))

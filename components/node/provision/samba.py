@@ -11,7 +11,7 @@ import tempfile
 from .. import system
 from ..protocol import Json
 from ..system import HostError
-from . import fstab, ledger, packages, privilege, services
+from . import fstab, ledger, packages, privilege, services, tunnels
 
 PATH = "/etc/samba/smb.conf"
 _SERVER = "server settings"
@@ -29,6 +29,8 @@ def section(request: Json) -> str:
         # Files change behind Samba's back, since jobs on this host use the folder directly.
         "oplocks": "no",
         "level2 oplocks": "no",
+        # As on Linux, a lock keeps out only other locks. Else a job could not read a file that it has locked itself.
+        "strict locking": "no",
         "store dos attributes": "no",
         "map archive": "no",
     }
@@ -49,10 +51,23 @@ def _server_section(users: Json) -> str:
     settings = {"server min protocol": "SMB3", "smb ports": "445", "disable netbios": "yes"}
     if not any(user["open"] for user in users.values()):
         addresses = sorted({"127.0.0.1", *(user["address"] for user in users.values())})
-        settings.update({"interfaces": " ".join(addresses), "bind interfaces only": "yes"})
+        written = (tunnels.for_samba(each) if each in _tunnels(users) else each for each in addresses)
+        settings.update({"interfaces": " ".join(written), "bind interfaces only": "yes"})
     if any(user["guest"] for user in users.values()):
         settings["map to guest"] = "bad user"
     return _section("global", settings)
+
+
+def _tunnels(users: Json) -> list[str]:
+    """The addresses on tunnels that Samba is bound to."""
+    is_open = any(user["open"] for user in users.values())
+    return [] if is_open else sorted({user["address"] for user in users.values() if user.get("tunnel")})
+
+
+def _put_server_settings(users: Json) -> bool:
+    """Return whether Samba must start anew for them."""
+    tunnels.wait_at_boot(_tunnels(users))
+    return ledger.put_block(PATH, _SERVER, _server_section(users))
 
 
 def _account(username: str) -> str:
@@ -77,6 +92,8 @@ def differences(request: Json) -> list[str]:
         found.append(f"trainup's server settings in {PATH} were changed")
     if not services.running("smbd"):
         found.append("Samba is not running")
+    elif system.connect_error(request["address"], 445, within=0):
+        found.append(f"Samba does not listen on {request['address']}")
     if (ledger.get(f"account {owner}") or {}).get("record") != _account(request["username"]):
         found.append(f"the Samba account {request['username']} was changed")
     if not os.path.isdir(request["path"]):
@@ -101,6 +118,7 @@ def check(request: Json) -> None:
     if path != request["mount"]:
         fstab.check_free(request["mount"], owner)
     _check_other_stacks(request)
+    fstab.check_reach(path)
     may_write = ["runuser", "-u", request["login"], "--", "test", "-w", path]
     if os.path.exists(path) and not (os.path.isdir(path) and system.attempt(may_write).ok):
         raise HostError(
@@ -111,7 +129,7 @@ def check(request: Json) -> None:
 
 def _use(request: Json) -> Json:
     use = {"address": request["address"], "open": bool(request["allow"]), "guest": request["guest"]}
-    return {**use, "path": request["path"]}
+    return {**use, "path": request["path"], "tunnel": tunnels.has(request["address"])}
 
 
 def _check_other_stacks(request: Json) -> None:
@@ -149,7 +167,7 @@ def apply(request: Json) -> Json:
     ledger.put_block(PATH, owner, section(request))
     password = _set_account(request)
     if service["ours"]:
-        if ledger.put_block(PATH, _SERVER, _server_section(service["users"])):
+        if _put_server_settings(service["users"]) or system.connect_error(request["address"], 445, within=0):
             services.stop("smbd")
         services.set_enabled("smbd", True)
     services.start("smbd")
@@ -211,6 +229,7 @@ def remove(request: Json) -> None:
     service = services.release("smbd", owner)
     if not service["users"]:
         ledger.remove_block(PATH, _SERVER)
+        tunnels.wait_at_boot([])
     elif service["ours"]:
-        ledger.put_block(PATH, _SERVER, _server_section(service["users"]))
+        _put_server_settings(service["users"])
     system.attempt(["smbcontrol", "smbd", "reload-config"])

@@ -11,28 +11,28 @@ _OTHER_NAMES = {"smbd": "smb"}
 _COMPANIONS = {"docker": ["docker.socket"]}
 
 
-def _unit(name: str) -> str:
+def unit(name: str) -> str:
     known = system.attempt(["systemctl", "cat", f"{name}.service"]).ok
     return f"{name if known else _OTHER_NAMES.get(name, name)}.service"
 
 
 def running(name: str) -> bool:
     if system.has_systemd():
-        return system.attempt(["systemctl", "is-active", "--quiet", _unit(name)]).ok
+        return system.attempt(["systemctl", "is-active", "--quiet", unit(name)]).ok
     return system.attempt(["service", name, "status"]).ok
 
 
 def start(name: str) -> None:
     if system.has_systemd():
-        system.attempt(["systemctl", "reset-failed", _unit(name)])
-        system.run(["systemctl", "start", _unit(name)], remedy=f"See: journalctl -u {name}")
+        system.attempt(["systemctl", "reset-failed", unit(name)])
+        system.run(["systemctl", "start", unit(name)], remedy=f"See: journalctl -u {name}")
     elif not running(name):
         system.run(["service", name, "start"], remedy=f"See its log under /var/log ({name}).")
 
 
 def stop(name: str) -> None:
     if system.has_systemd():
-        system.attempt(["systemctl", "stop", *_COMPANIONS.get(name, []), _unit(name)])
+        system.attempt(["systemctl", "stop", *_COMPANIONS.get(name, []), unit(name)])
     else:
         system.attempt(["service", name, "stop"])
 
@@ -49,12 +49,12 @@ def set_enabled(name: str, enabled: bool) -> None:
         system.attempt(["update-rc.d", name, "enable" if enabled else "disable"])
     elif _enabled(name) != enabled:
         # Reloading systemd can take the GPUs away from running containers.
-        units = [*_COMPANIONS.get(name, []), _unit(name)]
+        units = [*_COMPANIONS.get(name, []), unit(name)]
         system.attempt(["systemctl", "--no-reload", "enable" if enabled else "disable", *units])
 
 
 def _enabled(name: str) -> bool:
-    return system.attempt(["systemctl", "is-enabled", "--quiet", _unit(name)]).ok
+    return system.attempt(["systemctl", "is-enabled", "--quiet", unit(name)]).ok
 
 
 def claim(name: str, owner: str, installed: bool, note: object = True) -> Json:

@@ -10,6 +10,7 @@ import pulumi
 
 from ... import diffs, store
 from ...deferred import after
+from ...node import linger
 from ...node.launch import verbs
 from ...node.store import numbers_in
 from ...runs.lifecycle import Plan, Step
@@ -65,6 +66,8 @@ class LocalInfrastructure(Infrastructure[LocalChanges]):
             changes.copies_files |= bool(difference.copies)
         changes.problems += _left_behind(self.previous, "target.workDir", self.backend.root)
         changes.problems += self._checkpoints_left_behind(plan)
+        if any(step.starts for step in plan.steps.values()) and (peril := linger.peril()):
+            changes.warnings.append(Problem("target", *peril))
         return changes
 
     def declare(self, changes: LocalChanges, opts: pulumi.ResourceOptions) -> Deployment:
@@ -134,6 +137,8 @@ class LocalDeployment(Deployment):
         run = step.run.with_files(self._backend.list(step.run.name).files)
         request = replace(self._backend.request(run, step.execution), secret_env=run.secret_env)
         with explained(f"jobs.{run.name}"):
+            self._backend.root.mkdir(parents=True, exist_ok=True)
+            linger.claim(self._backend.root, run.name)
             verbs.start(request, run.snapshot.archive if run.snapshot else None)
 
 

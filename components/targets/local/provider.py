@@ -8,6 +8,7 @@ from typing import Any
 
 from pulumi.dynamic import CreateResult, DiffResult, Resource, ResourceProvider, UpdateResult
 
+from ...node import linger
 from ...node.launch import verbs
 from ...volumes import sync
 from .backend import real_root
@@ -42,7 +43,9 @@ class ExecutionProvider(ResourceProvider):
         return UpdateResult(_news)
 
     def delete(self, _id: str, _props: Properties) -> None:
-        verbs.close(str(real_root(_props["root"])), _props["job"], int(_props["execution"]))
+        root = real_root(_props["root"])
+        verbs.close(str(root), _props["job"], int(_props["execution"]))
+        linger.release(root, _props["job"])
 
 
 class VolumeProvider(ResourceProvider):

@@ -132,6 +132,12 @@ weights-only:
   - "_pickle.UnpicklingError: Weights only load failed."
 share-refuses-login:
   - "mount error(13): Permission denied"
+database-locked:
+  - "sqlite3.OperationalError: database is locked"
+  - "sqlalchemy.exc.OperationalError: (sqlite3.OperationalError) database is locked"
+share-has-no-links:
+  - "OSError: [Errno 95] Operation not supported: 'step-200' -> 'latest'"
+  - "ln: failed to create symbolic link 'latest': Operation not supported"
 share-unreachable:
   - "mount error(113): could not connect to 192.0.2.11"
 samba-setting-unknown:
