@@ -29,6 +29,8 @@ class Group:
     rank: int
     size: int
     device: torch.device
+    on_cpu: Any = None
+    """The process group for small messages, if the default one is NCCL's."""
 
     def log(self, message: str) -> None:
         if self.rank == 0:
@@ -36,26 +38,26 @@ class Group:
 
     def sum(self, *values: float) -> list[float]:
         totals = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(totals)
+        dist.all_reduce(totals, group=self.on_cpu)
         return totals.tolist()
 
     def broadcast(self, data: bytes) -> bytearray:
         """Return rank 0's `data` on every rank."""
         length = torch.tensor(len(data))
-        dist.broadcast(length, src=0)
+        dist.broadcast(length, src=0, group=self.on_cpu)
         buffer = bytearray(data) if self.rank == 0 else bytearray(int(length))
         if buffer:
-            dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), src=0)
+            dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), src=0, group=self.on_cpu)
         return buffer
 
     def gather(self, value: Any) -> list[Any]:
         """Return every rank's `value`, which is small and fits JSON, in the order of the ranks."""
         text = json.dumps(value).encode()
         width = torch.tensor(len(text))
-        dist.all_reduce(width, op=dist.ReduceOp.MAX)
+        dist.all_reduce(width, op=dist.ReduceOp.MAX, group=self.on_cpu)
         mine = torch.tensor(list(text.ljust(int(width))), dtype=torch.uint8)
         everyone = [torch.empty_like(mine) for _ in range(self.size)]
-        dist.all_gather(everyone, mine)
+        dist.all_gather(everyone, mine, group=self.on_cpu)
         return [json.loads(bytes(theirs.tolist())) for theirs in everyone]
 
     @contextmanager
@@ -75,16 +77,17 @@ class Group:
 def join_group(device_type: str) -> Iterator[Group]:
     """Join the ranks that torchrun started. Without torchrun, be a group of one."""
     device = choose_device(device_type)
-    # Gloo stays available beside NCCL, for the small messages that live on the CPU.
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    backend = "nccl" if device.type == "cuda" else "gloo"
     if "RANK" in os.environ:
         dist.init_process_group(backend)
     else:
         store = dist.HashStore()  # type: ignore[attr-defined, unused-ignore]
         dist.init_process_group(backend, store=store, rank=0, world_size=1)
+    # Two groups, since torch before 2.0 has no group with a back end for each device.
+    on_cpu = dist.new_group(backend="gloo") if backend == "nccl" else None
     # After any other exception the peers may be blocked, and an orderly shutdown would wait for them.
     try:
-        yield Group(dist.get_rank(), dist.get_world_size(), device)
+        yield Group(dist.get_rank(), dist.get_world_size(), device, on_cpu)
     except PayloadError:
         dist.destroy_process_group()
         raise

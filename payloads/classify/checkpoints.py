@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import os
 import re
@@ -16,6 +17,8 @@ from job import Group, PayloadError, say
 FORMAT_VERSION = 1
 KEEP = 3
 NAME = re.compile(r"step-(\d+)\.pt")
+# torch before 1.13, as in NVIDIA's image 22.08, has no such option.
+SAFELY: dict[str, Any] = {"weights_only": True} if "weights_only" in inspect.signature(torch.load).parameters else {}
 
 
 class Checkpoints:
@@ -38,7 +41,7 @@ class Checkpoints:
         shared = self.group.broadcast(data)
         if not shared:
             return None
-        state: dict[str, Any] = torch.load(io.BytesIO(shared), map_location="cpu", weights_only=True)
+        state: dict[str, Any] = torch.load(io.BytesIO(shared), map_location="cpu", **SAFELY)
         self._check_header(state)
         return state
 
