@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..protocol import Json
 from ..system import HostError
-from . import engine, privilege
+from . import engine, fstab, privilege
 
 
 def closed(message: Json) -> Json:
@@ -22,7 +22,9 @@ def closed(message: Json) -> Json:
             with suppress(OSError):
                 own = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix=".trainup-", dir=nearest)), "a")
                 own.mkdir()
-        paths = [path for path in (str(own), *message["paths"]) if _may_be_served(path)]
+        # Looking at a dead mount would hang.
+        alive = filter(fstab.answers, message["paths"])
+        paths = [path for path in (str(own), *alive) if _may_be_served(path)]
         if not paths or os.geteuid() == 0:
             found = denied({"paths": paths})["paths"]
         elif privilege.obstacle(message):
