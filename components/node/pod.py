@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import tarfile
+import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -43,6 +45,7 @@ def main() -> int:
     try:
         logs.mkdir(parents=True, exist_ok=True)
         starts = _note_start(logs / f"node-{rank}.starts")
+        _give_way(logs / f"node-{rank}.starts", len(starts))
         if not under_jobset and len(starts) > request.restarts + 1:
             raise LaunchError(f"The pod of node {rank} was deleted or killed, and the job has no restart left.")
         here = _in_this_pod(request, rank, attempt, under_jobset)
@@ -107,6 +110,22 @@ def _note_start(path: Path) -> list[float]:
     starts = [*map(float, earlier), time.time()]
     path.write_text("".join(f"{each}\n" for each in starts))
     return starts
+
+
+def _give_way(starts: Path, own: int) -> None:
+    """A pod may run on where its machine is taken for lost. Once it has a successor, it must write nothing more."""
+
+    def watch() -> None:
+        while True:
+            time.sleep(1)
+            with suppress(OSError):
+                if len(starts.read_text().split()) > own:
+                    os._exit(STOPPED)  # and with it the container
+
+    # Signals are for the supervisor.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    threading.Thread(target=watch, daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _launchers_folder(logs: Path) -> Execution:

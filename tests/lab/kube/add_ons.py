@@ -6,7 +6,6 @@ from . import go_programs
 from .node import MIRROR
 
 _BUSYBOX = f"{MIRROR}/library/busybox:1.37"
-_RBAC = "rbac.authorization.k8s.io"
 
 
 def _object(api, kind, name, namespace=None, **content):
@@ -61,23 +60,15 @@ def add_mesh(lab):
 
 
 def add_user(lab, name, namespace, role):
-    """With Kubernetes' role `edit` or `admin` in one namespace, and Kubeflow's kinds. Returns the user's kubeconfig.
-
-    Across the cluster, the user may only read Trainer's runtimes.
-    """
+    """With Kubernetes' role `edit` or `admin` in one namespace, and Kubeflow's kinds. Returns their kubeconfig."""
     trainer, kubectl = "trainer.kubeflow.org", lab.node.kubectl
     rules = [
         {"apiGroups": [trainer], "resources": ["trainjobs", "trainingruntimes"], "verbs": ["*"]},
         {"apiGroups": ["kubeflow.org"], "resources": ["pytorchjobs"], "verbs": ["*"]},
     ]
-    runtimes = [{"apiGroups": [trainer], "resources": ["clustertrainingruntimes"], "verbs": ["get", "list"]}]
-    lab.node.apply(
-        _object(f"{_RBAC}/v1", "ClusterRole", "train", rules=rules),
-        _object(f"{_RBAC}/v1", "ClusterRole", "read-runtimes", rules=runtimes),
-    )
+    lab.node.apply(_object("rbac.authorization.k8s.io/v1", "ClusterRole", "train", rules=rules))
     for each in (role, "train"):
         kubectl("create", "rolebinding", f"{name}-{each}", f"--clusterrole={each}", f"--user={name}", "-n", namespace)
-    kubectl("create", "clusterrolebinding", name, "--clusterrole=read-runtimes", f"--user={name}")
     path = lab.sandbox.folder / f"{name}.conf"
     path.write_text(lab.node.kubeconfig_for(name))
     return path

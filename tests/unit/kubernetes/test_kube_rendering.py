@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from kube_fixtures import runtime, write_manifests
+from kube_fixtures import deployment, named, runtime, surveyed, write_manifests
 from pydantic import SecretStr
 
 from trainup.runs.status import RunStatus
@@ -19,7 +19,9 @@ from trainup.targets.kubernetes.names import dns_label
 from trainup.targets.kubernetes.objects import containers, merge
 from trainup.targets.kubernetes.plan import jobs
 from trainup.targets.kubernetes.plan.blueprint import Blueprint
+from trainup.targets.kubernetes.render import platform
 from trainup.targets.kubernetes.render.delivery import launcher_archive
+from trainup.targets.kubernetes.render.pods import ImageAccess
 from trainup.targets.preparation import prepare
 
 
@@ -104,7 +106,7 @@ def test_code_beyond_one_config_map_is_split_and_joins_up_again(render, tmp_path
 
 def test_the_shipped_launcher_imports_with_nothing_installed(tmp_path):
     (tmp_path / "trainup.pyz").write_bytes(launcher_archive())
-    check = "import sys; sys.path.insert(0, 'trainup.pyz'); import trainup_node.pod"
+    check = "import sys; sys.path.insert(0, 'trainup.pyz'); import trainup_node.pod, trainup_node.warden"
     subprocess.run([sys.executable, "-I", "-S", "-c", check], cwd=tmp_path, check=True)
 
 
@@ -241,3 +243,46 @@ def test_a_patch_merges_lists_by_name_and_removes_by_null():
     base = {"env": [{"name": "A", "value": "1"}], "args": ["a"], "tty": True}
     patch = {"env": [{"name": "B", "value": "2"}], "args": ["b"], "tty": None}
     assert merge(base, patch) == {"env": base["env"] + patch["env"], "args": ["b"]}
+
+
+@pytest.mark.parametrize("target", [{"trainer": {}}, {"operator": {}}])
+def test_every_pod_of_a_run_declines_istios_sidecar(render, target):
+    text = json.dumps([each for each in render({"nodes": 2}, target) if "trainup/run" in json.dumps(each)])
+    assert text.count('"sidecar.istio.io/inject": "false"') == text.count('"containers": ') > 0
+
+
+@pytest.mark.parametrize("part", ["labels", "annotations"])
+def test_a_runtime_that_asks_for_istios_sidecar_gets_it(render, part):
+    job = {
+        "name": "node",
+        "template": {"spec": {"template": {"metadata": {part: {"sidecar.istio.io/inject": "true"}}}}},
+    }
+    patch = {"spec": {"template": {"spec": {"replicatedJobs": [job]}}}}
+    own = only(render(target={"trainer": {"runtimes": {"torch-distributed": {"patch": patch}}}}), "TrainingRuntime")
+    assert '"sidecar.istio.io/inject": "true"' in json.dumps(own) and 'inject": "false"' not in json.dumps(own)
+
+
+def test_a_user_who_may_not_read_the_runtimes_gets_the_stock_ones_and_is_told_of_others(prepared):
+    def submitted(**settings):
+        ready = prepared({"kubernetes": settings})
+        site = surveyed(ready.backend.site)
+        site.survey.serves, site.survey.all, site.survey.definitions = lambda *_: True, lambda *_: None, {}
+        return jobs.submission(Blueprint(site, {}), ready.runs["train"], 1).objects
+
+    assert node_pod(submitted())["containers"][0]["image"] == "pytorch/pytorch:2.7.1"
+    with pytest.raises(Refusal, match="you may not read the cluster's runtimes"):
+        submitted(runtime="a100")
+
+
+def test_trainer_may_read_priority_classes_and_critical_pods_have_a_quota():
+    role = named("ClusterRole", "kubeflow-trainer-controller-manager", rules=[])
+    critical = deployment("scheduler", "example.com/scheduler:1")
+    critical["spec"]["template"]["spec"]["priorityClassName"] = "system-cluster-critical"
+
+    support = platform.installation([role, critical], ImageAccess()).support
+
+    assert [rule["resources"] for rule in only(support, "ClusterRole")["rules"]] == [["priorityclasses"]]
+    quota = only(support, "ResourceQuota")
+    (scope,) = quota["spec"]["scopeSelector"]["matchExpressions"]
+    assert quota["metadata"]["namespace"] == "kubeflow" and "system-cluster-critical" in scope["values"]
+    assert not platform.installation([deployment("plain", "example.com/plain:1")], ImageAccess()).support

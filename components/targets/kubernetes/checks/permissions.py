@@ -25,6 +25,13 @@ _INSTALLING = {
     "namespaces": _OWN,
     "deployments.apps": _OWN,
 }
+_MAKE = ("list", "create", "patch", "delete")
+_WARDEN = {
+    "serviceaccounts": _MAKE,
+    "roles.rbac.authorization.k8s.io": _MAKE,
+    "rolebindings.rbac.authorization.k8s.io": _MAKE,
+    "jobs.batch": _OWN,
+}
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,8 @@ def needed(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) -
         running["pytorchjobs.kubeflow.org"] = _OWN
     yield from rights("run jobs", here, running)
     yield from rights("say why a job waits", here, {"events": ("list",)}, vital=False)
+    if any(run.job.restarts for run in runs.values()):
+        yield from rights("restart a run whose machine is lost", here, _WARDEN, vital=False)
 
     if volumes:
         made = any(not volume.existing_claim for volume in volumes.values())
@@ -99,5 +108,6 @@ def needed(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) -
             if settings and platform.installs(site, product, settings.install):
                 yield from rights(f"install {product.title}", "", _INSTALLING)
     if target.wanted_trainer:
-        verbs = _OWN if target.wanted_trainer.runtimes else ("list",)
-        yield from rights("use Trainer's runtimes", "", {f"clustertrainingruntimes.{_TRAINER}": verbs})
+        declares = bool(target.wanted_trainer.runtimes)
+        table = {f"clustertrainingruntimes.{_TRAINER}": _OWN if declares else ("list",)}
+        yield from rights("use the cluster's own runtimes", "", table, vital=declares)

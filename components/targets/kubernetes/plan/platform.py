@@ -31,6 +31,7 @@ JOBSET = Product("JobSet", "target.trainer", "jobset.x-k8s.io/v1alpha2", "JobSet
 OPERATOR = Product("Training Operator", "target.operator", "kubeflow.org/v1", "PyTorchJob")
 VOLCANO = Product("Volcano", "target.volcano", "scheduling.volcano.sh/v1beta1", "PodGroup")
 RELEASES = {TRAINER: releases.TRAINER, OPERATOR: releases.OPERATOR, VOLCANO: releases.VOLCANO}
+ASK_FOR_RUNTIMES = "Ask the cluster's administrator for a ClusterRole that may list clustertrainingruntimes."
 
 
 def products(site: Site) -> dict[Product, Any]:
@@ -89,11 +90,19 @@ def installation(site: Site, product: Product, settings: Any) -> Installation | 
     return wanted
 
 
+def hides_runtimes(site: Site) -> bool:
+    """From a user who has rights in a namespace only."""
+    return not site.offline and site.survey.all("ClusterTrainingRuntime") is None
+
+
 def warnings(site: Site) -> Iterator[Problem]:
     """A product that is found is never changed, so some settings do not reach it."""
     trainer, operator = site.target.trainer, site.target.operator
     if trainer and trainer.stock_runtimes is not None and not installs(site, TRAINER, trainer.install):
         yield Problem(f"{TRAINER.path}.stockRuntimes", "not used, since this stack did not install Trainer.")
+    if (wanted := site.target.wanted_trainer) and hides_runtimes(site):
+        message = f"you may not read the cluster's runtimes, so jobs get those that Trainer {wanted.version} ships."
+        yield Problem(TRAINER.path, message, ASK_FOR_RUNTIMES)
     if operator and not installs(site, OPERATOR, operator.install):
         if operator.gang:
             yield Problem(f"{OPERATOR.path}.gang", "not used, since this stack did not install the operator.")

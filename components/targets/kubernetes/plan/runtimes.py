@@ -98,6 +98,9 @@ def runtime_for(site: Site, own: Mapping[str, Object], run: Run, settings: JobSe
         message = f"{run.job.launcher}, but the cluster lacks its runtime, {name}."
         remedy = "Add that to target.trainer.stockRuntimes, or name another in the job's kubernetes.runtime."
         raise KubernetesError(f"jobs.{run.name}.launcher", message, remedy)
+    if name not in known and platform.hides_runtimes(site):
+        message = f"{name} is no stock runtime, and you may not read the cluster's runtimes."
+        raise KubernetesError(f"{path}.runtime", message, platform.ASK_FOR_RUNTIMES)
     if name not in known:
         raise KubernetesError(f"{path}.runtime", f"there is no runtime {name}.", nearest(name, known, "runtimes"))
     runtime = known[name]
@@ -120,6 +123,9 @@ def _known(site: Site, own: Mapping[str, Object], name: str, default: str) -> Ma
         # The cluster's own runtime cannot be read, so the stock one stands for it.
         shipped = stock(site, trainer.version)
         return {name: shipped.get(name, shipped[default])}
+    if (wanted := site.target.wanted_trainer) and platform.hides_runtimes(site):
+        # The run gets a copy in its own namespace anyway.
+        return stock(site, wanted.version)
     return {**found(site), **own}
 
 

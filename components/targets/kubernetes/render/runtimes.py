@@ -51,6 +51,11 @@ def volcano_policy(runtime: Object) -> Object | None:
     return policy
 
 
+def is_gang_with_priority(runtime: Object) -> bool:
+    has_priority = any(pod(job).get("priorityClassName") for job in replicated_jobs(runtime))
+    return has_priority and volcano_policy(runtime) is not None
+
+
 def renamed(base: Object, name: str) -> Object:
     """A runtime's own content, without what a cluster adds to the copy that it stores."""
     labels = {
