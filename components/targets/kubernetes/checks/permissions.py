@@ -109,5 +109,5 @@ def needed(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) -
                 yield from rights(f"install {product.title}", "", _INSTALLING)
     if target.wanted_trainer:
         declares = bool(target.wanted_trainer.runtimes)
-        table = {f"clustertrainingruntimes.{_TRAINER}": _OWN if declares else ("list",)}
-        yield from rights("use the cluster's own runtimes", "", table, vital=declares)
+        runtimes = {f"clustertrainingruntimes.{_TRAINER}": _OWN if declares else ("list",)}
+        yield from rights("use the cluster's own runtimes", "", runtimes, vital=declares)
