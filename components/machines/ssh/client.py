@@ -134,6 +134,9 @@ class Client:
     def logged_in(self) -> bool:
         return bool(re.search("Authenticated to|Authentication succeeded", self._log()))
 
+    def is_past_bastion(self) -> bool:
+        return not self._bastion or self._bastion.logged_in()
+
     def failure(self) -> HostError:
         """Why the login failed."""
         hop, log = self._hop, self._log()
@@ -162,6 +165,8 @@ class Client:
         log = (self._bastion._log() if self._bastion else "") + log
         said = [line for line in log.splitlines() if line and not line.startswith(("debug", "Open"))]
         reason = next((line for line in said if _NO_ANSWER.search(line)), said[-1] if said else "")
+        # A bastion's ssh is ended without a word when the time for the whole route is up.
+        reason = reason or "the login timed out"
         return UnreachableError(f"{hop} does not answer ({reason.rpartition(': ')[2].strip()}).")
 
     def login(self, printed_garbage: bool = False) -> Login:

@@ -4,14 +4,13 @@ import base64
 import json
 import os
 import random
-import re
 import shlex
 import subprocess
 import tempfile
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -19,13 +18,12 @@ from ...node.protocol import Json
 from ...node.provision import wire
 from ...programs import node_program
 from ..errors import HostError, TooManyKeysError, UnreachableError
+from . import bastions
 from .client import CONNECT_TIMEOUT, Client, Login
 from .route import Hop
 
 _LOGIN_TIMEOUT = 60
 _PACKING = threading.Lock()
-# When a login last succeeded, by the address and port that it dialled first.
-_LAST_LET_IN: dict[tuple[str, int], float] = {}
 _MAIN = """\
 import sys
 import zipimport
@@ -112,28 +110,20 @@ class Session:
             watchdog.cancel()
 
     def connect(self, timeout: int = CONNECT_TIMEOUT) -> None:
-        """sshd drops logins at random when more than ten come at once, as they do at a bastion.
-
-        So a dropped one is tried again, until none has got in there for `timeout` seconds.
-        """
-        first = self.hop.bastion or self.hop
-        door, began, pause = (first.address, first.port), time.monotonic(), 0.5
+        """A login that sshd drops, as it does when it has too many under way, is tried again for `timeout` seconds."""
+        waited, pause = 0.0, 0.5
         while True:
             try:
-                self._connect(timeout)
+                return self._connect(timeout)
             except TooManyKeysError:
-                if self._password_first or not (self.hop.password or first.password):
+                if self._password_first or not any(hop and hop.password for hop in (self.hop, self.hop.bastion)):
                     raise
                 self._password_first = True
             except UnreachableError as error:
-                waited = time.monotonic() - max(began, _LAST_LET_IN.get(door, began))
-                if waited > timeout or not re.search("Connection (closed|reset)", error.message):
+                if waited >= timeout or not bastions.was_dropped(error):
                     raise
-                time.sleep(random.uniform(0, pause))
-                pause = min(2 * pause, timeout / 5)
-            else:
-                _LAST_LET_IN[door] = time.monotonic()
-                return
+                time.sleep(nap := random.uniform(0, pause))
+                waited, pause = waited + nap, min(2 * pause, timeout / 5)
 
     def _connect(self, timeout: int) -> None:
         self.close()
@@ -142,15 +132,21 @@ class Session:
             tempfile.TemporaryFile() as errors,
         ):
             client = Client(self.hop, Path(folder), timeout, self._password_first)
-            self._ssh = subprocess.Popen(
-                [*client.argv(), shlex.join([*wire.CARRIED, "serve"])],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                env=client.environment(),
-                # Without a terminal ssh cannot prompt, and Ctrl-C is not for it.
-                start_new_session=True,
-            )
+            with bastions.turn_at(self.hop.bastion) if self.hop.bastion else nullcontext():
+                self._ssh = ssh = subprocess.Popen(
+                    [*client.argv(), shlex.join([*wire.CARRIED, "serve"])],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    env=client.environment(),
+                    # Without a terminal ssh cannot prompt, and Ctrl-C is not for it.
+                    start_new_session=True,
+                )
+                while self.hop.bastion and not client.is_past_bastion():
+                    if ssh.poll() is not None and not client.is_past_bastion():
+                        self.close()
+                        raise client.failure()
+                    time.sleep(0.02)
             greeting = self._exchange(packed_program() + b"\n", (), _LOGIN_TIMEOUT)
             if greeting is None:
                 self.close()
