@@ -50,6 +50,9 @@ def test_a_bundle_brings_a_bare_host_its_packages_and_wheels(lab, target, tmp_pa
     bundle, bare = tmp_path / "dev.tar", lab.hosts["h3"]
     job = {"script": "code/sum.py", "requirements": "requirements.txt", "nodes": 2, "wait": "finished"}
     volume = {"mount": "/data", "server": "h3", "files": {"in": "data"}}
+    # Root installs the packages, and cannot read them where they arrive.
+    bare.squash_root("/srv/nfs", "/home/exported")
+    target["hosts"]["h3"]["workDir"] = "/srv/nfs"
     with near_side(lab, tmp_path, with_packages=True) as (near, _):
         near.create({"sum": job}, target=target, volumes={"data": volume})
         for name, text in {"code/sum.py": SUM, "requirements.txt": "labextra\n", "data/text": "carried"}.items():
