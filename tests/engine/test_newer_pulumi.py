@@ -125,7 +125,9 @@ def test_refresh_and_destroy_start_and_stop_nothing_when_they_run_the_program(pr
 
 
 def _essence(resources):
-    return {each["urn"]: (each.get("id"), each.get("inputs"), each.get("outputs")) for each in resources}
+    """Each write encrypts a secret anew."""
+    kept = {each["urn"]: (each.get("id"), each.get("inputs"), each.get("outputs")) for each in resources}
+    return json.loads(re.sub('"ciphertext": "[^"]*"', '"ciphertext": ""', json.dumps(kept)))
 
 
 def test_nor_do_they_in_a_program_of_ones_own(project):
