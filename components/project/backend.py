@@ -28,12 +28,12 @@ def of_the_user(project: Project) -> str | None:
     # A later login for another project must not hide the stacks that are here.
     if any((project.folder / store.FOLDER / STATE / "stacks").glob("*/*.json")):
         return None
-    credentials = {}
+    credentials: dict[str, str] = {}
     with suppress(OSError, ValueError):
         folder = Path(os.environ.get("PULUMI_CREDENTIALS_PATH") or pulumi_home())
         credentials = json.loads((folder / "credentials.json").read_text())
-    if url := credentials.get("current"):
-        return str(url)
+    if url := credentials.get("current", ""):
+        return url
     if credentials.keys() - _PLAIN_CREDENTIALS or os.environ.get("PULUMI_CREDENTIAL_HELPER"):
         return _of_the_login(project.folder)
     return "https://api.pulumi.com" if os.environ.get("PULUMI_ACCESS_TOKEN") else None
