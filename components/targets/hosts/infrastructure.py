@@ -69,7 +69,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         changes.warnings += fleet.exposed_shares()
         changes.problems += wanted.obstacles()
         starting = [step.run.job for step in plan.steps.values() if step.starts]
-        changes.problems += placement.gpu_troubles(fleet, starting)
+        changes.problems += placement.gpu_troubles(fleet, starting, stack.settings.target.runtime == "docker")
         gpus = {name: len(host.facts.gpus) for name, host in fleet.hosts.items()}
         idle = {host: placement.HostCapacity(count, count) for host, count in gpus.items()}
         for name, step in plan.steps.items():

@@ -98,11 +98,11 @@ def shortages(name: str, job: Job, gpus: Mapping[str, int], stack: str) -> Itera
         yield Problem(f"jobs.{name}.resources.gpu", message, remedy)
 
 
-def gpu_troubles(fleet: Fleet, starting: Collection[Job]) -> Iterator[Problem]:
+def gpu_troubles(fleet: Fleet, starting: Collection[Job], in_containers: bool) -> Iterator[Problem]:
     """Docker's settings depend on a host's GPUs. Otherwise only a job that may be meant for them is held up."""
     for name, host in fleet.hosts.items():
         is_wanted = any(job.resources.gpu != 0 and name in (job.hosts or fleet.hosts) for job in starting)
-        if host.facts.gpu_trouble and (is_wanted or fleet.settings.runtime == "docker"):
+        if host.facts.gpu_trouble and (is_wanted or in_containers):
             message, remedy = host.facts.gpu_trouble
             yield Problem(f"target.hosts.{name}", message, f"{remedy} With gpus: [] the host is used without them.")
 

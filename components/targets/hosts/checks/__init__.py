@@ -81,6 +81,7 @@ def examine(
 def _examine_host(backend: HostsBackend, host: Remote, runs: Mapping[str, Run], needs: Sequence[Need]) -> Examined:
     # The login, which may take only seconds.
     host.glance("examination.clock")
+    host.check_for_pulumi()
     clock = min((_read_clock(host) for _ in range(3)), key=lambda reading: reading[1])
     settings, place = backend.stack.settings, Place(host.name)
     in_containers, python = settings.target.runtime == "docker", host.settings.python
