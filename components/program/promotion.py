@@ -63,7 +63,7 @@ def _require_readable(name: str, written: str) -> None:
     if done.returncode and "passphrase" in done.stderr:
         raise refusal(
             "promoteFrom",
-            f"{written} has another passphrase, and Pulumi cannot read such a stack even if it has no secrets.",
+            f"{written} has another passphrase, so Pulumi cannot read it.",
             f"Give both the same one: `pulumi stack change-secrets-provider passphrase --stack {written}`.",
         )
     if done.returncode:

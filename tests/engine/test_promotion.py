@@ -65,6 +65,8 @@ def test_a_success_counts_even_if_no_up_saw_it_end(project):
 
 def test_a_stack_with_another_passphrase_is_named_as_the_cause(project):
     project.create({"job": steered()})
+    # A newer Pulumi reads such a stack unless one of its outputs is a secret.
+    project.write("__main__.py", "import pulumi, trainup\ntrainup.main()\npulumi.export('a', pulumi.Output.secret(1))")
     project.up()
     project.env["PULUMI_CONFIG_PASSPHRASE"] = "another"
     project.pulumi("stack", "init", "prod")

@@ -51,7 +51,7 @@ def test_all_mistakes_are_reported_together_before_anything_starts(project):
 
 def test_a_stack_with_the_empty_passphrase_takes_no_secret(project):
     project.create({"job": quick()})
-    setting = ("config", "set", "--secret", "--path", "trainup:overrides.job.env.TOKEN", SECRET)
+    setting = ("config", "set", "--secret", "--path", "trainup:overrides.job.env.TOKEN", SECRET, "--stack", "dev")
     assert "change-secrets-provider" in project.pulumi(*setting, code=1)
     assert "secure" not in (project.folder / "Pulumi.dev.yaml").read_text()
 
