@@ -90,6 +90,7 @@ def test_a_run_goes_on_from_its_checkpoint_without_a_machine_that_is_lost(lab, p
     # With one rank trainup looks on, and with the other nothing of it runs outside the cluster.
     project.set_jobs({name: spread(name, controller, script="code/train.py", wait="finished")})
     waiting = project.start("pulumi", "--non-interactive", *UP) if rank else None
+    assert not waiting or any("running: " in line for line in waiting.stdout)
 
     workers[before[rank]].cut_power()
 
@@ -97,8 +98,8 @@ def test_a_run_goes_on_from_its_checkpoint_without_a_machine_that_is_lost(lab, p
     assert set(machines_of(lab, name)) == set(workers) - {before[rank]}
     (on_volume(lab, output) / "finish").touch()
     if waiting:
-        said = waiting.communicate(timeout=600)[0]
-        assert waiting.returncode == 0 and f"the machine {before[rank]} does not answer" in said, said
+        said = waiting.stdout.read()
+        assert waiting.wait() == 0 and f"the machine {before[rank]} does not answer" in said, said
     until(lambda: not wardens(lab), 300, interval=1, what="the warden's end")
     status = project.status(name)
     metrics = status["metrics"]
@@ -121,6 +122,7 @@ def test_a_run_of_one_node_goes_on_though_its_warden_was_on_the_same_machine(lab
     await_beginning(lab, output, 2, nodes=1)
     assert project.status("alone")["attempt"] == 2
     assert [pod["spec"]["nodeName"] in others for pod in wardens(lab)] == [True]
+    project.trainup("stop", "alone")
 
 
 def test_a_pod_that_outlives_its_kubelet_gives_way_to_its_replacement(lab, project, workers):
