@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up install docs lint types-of-library types-of-payloads test test-lab test-extended test-gpu bench
+.PHONY: up install docs lint types-of-library types-of-payloads test test-lab test-extended test-newer-pulumi test-gpu bench
 
 up: .venv/.requirements
 	$(BIN)/pulumi stack select dev --create --secrets-provider passphrase
@@ -33,6 +33,9 @@ test-lab: install
 
 test-extended: install
 	$(BIN)/pytest -v -m extended tests
+
+test-newer-pulumi: install
+	cli=$$($(BIN)/python -m tests.lab.newer_pulumi) && PULUMI_TRAINUP_CLI=$$cli $(BIN)/pytest -v tests/engine
 
 # It installs nothing, since a machine with a GPU may have no network.
 test-gpu:
