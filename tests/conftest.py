@@ -17,7 +17,8 @@ def pytest_runtest_makereport(item, call):
 
 @pytest.fixture(scope="session", autouse=True)
 def data_home(tmp_path_factory):
-    """So that no test leaves a project's store in the home of whoever runs it."""
+    """So that no test leaves a project's store in the home of whoever runs it, or turns their lingering on."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data-home")))
+        patch.delenv("XDG_RUNTIME_DIR", raising=False)
         yield

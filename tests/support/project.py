@@ -12,13 +12,13 @@ from pathlib import Path
 
 import yaml
 
-from trainup.project import REAL_PULUMI
-
 from .polling import until
 from .processes import kill_family
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.prefix, "bin")
+# Not imported from trainup, since the upgrade tests run this module beside earlier releases.
+REAL_PULUMI = "PULUMI_TRAINUP_CLI"
 UP = ("up", "--yes", "--skip-preview")
 
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Mapping
 
-from .. import store
+from .. import linger, store
 from ..errors import LaunchError
 from ..protocol import LaunchRequest, to_json
 from ..store import Execution
@@ -99,9 +99,10 @@ def unused_suffix(*folders: str | Path) -> str:
 
 def _detach(request: LaunchRequest, execution: Execution, turn: int) -> None:
     here = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    python = [sys.executable, "-I", "-S", "-c", _BOOT]
     with execution.keep_alive() as alive:
         answer = subprocess.run(
-            [sys.executable, "-I", "-S", "-c", _BOOT, here, "trainup-launcher", str(execution.folder)],
+            [*linger.own_scope(), *python, here, "trainup-launcher", str(execution.folder)],
             input=json.dumps({"request": to_json(request), "folder": str(execution.folder), "turn": turn}).encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

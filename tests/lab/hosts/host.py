@@ -186,7 +186,7 @@ class Host(Sandbox):
             "/etc/resolv.conf": "nameserver 127.0.0.1\n",
             "/etc/machine-id": f"{secrets.token_hex(16)}\n",
             "/etc/fstab": OWN_FSTAB,
-            "/etc/ssh/sshd_config": "UsePAM yes\nPasswordAuthentication yes\nMaxStartups 100\n",
+            "/etc/ssh/sshd_config": "UsePAM yes\nPasswordAuthentication yes\n",
             # Docker's init script asks for limits that a sandbox may not raise.
             "/usr/lib/lsb/init-functions.d/00-lab": "ulimit() { :; }\n",
             "/etc/dpkg/dpkg.cfg.d/lab": "force-unsafe-io\n",
