@@ -42,10 +42,10 @@ def follow_pip() -> None:
                 os.environ.setdefault(names[option], " ".join(ast.literal_eval(value).split()))
 
 
-def torch_ceiling() -> str:
+def fitting_torch() -> list[str]:
     """Empty if the pinned torch fits, and also if the driver does not answer: a job that needs it says so."""
-    words = [sys.executable, "-c", "from node import nvidia_smi; print(nvidia_smi.torch_ceiling() or '')"]
-    return subprocess.run(words, cwd="components", capture_output=True, text=True).stdout.strip()
+    words = [sys.executable, "-c", "from node.nvidia_smi import *; print(*fitting_torch(torch_ceiling()))"]
+    return subprocess.run(words, cwd="components", capture_output=True, text=True).stdout.split()
 
 
 def main(requirements: str) -> None:
@@ -60,10 +60,13 @@ def main(requirements: str) -> None:
     if index := os.environ.get("TORCH_INDEX_URL"):
         torch = [line for line in Path("requirements.txt").read_text().splitlines() if line.startswith("torch==")]
         run(*install, "--default-index", index, *torch, remedy="Check TORCH_INDEX_URL.")
-    elif ceiling := torch_ceiling():
-        print(f"This machine's GPUs need a torch older than {ceiling}", flush=True)
-        Path(".venv", "overrides.txt").write_text(f"torch<{ceiling}\n")
-        install += ("--override", Path(".venv", "overrides.txt"))
+    elif fitting := fitting_torch():
+        (overrides := Path(".venv", "overrides.txt")).write_text("\n".join(fitting))
+        trial = [*install, "--override", overrides, "--dry-run", "-r", requirements]
+        is_to_be_had = not subprocess.run(trial, capture_output=True).returncode
+        outcome = "installing that" if is_to_be_had else "this Python has none, so only the CPU will work"
+        print(f"This machine's GPUs need {fitting[0]}; {outcome}", flush=True)
+        install += ("--override", overrides) if is_to_be_had else ()
     run(*install, "--compile-bytecode", "-r", requirements, "-e", ".", remedy=network)
     # Where Python may not write bytecode, every command would compile trainup again.
     run(BIN / "python", "-m", "compileall", "-q", "-x", "starter", "components", remedy="Correct that file.")

@@ -10,6 +10,8 @@ from . import system
 from .errors import LaunchError, listing
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+UNSEEN = "another program"
+_IN_WSL = "/usr/lib/wsl/lib/nvidia-smi"  # which is not on the PATH of an SSH login
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 # In MiB. A desktop holds some memory too, and a few of its programs count as compute processes.
 _SMALL_PROCESS, _DESKTOP = 256, 2048
@@ -36,8 +38,12 @@ def cards() -> int:
     )
 
 
+def _program() -> str | None:
+    return system.which("nvidia-smi") or system.which(_IN_WSL)
+
+
 def _ask(kind: str, *fields: str) -> tuple[system.Result, list[list[str]]]:
-    words = ["nvidia-smi", f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits"]
+    words = [str(_program()), f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits"]
     answer = system.attempt(words, timeout=30)
     rows = (line.split(", ", len(fields) - 1) for line in answer.output.splitlines())
     return answer, [row for row in rows if len(row) == len(fields) and answer.ok]
@@ -50,12 +56,12 @@ def _amount(text: str) -> int:
 
 def gpus() -> list[Gpu]:
     """In the order of the PCI bus. A driver that does not answer is an error: its GPUs are still there."""
-    if not system.which("nvidia-smi"):
+    if not _program():
         return []
     fields = ("index", "uuid", "driver_version", "memory.used", "memory.total", "mig.mode.current", "name")
     answer, rows = _ask("gpu", *fields)
     if not rows and (cards() or "No devices were found" not in answer.last_words):
-        remedy = "Reboot if the driver was upgraded, and else reinstall it. A job with resources.gpu: 0 does without."
+        remedy = "Reboot if the driver was upgraded, and else reinstall it."
         raise LaunchError(f"nvidia-smi fails: {answer.last_words or 'It lists no GPU.'}", remedy)
     return [
         Gpu(number, uuid, driver, _amount(used), _amount(total), mig == "Enabled", name)
@@ -97,12 +103,17 @@ def usable(present: list[Gpu], listed: list[str] | None = None) -> list[str]:
 
 def busy(present: list[Gpu]) -> dict[str, str]:
     """Each GPU that is in use, and by what. A container sees no outside process, but does see the memory."""
-    found = {gpu.uuid: "another program" for gpu in present if gpu.used > max(_DESKTOP, gpu.total / 4)}
+    found = {gpu.uuid: UNSEEN for gpu in present if gpu.used > max(_DESKTOP, gpu.total / 4)}
     _, processes = _ask("compute-apps", "gpu_uuid", "pid", "used_memory", "process_name") if present else (None, [])
     for uuid, pid, used, name in processes:
         if _amount(used) > _SMALL_PROCESS:
             found[uuid] = f"{os.path.basename(name)[:40]} (process {pid})"
     return found
+
+
+def fitting_torch(ceiling: str | None) -> list[str]:
+    """As requirements for pip. torch 2.0 cannot read the arrays of numpy 2."""
+    return [f"torch<{ceiling}", *["numpy<2"] * (ceiling == "2.1")] if ceiling else []
 
 
 def torch_ceiling(uuids: list[str] | None = None) -> str | None:

@@ -1,7 +1,6 @@
 """Turns a login that OpenSSH has made into settings for pulumi-command, whose SSH library can do less."""
 
 import base64
-import os
 import re
 import subprocess
 from contextlib import closing, suppress
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ...node.system import without_pulumi
 from ..errors import HostError, TooManyKeysError
 from .client import FIDO_REMEDY, Key, Login
 from .route import Hop
@@ -75,8 +75,11 @@ def _settings(login: Login, trial: Hop, redials: int) -> dict[str, Any]:
 
 def _comes_in_time(hop: Hop, key: Key) -> bool:
     """Whether the agent has no more keys before this one than the server has just put up with."""
-    variables = {**os.environ, **({"SSH_AUTH_SOCK": hop.agent} if hop.agent else {})}
-    listing = subprocess.run(["ssh-add", "-l"], env=variables, capture_output=True, text=True, errors="replace")
+    variables = {**without_pulumi(), **({"SSH_AUTH_SOCK": hop.agent} if hop.agent else {})}
+    try:
+        listing = subprocess.run(["ssh-add", "-l"], env=variables, capture_output=True, text=True, errors="replace")
+    except OSError:
+        return False
     first = listing.stdout.splitlines()[: key.refused_before + 1]
     return any(f" {key.fingerprint} " in line and line.endswith(f"({key.kind})") for line in first)
 

@@ -65,6 +65,8 @@ class Node:
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_got_term", True))
+        if self._context.allocation.remark:
+            self._log.say(self._context.allocation.remark)
         if self._journal.attempt > self._request.restarts:
             self._outcome = _failed(f"The launcher of {self._name} died.")
         while not self._outcome:

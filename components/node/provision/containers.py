@@ -13,7 +13,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Sequence
 
 from .. import nvidia_smi, system
 from ..launch import report
@@ -100,10 +99,7 @@ def start(message: Json, staged: Json, request: LaunchRequest, program: list[str
 
     if staged["gpuVariable"]:  # The swarm has started the container.
         task = _container(client, message)
-        reserved = _reserved_gpus(client, task, staged["gpuVariable"], request.gpu_choices or ())
-        # Which ones it gets is the swarm's choice, so a job can only say that it would share them.
-        busy = _surveyed(replace(request, gpu_choices=reserved)).busy_gpus
-        launch(task, replace(request, gpu_choices=reserved, busy_gpus=busy))
+        launch(task, _within(_surveyed(request), _reserved_gpus(client, task, staged["gpuVariable"])))
         return
     container = staged["container"]
     which = keeper_message(request)
@@ -139,6 +135,13 @@ def _surveyed(request: LaunchRequest) -> LaunchRequest:
     if not found.gpu_choices and request.env[nvidia_smi.VISIBLE][:1] not in ("", "-"):
         return replace(found, gpus=request.gpus or 1)  # so that the launcher says that the named ones are not there
     return found
+
+
+def _within(request: LaunchRequest, reserved: list[str]) -> LaunchRequest:
+    """A swarm chooses among all that a host advertises, whether or not the run may have them."""
+    barred = dict.fromkeys(set(reserved) - set(request.gpu_choices or ()), "a setting that leaves them out")
+    busy = {uuid: program for uuid, program in (request.busy_gpus or {}).items() if uuid in reserved}
+    return replace(request, gpu_choices=reserved, busy_gpus={**busy, **barred})
 
 
 def _choose(request: LaunchRequest) -> LaunchRequest:
@@ -219,11 +222,11 @@ def _container(client: images.Client, message: Json) -> str:
     return found[0]
 
 
-def _reserved_gpus(client: images.Client, container: str, variable: str, allowed: Sequence[str]) -> list[str]:
+def _reserved_gpus(client: images.Client, container: str, variable: str) -> list[str]:
     env = json.loads(client.attempt("container", "inspect", "--format={{json .Config.Env}}", container).output)
     reserved = [name for each in env if each.startswith(f"{variable}=") for name in each.partition("=")[2].split(",")]
     # A host that was set up by hand may advertise only the first part of each UUID.
-    return [uuid for uuid in allowed if uuid.startswith(tuple(reserved))]
+    return [uuid for uuid in (nvidia.gpus() if reserved else []) if uuid.startswith(tuple(reserved))]
 
 
 def shell_command(message: Json) -> Json:

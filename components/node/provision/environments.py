@@ -12,7 +12,7 @@ import sys
 import urllib.parse
 from pathlib import Path
 
-from .. import linger, system
+from .. import linger, nvidia_smi, system
 from ..protocol import Json
 from ..system import HostError
 from . import ledger, packages, privilege
@@ -102,8 +102,8 @@ def _made(
             system.run([sys.executable, "-m", "venv", str(folder / "env")], timeout=600)
             system.write_text(wanted, text)
             install = [python, "-m", "pip", "install", "--no-cache-dir", "-q", *options, "-r", str(wanted)]
+            fitting = nvidia_smi.fitting_torch(torch_below)
             try:
-                fitting = [f"torch<{torch_below}"] if torch_below else []
                 system.run([*install, *fitting], env=env, timeout=_LONGEST_INSTALL, remedy=remedy)
             except HostError as error:
                 if not (torch_below and re.search("ResolutionImpossible|No matching distribution", error.message)):

@@ -55,10 +55,9 @@ def _gpus(listed: list[str] | None) -> Json:
 
 def look(message: Json) -> Json:
     user, place = pwd.getpwuid(os.getuid()), Path(message["folder"])
-    machine = (system.read_text("/etc/machine-id") or "").strip() or socket.gethostname()
     connection = os.environ.get("SSH_CONNECTION", "").split()
     return {
-        "machine": system.fingerprint(machine)[:16],
+        "machine": system.machine(),
         "login": user.pw_name,
         "folder": str(place),
         "reachedAt": connection[2] if len(connection) == 4 else None,

@@ -104,7 +104,7 @@ def gpu_troubles(fleet: Fleet, starting: Collection[Job], in_containers: bool) -
         is_wanted = any(job.resources.gpu != 0 and name in (job.hosts or fleet.hosts) for job in starting)
         if host.facts.gpu_trouble and (is_wanted or in_containers):
             message, remedy = host.facts.gpu_trouble
-            yield Problem(f"target.hosts.{name}", message, f"{remedy} With gpus: [] the host is used without them.")
+            yield Problem(f"target.hosts.{name}", message, f"{remedy} To use the host without GPUs, set gpus: [].")
 
 
 def on_volume(mount: str, name: str) -> dict[str, str]:

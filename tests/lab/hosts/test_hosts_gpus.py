@@ -69,6 +69,12 @@ def test_a_hosts_own_variable_holds_and_a_failing_driver_stops_only_jobs_for_its
     project.up()
     assert variables(h2, project, "plain")["CUDA_VISIBLE_DEVICES"] == ""
 
+    h2.run(["rm", "/usr/bin/nvidia-smi"])
+    del project.target["hosts"]["h2"]["gpus"]
+    project.jobs["other-make"] = probe(wait="finished")
+    project.up()
+    assert "CUDA_VISIBLE_DEVICES" not in variables(h2, project, "other-make")
+
 
 def add_torch_wheels(host, *versions):
     host.run(["mkdir", "-p", "/srv/wheels"])

@@ -75,6 +75,14 @@ def test_every_image_is_mirrored_and_every_pod_gets_the_pull_secrets(render):
     assert node_pod(objects)["imagePullSecrets"] == [{"name": "mine"}]
 
 
+@pytest.mark.parametrize(("name", "told"), [("nvidia.com/gpu", 4), ("gpu.intel.com/xe", None)])
+def test_the_launcher_is_told_of_nvidias_gpus(render, name, told):
+    objects = render({"resources": {"gpu": 4}, "kubernetes": {"gpuResource": name}}, {"trainer": {}})
+
+    [text] = [each["data"]["request.json"] for each in objects if "request.json" in each.get("data", {})]
+    assert json.loads(text)["request"].get("gpus") == told
+
+
 def test_a_gang_gets_the_scheduler_the_queue_and_requests_to_add_up(render):
     runtimes = {"torch-distributed": {"gang": {"queue": "research"}, "restarts": 2}}
     objects = render({"resources": {"cpu": 2, "gpu": 4}}, {"trainer": {"runtimes": runtimes}})

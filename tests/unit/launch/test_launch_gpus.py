@@ -2,10 +2,13 @@
 
 import resource
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from trainup.node import nvidia_smi
 from trainup.node.launch.workers import gpus
+from trainup.node.provision import containers
 
 A, B, C, D = UUIDS = [f"GPU-{letter * 8}" for letter in "abcd"]
 SHOWS = """
@@ -97,6 +100,32 @@ def test_the_machines_own_choice_of_gpus_is_kept(machine, monkeypatch, visible, 
     machine.start(SHOWS, **AUTO)
 
     assert machine.noted("sees-0")[0] == sees
+
+
+def test_memory_that_is_just_being_freed_is_waited_for_and_a_skipped_gpu_is_named(plug_in, monkeypatch, machines):
+    plug_in(f"{A} memory.used=30000", f"{B} {TRAINS}")
+    monkeypatch.setattr(gpus, "_MEMORY_IS_FREED_WITHIN", 600)
+    with monkeypatch.context() as patch:
+        patch.setattr(gpus, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: plug_in(A, f"{B} {TRAINS}")))
+        assert gpus.idle(gpus.surveyed(machines[0].request(), nvidia_smi.gpus())) == [A]
+
+    machines[0].start("", **AUTO)
+    machines[0].ended()
+    assert "1 of the GPUs are in use by python3 (process 4242)" in machines[0].log()
+
+
+def test_a_swarm_s_choice_of_gpus_that_the_settings_leave_out_fails_the_run(machine):
+    given = containers._within(machine.request(gpuChoices=[C, D], busyGpus={}), reserved=[A, B])
+
+    refused = machine.start(SHOWS, **AUTO, gpuChoices=given.gpu_choices, busyGpus=given.busy_gpus)
+
+    assert "a setting that leaves them out holds 2" in refused.cause
+
+
+def test_a_pod_holds_its_gpus_even_without_nvidia_smi(machine, tmp_path):
+    (tmp_path / "nvidia-smi").unlink()
+
+    assert gpus.as_given(machine.request(gpus=8)).gpus == 8
 
 
 def test_a_node_fails_if_the_real_torch_cannot_use_its_gpus(machine):

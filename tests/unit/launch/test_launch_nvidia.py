@@ -35,11 +35,11 @@ def test_torch_is_chosen_by_the_driver_and_the_oldest_gpu(plug_in, driver, capab
 def test_make_up_asks_which_torch_fits(plug_in, monkeypatch):
     monkeypatch.chdir(CHECKOUT)
     answers = []
-    for line in ("GPU-a driver_version=550.54", "GPU-a driver_version=580.65", "! 18 Driver/library version mismatch"):
+    for line in (*(f"GPU-a driver_version={driver}" for driver in (470.2, 550.5, 580.6)), "! 18 Version mismatch"):
         plug_in(line)
-        answers.append(runpy.run_path("scripts/install.py")["torch_ceiling"]())
+        answers.append(runpy.run_path("scripts/install.py")["fitting_torch"]())
 
-    assert answers == ["2.11", "", ""]
+    assert answers == [["torch<2.1", "numpy<2"], ["torch<2.11"], [], []]
 
 
 @pytest.mark.parametrize("written", [[2, 0], "2, 0", ["GPU-c", "0"]])

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Sequence
 
 from ... import nvidia_smi
-from ...errors import LaunchError
+from ...errors import LaunchError, listing
 from ...nvidia_smi import VISIBLE, Gpu
 from ...protocol import LaunchRequest
 
 # The driver frees the memory of a run that has just ended a little later.
-_TRIES, _MEMORY_IS_FREED_WITHIN = 4, 2
+_MEMORY_IS_FREED_WITHIN = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Allocation:
     procs: int
     gpus: int = 0
     devices: dict[int, list[str]] | None = None  # by node rank, as CUDA calls them; None leaves them as they are
+    remark: str = ""
 
     def variables(self, rank: int) -> dict[str, str]:
         if self.devices is None:
@@ -99,9 +100,14 @@ def surveyed(request: LaunchRequest, present: list[Gpu]) -> LaunchRequest:
         allowed = wanted if request.gpu_choices is None else request.gpu_choices
         return replace(request, gpu_choices=[uuid for uuid in wanted if uuid in allowed], busy_gpus={})
     choices = nvidia_smi.usable(present) if request.gpu_choices is None else request.gpu_choices
-    unclaimed = free(choices)
-    busy = {uuid: program for uuid, program in nvidia_smi.busy(present).items() if uuid in unclaimed}
-    return replace(request, gpu_choices=choices, busy_gpus=busy)
+    deadline = time.monotonic() + _MEMORY_IS_FREED_WITHIN
+    while True:
+        unclaimed = free(choices)
+        busy = {uuid: program for uuid, program in nvidia_smi.busy(present).items() if uuid in unclaimed}
+        if nvidia_smi.UNSEEN not in busy.values() or time.monotonic() > deadline:
+            return replace(request, gpu_choices=choices, busy_gpus=busy)
+        time.sleep(0.5)
+        present = nvidia_smi.gpus()
 
 
 def idle(request: LaunchRequest) -> list[str]:
@@ -144,29 +150,29 @@ def _divide(request: LaunchRequest, present: list[Gpu]) -> Allocation:
     has_numbers = set(taken) <= set(order) and not any(gpu.is_split for gpu in present)
     names = [str(order.index(uuid)) if has_numbers else uuid for uuid in taken]
     by_rank = {rank: names[i * each : (i + 1) * each] for i, rank in enumerate(request.ranks)}
-    return Allocation(request.procs or each, each, by_rank)
+    users = listing((request.busy_gpus or {}).values())
+    remark = f"{len(request.busy_gpus or ())} of the GPUs are in use by {users}, and are left out." if users else ""
+    return Allocation(request.procs or each, each, by_rank, remark)
 
 
 def claim(request: LaunchRequest) -> Allocation:
     """Divide the GPUs among this machine's nodes."""
     if request.gpus == 0 or (request.gpus is None and request.gpu_choices is not None and not request.gpu_choices):
         return Allocation(request.procs or 1, 0, {rank: [] for rank in request.ranks})
-    tries = 0
-    while True:
-        present, tries = nvidia_smi.gpus(), tries + 1
-        known = request if request.busy_gpus is not None else surveyed(request, present)
-        try:
-            return _divide(known, present)
-        except LaunchError:
-            if tries == _TRIES:
-                raise
-        # Another start, or a look at the holders, may have a lock for a moment only.
-        time.sleep(_MEMORY_IS_FREED_WITHIN / _TRIES if known.busy_gpus else random.uniform(0.01, 0.1))
+    present = nvidia_smi.gpus()
+    request = surveyed(request, present) if request.busy_gpus is None else request
+    # Another start, or a look at the holders, may have a lock for a moment only.
+    for _ in range(3):
+        with suppress(LaunchError):
+            return _divide(request, present)
+        time.sleep(random.uniform(0.01, 0.1))
+    return _divide(request, present)
 
 
 def as_given(request: LaunchRequest) -> Allocation:
     """For a container whose scheduler has chosen its GPUs."""
     if request.gpus == 0:
         return claim(request)
-    count = len(nvidia_smi.visible(nvidia_smi.gpus()))
-    return Allocation(request.procs or request.gpus or count or 1, count)
+    # A pod may hold GPUs and yet have no driver, if it does not run under NVIDIA's runtime.
+    count = request.gpus or len(nvidia_smi.visible(nvidia_smi.gpus()))
+    return Allocation(request.procs or count or 1, count)

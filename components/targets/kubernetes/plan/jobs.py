@@ -101,7 +101,8 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
     labels = {names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name}
     mounts, carriers = tuple(blueprint.mounts.values()), delivery.names(name, len(parts))
     nodes = pods.Nodes(name, site.namespace, labels, job, _image(run, selected), mounts, settings, carriers)
-    procs = _procs(run, selected)
+    gpus = _gpus(run, selected)
+    procs = (gpus or 1) if job.procs_per_node == "auto" else job.procs_per_node
     restarts = job.restarts
     if selected and "restarts" not in job.model_fields_set:
         restarts = int(dig(selected, "spec", "template", "spec", "failurePolicy", "maxRestarts") or 0)
@@ -131,8 +132,8 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
             shared_output=blueprint.output is not None,
             procs_per_node=procs,
             restarts=restarts,
-            # The kubelet has handed out the GPUs already.
-            gpus=0 if job.resources.gpu == 0 else None,
+            # The launcher checks that torch can use them, which it can tell only of NVIDIA's.
+            gpus=gpus if not gpus or settings.gpu_resource.startswith("nvidia.com/") else None,
             join_timeout=_JOIN_SECONDS,
             rejoin_timeout=_JOIN_SECONDS,
         )
@@ -220,12 +221,10 @@ def _image(run: Run, runtime: Object | None) -> str:
     return pinned(run.job.image or dig(container, "image") or DEFAULT_IMAGE, run.image_digest)
 
 
-def _procs(run: Run, runtime: Object | None) -> int:
-    if run.job.procs_per_node != "auto":
-        return run.job.procs_per_node
+def _gpus(run: Run, runtime: Object | None) -> int | None:
     if run.job.resources.gpu is not None or runtime is None:
-        return run.job.resources.gpu or 1
-    return max([1, *map(quantities.gpus, containers(runtimes.trainer_job(runtime)))])
+        return run.job.resources.gpu
+    return max(map(quantities.gpus, containers(runtimes.trainer_job(runtime))), default=0) or None
 
 
 def _check_torchtune(blueprint: Blueprint, run: Run, name: str) -> Mount:
