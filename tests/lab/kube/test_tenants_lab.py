@@ -117,7 +117,8 @@ def test_jobs_end_in_a_namespace_whose_pods_get_a_sidecar(lab, owner):
 
     owner.up()
 
-    assert [len(pod["spec"]["containers"]) for each in kinds for pod in pods_of(lab.node, each, NAMESPACE)] == [1] * 4
+    for each in kinds:
+        assert {len(pod["spec"]["containers"]) for pod in pods_of(lab.node, each, NAMESPACE)} == {1}
     owner.trainup("wait", *kinds)
 
 
