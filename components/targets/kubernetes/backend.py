@@ -141,7 +141,9 @@ class KubernetesBackend(Backend):
         # First, so that nobody takes the pods' deaths for a failure.
         records.note(cluster, record, ending=Ending("stopped", attempt=now.attempt, at=time.time()))
         if record.kind:
-            _delete_workload(cluster, record)
+            _keep_logs(cluster, record)
+            # Suspending it would not do: Kueue undoes that, and Trainer keeps the PodGroup.
+            cluster.delete(record.kind, record.name, record.namespace)
         await_pods_gone(cluster, record.namespace, record.name, record.stop_grace)
         return self.list().latest[status.job]
 
@@ -200,18 +202,19 @@ def note(cluster: Cluster, seen: RunObjects) -> RunObjects:
     with suppress(ForbiddenError, NotFoundError):
         records.note(cluster, record, submitted=True, **news)
         is_stopped = seen.record.ending and seen.record.ending.state == "stopped"
-        if seen.workload and (is_stopped or seen.holds_quota):
-            _delete_workload(cluster, record)
+        if seen.workload and (is_stopped or seen.holds_quota) and (_keep_logs(cluster, record) or is_stopped):
+            cluster.delete(record.kind, record.name, record.namespace)
             return replace(seen, workload=None)
     return seen
 
 
-def _delete_workload(cluster: Cluster, record: Record) -> None:
-    """Suspending it would not do: Kueue undoes that, and Trainer keeps the PodGroup."""
-    if not record.logs:
-        with suppress(KubectlError):
+def _keep_logs(cluster: Cluster, record: Record) -> bool:
+    """Return whether they will outlive the pods."""
+    with suppress(KubectlError):
+        if not record.logs:
             logs.keep(cluster, record, _pods(cluster, record))
-    cluster.delete(record.kind, record.name, record.namespace)
+        return True
+    return False
 
 
 def _saved(cluster: Cluster, record: Record) -> dict[str, logs.Saved]:

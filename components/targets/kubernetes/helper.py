@@ -16,7 +16,7 @@ from . import kubectl
 from .cluster import Cluster
 from .kubectl import ForbiddenError, KubectlError, KubernetesError, UnreachableError
 from .names import PART
-from .objects import Object, dig, digest, merge, without_empty
+from .objects import Object, dig, digest, merge, on_the_same_machines, without_empty
 from .observe import pods
 from .scripts import script
 
@@ -26,7 +26,7 @@ UNSCHEDULABLE_SECONDS = 120
 LIFETIME_SECONDS = 24 * 3600
 _TASK = "trainup/task"
 _NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
-_PLACEMENT = ("nodeName", "nodeSelector", "priorityClassName", "imagePullSecrets")
+_PLACEMENT = ("nodeName", "priorityClassName", "imagePullSecrets")
 _IDENTITY = ("runAsUser", "runAsGroup", "fsGroup", "fsGroupChangePolicy", "supplementalGroups", "seLinuxOptions")
 _NOBODY = 65534
 
@@ -58,15 +58,11 @@ def template(image: str, like: Object, labels: dict[str, str]) -> Object:
 
 def _as_the_job(pod: Object) -> Object:
     main = next(filter(pods.is_main, pod.get("containers", [])), dict[str, Any]())
-    # Clusters add these to a pod that asks for GPUs, which ours does not.
-    devices = [name for name in dig(main, "resources", "limits") or () if "/" in name]
-    implied = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in devices]
     security = {**pod.get("securityContext", {}), **main.get("securityContext", {})}
     return without_empty(
         {
             **{name: pod.get(name) for name in _PLACEMENT},
-            "affinity": without_empty({"nodeAffinity": dig(pod, "affinity", "nodeAffinity")}),
-            "tolerations": [*pod.get("tolerations", []), *implied],
+            **on_the_same_machines(pod, main),
             "securityContext": {name: security[name] for name in _IDENTITY if name in security},
         }
     )

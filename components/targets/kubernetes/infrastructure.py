@@ -37,8 +37,10 @@ SUBMISSION = "trainup/submission"
 @dataclass(kw_only=True)
 class ClusterChanges(Changes):
     submissions: dict[str, jobs.Submission] = field(default_factory=dict)
+    hosts: tuple[str, ...] = ()
+    """Those that jobs name."""
     helper: Object | None = None
-    """For uploads. Every job mounts every volume, so any job's will do."""
+    """For uploads, if a job starts or runs. Every job mounts every volume, so any job's will do."""
     has_jobs: bool = False
 
 
@@ -80,6 +82,7 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
     def plan(self, plan: Plan) -> ClusterChanges:
         site, blueprint = self._site, self._blueprint
         changes = ClusterChanges(**vars(harm.of_uploads(site, blueprint.volumes, plan.undisturbed, self.previous)))
+        changes.hosts = tuple(sorted({host for step in plan.steps.values() for host in step.run.job.hosts}))
         changes.has_jobs = bool(plan.steps)
         unplanned = _refusals(lambda: (blueprint.installations, blueprint.runtimes))
         starting = [] if unplanned else [step for step in plan.steps.values() if step.starts]
@@ -91,7 +94,7 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
         for step in starting:
             changes.problems += _refusals(self._plan_submission, step, changes)
         made = [each.record for each in changes.submissions.values()]
-        made += [step.latest.native for step in plan.steps.values() if step.latest]
+        made += [step.latest.native for step in plan.steps.values() if step.latest and not step.latest.ended]
         changes.helper = next((jobs.helper_like(site, each.helper["spec"]) for each in made if each.helper), None)
         if not changes.problems:
             changes.warnings += [*platform.warnings(site), *runtimes.topology_warnings(site, blueprint.runtimes)]
@@ -130,7 +133,9 @@ class ClusterDeployment(Deployment):
         blueprint = found.backend.blueprint
         self._cluster = cluster = KubernetesCluster("cluster", blueprint.site, opts)
         controllers = declare_all(cluster, opts)
-        wanted = {name: VolumeArgs(cluster, each, helper=changes.helper) for name, each in blueprint.volumes.items()}
+        wanted = {
+            name: VolumeArgs(cluster, each, changes.hosts, changes.helper) for name, each in blueprint.volumes.items()
+        }
         shared = [SharedVolume(name, args, opts).ready for name, args in wanted.items()]
         namespace = cluster.namespace(blueprint.site.namespace) if changes.has_jobs else []
         self.volumes = joined(controllers, *shared, namespace)
@@ -149,7 +154,8 @@ class ClusterDeployment(Deployment):
             if not await closer.id.future():
                 return None
             try:
-                await asyncio.to_thread(submit.prepare, kubectl, tag, replace(submission, record=record))
+                for each in await asyncio.to_thread(submit.prepare, kubectl, tag, replace(submission, record=record)):
+                    pulumi.log.warn(str(each))
                 if await self._workload(record, opts).id.future() == f"{record.namespace}/{record.name}":
                     await asyncio.to_thread(records.note, kubectl, record, submitted=True)
             except Refusal as refused:

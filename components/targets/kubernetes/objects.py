@@ -108,3 +108,14 @@ def merge(base: Any, patch: Any, *, keep_nulls: bool = False) -> Any:
                     by_name[each[field]] = merge(by_name.get(each[field]), each, keep_nulls=keep_nulls)
                 return list(by_name.values())
     return copy.deepcopy(patch)
+
+
+def on_the_same_machines(pod: Object, main: Object) -> Object:
+    """For a pod without GPUs that goes where `pod` does. Clusters add tolerations for what a container asks for."""
+    devices = [name for name in dig(main, "resources", "limits") or () if "/" in name]
+    implied = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in devices]
+    return {
+        "nodeSelector": pod.get("nodeSelector"),
+        "affinity": without_empty({"nodeAffinity": dig(pod, "affinity", "nodeAffinity")}),
+        "tolerations": [*pod.get("tolerations", []), *implied],
+    }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...node.system import wait_until
 from .cluster import Cluster
 from .kubectl import KubernetesError
-from .objects import Object, dig, key, new
+from .objects import Object, condition, dig, key, new
 from .observe import pods
 from .plan.platform import OPERATOR, TRAINER, Product
 from .render.platform import Installation
@@ -19,10 +19,11 @@ _PROBE = "trainup-probe"
 
 
 def establish(cluster: Cluster, definitions: Sequence[Object]) -> None:
+    """`kubectl wait` would fail on a CRD that is too new to have any condition."""
     if definitions:
         cluster.apply(definitions)
-        names = [f"crd/{key(each).name}" for each in definitions]
-        cluster.run("wait", "--for=condition=Established", "--timeout=120s", *names)
+        if not wait_until(lambda: all(condition(each, "Established") for each in cluster.live(definitions)), 120):
+            raise KubernetesError("target", "the cluster has not established the new CRDs in 120 s.", "Try again.")
 
 
 def await_service(cluster: Cluster, product: Product, installation: Installation) -> None:

@@ -5,21 +5,24 @@ from contextlib import suppress
 
 from ...node.pod_files import TOKEN_FILE
 from ...node.system import wait_until
-from . import helper
+from ...spec.problems import Problem
+from . import helper, warden
 from .backend import await_pods_gone, look, note
 from .cluster import Cluster
-from .kubectl import KubectlError, NotFoundError
+from .kubectl import KubectlError, KubernetesError, NotFoundError
 from .names import OWNER, PART, RUN
 from .objects import Object, key, secret
 from .observe import records
 from .observe.status import events
 from .plan.jobs import Submission
 from .render import delivery
+from .render.runtimes import is_gang_with_priority
+from .render.warden import is_part
 from .teardown import release_runtime
 
 
-def prepare(cluster: Cluster, tag: str, submission: Submission) -> None:
-    """Make all that the run's workload needs. Its record comes last."""
+def prepare(cluster: Cluster, tag: str, submission: Submission) -> list[Problem]:
+    """Make all that the run's workload needs. Its record comes last. Returns warnings."""
     record = submission.record
     # Pulumi's state never heard of the executions of an `up` that was killed.
     for other in records.read_all(cluster, record.namespace, f"{OWNER}={tag}"):
@@ -32,9 +35,12 @@ def prepare(cluster: Cluster, tag: str, submission: Submission) -> None:
             files.write(f"{helper.ROOT}/{record.folder}/{delivery.CODE_FILE}", code)
     # A run's nodes know each other by the token.
     values = {**submission.secret_env, TOKEN_FILE: secrets.token_hex(16)}
-    cluster.apply([*submission.support, secret(record.name, record.namespace, values, metadata=record.metadata)])
-    _await_admission(cluster, record)
+    needed = [each for each in submission.support if not is_part(each)]
+    cluster.apply([*needed, secret(record.name, record.namespace, values, metadata=record.metadata)])
+    _await_admission(cluster, submission)
+    warnings = warden.start(cluster, record.job, submission.support)
     cluster.apply([records.config_map(record)])
+    return warnings
 
 
 def close(cluster: Cluster, tag: str, namespace: str, run: str, kind: str, stop_grace: float) -> None:
@@ -66,6 +72,7 @@ def _remove_support(cluster: Cluster, namespace: str, run: str, kind: str) -> No
             # With Trainer down its webhook refuses this too. The runtime then goes when Trainer does.
             with suppress(KubectlError):
                 release_runtime(cluster, runtime)
+    warden.remove(cluster, namespace, run)
     _delete_all(cluster, "configmaps,secrets", namespace, f"{RUN}={run},{PART}!=record")
 
 
@@ -73,11 +80,20 @@ def _delete_all(cluster: Cluster, kinds: str, namespace: str, selector: str) -> 
     cluster.run("delete", kinds, f"--namespace={namespace}", f"--selector={selector}", "--wait=false")
 
 
-def _await_admission(cluster: Cluster, record: records.Record) -> None:
+def _await_admission(cluster: Cluster, submission: Submission) -> None:
     """A dry run, so that a refusal names the job. Trainer looks for the new runtime in a cache, which may lag."""
+    record = submission.record
 
     def knows_runtime() -> bool:
         said = cluster.objection(record.workload)
+        if "deadline exceeded" in said and any(map(is_gang_with_priority, submission.support)):
+            raise KubernetesError(
+                f"jobs.{record.job}",
+                "Trainer's webhook does not answer. It hangs on a gang's priorityClassName "
+                f"if Trainer may not read priority classes: {said}",
+                "Run `pulumi up` in the stack that installed Trainer, or have its ClusterRole "
+                "given get, list and watch on priorityclasses.",
+            )
         if said and "not found" not in said and "must be created" not in said:
             raise KubectlError(said, f"jobs.{record.job}", f"the cluster refuses its {record.kind}")
         return not said

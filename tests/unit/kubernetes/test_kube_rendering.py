@@ -294,3 +294,23 @@ def test_trainer_may_read_priority_classes_and_critical_pods_have_a_quota():
     (scope,) = quota["spec"]["scopeSelector"]["matchExpressions"]
     assert quota["metadata"]["namespace"] == "kubeflow" and "system-cluster-critical" in scope["values"]
     assert not platform.installation([deployment("plain", "example.com/plain:1")], ImageAccess()).support
+
+
+def test_a_run_with_restarts_has_a_warden_that_is_placed_like_it_and_shares_no_rights_with_it(render):
+    own = {"nodeSelector": {"pool": "gpu"}, "podPatch": {"securityContext": {"runAsUser": 7}}}
+    objects = render({"restarts": 1, "resources": {"gpu": 8}, "kubernetes": own}, {"pullSecrets": "mine"})
+    node, name = node_pod(objects), only(objects, "TrainJob")["metadata"]["name"]
+    template = only(objects, "Job")["spec"]["template"]
+    pod = template["spec"]
+    assert all(pod[field] == node[field] for field in ("nodeSelector", "securityContext", "imagePullSecrets"))
+    assert pod["containers"][0]["image"] == node["containers"][0]["image"] and "gpu" not in str(pod["containers"])
+    assert "nvidia.com/gpu" in [each["key"] for each in pod["tolerations"]]
+    assert pod["serviceAccountName"] not in json.dumps(node) and "trainup/run" not in template["metadata"]["labels"]
+    rights = {rule["resources"][0]: rule.get("resourceNames") for rule in only(objects, "Role")["rules"]}
+    assert rights == {"pods": None, "trainjobs": [name], "jobs": [f"{name}-node-0"]}
+
+
+def test_a_run_that_cannot_restart_has_no_warden(render):
+    assert "warden" not in json.dumps(render())
+    assert "warden" not in json.dumps(render({"restarts": 1}, {"operator": {}}))
+    assert only(render({"restarts": 1}, {"operator": {}}, volumes={"data": {}}), "Job")

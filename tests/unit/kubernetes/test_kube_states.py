@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -9,7 +10,9 @@ from trainup.node import pod_files
 from trainup.node.protocol import Event
 from trainup.spec.problems import Refusal
 from trainup.targets.kubernetes import backend, helper
+from trainup.targets.kubernetes.kubectl import KubectlError
 from trainup.targets.kubernetes.observe import logs, pods, records, status
+from trainup.targets.kubernetes.resources import hooks
 
 CREATED = "2026-01-01T00:00:00Z"
 RECORD = records.Record(
@@ -237,3 +240,35 @@ def test_earlier_executions_are_told_from_the_summary_and_the_volume():
     assert (first.cwd, first.logs) == tuple(f"/data/trainup/demo/dev/train/1-1d/{each}" for each in ("cwd", "logs"))
     assert (resumed.state, resumed.cause, resumed.output) == ("stopped", "", first.output)
     assert (never_began.execution, never_began.started_at, latest.execution, latest.open) == (3, None, 4, False)
+
+
+def test_what_is_made_for_a_damaged_record_is_not_taken_for_a_record():
+    labelled = replace(RECORD, workload={"kind": "TrainJob", "metadata": {"labels": {"trainup/run": RECORD.name}}})
+    damaged = records.parse({**records.config_map(labelled), "data": {}})
+
+    assert (damaged.run_id, damaged.metadata["labels"]) == ("", {"trainup/run": RECORD.name})
+
+
+@pytest.mark.parametrize("can_keep_logs", [True, False])
+def test_a_failed_gang_is_deleted_only_if_its_logs_are_safe(monkeypatch, can_keep_logs):
+    record = replace(RECORD, logs=None, ending=records.Ending("failed"))
+    gang = {"metadata": {"labels": {"trainup/run": RECORD.name}}, "spec": {"podGroupPolicy": {"volcano": {}}}}
+    objects = status.RunObjects(record, RECORD.workload, [], 0, list, list, lambda: [gang])
+    cluster = Mock()
+    monkeypatch.setattr(records, "note", Mock())
+    monkeypatch.setattr(logs, "keep", Mock(side_effect=None if can_keep_logs else KubectlError("exceeded quota")))
+
+    assert backend.note(cluster, objects).holds_quota != can_keep_logs
+    assert cluster.delete.called == can_keep_logs
+
+
+def test_destroy_also_deletes_objects_that_a_failed_up_took_off_the_list(monkeypatch):
+    provider, removed = hooks.ObjectsProvider(), []
+    monkeypatch.setattr(hooks, "_cluster", Mock())
+    monkeypatch.setattr(hooks.teardown, "remove_objects", lambda cluster, owner, stubs: removed.extend(stubs))
+    before, after = ({"owner": "me", "objects": json.dumps(names)} for names in (["a", "b"], ["a"]))
+
+    stored = provider.update("", before, after).outs
+    provider.delete("", stored)
+
+    assert removed == ["a", "b"] and not provider.diff("", stored, after).changes

@@ -122,9 +122,12 @@ def is_leaving(pod: Object) -> bool:
 def is_out_of_reach(pod: Object, now: float) -> bool:
     """When a machine falls silent, Kubernetes marks its pods not ready, and later cannot finish deleting them."""
     marked = condition(pod, "Ready", status="False") is not None and condition(pod, "ContainersReady") is not None
+    return not has_ended(pod) and (is_overdue(pod, now) or (marked and not dig(pod, "spec", "readinessGates")))
+
+
+def is_overdue(pod: Object, now: float) -> bool:
     due = dig(pod, "metadata", "deletionTimestamp")
-    overdue = due is not None and now > seconds(due) + _DELETION_PATIENCE_SECONDS
-    return not has_ended(pod) and (overdue or (marked and not dig(pod, "spec", "readinessGates")))
+    return due is not None and now > seconds(due) + _DELETION_PATIENCE_SECONDS
 
 
 def termination(pod: Object) -> Object | None:

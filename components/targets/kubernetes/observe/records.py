@@ -87,7 +87,9 @@ class Record:
 
     @property
     def metadata(self) -> Object:
-        labels = {name: value for name, value in self.workload["metadata"]["labels"].items() if "trainup/" in name}
+        # A damaged record has the labels of its ConfigMap.
+        found = self.workload["metadata"]["labels"].items()
+        labels = {name: value for name, value in found if "trainup/" in name and name != PART}
         return {"name": self.name, "namespace": self.namespace, "labels": labels}
 
     def status(self, *events: Event) -> RunStatus:

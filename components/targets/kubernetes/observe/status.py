@@ -7,7 +7,8 @@ from typing import get_args
 from ....node.launch.report import damaged
 from ....node.protocol import Event, State
 from ..names import RUN
-from ..objects import Object, condition, dig, key, label
+from ..objects import Object, annotation, condition, dig, key, label
+from ..render.warden import WARDEN
 from . import pods
 from .pods import Obstacle
 from .records import Ending, Record
@@ -121,11 +122,13 @@ def events(seen: RunObjects, of_node: Sequence[Event] = ()) -> Iterator[Event]:
         yield damaged(record.job, f"Its record, ConfigMap {record.name}, is damaged.")
         return
     if not record.ending and (lost := [pod for pod in seen.pods if pods.is_out_of_reach(pod, seen.now)]):
-        cause = (
-            f"the machine {dig(lost[0], 'spec', 'nodeName')} does not answer. If it is down for good, run "
-            f"`kubectl delete pod --force --namespace {record.namespace} {pods.name(lost[0])}`."
-        )
-        yield Event("unknown", attempt=seen.attempt, text=cause)
+        silent = f"the machine {dig(lost[0], 'spec', 'nodeName')} does not answer."
+        if annotation(seen.workload, WARDEN) and not any(pods.is_overdue(pod, seen.now) for pod in lost):
+            yield Event("running", 0, seen.started_at, seen.attempt)
+            yield Event("warning", text=f"{silent} Unless it comes back, its pod is replaced within minutes.")
+        else:
+            remedy = f"kubectl delete pod --force --namespace {record.namespace} {pods.name(lost[0])}"
+            yield Event("unknown", attempt=seen.attempt, text=f"{silent} If it is down for good, run `{remedy}`.")
         return
     yield from _progress(seen)
     for event in of_node:
@@ -191,7 +194,9 @@ def _obstacle(seen: RunObjects) -> tuple[Obstacle | None, float]:
     if (master := seen.node(0)) and (lookup := pods.lookup_obstacle(waiting, master, seen.now)):
         return lookup, since
     is_initializing = seen.nodes != seen.current_pods
-    if slow and len(seen.nodes) < seen.record.nodes and not is_initializing:
+    # A controller replaces no pod until it is gone.
+    is_making_way = any(map(pods.is_leaving, seen.pods))
+    if slow and len(seen.nodes) < seen.record.nodes and not is_initializing and not is_making_way:
         return _missing_pods(seen, events), since
     return None, since
 

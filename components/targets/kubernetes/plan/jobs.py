@@ -16,7 +16,7 @@ from ..kubectl import KubernetesError, shaped
 from ..objects import Object, containers, dig, digest, key, merge, pod_specs
 from ..observe.pods import is_main
 from ..observe.records import Record
-from ..render import delivery, mpi, pods, runtimes, workloads
+from ..render import delivery, mpi, pods, runtimes, warden, workloads
 from ..render.volumes import Mount
 from ..site import Site
 from .blueprint import Blueprint
@@ -139,6 +139,8 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         )
         code_path = f"{home}/{delivery.CODE_FILE}" if code_for_volume else None
         support += delivery.config_maps(nodes, {"request": to_json(request), "home": home, "code": code_path}, parts)
+        if restarts and (selected or blueprint.output):
+            workload, support = warden.guarded(nodes, workload, support)
     record = Record(
         name=name,
         namespace=site.namespace,

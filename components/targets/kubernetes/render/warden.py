@@ -5,7 +5,7 @@ The run's own pods get no rights, and could not do it anyway: a restart deletes 
 
 from ....node.pod_files import DELIVERY
 from ..names import OWNER, PART, RUN
-from ..objects import Object, dig, label, merge, pod_specs, without_empty
+from ..objects import Object, label, merge, on_the_same_machines, pod_specs, without_empty
 from . import pods, runtimes
 from .pods import Nodes
 
@@ -82,14 +82,12 @@ def _pod(account: str, nodes: Nodes, objects: list[Object], arguments: list[str]
         "volumeMounts": [{"name": "delivery", "mountPath": DELIVERY}],
     }
     patience = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": _LEAVES_A_LOST_MACHINE_AFTER}
-    # Clusters add these to a pod that asks for GPUs, which this one does not.
-    devices = [name for name in dig(main, "resources", "limits") or () if "/" in name]
-    implied = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in devices]
+    placed = on_the_same_machines(of_node, main)
     pod = {
-        **{field: of_node.get(field) for field in ("imagePullSecrets", "nodeSelector", "securityContext")},
-        "affinity": without_empty({"nodeAffinity": dig(of_node, "affinity", "nodeAffinity")}),
+        **{field: of_node.get(field) for field in ("imagePullSecrets", "securityContext")},
+        **placed,
         # The first toleration that matches a taint decides.
-        "tolerations": [*({"key": taint, **patience} for taint in _TAINTS), *of_node.get("tolerations", []), *implied],
+        "tolerations": [*({"key": taint, **patience} for taint in _TAINTS), *placed["tolerations"]],
         "serviceAccountName": account,
         "restartPolicy": "OnFailure",
         "terminationGracePeriodSeconds": 1,

@@ -69,9 +69,20 @@ class _HookProvider(dynamic.ResourceProvider):
 
 
 class ObjectsProvider(_HookProvider):
+    ignored = ("__provider", "former")
+
+    def update(self, _id: str, _olds: Inputs, _news: Inputs) -> dynamic.UpdateResult:
+        """An `up` that fails deletes nothing, so what has left the list may still be there at a `destroy`."""
+        former = [each for each in _stubs(_olds) if each not in json.loads(_news["objects"])]
+        return dynamic.UpdateResult({**_news, "former": json.dumps(former)})
+
     @_plainly()
     def delete(self, _id: str, _props: Inputs) -> None:
-        teardown.remove_objects(_cluster(_props), _props["owner"], json.loads(_props["objects"]))
+        teardown.remove_objects(_cluster(_props), _props["owner"], _stubs(_props))
+
+
+def _stubs(inputs: Inputs) -> list[Any]:
+    return [*json.loads(inputs["objects"]), *json.loads(inputs.get("former") or "[]")]
 
 
 class NamespaceProvider(_HookProvider):
