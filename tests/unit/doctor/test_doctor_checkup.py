@@ -87,8 +87,7 @@ def test_the_clock_that_disagrees_with_most_is_wrong(offsets, wrong):
     [
         ({}, "ok"),
         ({"cards": 8}, "warning"),
-        ({"complaint": "No devices were found"}, "ok"),
-        ({"complaint": "No devices were found", "cards": 1}, "problem"),
+        ({"complaint": ["nvidia-smi fails: No devices were found", "Reboot."], "cards": 1}, "problem"),
         ({"names": ["A"], "cuda": 0}, "ok"),
         ({"names": ["A"], "cuda": 802}, "problem"),
     ],

@@ -32,6 +32,16 @@ def test_torch_is_chosen_by_the_driver_and_the_oldest_gpu(plug_in, driver, capab
     assert nvidia_smi.torch_ceiling() == below
 
 
+def test_no_devices_is_an_error_only_where_the_bus_has_a_card(plug_in, monkeypatch):
+    plug_in()
+    monkeypatch.setattr(nvidia_smi, "cards", lambda: 0)
+    assert nvidia_smi.gpus() == []
+
+    monkeypatch.setattr(nvidia_smi, "cards", lambda: 1)
+    with pytest.raises(LaunchError, match="nvidia-smi fails: No devices were found"):
+        nvidia_smi.gpus()
+
+
 def test_make_up_asks_which_torch_fits(plug_in, monkeypatch):
     monkeypatch.chdir(CHECKOUT)
     answers = []
