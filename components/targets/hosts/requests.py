@@ -71,6 +71,7 @@ def launch_requests(run: Run, stack: Stack, placed: Placement) -> list[LaunchReq
             ranks=[rank],
             root=node.folder,
             python=node.python,
+            keeps_network=stack.settings.target.hosts[node.host].training_address is not None,
             # What another host has is from some older execution.
             resume=run.job.resume and node.host in placed.earlier_hosts,
         )

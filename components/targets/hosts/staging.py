@@ -72,8 +72,7 @@ def stage(
     def leave(host: Remote) -> Json:
         # A host may have GPUs that nvidia-smi does not know, such as AMD's, and those are left as they are.
         choices = host.facts.gpus if host.facts.gpus or host.settings.gpus is not None else None
-        own = replace(by_host[host.name], token=token, gpu_choices=choices)
-        request = to_json(replace(own, keeps_network=host.settings.training_address is not None))
+        request = to_json(replace(by_host[host.name], token=token, gpu_choices=choices))
         staged = {"request": request, "container": containers.get(host.name), "gpuVariable": gpu_variable}
         with host.apart() as call:
             return call("staging.stage", [code], staged=staged, **about)

@@ -64,6 +64,12 @@ def test_outputs_go_to_the_first_volume_that_can_be_written():
     assert rendered(prepared({"outputs": "c"}, volumes))["jobs"]["train"]["output"].startswith("/c/")
 
 
+def test_a_rendering_shows_that_nccl_is_held_to_a_network_that_the_settings_name():
+    named = {"hosts": {"gpu2": {"address": "192.0.2.2", "trainingAddress": "192.0.2.102"}}}
+    assert rendered(prepared(named))["jobs"]["train"]["request"]["keepsNetwork"] is True
+    assert rendered(prepared())["jobs"]["train"]["request"]["keepsNetwork"] is False
+
+
 def test_a_rendering_holds_no_secret():
     secret = SecretStr("planted")
     logins = {"registry.example.com": {"username": "ann", "password": secret}}
