@@ -179,14 +179,11 @@ class Machine:
             # A controller cannot start until the certificate that it wrote reaches its own pod.
             "syncFrequency": "5s",
         }
-        self._spawn(
-            "kubelet",
-            *_flags(
-                config=self._write("kubelet.json", settings),
-                kubeconfig=self.folder / "kubelet.conf",
-                node_ip=self.address,
-            ),
-        )
+        config = self._write("kubelet.json", settings)
+        flags = _flags(config=config, kubeconfig=self.folder / "kubelet.conf", node_ip=self.address)
+        # It exits with 1 while containerd is still recovering, and counts on systemd to start it again.
+        again = 'while kubelet "$@"; [ $? = 1 ]; do sleep 1; done'
+        self.sandbox.spawn("kubelet", ["sh", "-c", again, "sh", *flags], env=self._env)
 
     def _start_proxy(self):
         proxy = {
