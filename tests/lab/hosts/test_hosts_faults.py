@@ -245,9 +245,10 @@ def test_a_full_disk(lab, project, inject):
     h1 = lab.hosts["h1"]
     checks.use_processes(project)
     project.use_hosts("h1", "h2")
-    inject(h1, "mount --mkdir -t tmpfs -o size=1m,mode=777 small /data", "umount --lazy /data")
+    # Large enough that the other node's trial write is lost in the rounding.
+    inject(h1, "mount --mkdir -t tmpfs -o size=2m,mode=777 small /data", "umount --lazy /data")
     set_job(project)
-    assert "has only 1 MiB free. Likewise on h2." in project.up()
+    assert "has only 2 MiB free. Likewise on h2." in project.up()
 
     h1.succeeds(["dd", "if=/dev/zero", "of=/data/filler"])
     set_job(project)

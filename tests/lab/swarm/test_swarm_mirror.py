@@ -70,7 +70,6 @@ def test_a_tag_that_moves_restarts_nothing_and_a_second_up_copies_nothing(story)
     assert (story.mirror.requests("PUT"), story.h2.run(["docker", "ps", "-q"])) == before
 
 
-@pytest.mark.extended
 def test_a_new_run_gets_the_moved_tag_and_an_image_that_only_a_host_has_still_runs(story):
     story.project.jobs["next"] = edition_job(command=["sh", "-c", "echo edition $EDITION"], wait="finished")
     story.h1.run(["docker", "tag", f"{MIRROR}/{PATH}:1", f"{MIRROR}/only-here:1"])
