@@ -31,8 +31,9 @@ test: lint
 test-lab: install
 	$(BIN)/pytest -v -n 2 --dist loadfile --durations 30 -m "slow and not extended" tests
 
+# Whole files, since an extended test may build on the ordinary ones before it.
 test-extended: install
-	$(BIN)/pytest -v -m extended tests
+	$(BIN)/pytest -v $$($(BIN)/pytest -q --collect-only --disable-warnings -m extended tests | sed -n 's/::.*//p' | uniq)
 
 test-newer-pulumi: install
 	cli=$$($(BIN)/python -m tests.lab.newer_pulumi) && PULUMI_TRAINUP_CLI=$$cli $(BIN)/pytest -v tests/engine

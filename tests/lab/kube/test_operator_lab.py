@@ -129,7 +129,6 @@ def test_a_deleted_claim_comes_back_on_its_static_volume_and_a_failure_shows_its
 
 @pytest.mark.extended
 def test_the_components_work_in_a_program_of_ones_own_and_leave_a_found_operator_alone(lab, project, tmp_path):
-    # `make test-extended` leaves out the tests above, so the operator may not be there yet.
     project.set(overrides=None)
     project.set_jobs({})
     project.up()
