@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -54,10 +55,11 @@ def test_a_rank_that_exits_early_with_0_is_named(machine):
     assert machine.ended().cause.startswith("Rank 1 on node 1 (alpha) exited with code 0 while other ranks")
 
 
-def test_it_is_also_named_while_its_peers_hang(machine):
-    machine.start("rank or block()", nodes=2, silence=3, stopGrace=0)
+def test_it_is_also_named_while_its_peers_hang_but_not_before_they_had_time_to_end(machine):
+    machine.start('rank or block(); time.sleep(4); note("left", time.time())', nodes=2, silence=3, stopGrace=0)
 
     assert "The command on node 1 (alpha) exited with code 0" in until(lambda: " ".join(machine.report().warnings))
+    assert time.time() - machine.noted("left") > 2
 
 
 @pytest.mark.parametrize("command", [None, [*TORCHRUN, "main.py"], [sys.executable, "main.py"]], ids=str)

@@ -118,7 +118,8 @@ class Coordinator:
 
     def _take(self, member: _Member, status: Json, now: float) -> None:
         member.status = status
-        self._stalls.take(status["rank"], status["printed"], now)
+        # A rank's end counts as output, or a silent job would look hung as soon as its first rank has ended.
+        self._stalls.take(status["rank"], (status["printed"], len(status["succeeded"])), now)
         if self._checks:
             self._checks.take(status["rank"], status["check"])
         self._instruction["verdict"] = self._instruction["verdict"] or status["verdict"]
