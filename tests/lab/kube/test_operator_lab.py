@@ -129,10 +129,11 @@ def test_a_deleted_claim_comes_back_on_its_static_volume_and_a_failure_shows_its
 
 @pytest.mark.extended
 def test_the_components_work_in_a_program_of_ones_own_and_leave_a_found_operator_alone(lab, project, tmp_path):
-    project.set(overrides=None)
-    project.set_jobs({})
-    project.up()
-    until(lambda: not pods_of(lab.node, "failing", "training"), 400, interval=0.5)
+    until(
+        lambda: all(pod["status"]["phase"] == "Failed" for pod in pods_of(lab.node, "failing", "training")),
+        400,
+        interval=0.5,
+    )
     before = inventory(lab.node)
     with project_in(lab, tmp_path, "own") as own:
         own.write("__main__.py", OWN_PROGRAM)
