@@ -24,7 +24,7 @@ _NEW_LOGINS = ["INPUT", "-p", "tcp", "--dport", "22", "--syn"]
 
 def measure(bench: Bench) -> Iterator[Row]:
     require_root()
-    plans = [Plan(f"h{number}", number, ("eth0", "eth1")) for number in range(1, MANY + 1)]
+    plans = [Plan(f"h{number}", number, ("eth0", "eth1"), systemd=False) for number in range(1, MANY + 1)]
     with hosts.start("cpu-hosts", plans) as lab:
         for host in lab.hosts.values():
             host.run(["iptables", "--insert", *_NEW_LOGINS])

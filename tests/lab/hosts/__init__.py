@@ -29,7 +29,7 @@ AGENT = "/run/agent"
 PLANS = (
     Plan("h1", 1, ("eth0", "eth1")),
     Plan("h2", 2, ("ens3", "ibp1s0")),
-    Plan("h3", 3, ("enp5s0", "bond0"), bare=True),
+    Plan("h3", 3, ("enp5s0", "bond0"), bare=True, systemd=False),
 )
 FOURTH = Plan("h4", 4, ("eno1", "eno2"))
 DEBIAN = [

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ OWN_SHARE = "\n[alice]\n   path = /home/alice\n   read only = no\n   ; her own s
 OWN_FSTAB = "cgroup /sys/fs/cgroup tmpfs noauto 0 0\n# alice's own line, with no final newline"
 # Kernel settings that no namespace separates.
 MACHINE_WIDE = "/proc/sys/kernel", "/proc/sys/vm", "/proc/sys/fs", "/sys/kernel", "/sys/module"
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 COMMON = "/srv/common"
 """One folder that all hosts of a lab have, as from a file server."""
 
@@ -27,6 +29,7 @@ _SYSTEM_FOLDERS = "bin", "sbin", "lib", "usr", "etc", "var", "proc", "sys", "dev
 _DEVICES = "null", "zero", "full", "random", "urandom", "tty", "fuse"
 _NOT_ON_A_HOST = [
     "/.dockerenv",
+    "/etc/apt/apt.conf.d/20packagekit",
     "/etc/apt/sources.list",
     "/etc/apt/sources.list.d",
     "/etc/pip.conf",
@@ -44,7 +47,7 @@ class Plan:
     interfaces: tuple[str, str]
     bare: bool = False
     """It starts with neither Docker nor Samba."""
-    systemd: bool = False
+    systemd: bool = True
     shows: tuple[Path, ...] = ()
     """Folders of this machine that it has too, read-only."""
 
@@ -58,7 +61,7 @@ class Host(Sandbox):
         self._switch, self._public_key, self._docker_seed = switch, public_key, docker_seed
 
     def start(self):
-        """Switch it on. Files are as they were when it was switched off."""
+        """Switch it on. Files are as they were when it was switched off, but for /tmp, which is empty."""
         first_boot = not (self.folder / "upper").exists()
         super().start()
         self._plug_in()
@@ -67,19 +70,28 @@ class Host(Sandbox):
         self._mount_root()
         if first_boot:
             self._install()
-        self.succeeds(["mount", "-a"])
+        self.write("/run/boot_id", f"{uuid.uuid4()}\n", 0o444)
+        new_boot_id = ["mount", "-o", "bind,ro", "/run/boot_id", BOOT_ID]
         if self.plan.systemd:
-            systemd.boot(self)
+            systemd.boot(self, after_mounting_proc=new_boot_id)
             return
-        self.service("ssh", "start")
-        if not self.plan.bare:
-            self.service("smbd", "start")
-            if self._docker_seed:
-                self.service("docker", "start")
-                until(lambda: self.succeeds(["docker", "info"]), 60, what=f"Docker on {self.name}")
+        self.run(new_boot_id)
+        self.succeeds(["mount", "-a"])
+        for name in self._services:
+            self.service(name, "start")
+        if "docker" in self._services:
+            until(lambda: self.succeeds(["docker", "info"]), 60, what=f"Docker on {self.name}")
+
+    @property
+    def _services(self) -> list[str]:
+        """What its owner has set to start at boot."""
+        return ["ssh"] if self.plan.bare else ["ssh", "smbd", *(["docker"] if self._docker_seed else [])]
 
     def service(self, name, action):
-        self.spawn("services", ["service", name, action]).wait(120)
+        if self.plan.systemd:
+            systemd.control(self, name, action)
+        else:
+            self.spawn("services", ["service", name, action]).wait(120)
 
     def write(self, path, text, mode=0o644):
         self.run(["install", "-D", "-m", f"{mode:o}", "/dev/stdin", path], input=text)
@@ -152,6 +164,7 @@ class Host(Sandbox):
             self.run(["mount", "--mkdir", *how, f"{root}{target}"])
 
         mount("", "-t", "overlay", "-o", layers, "disk")
+        self.run(["find", root / "tmp", "-mindepth", "1", "-delete"])
         mount("/proc", "-t", "proc", "proc")
         mount("/sys", "-t", "sysfs", "sysfs")
         for setting in MACHINE_WIDE:
@@ -208,6 +221,6 @@ class Host(Sandbox):
             self.write("/etc/docker/daemon.json", OWN_DAEMON_JSON)
             self.write("/etc/samba/smb.conf", self.read("/etc/samba/smb.conf") + OWN_SHARE)
         if self.plan.systemd:
-            systemd.install(self, ["ssh", *([] if self.plan.bare else ["smbd"])])
+            systemd.install(self, self._services)
         if self.plan.number == 1:
             self.run(["usermod", "-aG", "docker", USER])

@@ -25,7 +25,7 @@ extended = pytest.mark.extended
 def lab():
     programs = CHECKOUT, Path(sys.base_prefix), Path(sys.prefix), toolchain.of_wrapper().parents[1]
     shows = tuple(each for each in programs if not each.is_relative_to("/usr"))
-    with start("cpu-hosts", [replace(PLANS[0], systemd=True, shows=shows)]) as lab:
+    with start("cpu-hosts", [replace(PLANS[0], shows=shows)]) as lab:
         logind = "[Login]\nKillUserProcesses=yes\nUserStopDelaySec=0\n"
         lab.hosts["h1"].write("/etc/systemd/logind.conf.d/lab.conf", logind)
         lab.hosts["h1"].run(["systemctl", "restart", "systemd-logind"])
