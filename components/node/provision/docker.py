@@ -149,6 +149,9 @@ def apply(request: Json) -> None:
     # An engine that answers was started by someone, under whatever name.
     if not info() or ledger.get("service docker"):
         services.claim("docker", request["owner"], installed)
+        # Docker's unit starts containerd's, and does not stop it.
+        if system.has_systemd():
+            services.claim("containerd", request["owner"], bool(system.which("containerd")))
     change = _Change(request["owner"], request["settings"])
     new_toolkit = nvidia.toolkit_missing()
     if new_toolkit:
@@ -187,6 +190,8 @@ def remove(request: Json) -> None:
     busy = bool(_containers())
     change.note(applied=not busy)
     services.release("docker", request["owner"], needed_by_others=busy)
+    if ledger.get("service containerd"):
+        services.release("containerd", request["owner"], needed_by_others=services.running("docker"))
     if change.keys and info():
         _take_effect(change, restart=True)
 

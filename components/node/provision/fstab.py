@@ -98,10 +98,10 @@ def differences(point: str, owner: str, entry: str) -> list[str]:
     return found if alive else [*found, f"{point} does not answer"]
 
 
-def attach(point: str, owner: str, entry: str, remount: bool, remedy: str, good_enough: str = "") -> None:
-    """A mount that was made with the entry `good_enough` stays, and gets the new one when it is next mounted."""
+def attach(point: str, owner: str, entry: str, remount: bool, remedy: str, good_enough: Sequence[str] = ()) -> None:
+    """A mount that was made with an entry of `good_enough` stays, and gets the new one when it is next mounted."""
     noted = ledger.get(f"mount {owner}")
-    if noted and noted["entry"] not in (entry, good_enough):
+    if noted and noted["entry"] not in (entry, *good_enough):
         remount = True
     if mounted(point) and (remount or not answers(point)):
         _unmount(point)

@@ -13,8 +13,8 @@ from . import fstab, ledger, packages, privilege
 
 _CREDENTIALS = Path("/etc/trainup")
 _RCLONE_HELPER = "/sbin/mount.rclone"
-# The host must boot when the server is off, and mount as soon as the server is back.
-_AT_BOOT = ["_netdev", "nofail", "x-systemd.automount"]
+# systemd's own test. Without it, an entry that asks for an automount is never mounted.
+_AUTOFS = "/dev/autofs"
 # No caching: a rank must see at once what a rank on another host has written.
 _RCLONE_OPTIONS = ["vfs_cache_mode=off", "dir_cache_time=0s", "attr_timeout=0s", "args2env"]
 _NEEDS = {
@@ -39,20 +39,26 @@ def _credentials_file(request: Json) -> Path:
     return _CREDENTIALS / f"{system.fingerprint(request['owner'])[:16]}.credentials"
 
 
-def fstab_line(request: Json, method: str) -> str:
+def _at_boot(automount: bool) -> list[str]:
+    """The host must boot when the server is off. A container that starts before the mount would never see it."""
+    return ["_netdev", "nofail", "x-systemd.automount" if automount else "x-systemd.before=docker.service"]
+
+
+def fstab_line(request: Json, method: str, automount: bool | None = None) -> str:
+    at_boot = _at_boot(os.path.exists(_AUTOFS) if automount is None else automount)
     server, path, point = request["server"], request["path"], request["mount"]
     if method == "nfs":
         source = f"[{server}]:{path}" if ":" in server else f"{server}:{path}"
-        return fstab.line(source, point, "nfs", [*_AT_BOOT, *request["options"]])
+        return fstab.line(source, point, "nfs", [*at_boot, *request["options"]])
     file, owner = _credentials_file(request), [f"uid={request['uid']}", f"gid={request['gid']}"]
     if method == "cifs":
         login = f"credentials={file}" if request["username"] else "guest"
-        options = [login, "vers=3", *owner, "file_mode=0770", "dir_mode=0770", *_AT_BOOT]
+        options = [login, "vers=3", *owner, "file_mode=0770", "dir_mode=0770", *at_boot]
         options += ["mfsymlinks"] if request.get("symlinks") else []
         return fstab.line(f"//{server}/{path}", point, "cifs", [*options, *request["options"]])
     access = ["allow_other", "default_permissions", "umask=007", *owner]
     access += ["ro"] if "ro" in request["options"] else []
-    options = [f"config={file}", *_RCLONE_OPTIONS, *access, *_AT_BOOT]
+    options = [f"config={file}", *_RCLONE_OPTIONS, *access, *at_boot]
     return fstab.line(f"trainup:{path}", point, "rclone", options)
 
 
@@ -117,9 +123,11 @@ def apply(request: Json) -> None:
         _prepare_rclone()
     new_login = method != "nfs" and _store_credentials(request, method)
     remedy = f"Check that {request['server']} is up and lets this host in, and the credentials."
-    # Nobody has asked for the links, so they are no reason to take the mount from under a job.
-    entry, without_links = (fstab_line(each, method) for each in (request, {**request, "symlinks": False}))
-    fstab.attach(request["mount"], request["owner"], entry, new_login, remedy, good_enough=without_links)
+    # Nobody has asked for the links or the way to mount at boot, so neither may take the mount from under a job.
+    alike = [
+        fstab_line(each, method, way) for each in (request, {**request, "symlinks": False}) for way in (True, False)
+    ]
+    fstab.attach(request["mount"], request["owner"], fstab_line(request, method), new_login, remedy, good_enough=alike)
 
 
 def _store_credentials(request: Json, method: str) -> bool:

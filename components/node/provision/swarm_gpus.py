@@ -12,6 +12,11 @@ from . import ledger, privilege
 PATH = "/etc/nvidia-container-runtime/config.toml"
 _SETTING = re.compile(r"""^[ \t]*swarm-resource[ \t]*=[ \t]*["']([^"'\n]*)["'].*\n?""", re.MULTILINE)
 _KEY = "swarm-resource"
+AT_BOOT = "/etc/tmpfiles.d/trainup.conf"
+LOCK_FOLDER = "/tmp/trainup-gpu-locks"
+# A boot empties /tmp, and the swarm rejects a task that binds a folder which is not there.
+_ENTRY = f"d {LOCK_FOLDER} 1777 root root -"
+_OWNER = "GPU claims"
 
 
 def variable(resource: str) -> str:
@@ -36,7 +41,10 @@ def _same(one: str, other: str) -> bool:
 
 def differences(request: Json) -> list[str]:
     wanted = variable(request["resource"])
-    return [] if wanted in _names(system.read_text(PATH) or "") else [f"{PATH} lacks {wanted} in swarm-resource"]
+    found = [] if wanted in _names(system.read_text(PATH) or "") else [f"{PATH} lacks {wanted} in swarm-resource"]
+    if not request["noRoot"] and system.has_systemd() and not ledger.has_block(AT_BOOT, _OWNER, _ENTRY):
+        found.append(f"{AT_BOOT} lacks the line for {LOCK_FOLDER}")
+    return found
 
 
 def check(request: Json) -> None:
@@ -65,6 +73,10 @@ def _claim(request: Json, wanted: str | None) -> None:
         ledger.edit(PATH, with_names(text, theirs + added))
     elif noted["added"]:
         ledger.restore(PATH, with_names(text, theirs), _same)
+    if not claims:
+        ledger.remove_block(AT_BOOT, _OWNER)
+    elif system.has_systemd():
+        ledger.put_block(AT_BOOT, _OWNER, _ENTRY)
 
 
 def apply(request: Json) -> None:
