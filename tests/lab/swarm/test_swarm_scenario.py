@@ -17,6 +17,7 @@ from .looks import docker, nodes, roles, swarm_state
 
 TOOLKIT = "/etc/nvidia-container-runtime/config.toml"
 OWN_TOOLKIT = '#swarm-resource = "DOCKER_RESOURCE_GPU"\n\n[nvidia-container-cli]\nload-kmods = true\n'
+AT_BOOT = "/etc/tmpfiles.d/trainup.conf"
 SECRET = "kestrel-9 $HOME"
 WITH_ANOTHER_KEY = """
 ssh-keygen -q -t ed25519 -N '' -f /tmp/other
@@ -154,6 +155,7 @@ def test_a_host_joins_and_leaves_and_changes_by_hand_are_repaired_while_jobs_run
     project, hosts = story.project, story.project.target["hosts"]
     containers = {name: docker(story.lab.hosts[name], "ps", "-q") for name in hosts}
     story.h1.run(["docker", "node", "update", "--label-rm", "rack", "h2"])
+    story.h2.run(["rm", AT_BOOT])
     assert "labels, role or availability of h2 have changed" in " ".join(project.preview().split())
     hosts["h4"] = story.lab.config["trainup:target"]["hosts"]["h4"]
 
@@ -161,6 +163,9 @@ def test_a_host_joins_and_leaves_and_changes_by_hand_are_repaired_while_jobs_run
     assert nodes(story.h1)["h4"]["Status"]["State"] == "ready"
     assert json.loads(story.h4.read("/etc/docker/daemon.json")).items() > json.loads(OWN_DAEMON_JSON).items()
     assert nodes(story.h1)["h2"]["Spec"]["Labels"]["rack"] == "b 2"
+    story.h2.run(["mkdir", "/srv/fresh"])
+    story.h2.run(["systemd-tmpfiles", "--create", "--root=/srv/fresh", AT_BOOT])
+    assert story.h2.run(["stat", "-c", "%a", "/srv/fresh/tmp/trainup-gpu-locks"]) == "1777\n"
 
     del hosts["h4"]
     project.up()
