@@ -97,7 +97,7 @@ def assert_nowhere(project, *secrets, but=None) -> None:
         texts[f"processes of {machine.name}"] = machine.run(["ps", "-ewwo", "args"])
     for host in hosts:
         if host.plan.systemd:
-            texts[f"journal of {host.name}"] = host.run(["journalctl", "--output=json", "--all"])
+            texts[f"journal of {host.name}"] = host.run(["journalctl", "--merge", "--output=json", "--all"])
         for top in ("/home", "/tmp", "/dev/shm", "/var/lib/trainup", "/var/log/samba", "/var/lib/docker/containers"):
             files = (file for file in host.path(top).rglob("*") if not file.is_symlink() and file.is_file())
             texts |= {str(file): file.read_text(errors="replace") for file in files if file.name != but}
