@@ -113,6 +113,14 @@ def shell(
 
 
 @app.command()
+def inspect(job: Annotated[str, typer.Argument(metavar="JOB")], stack: StackName = None) -> None:
+    """Show where each rank of a running job stands, and which one differs. It does not disturb the run."""
+    from . import inspect, stacks
+
+    inspect.show(stacks.observed(stack), job)
+
+
+@app.command()
 def render(stack: StackName = None) -> None:
     """Check the settings and print what `pulumi up` would create, without reaching the target."""
     from . import stacks

@@ -99,6 +99,8 @@ def _fields(status: RunStatus) -> dict[str, Any]:
         "heldBack": status.is_held_back,
         "stalled": status.stalled_since is not None,
         "stalledSince": _moment(status.stalled_since),
+        "stacks": (stacks := status.stacks)
+        and {"summary": stacks.text, "file": stacks.value["file"], "attempt": stacks.attempt, "at": _moment(stacks.at)},
     }
 
 

@@ -71,7 +71,7 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
 
 def stop(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     statuses = observed.started(jobs)
-    going = {name: status for name, status in statuses.items() if not status.ended}
+    going = {name: status for name, status in statuses.items() if not status.ended or status.has_stragglers}
     refuse_any(observed.foreign(going.values()))
     for status in going.values():
         print(f"Stopping {status.job}; it has its stopGrace to end by itself.", file=sys.stderr)

@@ -16,11 +16,11 @@ from pathlib import Path
 
 from .errors import LaunchError
 from .launch import report, supervisor, validation
-from .launch.preflight import findings
+from .launch.notices import Webhook
 from .launch.remote import exec_server
 from .launch.workers import environment
 from .pod_files import DELIVERY, GIVE_UP, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE, publish
-from .protocol import Event, LaunchRequest, from_json
+from .protocol import HOPELESS, Event, LaunchRequest, from_json
 from .store import Execution
 
 STOPPED = 143
@@ -62,16 +62,24 @@ def main() -> int:
         here = replace(here, links={**{name: into_image[name] for name in apart}, **own})
         # Every pod has the same image, and no restart would add to it.
         exec_server.check(validation.completed(here), f"Node {rank}")
-        code = supervisor.in_foreground(here, execution.folder, on_term="stop" if under_jobset else "leave")
+        why = _why_restarted(logs) if rank == 0 and (attempt > 1 or len(starts) > 1) else ""
+        code = supervisor.in_foreground(
+            here, execution.folder, on_term="stop" if under_jobset else "leave", restarts_for=why
+        )
         latest = {event.kind: event for event in report.of(execution).events}
         warnings = latest.get("checked", Event("checked")).value or []
         cause = "\n".join([latest.get("failed", Event("failed")).text, *(f"Warning: {each}" for each in warnings)])
         metrics = latest.get("metrics", Event("metrics")).value
         own_attempt = latest.get("started", Event("started")).attempt
-        is_hopeless = cause.startswith(findings.FAILED) or (deadline is not None and time.time() >= deadline)
+        is_hopeless = latest.get("failed", Event("failed")).value == HOPELESS
+        is_hopeless |= deadline is not None and time.time() >= deadline
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
         code, cause, own_attempt, metrics, is_hopeless = 1, _explained(error, rank), 1, None, True
         print(cause, flush=True)
+        if rank == 0:
+            webhook = Webhook(request.with_secrets(_secrets()), print)
+            webhook.tell("failed", cause, attempt)
+            webhook.finish()
     state = {0: "succeeded", STOPPED: "stopped"}.get(code, "failed")
     outcome = {
         "rank": rank,
@@ -87,20 +95,35 @@ def main() -> int:
     return GIVE_UP if state == "failed" and is_hopeless else code
 
 
+def _secrets() -> dict[str, str]:
+    return {path.name: os.fsdecode(path.read_bytes()) for path in Path(SECRETS).glob("[!.]*")}
+
+
+def _why_restarted(logs: Path) -> str:
+    """From the report of node 0's last pod, if that has left one."""
+    with suppress(OSError, ValueError, IndexError):
+        last = json.loads((logs / "node-0.json").read_text())
+        if last["cause"] and last["at"] > float((logs / "node-0.starts").read_text().split()[-2]):
+            return str(last["cause"])
+    return "One of its pods was deleted, evicted or lost."
+
+
 def _in_this_pod(request: LaunchRequest, rank: int, attempt: int, under_jobset: bool) -> LaunchRequest:
-    secrets = {path.name: os.fsdecode(path.read_bytes()) for path in Path(SECRETS).glob("[!.]*")}
+    secrets = _secrets()
     # A pod of an earlier attempt, still on its way out, is a stranger to this one.
     token = f"{secrets.pop(TOKEN_FILE)}.{attempt}"
     # Horovod would put them in command lines, with all its other variables.
     others = {path.name for path in Path(OTHER_SECRETS).glob("[!.]*")} - set(request.env)
+    inherited = {name: value for name, value in environment.inherited().items() if name in others}
     return replace(
-        request,
+        request.with_secrets({**inherited, **secrets}),
         ranks=[rank],
         leader=os.environ["PET_MASTER_ADDR"] if request.nodes > 1 else request.leader,
         port=int(os.environ["PET_MASTER_PORT"]),
         token=token,
-        secret_env={**{name: value for name, value in environment.inherited().items() if name in others}, **secrets},
         restarts=0 if under_jobset else request.restarts,
+        attempts_before=attempt - 1,
+        restarts_outside=request.restarts + 1 - attempt if under_jobset else 0,
     )
 
 

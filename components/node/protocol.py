@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, Dict, Literal, Mapping, Sequence, TypeVar
 
@@ -18,6 +18,10 @@ T = TypeVar("T")
 TORCH_LAUNCHERS = ("torchrun", "torch-launch")
 OUTPUT = "${TRAINUP_OUTPUT}"
 ENDED = ("succeeded", "failed", "stopped")
+WEBHOOK = "trainup.notify"
+"""Its URL travels among the job's secrets, under a name that no variable can have."""
+# The `value` of a failure that no restart would mend, and of one that node 0 does not know about.
+HOPELESS, WITHOUT_NODE_0 = "hopeless", "without-node-0"
 
 State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
 EventKind = Literal[
@@ -28,7 +32,9 @@ EventKind = Literal[
     "metrics",  # `value` is the job's metrics.json
     "earlier-metrics",  # `value` identifies the metrics.json that a resumed folder had already
     "log-gap",  # some output could not be written
-    # Each of these four lasts until an empty one of its kind follows.
+    "stacks",  # `text` says where the ranks of a hung run stood; `value` has its `file`, `why` and `endsAttempt`
+    # Each of these five lasts until an empty one of its kind follows.
+    "waiting",  # what this node waits for before it can go on
     "silence",  # another node does not answer
     "stall",  # `value` is when any node last printed
     "awaiting",  # `value` lists the ranks that have not reached node 0
@@ -81,6 +87,7 @@ class LaunchRequest:
     procs_per_node: int | Literal["auto"] = 1
     gpus: int | None = None
     restarts: int = 0
+    rejoin_timeout: float = 1800
     timeout: float | None = None
     stop_grace: float = 30
     checks: Literal["refuse", "warn", "off"] = "refuse"
@@ -106,18 +113,33 @@ class LaunchRequest:
     shared_output: bool = False  # all nodes are meant to see the same output folder
     makes_links: bool = True  # else the volume's server has
     join_timeout: float = 600
-    rejoin_timeout: float = 120
+    mounts: Sequence[str] = ()  # folders without which no restart begins
     silence: float = 30  # after which a node counts as lost
     advice: str = "See whether all nodes run, and whether a firewall is in the way."  # for when nodes do not meet
     notes: Notes = field(default_factory=Notes, metadata={"shape": Notes})
 
     # Added on the way, and never rendered.
     secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    webhook: str = field(default="", repr=False)
     token: str = field(default="", repr=False)  # by which a run's nodes know each other
+    spare_ports: Sequence[int] = ()  # for node 0, if `port` is taken by the time that it listens
+    boot: str = ""  # tells this boot of the machine from the next
+    comes_back: bool = False  # systemd or the swarm starts the launcher again, as after a reboot
+    attempts_before: int = 0  # this and the next are for a pod, where JobSet makes the restarts
+    restarts_outside: int = 0
     gpu_choices: Sequence[str] | None = None  # the UUIDs that it may have; by default all that are visible
     busy_gpus: Mapping[str, str] | None = None  # of a container's, those that another program uses, and which
+    gpu_variable: str = ""  # in which a swarm names the GPUs that it has reserved for the container
     keeps_network: bool = False  # the settings name this machine's network, so NCCL may choose no other
     carried: Mapping[str, str] = field(default_factory=dict)  # an earlier execution's folders, and where each is copied
+
+    def with_secrets(self, secrets: Mapping[str, str]) -> LaunchRequest:
+        variables = {name: value for name, value in secrets.items() if name != WEBHOOK}
+        return replace(self, secret_env=variables, webhook=secrets.get(WEBHOOK, ""))
+
+    @property
+    def ports(self) -> list[int]:
+        return [self.port, *self.spare_ports]
 
     @property
     def procs(self) -> int | None:
@@ -159,6 +181,7 @@ class RunRecord:
 
     # Of use only on the launcher's own machine.
     host: str = ""
+    boot: str = ""
     port: int = 0
     tag: str = ""  # in the environment of all its processes
     exec_folder: str | None = field(default=None, metadata={"key": "door"})

@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Sequence
 
+from . import system
 from .errors import DamagedError, LaunchError
-from .protocol import ENDED, Event, Json, LaunchRequest, RunRecord, from_json, to_json
+from .protocol import ENDED, Event, EventKind, Json, LaunchRequest, RunRecord, from_json, to_json
 
 # A running container reads all records with the trainup that started it, and ends if one has a later format.
 FORMAT = 1
@@ -106,6 +107,9 @@ class Execution:
     nodes = _File("nodes")
     scratch = _File("scratch")
     archive = _File("scratch/code.tar.gz")
+    saved = _File("scratch/saved.json")  # all that a launcher needs after a reboot, the secrets too
+    leave = _File("scratch/leave")  # asks the launcher to go, and to come back later
+    stacks = _File("scratch/stacks")
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._is_followed = folder, False
@@ -132,7 +136,26 @@ class Execution:
 
     def write_request(self, request: LaunchRequest) -> None:
         """As it was sent, but for its secrets."""
-        write(self.request, to_json(replace(request, secret_env={}, token="")))
+        write(self.request, to_json(replace(request.with_secrets({}), token="")))
+
+    def save(self, request: LaunchRequest, **more: object) -> None:
+        system.store(self.saved, {**more, "request": to_json(request)}, mode=0o600)
+
+    def read_saved(self) -> tuple[LaunchRequest, Json] | None:
+        saved = system.load(self.saved)
+        return (from_json(LaunchRequest, saved.pop("request")), saved) if saved else None
+
+    def ask_to_stop(self, cause: str = "") -> None:
+        """With a cause, the run has failed. Without one, this needs no room on the disk."""
+        if cause and not self.stop.exists():
+            system.write_text(self.stop, cause)
+        self.stop.touch()
+
+    def wanted_end(self) -> Json | None:
+        """Whoever asks one node to stop asks all that can be reached."""
+        if (cause := system.read_text(self.stop)) is None:
+            return None
+        return {"state": "failed" if cause else "stopped", "cause": cause, "isAgreed": True}
 
     def write_record(self, record: RunRecord) -> None:
         # Format 1 always has these keys. A container that is still running from an earlier release reads them.
@@ -172,11 +195,17 @@ class Execution:
             return next((each for each in self.read_events(rank) if each.kind in ENDED), None)
         return None
 
-    def end(self, event: Event) -> None:
-        """For a node whose launcher cannot say so itself."""
+    def latest(self, rank: int, kind: EventKind) -> Event:
+        """An empty one if there is none."""
+        with suppress(DamagedError):
+            return next((each for each in reversed(self.read_events(rank)) if each.kind == kind), Event(kind))
+        return Event(kind)
+
+    def add(self, event: Event) -> None:
+        """For a node that has no launcher to say so. It takes the place of the last one of its kind."""
         earlier: list[Event] = []
         with suppress(DamagedError):
-            earlier = self.read_events(event.rank)
+            earlier = [each for each in self.read_events(event.rank) if each.kind != event.kind]
         self.write_events(event.rank, [*earlier, event])
 
     def log(self, rank: int) -> Path:

@@ -11,13 +11,14 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from .errors import LaunchError
-from .protocol import Json
+from .protocol import Json, T
 
 FORMAT = 1
 TIMED_OUT = 124
@@ -110,6 +111,20 @@ def wait_until(condition: Callable[[], object], timeout: float, pause: float = 0
     return True
 
 
+def within(seconds: float, work: Callable[[], T]) -> T | None:
+    """For work on a share, which may hang. None if it takes longer, or fails with an OSError."""
+    results: list[T] = []
+
+    def attempt_it() -> None:
+        with suppress(OSError):
+            results.append(work())
+
+    thread = threading.Thread(target=attempt_it, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return results[0] if results else None
+
+
 def connect_error(address: str, port: int, within: float) -> str | None:
     """Why no TCP connection could be made in that many seconds. A daemon opens its ports a moment after its start."""
     deadline = time.monotonic() + within
@@ -131,6 +146,11 @@ def has_systemd() -> bool:
 def machine() -> str:
     """Tells this machine from others that share the user's home."""
     return fingerprint((read_text("/etc/machine-id") or "").strip() or socket.gethostname())[:16]
+
+
+def boot() -> str:
+    """Tells this boot from all others. Empty on a Mac."""
+    return (read_text("/proc/sys/kernel/random/boot_id") or "").strip()
 
 
 def os_release() -> dict[str, str]:
@@ -159,12 +179,10 @@ def write_bytes(path: str | Path, data: bytes, mode: int | None = None) -> None:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
-        os.chmod(draft, 0o644)
         if target.exists():
-            shutil.copymode(target, draft)
             os.chown(draft, target.stat().st_uid, target.stat().st_gid)
-        if mode is not None:
-            os.chmod(draft, mode)
+            mode = target.stat().st_mode if mode is None else mode
+        os.chmod(draft, 0o644 if mode is None else mode & 0o7777)
         os.replace(draft, target)
     finally:
         delete(draft)

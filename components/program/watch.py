@@ -55,13 +55,16 @@ class Watch:
 
     async def stop_all(self, statuses: Iterable[RunStatus]) -> list[Problem]:
         """Returns why some could not be stopped."""
-        going = [status for status in statuses if not status.ended and status.job not in self._stopped]
+        going = [each for each in statuses if (not each.ended or each.has_stragglers) and each.job not in self._stopped]
         self._stopped.update(status.job for status in going)
         return [problem for problems in await asyncio.gather(*map(self._stop, going)) for problem in problems]
 
     async def _stop(self, status: RunStatus) -> Sequence[Problem]:
         if pulumi.runtime.is_dry_run():
-            pulumi.log.warn(f"jobs.{status.job}: its run will be stopped, as interrupt is set.")
+            why = "what is left of its run" if status.ended else "its run"
+            pulumi.log.warn(
+                f"jobs.{status.job}: {why} will be stopped{'' if status.ended else ', as interrupt is set'}."
+            )
             return ()
         pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}")
         try:

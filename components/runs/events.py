@@ -17,7 +17,10 @@ def fold(report: Report, native: Any = None) -> RunStatus:
     def of_kind(*kinds: EventKind) -> list[Event]:
         return [each for each in latest.values() if each.kind in kinds and (each.text or each.value is not None)]
 
-    state, cause = _group_state([Event("running")] if of_kind("orphaned") else list(nodes.values()))
+    # A node that was away when the others ended the run waits for them in vain.
+    away = {each.rank for each in of_kind("waiting") if any(node.agreed for node in nodes.values())}
+    present = [each for each in nodes.values() if each.rank not in away or each.kind in ENDED]
+    state, cause = _group_state([Event("running")] if of_kind("orphaned") else present)
     if (silent := of_kind("unreachable")) and report.open and state != "succeeded":
         others = f"The other nodes say: {state}. {cause}".rstrip() if nodes else ""
         state, cause = "unknown", f"{' '.join(each.text for each in silent)}\n{others}".rstrip()
@@ -33,6 +36,7 @@ def fold(report: Report, native: Any = None) -> RunStatus:
     warnings = [
         *(text for each in of_kind("checked") for text in each.value),
         *(each.text for each in (*of_kind("log-gap", "orphaned", "warning"), *standing("silence")[:1])),
+        *(each.text for each in standing("waiting")[:_NODES_NAMED]),
         "" if state == "queued" else " ".join(cut_off.split()),
     ]
     starts = [each for each in events if each.kind == "started"]
@@ -58,6 +62,8 @@ def fold(report: Report, native: Any = None) -> RunStatus:
         stuck=next((each.text for each in of_kind("blocked")), cut_off) if state == "queued" else "",
         warnings=tuple(dict.fromkeys(filter(None, warnings))),
         stalled_since=next((each.value for each in standing("stall")), None),
+        stacks=next(iter(of_kind("stacks")), None),
+        has_stragglers=state in ENDED and any(each.kind not in ENDED for each in nodes.values()),
         provenance=record.provenance,
         is_damaged=not record.run_id,
         notes=record.notes,

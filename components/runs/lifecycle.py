@@ -44,7 +44,7 @@ class Plan:
     steps: Mapping[str, Step]
     """For each enabled job; a job comes after those that it waits for."""
     stopping: tuple[RunStatus, ...]
-    """Runs that are stopped, by leave of `interrupt`, before anything else changes."""
+    """Runs that are stopped, by leave of `interrupt` or as stragglers, before anything else changes."""
     undisturbed: Mapping[str, RunStatus]
     """Runs that are going, or may be, and that this `up` must not harm."""
     problems: tuple[Problem, ...]
@@ -54,7 +54,7 @@ class Plan:
 
 
 def decide(run: Run, latest: RunStatus | None) -> Step:
-    if latest is None:
+    if latest is None or (latest.has_lost_a_host and run.job.resume):
         action = Action.START
     elif latest.open and latest.run_id == run.id:
         action = Action.KEEP
@@ -80,9 +80,10 @@ def plan(
         after = {earlier: steps[earlier].execution for earlier in run.job.after}
         step = decide(replace(run, provenance=Provenance(owner, after)), statuses.get(name))
         steps[name] = replace(step, action=Action.SKIP) if step.starts and name in skipped else step
-    stopping, undisturbed, problems = [], {}, []
+    stopping, undisturbed, problems = list[RunStatus](), {}, []
     for name, status in statuses.items():
         if status.ended:
+            stopping += [status] * (status.has_stragglers and name not in skipped)
             continue
         if name in steps:
             # A run that is to be interrupted goes on for as long as its successor waits for other jobs.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from ..images.references import pinned
-from ..node.protocol import OUTPUT, LaunchRequest, Provenance
+from ..node.protocol import OUTPUT, WEBHOOK, LaunchRequest, Provenance
 from ..node.system import fingerprint
 from ..spec.job import DEFAULT_IMAGE, Job
 from ..spec.kubernetes_job import PLACEMENT
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # These say when and where a run happens. `code` and `requirements` count by content, not by path.
 _NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
 # Nor do those that only watch a run: tuning them must not train it again.
-_NOT_IN_ID |= {"checks", "stall_after", "on_stall", "keep_output"}
+_NOT_IN_ID |= {"checks", "stall_after", "on_stall", "keep_output", "rejoin_timeout"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,12 @@ class Run:
     """Where the hosts get its image from a loaded bundle, and from no registry."""
     sealed: tuple[str, ...] = ()
     """Settings that came inside a larger secret, and so may hold one."""
+    webhook: str = field(default="", repr=False)
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """All that reaches the launcher apart from its request."""
+        return {**self.secret_env, **({WEBHOOK: self.webhook} if self.webhook else {})}
 
     def with_files(self, versions: Mapping[str, str]) -> "Run":
         """As it starts, when the files on each volume have that version."""
@@ -120,6 +126,7 @@ class Run:
             procs_per_node=job.procs_per_node,
             gpus=job.resources.gpu,
             restarts=job.restarts,
+            rejoin_timeout=job.rejoin_timeout,
             timeout=job.timeout,
             stop_grace=job.stop_grace,
             checks="refuse" if job.checks else "off",

@@ -10,7 +10,6 @@ from ..node.protocol import ENDED, Event, Notes, Provenance, State
 MAX_METRICS_DEPTH = 16
 PATIENCE_SECONDS = 120
 """How long a wait outlasts a target that does not answer."""
-_STALL_REMEDY = "`py-spy dump` shows where a rank waits. If it is only quiet, raise stallAfter for later runs."
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,12 @@ class RunStatus:
     """What may harm it, each with its remedy: doubts of the checks before the run, or a node that has gone silent."""
     stalled_since: float | None = None
     """When it last printed anything, if that is longer ago than its stallAfter."""
+    stacks: Event | None = None
+    """Where its ranks stood when it last hung."""
+    has_stragglers: bool = False
+    """It has ended, but one of its nodes does not know yet. A stop tells it."""
+    has_lost_a_host: bool = False
+    """It has failed, and one of its hosts is abandoned."""
     provenance: Provenance | None = None
     stale: str = ""
     """Why its result is out of date."""
@@ -71,10 +76,17 @@ class RunStatus:
     @property
     def concerns(self) -> list[str]:
         """What to tell a user who looks at it now."""
-        stall = f"it has stalled: no node has printed anything for longer than its stallAfter. {_STALL_REMEDY}"
         if self.state in ("succeeded", "stopped"):
             return [each.text for each in self.events if each.kind == "log-gap"]
-        return [*self.warnings, *[stall] * bool(self.stalled_since)]
+        concerns, stacks = list(self.warnings), self.stacks
+        if self.stalled_since:
+            concerns.append(
+                "it has stalled: no node has printed anything for longer than its stallAfter. "
+                "If it is only quiet, raise stallAfter for later runs."
+            )
+        if stacks and (stacks.value["endsAttempt"] or (stacks.at or 0) >= (self.stalled_since or math.inf)):
+            concerns.append(f"in attempt {stacks.attempt}, {stacks.text}. The stacks are in {stacks.value['file']}.")
+        return concerns
 
     def summary(self) -> dict[str, Any]:
         """The job's entry in the stack output `runs`."""

@@ -114,6 +114,8 @@ class Job(Model):
     """`torch-launch` also passes `--local-rank`. The last three have [a page of their own](../guides/launchers.md)."""
     restarts: Count = 0
     """How often the whole group starts again after a failure."""
+    rejoin_timeout: Annotated[Duration, requiring(bool, "leaves no time to come back. Use one such as 30m.")] = 1800.0
+    """How long a run waits for its machines, mounts and GPUs [after a reboot](../guides/reboots.md)."""
     timeout: Annotated[Duration, requiring(bool, "leaves no time to run. Leave it out for no limit.")] | None = None
     """A run that takes longer is stopped, and has failed."""
     stop_grace: Duration = 30.0

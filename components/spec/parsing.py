@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, SecretStr, ValidationError
 
-from .base import Model, Name, Text
+from .base import Model, Name, Text, reveal
 from .explain import Location, dotted, explain, shown
 from .images import NAME as IMAGE_NAME
 from .images import Image
@@ -19,7 +20,10 @@ from .promotion import Promotion
 from .registries import RegistrySettings
 from .settings import KINDS, Settings
 
-KEYS = ("fillMirrors", "images", "jobs", "mirrors", "overrides", "promoteFrom", "registries", "target", "volumes")
+KEYS = (
+    *("fillMirrors", "images", "jobs", "mirrors", "notify"),
+    *("overrides", "promoteFrom", "registries", "target", "volumes"),
+)
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -54,7 +58,7 @@ def parse(config: Mapping[str, Any]) -> Parsed:
                 parsed_volumes[name] = volume
     mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")})
     settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {}, parser.promotion())
-    settings = replace(settings, images=parser.images())
+    settings = replace(settings, images=parser.images(), notify=parser.webhook())
     written = {key: config[key] for key in ("registries", "fillMirrors") if config.get(key) not in (None, "")}
     if written and (access := parser.model(RegistrySettings, written)):
         settings = replace(settings, registries=access.registries, fill_mirrors=access.fill_mirrors)
@@ -107,6 +111,20 @@ class _Parser:
         for job in promotion.gates.keys() - jobs.keys() if promotion else ():
             self.add(f"promoteFrom.gates.{job}", "there is no such job.", nearest(job, jobs, "jobs"))
         return promotion
+
+    def webhook(self) -> str:
+        """An error never shows the value, which is a credential even where it is not marked as a secret."""
+        written = self.config.get("notify")
+        url = reveal(written).strip() if isinstance(written, str | SecretStr) else written
+        with suppress(ValueError):
+            if isinstance(url, str) and url.isascii() and url.isprintable() and " " not in url:
+                parts = urlsplit(url)
+                if not url or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+                    return url
+        if url is not None:
+            remedy = "Give one such as https://hooks.example.com/abc, with `pulumi config set --secret trainup:notify`."
+            self.add("notify", "it is not the URL of a webhook.", remedy)
+        return ""
 
     def images(self) -> dict[str, Image]:
         images = {}

@@ -26,6 +26,8 @@ class Settings:
     registries: tuple[Registry, ...] = ()
     fill_mirrors: bool = False
     images: Mapping[str, Image] = field(default_factory=dict)
+    notify: str = field(default="", repr=False)
+    """A webhook's URL."""
 
     @property
     def kind(self) -> str:

@@ -103,6 +103,10 @@ class Backend(ABC):
         """Run the command, or else a shell, in the working folder of a running node. Return its exit code."""
 
     @abstractmethod
+    def inspect(self, status: RunStatus) -> str:
+        """Where the ranks of a running execution stand. Empty if the launcher of node 0 does not answer."""
+
+    @abstractmethod
     def stop(self, status: RunStatus) -> RunStatus:
         """Send SIGTERM, and return when the run has ended. Its record stays open."""
 

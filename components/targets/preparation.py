@@ -1,7 +1,7 @@
 """From a stack's keys to its target and runs, with every check that needs no connection."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,7 @@ def prepare(
     not_code = profile.not_code if profile else ()
     builder = RunBuilder(folder, volumes, not_code)
     runs = {name: run for name, job in settings.jobs.items() if job.enabled and (run := builder.build(name, job))}
+    runs = {name: replace(run, webhook=settings.notify) for name, run in runs.items()}
     problems += builder.problems
     problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.validate(settings.mirrors)]
     if settings.images:

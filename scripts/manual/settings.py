@@ -186,6 +186,7 @@ def schema_text() -> str:
         "volumes": map_of(*one_of(*volumes)),
         "images": map_of(*one_of(Image)),
         "mirrors": map_of({"type": "string"}),
+        "notify": {"type": ["string", "object", "null"], "required": ["secure"]},
         "fillMirrors": {"enum": [True, False, "true", "false"]},
         "registries": {"type": ["array", "null"], "items": one_of(Registry)[0]},
         "promoteFrom": {"anyOf": [{"type": "string"}, *one_of(Promotion)]},

@@ -48,7 +48,7 @@ failures:
     signs:
       - ["The run stalled: no node printed anything"]
     cause: The ranks lived, but were silent for longer than stallAfter. They wait for each other or for data, or print too seldom.
-    remedy: "`py-spy dump` shows where a rank waits. If the script is only quiet, raise stallAfter."
+    remedy: "`trainup inspect JOB` shows where each rank waits, and a stalled run keeps that beside its logs. If the script is only quiet, raise stallAfter."
   node-lost:
     level: symptom
     signs:

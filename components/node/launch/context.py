@@ -22,6 +22,9 @@ class NodeContext:
     refusal: str = ""  # why the run cannot start here
     echo: bool = False
     leaves_on_term: bool = False
+    is_back: bool = False  # after a reboot, or in a new container
+    login_variables: dict[str, str] | None = None  # for a unit, which would have none of them
+    mounts: dict[str, str] = field(default_factory=dict)  # as they were at the start
     forker: socket.socket | None = None
     python_folder: int | None = None  # a descriptor
 
@@ -47,6 +50,9 @@ class NodeContext:
     @property
     def hooks_file(self) -> Path:
         return self.execution.scratch / "site" / "sitecustomize.py"
+
+    def nccl_pipes(self, rank: int) -> Path:
+        return self.execution.scratch / f"nccl-{rank}-"
 
     def tag_of(self, rank: int) -> str:
         return f"{self.tag}/{rank}/"

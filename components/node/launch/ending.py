@@ -13,7 +13,7 @@ from .. import store
 from ..errors import DamagedError, LaunchError
 from ..protocol import Event, RunRecord
 from ..store import Execution
-from ..system import wait_until
+from ..system import delete, wait_until
 from . import report
 from .workers import processes
 
@@ -21,24 +21,26 @@ from .workers import processes
 _MARGIN = 90
 
 
-def stop(execution: Execution, wait: bool) -> None:
+def stop(execution: Execution, wait: bool, cause: str = "") -> None:
     """An execution whose record is damaged is closed too, since nothing else would show that it has ended."""
     record, original = None, None
     with suppress(DamagedError):
         record, original = execution.read_record()
-    if execution.is_alive():
-        execution.stop.touch()
+    if execution.is_alive() or execution.saved.exists():
+        execution.ask_to_stop(cause)
         if not wait:
             return
     wait_until(lambda: not execution.is_alive(), (record or RunRecord).stop_grace + _MARGIN, 0.02)
     # A copy has the tag of the original, whose processes are not its to end.
     if record and not original:
         _end_strays(execution, record)
-    if execution.is_alive():
+    # A unit may have started the launcher just now, which then finds the stop.
+    if not wait_until(lambda: not execution.is_alive(), 5):
         raise LaunchError(
             f"The launcher of job {execution.folder.parent.name} does not end.",
             f"Kill the processes that hold {execution.lock}, and try again.",
         )
+    delete(execution.saved)
     if not record:
         execution.closed.touch()
 
@@ -46,7 +48,7 @@ def stop(execution: Execution, wait: bool) -> None:
 def _end_strays(execution: Execution, record: RunRecord) -> None:
     """If the supervisor and its launchers were killed together, nobody else has done this."""
     undecided = {each.rank for each in report.of(execution).events if each.kind == "unknown"}
-    if strays := processes.find(record.tag):
+    if (strays := processes.find(record.tag)) or execution.saved.exists():
         undecided = {rank for rank in record.ranks if not execution.ending(rank)}
         for pid in strays:
             processes.send(pid, signal.SIGTERM)
@@ -54,9 +56,10 @@ def _end_strays(execution: Execution, record: RunRecord) -> None:
         processes.kill_all(record.tag)
     if record.exec_folder:
         shutil.rmtree(record.exec_folder, ignore_errors=True)
+    end = execution.wanted_end() or {"state": "stopped", "cause": "", "isAgreed": False}
     for rank in undecided:
         with suppress(OSError):
-            execution.end(Event("stopped", rank, time.time()))
+            execution.add(Event(end["state"], rank, time.time(), text=end["cause"], agreed=end["isAgreed"]))
 
 
 def close(execution: Execution) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 from ..errors import DamagedError
 from ..protocol import Event, EventKind, Json
+from ..system import within
 from .context import NodeContext
 from .output.writer import Log, Masker
 
@@ -76,9 +77,7 @@ class Metrics:
                 self.problem = f"{self._path} is not reported: {error}"
 
     def read_now(self) -> None:
-        reader = threading.Thread(target=self._read, daemon=True)
-        reader.start()
-        reader.join(10)
+        within(10, self._read)
 
 
 class Journal:
@@ -137,6 +136,19 @@ class Journal:
         self._log.say(f"Attempt {attempt} failed. {cause}")
         self._add("restarted", self._log.masker.mask_text(cause).partition("\n")[0][:_LONGEST_REASON])
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether an earlier launcher went in the middle of an attempt."""
+        return self.attempt > self._latest("restarted").attempt
+
+    def waiting(self, text: str) -> None:
+        if self._changes("waiting", text) and text:
+            self._log.say(f"Waiting: {text}")
+
+    def stacks(self, line: str, about: Json) -> None:
+        self._log.say(f"Now {line}. The stacks are in {about['file']}.")
+        self._add("stacks", line, about)
+
     def checked(self, warnings: list[str]) -> None:
         masked, known = [self._log.masker.mask_text(each) for each in warnings], self._latest("checked").value or []
         if self._changes("checked", value=masked or None):
@@ -188,7 +200,7 @@ class Journal:
             self.save()
             return
         self._update()
-        self._add(outcome["state"], outcome["cause"], agreed=outcome.get("isAgreed", False))
+        self._add(outcome["state"], outcome["cause"], outcome.get("kind"), agreed=outcome.get("isAgreed", False))
         try:
             self._execution.write_events(self._rank, self._events, self._reserve)
         except OSError:

@@ -7,13 +7,15 @@ import signal
 import socket
 import time
 
-from ..errors import LaunchError
-from ..protocol import Json
+from ..errors import LaunchError, listing
+from ..protocol import HOPELESS, WITHOUT_NODE_0, Json
+from . import comeback
 from .context import NodeContext
-from .group import watchdog
+from .group import hopeless, watchdog
 from .group.coordinator import Coordinator
 from .group.watchdog import AwakeClock
 from .group.wire import Client
+from .hangs import inspection, questions
 from .journal import Journal
 from .output.writer import Log, Masker
 from .preflight.participant import Participant
@@ -27,11 +29,12 @@ _TICK = 0.1
 _TELLS_ITS_REFUSAL_FOR = 8
 _SAYS_GOODBYE_FOR = 2
 _MOST_FAILURES = 16
+_DIALS_FAST_FOR = 2
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-def _failed(cause: str) -> Json:
-    return {"state": "failed", "cause": cause}
+def _failed(cause: str, kind: str | None = None) -> Json:
+    return {"state": "failed", "cause": cause, "kind": kind}
 
 
 class Node:
@@ -49,7 +52,9 @@ class Node:
         server = None if context.refusal else self._start_exec_server()
         self._ssh_details = server.ssh_details() if server else {}
         self._workers = WorkerGroup(context, rank, self._log, server)
-        self._wanted_end = _failed(context.refusal) if context.refusal else None  # the verdict that this node asks for
+        self._inspector = inspection.Inspector(context, rank)
+        # The verdict that this node asks for.
+        self._wanted_end = _failed(context.refusal, HOPELESS) if context.refusal else None
         self._outcome: Json | None = None
         self._infiniband = None if self._request.keeps_network else nccl.infiniband_network()
         self._got_term = self._leaves = False
@@ -69,14 +74,22 @@ class Node:
             self._log.say(self._context.allocation.remark)
         if self._journal.attempt > self._request.restarts:
             self._outcome = _failed(f"The launcher of {self._name} died.")
+        elif self._rank == 0 and self._journal.is_cut_short:
+            cause = comeback.cause(self._request) if self._context.is_back else f"The launcher of {self._name} died."
+            self._journal.restarted(self._journal.attempt, cause)
         while not self._outcome:
             self._step(self._clock.now())
             self._wait(0 if self._outcome else _TICK / 10 if self._unpacking.is_busy else _TICK)
         self._workers.kill()
         self._check(None, 0)
         self._client.close()
+        if self._request.comes_back and self._outcome.get("isAgreed"):
+            self._leaves = False
         self._journal.finish(None if self._leaves else self._outcome)
         self._deliver_verdict()
+        is_told = self._coordinator.has_told_everyone if self._coordinator else self._client.instruction.get("verdict")
+        if self._journal.attempt and not self._leaves and not is_told:
+            comeback.leave_word(self._request, self._outcome)
         return EXIT_CODES["stopped" if self._leaves else self._outcome["state"]]
 
     def _wait(self, seconds: float) -> None:
@@ -92,13 +105,16 @@ class Node:
         if now >= self._next_look:
             self._next_look = now + _TICK / 2
             self._check_signals()
+            if self._coordinator and questions.unanswered(self._context.execution):
+                self._coordinator.inspect(inspection.ASKED, now)
         if not self._wanted_end:
             self._unpacking.step(self._client.current_instruction.get("isUnpacked", False))
             if self._unpacking.problem:
                 self._context.refusal = self._log.masker.mask_text(self._unpacking.problem)
-                self._wanted_end = _failed(self._context.refusal)
+                self._wanted_end = _failed(self._context.refusal, HOPELESS)
         if self._coordinator:
             self._coordinator.step(now)
+            self._pass_on_inspections(self._coordinator)
         if self._client.is_open:
             self._listen(now)
         elif self._workers.is_idle:
@@ -106,12 +122,25 @@ class Node:
         self._check(self._client.current_instruction.get("check"), now)
         self._take_notice(now)
         self._workers.poll(now)
+        self._inspector.follow(self._client.current_instruction.get("inspect"), self._workers.workers, now)
+        if self._client.current_instruction.get("phase") == "gather":
+            self._workers.readiness.step()
         if not self._workers.is_idle and (
             self._wanted_end or self._leaves or self._client.instruction["phase"] == "stop"
         ):
             self._stop(now)
         self._client.tell(self._status(), now)
         self._journal.save()
+
+    def _pass_on_inspections(self, coordinator: Coordinator) -> None:
+        while coordinator.inspected:
+            done = coordinator.inspected.pop(0)
+            report = self._log.masker.mask_text(done.report)
+            questions.answer(self._context.execution, report)
+            if done.why != inspection.ASKED:
+                ends_attempt = done.why == inspection.TIMEOUT or self._request.on_stall == "restart"
+                file = inspection.keep(self._context, report)
+                self._journal.stacks(done.line, {"file": file, "why": done.why, "endsAttempt": ends_attempt})
 
     def _check(self, instruction: Json | None, now: float) -> None:
         if self._preflight and self._preflight.round != (instruction or {}).get("round"):
@@ -130,25 +159,43 @@ class Node:
         of_node_0 = watchdog.silence([f"node 0 ({request.leader})"], request) if is_silent else ""
         self._journal.silence(of_node_0 or instruction.get("silence", ""))
         self._journal.stall(instruction.get("quietFor"), instruction.get("phase") == "run")
-        self._journal.awaiting(self._coordinator.awaited(now) if self._coordinator else [], request.advice)
+        awaited = self._coordinator.awaited(now) if self._coordinator else []
+        self._journal.awaiting(awaited, request.advice)
+        self._journal.waiting(self._waits_for(awaited, bool(instruction)))
         is_cut_off = not instruction and client.turned_away_at and now - self._alone_since > watchdog.WORRIES_AFTER
         text = f"{self._name} cannot reach node 0 at {request.leader} port {request.port}: {client.problem}."
         self._journal.cut_off(text if is_cut_off and request.checks != "off" else "", client.turned_away_at)
 
+    def _waits_for(self, awaited: list[int], has_leader: bool) -> str:
+        if not self._journal.attempt or not self._workers.is_idle:
+            return ""
+        if self._rank == 0:
+            others = awaited and f"node {listing(map(str, awaited))} to come back"
+        else:
+            others = "" if has_leader else "node 0"
+        what = self._workers.readiness.waits_for or others
+        return f"{self._name} waits for {what}." if what else ""
+
     def _check_signals(self) -> None:
+        execution = self._context.execution
         try:
             self._heartbeat.send(b".")
         except BlockingIOError:
             pass
         except OSError:
-            self._wanted_end = self._wanted_end or _failed(f"The run's supervisor on {self._request.host} was killed.")
-        if self._got_term and self._context.leaves_on_term:
+            self._got_term = True
+            if not self._request.comes_back:
+                cause = f"The run's supervisor on {self._request.host} was killed."
+                self._wanted_end = self._wanted_end or _failed(cause)
+        if asked := execution.wanted_end():
+            self._wanted_end = self._wanted_end or asked
+        elif self._context.leaves_on_term and (self._got_term or execution.leave.exists()):
             self._leaves = True
-        elif self._got_term or self._context.execution.stop.exists():
-            self._wanted_end = self._wanted_end or {"state": "stopped", "cause": ""}
+        elif self._got_term:
+            self._wanted_end = self._wanted_end or {"state": "stopped", "cause": comeback.terminated(self._request)}
         started, limit = self._journal.started_at, self._request.timeout
         if started and limit is not None and time.time() - started > limit:
-            self._wanted_end = self._wanted_end or _failed(f"The run reached its timeout of {limit:g} s.")
+            self._wanted_end = self._wanted_end or _failed(f"The run reached its timeout of {limit:g} s.", HOPELESS)
 
     def _status(self) -> Json:
         return {
@@ -162,6 +209,10 @@ class Node:
             "failures": self._workers.failures[:_MOST_FAILURES],
             "succeeded": self._workers.succeeded[:_MOST_FAILURES],
             "isUnpacked": self._unpacking.is_done,
+            "isReady": self._workers.readiness.is_ready,
+            "waitsFor": self._workers.readiness.waits_for,
+            "hasTimedOut": any(each.stream.has_timed_out for each in self._workers.workers),
+            "stacks": self._inspector.answer,
             "verdict": self._wanted_end,
             "leaves": self._leaves,
             "check": self._preflight.status() if self._preflight else None,
@@ -178,23 +229,29 @@ class Node:
         elif self._wanted_end and not self._spreads_refusal(now):
             self._outcome = self._wanted_end
         elif waited > patience:
-            self._outcome = _failed(
-                f"{self._name} could not reach node 0 at {request.leader} port {request.port} within "
-                f"{patience:g} s: {self._client.problem}. {request.advice}"
-            )
+            where, problem = f"node 0 at {request.leader} port {request.port}", self._client.problem
+            cause = f"{self._name} could not reach {where} within {patience:g} s: {problem}. {request.advice}"
+            again = watchdog.gave_up(self._name, f"{where} to come back: {problem}", request)
+            self._outcome = _failed(again if self._journal.attempt else cause, WITHOUT_NODE_0)
         elif now >= self._next_dial:
             self._dial(now)
 
     def _dial(self, now: float) -> None:
-        self._next_dial = now + (0.05 if now - self._alone_since < 2 else 0.5)
+        is_late = now - self._alone_since > _DIALS_FAST_FOR
+        self._next_dial = now + (0.5 / len(self._request.ports) if is_late else 0.05)
         try:
             if self._rank == 0 and not self._coordinator:
-                self._coordinator = Coordinator(self._request, now)
-            self._client.dial(now)
+                self._coordinator = Coordinator(self._request, self._why_hopeless, now)
+            self._client.dial(now, tries_spares=is_late)
         except LaunchError as error:
-            self._outcome = _failed(str(error))
+            # A machine that has just booted may not have its address yet.
+            self._client.problem = error.message.rstrip(".")
+            self._outcome = None if self._context.is_back else _failed(str(error))
         except OSError as error:
             self._client.note_failure(error)
+
+    def _why_hopeless(self, failure: Json, attempt: int, began: float) -> str:
+        return hopeless.why(self._context, self._workers.last_output, failure, attempt, began)
 
     def _spreads_refusal(self, now: float) -> bool:
         """Whether to stay a little, so that the other machines do not wait for this one in vain."""
@@ -220,7 +277,7 @@ class Node:
             cause = f"{self._name} lost node 0 ({self._request.leader}): {self._client.problem}."
             self._log.say(cause)
             if self._journal.attempt > self._request.restarts:
-                self._wanted_end = _failed(cause)
+                self._wanted_end = _failed(cause, WITHOUT_NODE_0)
 
     def _follow(self, instruction: Json, previous: Json) -> None:
         self._journal.checked(instruction.get("warnings", []))

@@ -5,14 +5,17 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+from .. import system
 from ..errors import DamagedError
 from ..protocol import ENDED, Event, Report, RunRecord
 from ..store import Execution
+from .group import watchdog
 from .output import logs
 from .workers import processes
 
 # A node that has stood still since it last tried may have done so before node 0 was up.
 _CUT_OFF_COUNTS_FOR = 4
+_TRIES_AGAIN_WITHIN = 60
 
 
 def of(execution: Execution) -> Report:
@@ -79,5 +82,15 @@ def _without_launcher(execution: Execution, record: RunRecord, rank: int, origin
             f"and their end are not recorded. `trainup stop {record.job}` ends them."
         )
         return [Event("orphaned", rank, at, text=text)]
+    if execution.saved.exists():
+        if time.time() - (execution.latest(rank, "waiting").at or 0) < _TRIES_AGAIN_WITHIN:
+            return []
+        text = (
+            f"The launcher on {record.host} is down, and systemd or Docker is yet to start it again.\n"
+            f"  If that takes minutes, see the run's unit or service there. `trainup stop {record.job}` ends the run."
+        )
+        return [Event("unknown", rank, at, text=text)]
     text = f"The launcher on {record.host} has vanished: it was killed, or the machine restarted."
-    return [Event("failed", rank, at, text=text)]
+    if record.boot and record.boot != system.boot():
+        text = f"A reboot of {record.host} has ended the run."
+    return [Event("failed", rank, at, text=f"{text}\n  {watchdog.go_on(record.job)}")]

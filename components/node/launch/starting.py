@@ -11,8 +11,9 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Mapping
+from typing import Callable, Mapping
 
 from .. import linger, store
 from ..errors import LaunchError
@@ -24,18 +25,25 @@ from .workers import environment
 # Loads `node` alone, from a folder or a zip, under whatever name it was installed.
 _BOOT = (
     "import sys, types; node = sys.modules['node'] = types.ModuleType('node'); "
-    "node.__path__ = [sys.argv[1]]; import node.launch.supervisor; node.launch.supervisor.in_background()"
+    "node.__path__ = [sys.argv[1]]; import node.launch.supervisor; node.launch.supervisor.{}()"
 )
+HandOver = Callable[[LaunchRequest, Execution], None]
+_PACKAGE = Path(os.path.abspath(__file__)).parents[1]
 
 
-def start(request: LaunchRequest, code: bytes | None) -> Execution:
+def supervisor_command(function: str, folder: Path, package: Path = _PACKAGE) -> list[str]:
+    return [sys.executable, "-I", "-S", "-c", _BOOT.format(function), str(package), "trainup-launcher", str(folder)]
+
+
+def start(request: LaunchRequest, code: bytes | None, hand_over: HandOver | None = None) -> Execution:
+    """By default the supervisor is a process in the background. `hand_over` starts it in another way."""
     validation.completed(request)
     job = store.job_folder(request.root, request.job)
     try:
         job.mkdir(parents=True, exist_ok=True)
         with (job / "start.lock").open("wb") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            return _adopt(request, job) or _start_next(request, code, job, turn.fileno())
+            return _adopt(request, job) or _start_next(request, code, job, hand_over or partial(_detach, turn.fileno()))
     except OSError as error:
         problem = f"The run cannot be set up in {error.filename or job}: {error.strerror}."
         raise LaunchError(problem, "Make room there, or allow this user to write.") from None
@@ -49,7 +57,7 @@ def _adopt(request: LaunchRequest, job: Path) -> Execution | None:
     return None
 
 
-def _start_next(request: LaunchRequest, code: bytes | None, job: Path, turn: int) -> Execution:
+def _start_next(request: LaunchRequest, code: bytes | None, job: Path, hand_over: HandOver) -> Execution:
     earlier = store.executions(job)
     outputs, cwds = (job.parent.parent / kind / job.name for kind in ("outputs", "cwd"))
     latest = int(earlier[-1].folder.name) if earlier else 0
@@ -77,7 +85,7 @@ def _start_next(request: LaunchRequest, code: bytes | None, job: Path, turn: int
     for older in still_open:
         ending.close(older)
     request = replace(request, execution=number, output=output, cwd=cwd, carried=carried)
-    _detach(validation.completed(request), execution, turn)
+    hand_over(validation.completed(request), execution)
     return execution
 
 
@@ -97,13 +105,12 @@ def unused_suffix(*folders: str | Path) -> str:
     return next(each for each in suffixes if not any(os.path.exists(f"{folder}{each}") for folder in folders))
 
 
-def _detach(request: LaunchRequest, execution: Execution, turn: int) -> None:
-    here = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    python = [sys.executable, "-I", "-S", "-c", _BOOT]
+def _detach(turn: int, request: LaunchRequest, execution: Execution) -> None:
     with execution.keep_alive() as alive:
+        given = {"request": to_json(request), "folder": str(execution.folder), "turn": turn, "alive": alive.fileno()}
         answer = subprocess.run(
-            [*linger.own_scope(), *python, here, "trainup-launcher", str(execution.folder)],
-            input=json.dumps({"request": to_json(request), "folder": str(execution.folder), "turn": turn}).encode(),
+            [*linger.own_scope(), *supervisor_command("in_background", execution.folder)],
+            input=json.dumps(given).encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd="/",

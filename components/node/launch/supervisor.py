@@ -17,15 +17,16 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Callable
+from typing import Callable, NoReturn
 
 from ..errors import LaunchError
 from ..protocol import Event, LaunchRequest, RunRecord, from_json
 from ..store import Execution
-from . import validation
+from . import comeback, mounts, validation
 from .context import NodeContext
 from .group.watchdog import AwakeClock
 from .node import EXIT_CODES, Node
+from .notices import Notices
 from .output.writer import Masker
 from .remote import exec_client
 from .workers import agent, environment, gpus, hooks, processes
@@ -52,7 +53,7 @@ def prepare(context: NodeContext) -> None:
     except OSError as error:
         context.refusal = f"{request.host} cannot write {error.filename}: {error.strerror}."
     context.refusal = Masker(request.secret_env.values()).mask_text(context.refusal)
-    for folder in (execution.logs, execution.nodes, context.hooks_file.parent):
+    for folder in (execution.logs, execution.nodes, execution.stacks, context.hooks_file.parent):
         folder.mkdir(parents=True, exist_ok=True)
     # The programs that run alone become files of the run, so that an upgrade of trainup cannot change them.
     context.agent_file.write_text(inspect.getsource(agent), encoding="utf-8")
@@ -69,7 +70,20 @@ def prepare(context: NodeContext) -> None:
         root=str(execution.root),
         inode=execution.lock.stat().st_ino,
     )
+    context.mounts = mounts.survey(request.mounts)
+    if request.comes_back:
+        _save(context)
     execution.write_record(record)
+
+
+def _save(context: NodeContext) -> None:
+    """It comes back with as many ranks, and on the GPUs that it has now. A swarm reserves them anew."""
+    request, given = context.request, context.allocation
+    if given.gpus:
+        choices = request.gpu_choices if request.gpu_variable else list(given.memory)
+        request = replace(request, gpus=given.gpus, procs_per_node=given.procs, gpu_choices=choices)
+    request = replace(request, busy_gpus={} if request.in_container else None)
+    context.execution.save(request, mounts=context.mounts, environment=context.login_variables)
 
 
 class Supervisor:
@@ -80,6 +94,8 @@ class Supervisor:
         self._deaths = dict.fromkeys(context.request.ranks, 0)
         self._got_term = False
         self._exit_code = 0
+        self._polled_at = 0.0
+        self.notices = Notices(context.request, context.execution)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._pass_on_term)
         # What our starter ignored or blocked, the workers would too.
@@ -106,9 +122,22 @@ class Supervisor:
         finally:
             processes.kill_all(self._context.tag, [os.getpid()])
             self._reap()
-            for folder in (self._context.execution.scratch, self._context.request.exec_folder):
-                shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(self._context.request.exec_folder, ignore_errors=True)
+            if not self._is_to_come_back():
+                shutil.rmtree(self._context.execution.scratch, ignore_errors=True)
         return self._exit_code
+
+    def run_to_exit(self, alive: int) -> NoReturn:
+        """The run is seen to have ended, and its GPUs are free, before the webhook is waited for."""
+        self.run()
+        gpus.release()
+        os.close(alive)
+        self.notices.finish()
+        os._exit(comeback.LATER if self._is_to_come_back() else comeback.OVER)
+
+    def _is_to_come_back(self) -> bool:
+        request = self._context.request
+        return request.comes_back and not self._context.execution.ending(request.ranks[0])
 
     def _start_forker(self) -> None:
         """Only on Linux: macOS's own libraries do not survive a fork."""
@@ -151,6 +180,9 @@ class Supervisor:
     def _watch(self) -> None:
         readable = select.select([launcher.heartbeat for launcher in self._launchers.values()], [], [], 0.2)[0]
         now = self._clock.now()
+        if now - self._polled_at > 0.5:
+            self._polled_at = now
+            self.notices.poll()
         for pid, launcher in self._launchers.items():
             if launcher.heartbeat in readable:
                 launcher.heard = now
@@ -182,7 +214,7 @@ class Supervisor:
                     self._start(rank)
                     return
                 cause = f"The launcher of {context.name_of(rank)} keeps dying. See {context.execution.log(rank)}."
-                context.execution.end(end := Event("failed", rank, time.time(), text=cause))
+                context.execution.add(end := Event("failed", rank, time.time(), text=cause))
             code = EXIT_CODES[end.kind]
         self._exit_code = self._exit_code or code
 
@@ -208,7 +240,7 @@ def in_background() -> None:
     os.setsid()
     request, execution = from_json(LaunchRequest, given["request"]), Execution(Path(given["folder"]))
     execution.follow()
-    context = NodeContext(request, execution)
+    context = NodeContext(request, execution, leaves_on_term=request.comes_back)
     with suppress(OSError):
         context.python_folder = os.open(os.path.dirname(request.python), os.O_RDONLY)
     running = Supervisor(context)
@@ -219,14 +251,46 @@ def in_background() -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nowhere, descriptor)
-    os._exit(running.run())
+    running.run_to_exit(given["alive"])
 
 
-def in_foreground(request: LaunchRequest, folder: str | Path, *, on_term: str = "stop") -> int:
+def from_saved() -> None:
+    """The main process of a run's unit, at its first start too; or the launcher in a container that is back."""
+    execution = Execution(Path(sys.argv[-1]))
+    execution.follow()
+    alive = execution.keep_alive()
+    if not (saved := execution.read_saved()):
+        sys.exit(comeback.OVER)
+    request, more = saved
+    comeback.restore(more.get("environment"))
+    context = NodeContext(request, execution, leaves_on_term=True, login_variables=more.get("environment"))
+    running = Supervisor(context)
+    if execution.exists():
+        context.is_back, context.mounts, context.tag = True, more["mounts"], execution.read_record()[0].tag
+        if (code := comeback.obstacle(execution, request, context.mounts, lambda: _claim_again(context))) is not None:
+            alive.close()
+            running.notices.finish()
+            os._exit(code)
+    else:
+        _allocate(context, gpus.claim)
+        prepare(context)
+    running.run_to_exit(alive.fileno())
+
+
+def _claim_again(context: NodeContext) -> str:
+    """Return what to wait for, if anything."""
+    if absent := not context.request.in_container and comeback.absent_gpus(context.request):
+        return absent
+    _allocate(context, gpus.claim)
+    return context.refusal and f"its GPUs: {context.refusal.splitlines()[0].rstrip('.')}"
+
+
+def in_foreground(request: LaunchRequest, folder: str | Path, *, on_term: str = "stop", restarts_for: str = "") -> int:
     """One node as a container's main process. Return 0 if it succeeded, 1 if it failed, 143 if it stopped or left.
 
     With `on_term="leave"`, SIGTERM gives all ranks their time to checkpoint and then counts as the loss of this node.
     Called again with the same folder, the node rejoins its group, or returns the same code if the run is over.
+    `restarts_for` is the cause of a restart that no launcher has seen.
     This takes over the process's signals and, at the end, kills all of its descendants.
     """
     execution = Execution(Path(folder).absolute())
@@ -239,4 +303,8 @@ def in_foreground(request: LaunchRequest, folder: str | Path, *, on_term: str = 
     execution.folder.mkdir(parents=True, exist_ok=True)
     with execution.keep_alive():
         prepare(context)
-        return running.run()
+        if restarts_for:
+            running.notices.tell("restarted", restarts_for, max(1, request.attempts_before))
+        code = running.run()
+    running.notices.finish()
+    return code

@@ -7,6 +7,7 @@ import socket
 import sys
 from dataclasses import replace
 
+from .. import system
 from ..errors import LaunchError
 from ..protocol import LaunchRequest, with_output
 from .group import network
@@ -18,8 +19,8 @@ MOST_PROCS_PER_NODE = 240
 def completed(request: LaunchRequest) -> LaunchRequest:
     """A run that is all on this machine chooses its own port and token."""
     if request.is_alone:
-        port, token = request.port or network.reserved_port(), request.token or os.urandom(32).hex()
-        request = replace(request, port=port, token=token)
+        port, *spares = request.ports if request.port else network.launcher_ports()
+        request = replace(request, port=port, spare_ports=spares, token=request.token or os.urandom(32).hex())
 
     def filled(text: str) -> str:
         return with_output(text, request.output)
@@ -27,6 +28,7 @@ def completed(request: LaunchRequest) -> LaunchRequest:
     request = replace(
         request,
         host=request.host or socket.gethostname(),
+        boot=request.boot or system.boot(),
         python=request.python or sys.executable,
         ranks=sorted(request.ranks or range(request.nodes)),
         shared_output=request.shared_output and request.nodes > 1,

@@ -10,6 +10,7 @@ from ..errors import LaunchError
 from ..protocol import Json, LaunchRequest, Report
 from ..store import Execution
 from . import ending, report
+from .hangs import questions
 from .output import logs as log_files
 
 
@@ -47,9 +48,15 @@ def logs(root: str, job: str, execution: int | None, offsets: Mapping[str, int],
     return {str(rank): log_files.read(found.log(rank), offsets.get(str(rank)), tail) for rank in ranks}
 
 
-def stop(root: str, job: str, execution: int | None = None, *, wait: bool = True) -> Report:
+def inspect(root: str, job: str, execution: int | None = None) -> str:
+    """On the machine of node 0. Empty if its launcher does not answer."""
+    return questions.ask(_require(root, job, execution))
+
+
+def stop(root: str, job: str, execution: int | None = None, *, wait: bool = True, cause: str = "") -> Report:
+    """With a cause, the run has failed."""
     found = _require(root, job, execution)
-    ending.stop(found, wait)
+    ending.stop(found, wait, cause)
     return report.of(found)
 
 

@@ -19,7 +19,7 @@ from typing import Callable, Iterator, Mapping
 
 from .. import store
 from ..errors import DamagedError, LaunchError
-from ..protocol import Json
+from ..protocol import Json, LaunchRequest
 from ..system import digest_of, wait_until
 from .context import NodeContext
 from .preflight import findings
@@ -39,9 +39,9 @@ class Workdir:
             return store.read(self.path / name)
         return {}
 
-    def has_code_of(self, execution: str) -> bool:
+    def code_is_of(self) -> str | None:
         os.listdir(self.path)  # which refreshes a share's client
-        return self._manifest(_CODE).get("execution") == execution
+        return self._manifest(_CODE).get("execution")
 
     def put_code(self, archive: Path, execution: str) -> None:
         """A file that the user has not changed stays as the job has left it: it may be a checkpoint by now."""
@@ -117,6 +117,11 @@ class Workdir:
     def _set_aside(self, path: Path) -> None:
         name = path.relative_to(self.path)
         self._say(f"{name} was in the way of the new code or links. It is now {set_aside(path)}.")
+
+
+def name_of(request: LaunchRequest) -> str:
+    """Of the execution. Its number may be used again once its hosts have been abandoned."""
+    return f"{request.run_id} {request.execution} {request.notes.launch_id}".rstrip()
 
 
 def set_aside(path: Path) -> str:
@@ -198,9 +203,9 @@ class Unpacking:
 
     def _unpack(self) -> None:
         request, folder = self._request, self._folder
-        execution = f"{request.run_id} {request.execution}"
+        execution = name_of(request)
         # If node 0's work never shows, the folder is not really shared, and this node needs its own.
-        has_code = wait_until(lambda: folder.has_code_of(execution), _SHOWS_WITHIN * self._follows, 0.1)
+        has_code = wait_until(lambda: folder.code_is_of() == execution, _SHOWS_WITHIN * self._follows, 0.1)
         for source, destination in request.carried.items() if self._follows or not has_code else ():
             carry_over(source, destination)
         if not has_code:

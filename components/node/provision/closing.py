@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import shutil
 
-from .. import system
+from .. import linger, store, system
+from ..launch import ending
 from ..launch import verbs as launcher
 from ..protocol import Json
-from . import containers, files, installation, packages, parts, runs
+from ..store import Execution
+from . import containers, files, installation, packages, parts, runs, units
 
 
 def close(message: Json) -> None:
@@ -16,7 +18,16 @@ def close(message: Json) -> None:
         system.delete(file)
     if execution := runs.started(message):
         launcher.close(message["folder"], message["job"], execution)
+    job = store.job_folder(message["folder"], message["job"])
+    executions = [Execution(job / str(number)) for number in store.numbers_in(job)[-2:]]
+    for each in executions:
+        if not each.exists():  # a start that was cut short
+            ending.clear_broken_starts(job)
+        if not each.saved.exists():
+            units.remove(message, each)
     containers.remove(message)
+    if not any(each.saved.exists() for each in executions):
+        linger.release(message["folder"], f"run.{message['job']}")
 
 
 def _close_all(message: Json) -> None:

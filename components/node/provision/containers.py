@@ -8,26 +8,24 @@ import json
 import os
 import pwd
 import resource
-import signal
-import time
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from .. import nvidia_smi, system
-from ..launch import report
+from ..launch import mounts
 from ..launch import verbs as launcher
 from ..launch.workers import gpus, nccl
 from ..protocol import Json, LaunchRequest
 from ..system import HostError
-from . import docker, images, installation, nvidia, runs, wire
+from . import docker, images, installation, keeper, nvidia, runs, wire
+from .units import Unit
 
 _FINDS_PYTHON = "import sys; sys.version_info < (3, 8) and sys.exit('It is older than 3.8.'); print(sys.executable)"
 _RUN_BRIEFLY = ("run", "--rm", "--network=none", "--env=NVIDIA_VISIBLE_DEVICES=void")
 _RDMA = Path("/dev/infiniband")
 _CAP_SYS_RESOURCE = 1 << 24
-_LAUNCH_COMES_WITHIN = 300
-_STRAYS_END_WITHIN = 10
 _HOME = "/tmp"
 _NETWORK = ("NCCL_SOCKET_", "NCCL_IB_")
 _READS_PASSWD = "import os; os.path.exists('/etc/passwd') and print(open('/etc/passwd').read())"
@@ -87,9 +85,9 @@ def options(container: Json, uuids: list[str]) -> list[str]:
     return words + [f"--device={device}" for device in [*nvidia.device_files(uuids), *rdma]]
 
 
-def start(message: Json, staged: Json, request: LaunchRequest, program: list[str], code: Path) -> None:
-    """`program` is what makes the image's Python run this program."""
-    client, name, python = images.Client(message), _name(message), request.python
+def start(message: Json, staged: Json, request: LaunchRequest, folder: Path, code: Path, unit: Unit | None) -> None:
+    """`folder` has this program, unpacked."""
+    client, name, python, program = images.Client(message), _name(message), request.python, ["-I", str(folder)]
 
     def launch(container: str, surveyed: LaunchRequest) -> None:
         """Secrets reach it on standard input alone."""
@@ -98,11 +96,10 @@ def start(message: Json, staged: Json, request: LaunchRequest, program: list[str
         wire.result_of(client.attempt(*words, stdin=stdin))
 
     if staged["gpuVariable"]:  # The swarm has started the container.
-        task = _container(client, message)
-        launch(task, _within(_surveyed(request), _reserved_gpus(client, task, staged["gpuVariable"])))
+        launch(_container(client, message), replace(_surveyed(request), gpu_variable=staged["gpuVariable"]))
         return
     container = staged["container"]
-    which = keeper_message(request)
+    which = keeper.message(request)
     if container.get("account"):
         container = {**container, "mounts": container["mounts"] + account_mounts(message, container["image"], python)}
     # It is on the host's network, for which the host's nccl.conf was written.
@@ -111,21 +108,26 @@ def start(message: Json, staged: Json, request: LaunchRequest, program: list[str
         request, env={**{key: value for key, value in of_host if key.startswith(_NETWORK)}, **request.env}
     )
     shared = [request.root, *([str(gpus.lock_folder())] if request.gpu_choices and request.gpus != 0 else [])]
-    run = ["run", "--detach", "--rm", f"--name={name}", f"--label=trainup.stack={message['stack']}"]
+    run = ["run", "--detach", *["--rm"] * (not unit), f"--name={name}", f"--label=trainup.stack={message['stack']}"]
     run += [f"--stop-timeout={int(request.stop_grace) + 15}", *(_bind(folder, folder) for folder in shared)]
-    keeper = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "containers.keep_open", which]
+    first = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "keeper.keep_open", which]
     # Two starts at once must not choose the same GPUs, so the turn lasts until the launcher has claimed them.
     with system.locked(shared[-1]):
         chosen = _choose(_surveyed(request))
         remove(message)
         try:
-            created = client.attempt(*run, *options(container, list(chosen.gpu_choices or ())), *keeper)
+            created = client.attempt(*run, *options(container, list(chosen.gpu_choices or ())), *first)
             if not created.ok:
                 raise HostError(f"Docker cannot start the container: {created.last_words}")
             launch(name, chosen)
         except HostError:
             remove(message)
             raise
+    if unit:
+        wanted = {**json.loads(which), "mounts": mounts.survey(each["path"] for each in container["mounts"])}
+        check = [sys.executable, *program, "keeper.check_host", json.dumps(wanted)]
+        engine = [str(system.which(docker.CLIENT[0])), *docker.CLIENT[1:]]
+        unit.start(message, unit.text(request, check, {"client": engine, "name": name}))
 
 
 def _surveyed(request: LaunchRequest) -> LaunchRequest:
@@ -135,13 +137,6 @@ def _surveyed(request: LaunchRequest) -> LaunchRequest:
     if not found.gpu_choices and request.env[nvidia_smi.VISIBLE][:1] not in ("", "-"):
         return replace(found, gpus=request.gpus or 1)  # so that the launcher says that the named ones are not there
     return found
-
-
-def _within(request: LaunchRequest, reserved: list[str]) -> LaunchRequest:
-    """A swarm chooses among all that a host advertises, whether or not the run may have them."""
-    barred = dict.fromkeys(set(reserved) - set(request.gpu_choices or ()), "a setting that leaves them out")
-    busy = {uuid: program for uuid, program in (request.busy_gpus or {}).items() if uuid in reserved}
-    return replace(request, gpu_choices=reserved, busy_gpus={**busy, **barred})
 
 
 def _choose(request: LaunchRequest) -> LaunchRequest:
@@ -158,38 +153,6 @@ def remove(message: Json) -> None:
             client, name = images.Client(message), _name(message)
             client.attempt("rm", "--force", name)
             system.wait_until(lambda: not client.attempt("container", "inspect", name).ok, 60)
-
-
-def keeper_message(request: LaunchRequest) -> str:
-    return json.dumps({"root": request.root, "job": request.job, "execution": request.execution})
-
-
-def keep_open(which: Json) -> None:
-    """The container's first process. It lasts as long as the run, and passes `docker stop` on to it."""
-    asked_to_stop = []
-    signal.signal(signal.SIGTERM, lambda *_: asked_to_stop.append(True))
-    deadline = time.monotonic() + _LAUNCH_COMES_WITHIN
-    while time.monotonic() < deadline:
-        time.sleep(0.5)
-        launched = launcher.find(**which)
-        active = launched and (launched.is_alive() or any(e.kind == "orphaned" for e in report.of(launched).events))
-        children = _reap()
-        if active:
-            deadline = time.monotonic() + _STRAYS_END_WITHIN
-            if asked_to_stop:
-                launcher.stop(**which, wait=False)
-        elif (launched or asked_to_stop) and not children:
-            break
-
-
-def _reap() -> bool:
-    """Orphans become children of the first process. Return whether any still lives."""
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
 
 
 def user_variables() -> dict[str, str]:
@@ -220,13 +183,6 @@ def _container(client: images.Client, message: Json) -> str:
         remedy = f"Run `trainup stop {message['job']}`, and then `pulumi up`."
         raise HostError(f"The container of the job {message['job']} is gone.", remedy)
     return found[0]
-
-
-def _reserved_gpus(client: images.Client, container: str, variable: str) -> list[str]:
-    env = json.loads(client.attempt("container", "inspect", "--format={{json .Config.Env}}", container).output)
-    reserved = [name for each in env if each.startswith(f"{variable}=") for name in each.partition("=")[2].split(",")]
-    # A host that was set up by hand may advertise only the first part of each UUID.
-    return [uuid for uuid in (nvidia.gpus() if reserved else []) if uuid.startswith(tuple(reserved))]
 
 
 def shell_command(message: Json) -> Json:

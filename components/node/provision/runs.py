@@ -54,8 +54,12 @@ def logs(message: Json) -> Json:
     return launcher.logs(message["folder"], message["job"], message["execution"], message["offsets"], message["tail"])
 
 
+def inspect(message: Json) -> Json:
+    return {"text": launcher.inspect(message["folder"], message["job"], message["execution"])}
+
+
 def stop(message: Json) -> None:
     for file in waiting(message):
         system.delete(file)
     if execution := started(message):
-        launcher.stop(message["folder"], message["job"], execution)
+        launcher.stop(message["folder"], message["job"], execution, cause=message["cause"])

@@ -36,8 +36,13 @@ def prepare(message: Json) -> Json:
 
 
 def reserve(message: Json) -> Json:
-    """On a run's first host: choose its port, and names for its folders on a volume."""
-    return {"port": network.reserved_port(), "suffix": starting.unused_suffix(*message["folders"])}
+    """On a run's first host: choose its ports, and names for its folders on a volume. Those `resumed` must be there."""
+    missing = [folder for folder in message["resumed"] if not os.path.isdir(folder)]
+    return {
+        "ports": network.launcher_ports(),
+        "suffix": starting.unused_suffix(*message["folders"]),
+        "missing": missing,
+    }
 
 
 def link(message: Json) -> None:

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ...machines.errors import HostError
 from ...machines.fleet import Fleet
 from ...machines.reach import Remote, ask_all, on_each
 from ...machines.ssh.client import Client
+from ...node.launch.group.watchdog import go_on
 from ...node.protocol import Event, Json, Notes, Report, RunRecord, from_json
 from ...node.provision.runs import LAUNCH_ID
 from ...runs.events import fold
@@ -40,7 +41,7 @@ class HostsBackend(Backend):
         volumes = self.fleet.volumes.items()
         files = {name: version for version, root in copied for name, each in volumes if each.mount == root}
         expected = [name for name, each in self.stack.settings.jobs.items() if each.enabled and job in (None, name)]
-        executions = executions_in(answers, expected)
+        executions = executions_in(answers, expected, self.fleet.abandoned)
         latest = {each.job: each for each in executions}
         return Listing(executions if job else [*latest.values()], files, [*errors.problems(answers)])
 
@@ -65,10 +66,18 @@ class HostsBackend(Backend):
             ssh = client.argv("-o", "LogLevel=ERROR", *["-t"] * tty)
             return subprocess.run([*ssh, shlex.join([*words, *command])], env=client.environment()).returncode
 
+    def inspect(self, status: RunStatus) -> str:
+        first = [self.fleet.hosts[name] for name in status.notes.hosts[:1] if name in self.fleet.hosts]
+        answers = ask_all(first, lambda host: host.call("runs.inspect", job=status.job, execution=status.execution))
+        return "".join(answer["text"] for answer in answers.values())
+
     def stop(self, status: RunStatus) -> RunStatus:
+        # The stragglers of a run that has failed are to say so too.
+        about: Json = {LAUNCH_ID: status.notes.launch_id, "cause": status.cause * (status.state == "failed")}
+
         def stop(host: Remote) -> Json:
             with host.apart() as call:
-                return call("runs.stop", job=status.job, **{LAUNCH_ID: status.notes.launch_id})
+                return call("runs.stop", job=status.job, **about)
 
         refuse_any(errors.problems(self._on_its_hosts(status, stop)))
         return self.list().latest[status.job]
@@ -79,7 +88,9 @@ class HostsBackend(Backend):
         return on_each((self.fleet.hosts[name] for name in status.notes.hosts if name in self.fleet.hosts), work)
 
 
-def executions_in(answers: Mapping[str, Json | HostError], expected: Iterable[str]) -> list[RunStatus]:
+def executions_in(
+    answers: Mapping[str, Json | HostError], expected: Iterable[str], abandoned: Collection[str] = ()
+) -> list[RunStatus]:
     """`answers` are the hosts' replies to `runs`. A job in `expected` that has no record may be on a silent host."""
     silent = {host: answer for host, answer in answers.items() if isinstance(answer, HostError)}
     heard = {host: answer for host, answer in answers.items() if not isinstance(answer, HostError)}
@@ -95,7 +106,7 @@ def executions_in(answers: Mapping[str, Json | HostError], expected: Iterable[st
     found: dict[tuple[str, int], RunStatus] = {}
     for each in joined:
         found.pop((each.record.job, each.record.execution), None)
-        found[each.record.job, each.record.execution] = _status(each, silent, waiting)
+        found[each.record.job, each.record.execution] = _status(_without(abandoned, each), silent, waiting)
     unseen = [job for job in expected if silent and not any(job == other for other, _ in found)]
     unknown = [fold(Report(RunRecord(job, "", 0), _unreachable(silent, silent))) for job in unseen]
     return [*sorted(found.values(), key=lambda each: each.job), *(replace(each, is_damaged=False) for each in unknown)]
@@ -109,6 +120,18 @@ def _joined(reports: Mapping[str, Report]) -> Report:
         record = replace(record, nodes=len(hosts), notes=Notes("damaged", hosts))
     events = [event for host in hosts for event in reports[host].events]
     return Report(record, events, any(each.open for each in reports.values()))
+
+
+def _without(abandoned: Collection[str], report: Report) -> Report:
+    """A run cannot go on without one of its hosts."""
+    record = report.record
+    lost = [(rank, host) for rank, host in enumerate(record.notes.hosts) if host in abandoned]
+    if not lost or fold(report).ended:
+        return report
+    rank, host = lost[0]
+    at = max((each.at or 0 for each in report.events), default=None)
+    end = Event("failed", rank, at, text=f"Its host {host} was abandoned.\n  {go_on(record.job)}", agreed=True)
+    return replace(report, events=[*report.events, end])
 
 
 def _status(report: Report, silent: Mapping[str, HostError], waiting: set[str]) -> RunStatus:

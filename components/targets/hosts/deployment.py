@@ -127,7 +127,7 @@ class HostsDeployment(Deployment):
 
         Without `staged` the run exists already, and what its commands were once given stays as it is.
         """
-        fields: Mapping[str, Any] = {"job": step.run.name, LAUNCH_ID: launch_id, "secrets": dict(step.run.secret_env)}
+        fields: Mapping[str, Any] = {"job": step.run.name, LAUNCH_ID: launch_id, "secrets": step.run.secrets}
         ours = ResourceOptions(depends_on=self._hosts.needed_on(hosts), ignore_changes=[] if staged else ["stdin"])
         return [
             commands.command(

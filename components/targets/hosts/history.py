@@ -2,17 +2,21 @@
 
 import secrets
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ...machines.fleet import stored_commands
+from ...machines.fleet import Fleet, stored_commands
+from ...machines.setup import Setup
 from ...node.protocol import ENDED
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
 from ..backend import Resources
+from .placement import on_volume
 
 RUN = "run."
 _STEM = 6
+_JOB = "trainup:index:TrainingJob"
 
 
 def new_launch_id(run: Run) -> str:
@@ -25,14 +29,30 @@ def _reported(previous: Resources) -> Mapping[str, Any]:
     return (stack.get("outputs") or {}).get("runs") or {}
 
 
-def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, RunStatus]:
-    """For jobs whose every record has left with its host: what the output `runs` says. They do not run again."""
-    lost = {left.thing for left in stored_commands(previous) if left.host in abandoned}
-    return {
-        job: RunStatus(
+def with_the_lost(previous: Resources, fleet: Fleet, found: Mapping[str, RunStatus]) -> dict[str, RunStatus]:
+    """`found` on the hosts that answer, and what the state says of runs whose every record has left with its host."""
+    lost = {
+        left.thing.removeprefix(RUN): left.triggers[1]
+        for left in stored_commands(previous)
+        if left.host in fleet.abandoned and left.thing.startswith(RUN)
+    }
+    inputs = {each["urn"].rpartition("::")[2]: each.get("inputs") or {} for each in previous if each["type"] == _JOB}
+    reported, statuses = _reported(previous), dict(found)
+    for job in {*lost, *(job for job, run in reported.items() if run["state"] in ENDED)}:
+        stored, run, other = inputs.get(job, {}), reported.get(job, {}), found.get(job)
+        number = int(stored.get("execution") or 1)
+        # A host that answers may have only an earlier execution.
+        if other and (job not in lost or other.open or other.execution >= number):
+            continue
+        if job in lost and (run.get("id", "")[:_STEM] != lost[job][:_STEM] or run["state"] == "queued"):
+            # The `up` that started it was interrupted.
+            own = fleet.output_volume and on_volume(fleet.output_volume.mount, f"{fleet.stack}/{job}/{number}")
+            folders = run if stored.get("resume") and run.get("output") else own or {}
+            run = {"id": lost[job], "state": "failed", "output": folders.get("output"), "cwd": folders.get("cwd")}
+        statuses[job] = RunStatus(
             job=job,
             run_id=run["id"],
-            execution=1,
+            execution=number,
             state=run["state"] if run["state"] in ENDED else "failed",
             release=run.get("release"),
             world_size=run.get("worldSize"),
@@ -42,9 +62,31 @@ def out_of_reach(previous: Resources, abandoned: Collection[str]) -> dict[str, R
             metrics=run.get("metrics") or {},
             cause="Its records are on a host that has left the stack.",
         )
-        for job, run in _reported(previous).items()
-        if run["state"] in ENDED or (run["state"] != "queued" and RUN + job in lost)
-    }
+
+    def has_lost_a_host(status: RunStatus) -> bool:
+        hosts = status.notes.hosts
+        return status.state == "failed" and (bool({*hosts} & {*fleet.abandoned}) if hosts else status.job in lost)
+
+    return {job: replace(status, has_lost_a_host=has_lost_a_host(status)) for job, status in statuses.items()}
+
+
+def lost_volumes(previous: Resources, wanted: Setup) -> Iterator[Problem]:
+    """Those that another host would serve from an empty folder, though nobody has named that host."""
+    for left in stored_commands(previous):
+        name = left.thing.removeprefix("volume.")
+        if left.host in wanted.fleet.abandoned and left.triggers[1:] == ("share",) and name in wanted.layouts:
+            volume, heir = wanted.layouts[name].volume, wanted.layouts[name].home
+            if (
+                volume.kind == "samba"
+                and not volume.server
+                and heir.facts.parts.get(left.thing, {}).get("kind") != "share"
+            ):
+                yield Problem(
+                    f"volumes.{name}",
+                    f"its files are on {left.host}, which is abandoned.",
+                    f"Name another host as its server, such as `server: {heir.name}`. "
+                    f"The volume then has only what you have copied to {volume.path or volume.mount} on that host.",
+                )
 
 
 def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str, RunStatus]) -> Iterator[Problem]:

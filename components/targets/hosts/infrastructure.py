@@ -1,6 +1,6 @@
 """What an `up` finds on the hosts, and what it would change there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pulumi
@@ -10,8 +10,11 @@ from ...machines.errors import HostError
 from ...machines.fleet import stored_commands
 from ...machines.reach import Remote, ask_all
 from ...machines.ssh.client import check_agent
+from ...node import errors
+from ...node.protocol import Json
 from ...runs.lifecycle import Plan
 from ...runs.run import Run
+from ...spec.job import Job
 from ...spec.problems import Problem, refusal, refuse_any
 from ...volumes.sync import harm
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
@@ -38,7 +41,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         refuse_any([*fleet.mix_ups(stored_commands(self.previous)), *fleet.exposed_keys()])
         listing = self.backend.list()
         refuse_any([*listing.warnings, *history.stranded(self.previous, settings.target.hosts, listing.latest)])
-        statuses = history.out_of_reach(self.previous, fleet.abandoned) | listing.latest
+        statuses = history.with_the_lost(self.previous, fleet, listing.latest)
         images = HostImages(fleet, settings.mirrors) if settings.target.runtime == "docker" else None
         return Observation(replace(listing, executions=list(statuses.values())), images)
 
@@ -67,7 +70,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
                 changes.problems += difference.obstacles(each for job, each in plan.undisturbed.items() if job in users)
                 changes.warnings += difference.warnings
         changes.warnings += fleet.exposed_shares()
-        changes.problems += wanted.obstacles()
+        changes.problems += [*history.lost_volumes(self.previous, wanted), *wanted.obstacles()]
         starting = [step.run.job for step in plan.steps.values() if step.starts]
         changes.problems += placement.gpu_troubles(fleet, starting, stack.settings.target.runtime == "docker")
         gpus = {name: len(host.facts.gpus) for name, host in fleet.hosts.items()}
@@ -77,10 +80,23 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
                 shortages = list(placement.shortages(name, step.run.job, gpus, stack.name))
                 changes.problems += shortages or placement.out_of_reach(step, fleet, placement.place(step, fleet, idle))
                 changes.warnings += self._remarks(step.run)
+        changes.warnings += self._not_coming_back([job for job in starting if job.restarts])
         for status in plan.undisturbed.values():
             for host, change in wanted.harm(status.notes.hosts):
                 changes.problems.append(harm(status, f"{change} on {host}"))
         return changes
+
+    def _not_coming_back(self, jobs: Sequence[Job]) -> Iterator[Problem]:
+        hosts = self.backend.fleet.hosts
+        asked = [host for name, host in hosts.items() if any(name in (job.hosts or hosts) for job in jobs)]
+        reasons = {name: answer["why"] for name, answer in ask_all(asked, self._obstacle_to_coming_back).items()}
+        for why in filter(None, dict.fromkeys(reasons.values())):
+            names = errors.listing(name for name in reasons if reasons[name] == why)
+            remedy = "After one, set resume: true and change the job's run to go on from its checkpoint."
+            yield Problem("target.hosts", f"a run does not survive a reboot of {names}: {why}.", remedy)
+
+    def _obstacle_to_coming_back(self, host: Remote) -> Json:
+        return host.call("units.obstacle")
 
     def _remarks(self, run: Run) -> Iterator[Problem]:
         fleet = self.backend.fleet

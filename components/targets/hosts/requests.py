@@ -40,6 +40,7 @@ class Placement:
     folders: Mapping[str, str]
     """Its `output` and `cwd` on a volume. With none, each host chooses its own."""
     port: int = 0
+    spare_ports: Sequence[int] = ()
     image_digest: str | None = None
     makes_links: bool = True
     earlier_hosts: Collection[str] = ()
@@ -61,6 +62,8 @@ def launch_requests(run: Run, stack: Stack, placed: Placement) -> list[LaunchReq
         makes_links=placed.makes_links,
         leader=placed.nodes[0].address,
         port=placed.port,
+        spare_ports=placed.spare_ports,
+        mounts=[each.mount for each in stack.settings.volumes.values()] + _own_mounts(stack.settings),
         notes=Notes(placed.launch_id, hosts, placed.manager, placed.image_digest),
         in_container=stack.settings.target.runtime == "docker",
     )
@@ -77,6 +80,10 @@ def launch_requests(run: Run, stack: Stack, placed: Placement) -> list[LaunchReq
         )
         for rank, node in enumerate(placed.nodes)
     ]
+
+
+def _own_mounts(settings: Settings) -> list[str]:
+    return [each.mount or each.path for each in settings.target.docker.mounts]
 
 
 def image(run: Run, settings: Settings) -> str | None:

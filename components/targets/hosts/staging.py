@@ -50,13 +50,14 @@ def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None])
         ready = ask_all(launch.hosts, fetch)
     images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
     digest = _common_digest(run.name, images, warn) if images else None
-    port, shared = _reserve(launch, settings)
+    (port, *spares), shared = _reserve(launch, settings)
     nodes = [
         Node(host.name, host.address, host.facts.folder, ready[host.name]["python"], len(host.facts.gpus))
         for host in launch.hosts
     ]
     earlier = launch.step.latest.notes.hosts if launch.step.latest else ()
-    placed = Placement(launch.step.execution, launch.id, nodes, shared, port, digest, launch.server is None, earlier)
+    makes_links = launch.server is None
+    placed = Placement(launch.step.execution, launch.id, nodes, shared, port, spares, digest, makes_links, earlier)
     container = requests.container(run, settings) or {}
     return placed, {host: {**container, "image": image["id"]} for host, image in images.items()}
 
@@ -116,19 +117,23 @@ def _common_digest(job: str, images: Mapping[str, Json], warn: Callable[[Problem
     return str(next(iter(images.values()))["digest"])
 
 
-def _reserve(launch: Launch, settings: Settings) -> tuple[int, dict[str, str]]:
-    """The run's port, and its folders on a volume. With no volume, each host chooses its own."""
+def _reserve(launch: Launch, settings: Settings) -> tuple[list[int], dict[str, str]]:
+    """The run's ports, and its folders on a volume. With no volume, each host chooses its own."""
     step, volume, leader = launch.step, launch.volume, launch.hosts[0]
     resumes = placement.resumed_volume(step, settings.volumes) is not None
     name = f"{leader.stack}/{step.run.name}/{step.execution}"
     if resumes and volume and step.latest:
         name = str(step.latest.output).removeprefix(f"{volume.mount}/outputs/")
     wanted = placement.on_volume(volume.mount, name) if volume else {}
-    reserved = _ask(leader, "staging.reserve", folders=[] if resumes else list(wanted.values()))
+    resumed = [wanted["output"]] if resumes and step.latest and step.latest.attempt else []
+    reserved = _ask(leader, "staging.reserve", folders=[] if resumes else list(wanted.values()), resumed=resumed)
+    for folder in reserved["missing"]:
+        remedy = "Copy it there from the volume's earlier server. To start from nothing, remove resume for one run."
+        raise refusal(f"jobs.{step.run.name}.resume", f"true, but {folder} is not there.", remedy)
     chosen = {key: folder + reserved["suffix"] for key, folder in wanted.items()}
     if launch.server and (step.run.links or resumes):
         _ask(launch.server, "staging.link", **placement.for_the_server(step.run, chosen))
-    return reserved["port"], chosen
+    return reserved["ports"], chosen
 
 
 def _ask(host: Remote, verb: str, **fields: Any) -> Json:

@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 from ...node.launch.verbs import shell_in
+from ...node.pod_files import SCRATCH
 from ...node.protocol import Event
 from ...node.system import wait_until, without_pulumi
 from ...runs.run import Run
@@ -28,6 +29,7 @@ from .observe.records import Ending, Record
 from .observe.status import RunObjects, ending, events
 from .plan.blueprint import Blueprint
 from .plan.jobs import helper_pod, submission
+from .scripts import script
 from .site import Site
 
 # A node is asked no more often than this, and its launcher not before it has run that long.
@@ -121,13 +123,20 @@ class KubernetesBackend(Backend):
         return logs.from_pods(cluster, found, cursor, tail)
 
     def exec(self, status: RunStatus, rank: int, command: Sequence[str]) -> int:
-        cluster, record = self.site.cluster, status.native
-        pod = RunObjects(record, None, _pods(cluster, record) if record.open else [], time.time()).node(rank)
-        if not pod or not pods.has_started(pod) or pods.termination(pod):
-            raise KubernetesError("", f"Node {rank} of {status.job} has no running pod.", "See `trainup status`.")
+        cluster, pod = self.site.cluster, self._running_pod(status, rank)
         options = ["--stdin", f"--tty={sys.stdin.isatty() and sys.stdout.isatty()}"]
         words = [*cluster.flags, *pods.exec_words(pod), *options, "--", *shell_in(status.cwd or "."), *command]
         return subprocess.call(kubectl.command(words), env=without_pulumi())
+
+    def inspect(self, status: RunStatus) -> str:
+        return self.site.cluster.run(*pods.exec_words(self._running_pod(status, 0)), "--", *script("inspect"), SCRATCH)
+
+    def _running_pod(self, status: RunStatus, rank: int) -> Object:
+        record = status.native
+        pod = RunObjects(record, None, _pods(self.site.cluster, record) if record.open else [], time.time()).node(rank)
+        if not pod or not pods.has_started(pod) or pods.termination(pod):
+            raise KubernetesError("", f"Node {rank} of {status.job} has no running pod.", "See `trainup status`.")
+        return pod
 
     def stop(self, status: RunStatus) -> RunStatus:
         if not status.open:

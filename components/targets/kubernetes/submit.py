@@ -34,7 +34,7 @@ def prepare(cluster: Cluster, tag: str, submission: Submission) -> list[Problem]
         with helper.mounted(cluster, record.namespace, record.claim, pod) as files:
             files.write(f"{helper.ROOT}/{record.folder}/{delivery.CODE_FILE}", code)
     # A run's nodes know each other by the token.
-    values = {**submission.secret_env, TOKEN_FILE: secrets.token_hex(16)}
+    values = {**submission.secrets, TOKEN_FILE: secrets.token_hex(16)}
     needed = [each for each in submission.support if not is_part(each)]
     cluster.apply([*needed, secret(record.name, record.namespace, values, metadata=record.metadata)])
     _await_admission(cluster, submission)

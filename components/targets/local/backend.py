@@ -102,6 +102,10 @@ class LocalBackend(Backend):
         with explained(f"jobs.{status.job}"):
             return subprocess.run([*verbs.shell_command(*self._about(status)), *command]).returncode
 
+    def inspect(self, status: RunStatus) -> str:
+        with explained(f"jobs.{status.job}"):
+            return verbs.inspect(*self._about(status))
+
     def stop(self, status: RunStatus) -> RunStatus:
         with explained(f"jobs.{status.job}"):
             return fold(verbs.stop(*self._about(status)))

@@ -30,7 +30,7 @@ def _machine(backend: LocalBackend, runs: Mapping[str, Run]) -> Iterator[Finding
     if os.path.isdir("/dev/shm"):
         yield machine.shm(place, examination.room("/dev/shm")["free"])
     try:
-        network.free_port()
+        network.launcher_ports()
         yield place.ok("ports", "ports")
     except LaunchError as error:
         yield place.problem("ports", error.message, error.remedy)

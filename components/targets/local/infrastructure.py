@@ -135,7 +135,7 @@ class LocalDeployment(Deployment):
 
     def _launch(self, step: Step) -> None:
         run = step.run.with_files(self._backend.list(step.run.name).files)
-        request = replace(self._backend.request(run, step.execution), secret_env=run.secret_env)
+        request = self._backend.request(run, step.execution).with_secrets(run.secrets)
         with explained(f"jobs.{run.name}"):
             self._backend.root.mkdir(parents=True, exist_ok=True)
             linger.claim(self._backend.root, run.name)

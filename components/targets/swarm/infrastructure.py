@@ -64,6 +64,10 @@ class SwarmInfrastructure(HostsInfrastructure):
             return super().declare(changes, opts)
         return SwarmDeployment(self.backend, self.previous, changes.setup, opts, changes.daemon, changes.membership)
 
+    def _obstacle_to_coming_back(self, host: Remote) -> Json:
+        """Docker needs no unit. But only systemd makes the folder of the GPUs' claims at boot."""
+        return super()._obstacle_to_coming_back(host) if host.facts.gpus else {"why": None}
+
     def _gpu_problems(self, plan: Plan, looks: Mapping[str, Json]) -> Iterator[Problem]:
         hosts, target = self.backend.fleet.hosts, self.backend.stack.settings.target
         for name, host in hosts.items():

@@ -7,8 +7,9 @@ from typing import Any
 import yaml
 
 from ...machines.fleet import Fleet
+from ...node.launch import mounts
 from ...node.protocol import Json, LaunchRequest, to_json
-from ...node.provision.containers import keeper_message
+from ...node.provision import keeper
 from ...runs.run import Run
 from ...spec.swarm import Network, Target
 from ..backend import Stack
@@ -86,7 +87,7 @@ def _service(rank: int, node: Node, settings: Target, labels: Mapping[str, str])
         "image": container["image"],
         "hostname": f"node-{rank}",
         "user": node.host["user"],
-        "entrypoint": [request.python, "-I", node.host["program"], "containers.keep_open", keeper_message(request)],
+        "entrypoint": [request.python, "-I", node.host["program"], "keeper.keep_open", keeper.message(request)],
         "environment": {key: _no_template(value) for key, value in node.host["env"].items()} | visible,
         "volumes": [*map(_bind, [*container["mounts"], *node.host["mounts"]]), shm],
         "ulimits": {"memlock": node.host["memlock"]},
@@ -94,9 +95,10 @@ def _service(rank: int, node: Node, settings: Target, labels: Mapping[str, str])
         "stop_grace_period": f"{int(request.stop_grace) + 15}s",
         "deploy": {
             "labels": dict(labels),
-            # Ranks talk to each other, not to a load balancer; and restarts are the launcher's.
+            # Ranks talk to each other, not to a load balancer.
             "endpoint_mode": "dnsrr",
-            "restart_policy": {"condition": "none"},
+            # A container fails only while its run is to come back.
+            "restart_policy": {"condition": "on-failure", "delay": f"{mounts.PAUSE}s"},
             "placement": {"constraints": [f"node.id == {node.swarm_id}"]},
             "resources": {"limits": limits, "reservations": {"generic_resources": [gpus]} if reserved else {}},
         },

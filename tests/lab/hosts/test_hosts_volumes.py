@@ -78,6 +78,8 @@ def test_guests_come_in_on_request_and_the_share_survives_losing_its_server(lab,
     assert h2.as_user(["ls", "/data"]).split() == ["from-a-guest"]
     h1.stop()
     project.target["hosts"]["h1"]["abandon"] = True
+    assert "volumes.data: its files are on h1, which is abandoned." in project.refused_early()
+    project.volumes["data"]["server"] = "h2"
     assert "h2 takes over as its server" in project.up()
     checks.assert_nowhere(project, PASSWORD)
     project.destroy()

@@ -27,7 +27,8 @@ def machine(machines):
 @pytest.fixture
 def group():
     """What two machines' requests have in common."""
-    return {"nodes": 2, "port": network.reserved_port(), "token": "a token of this test"}
+    port, *spares = network.launcher_ports()
+    return {"nodes": 2, "port": port, "sparePorts": spares, "token": "a token of this test"}
 
 
 @pytest.fixture

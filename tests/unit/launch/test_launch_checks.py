@@ -11,7 +11,6 @@ from launch_machines import ended_on
 
 from tests.support import until
 from trainup.node import store
-from trainup.node.launch.group import network
 from trainup.node.launch.preflight import leader, probe
 from trainup.node.launch.preflight.machine import GLOO, NCCL, selects
 from trainup.node.protocol import Event
@@ -73,15 +72,6 @@ def test_past_16_nodes_each_probes_a_fixed_number_of_peers(nodes):
 )
 def test_interfaces_are_chosen_as_each_library_does(variable, value, chosen):
     assert [name for name in ("lo", "eth1", "eth10", "ib0") if selects(variable, value, name)] == chosen
-
-
-@on_linux
-def test_a_reserved_port_is_taken_for_all_but_the_launcher():
-    port = network.reserved_port()
-
-    with socket.socket() as other, pytest.raises(OSError, match="in use"):
-        other.bind(("", port))
-    socket.create_server(("127.0.0.1", port)).close()
 
 
 def both(machines, group, source="", each=({}, {}), **request):
@@ -150,7 +140,7 @@ def test_a_stall_can_cost_a_restart(machine):
 
     ended = machine.ended()
 
-    assert (ended.attempt, ended.cause) == (2, "The run stalled: no node printed anything for 0.3 s.")
+    assert ended.attempt == 2 and ended.cause.startswith("The run stalled: no node printed anything for 0.3 s.")
     assert ended.stalled_since is None
 
 

@@ -107,7 +107,7 @@ def test_ports_are_not_among_those_of_outgoing_connections():
     limits = Path("/proc/sys/net/ipv4/ip_local_port_range")
     low, high = map(int, limits.read_text().split()) if limits.exists() else (49152, 65535)
 
-    assert not any(low <= network.free_port() <= high for _ in range(20))
+    assert not any(low <= port <= high for _ in range(20) for port in network.launcher_ports())
 
 
 def test_open_mpi_gets_the_network_that_holds_all_nodes():

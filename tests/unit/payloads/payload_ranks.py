@@ -22,7 +22,7 @@ class Ranks:
 
     def __init__(self, folder, size, function, arguments, environment):
         folder.mkdir()
-        port = network.reserved_port()
+        self.port = network.Port()
         self.paths = [folder / f"{rank}.log" for rank in range(size)]
         self.processes = []
         for rank, path in enumerate(self.paths):
@@ -31,7 +31,7 @@ class Ranks:
                 "RANK": rank,
                 "WORLD_SIZE": size,
                 "MASTER_ADDR": "127.0.0.1",
-                "MASTER_PORT": port,
+                "MASTER_PORT": self.port.number,
                 "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
                 "CUDA_VISIBLE_DEVICES": "",
                 **environment,

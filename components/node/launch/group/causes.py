@@ -19,10 +19,10 @@ TRACEBACK = "Traceback (most recent call last):"
 RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _LONGEST = 6000
+TIMEOUT = r"Timed out waiting \d+ms for (send|recv)|Watchdog caught collective operation timeout"
 _ECHO = re.compile(
     r"Connection (closed|reset) by (remote )?peer|(Read|Write) error \[|writev? \[.*\]:\d+: |connectFullMesh"
-    r"|Timed out waiting \d+ms for (send|recv)|Application timeout caused pair closure|Socket (closed|Timeout)"
-    r"|Watchdog caught collective operation timeout|ncclRemoteError|remote process exited"
+    rf"|{TIMEOUT}|Application timeout caused pair closure|Socket (closed|Timeout)|ncclRemoteError|remote process exited"
     r"|NCCL communicator was aborted|DistNetworkError|DistStoreError|[Ff]ailed to recv, got 0 bytes"
     r"|RuntimeError: Broken pipe|failed to pass monitoredBarrier"
 )
@@ -74,9 +74,12 @@ def failure(headline: str, lines: list[str], age: float, code: int | None = None
     return {"weight": ECHO if is_echo else ORIGINAL, "age": age, "text": text}
 
 
-def first(failures: list[Json], succeeded: list[str]) -> str:
+def first(failures: list[Json]) -> Json:
+    return min(failures, key=lambda each: (each["weight"], each["at"]))
+
+
+def told(failure: Json, succeeded: list[str]) -> str:
     """`succeeded` are those that exited with code 0. They are the cause where the others only missed them."""
-    failure = min(failures, key=lambda each: (each["weight"], each["at"]))
     return (f"{left_early(succeeded)}\n" if succeeded and failure["weight"] == ECHO else "") + str(failure["text"])
 
 

@@ -7,9 +7,12 @@ or end.
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
+from typing import Callable
 
-from ...protocol import Json, LaunchRequest
+from ...protocol import HOPELESS, Json, LaunchRequest
+from ..hangs.inspection import STALL, TIMEOUT, Inspection
 from ..preflight.leader import Rounds
 from . import causes, network, watchdog
 from .listener import Listener
@@ -29,8 +32,14 @@ class _Member:
 
 
 class Coordinator:
-    def __init__(self, request: LaunchRequest, now: float) -> None:
-        self._request = request
+    def __init__(self, request: LaunchRequest, why_hopeless: Callable[[Json, int, float], str], now: float) -> None:
+        """`why_hopeless` is given a failure, its attempt, and when that began."""
+        self.inspected: list[Inspection] = []  # for the node to take
+        self._request, self._why_hopeless = request, why_hopeless
+        self._inspection: Inspection | None = None
+        self._hangs: dict[str, str] = {}  # where the ranks stood, by the kind of hang that they are in
+        self._began = 0.0
+        self._port: network.Port | None = None  # for the rendezvous
         self._listener = Listener(request)
         self._members: dict[int, _Member] = {}
         self._ever_joined: set[int] = set()
@@ -55,6 +64,10 @@ class Coordinator:
         return bool(self._members)
 
     @property
+    def has_told_everyone(self) -> bool:
+        return bool(self._instruction.get("isComplete"))
+
+    @property
     def has_met_everyone(self) -> bool:
         return len(self._ever_joined) == self._request.nodes
 
@@ -63,6 +76,9 @@ class Coordinator:
         if self._instruction["phase"] != "gather" or now - self._since < watchdog.WORRIES_AFTER:
             return []
         return [rank for rank in range(self._request.nodes) if rank not in self._members]
+
+    def inspect(self, why: str, now: float) -> None:
+        self._inspection = self._inspection or Inspection(why, now)
 
     def descriptors(self) -> list[int]:
         return [*self._listener.descriptors(), *(member.link.socket.fileno() for member in self._members.values())]
@@ -80,6 +96,7 @@ class Coordinator:
         if self._checks:
             self._checks.step(now)
             self._warnings = self._checks.warnings if self._checks.are_judged else self._warnings
+        self._follow_inspection(now)
         decide = {"gather": self._gather, "run": self._run, "stop": self._stop, "drain": self._drain}
         if self._instruction["phase"] in decide:
             decide[self._instruction["phase"]](now)
@@ -89,6 +106,26 @@ class Coordinator:
             check = self._checks.instruction(rank) if self._checks else None
             phase = "gather" if is_late else instruction["phase"]
             member.link.tell({**instruction, "phase": phase, "check": check}, now)
+
+    def _follow_inspection(self, now: float) -> None:
+        if inspection := self._inspection:
+            inspection.step({rank: each.status for rank, each in self._members.items()}, self._request.nodes, now)
+            if inspection.line:
+                self._hangs[inspection.why], self._inspection = inspection.line, None
+                self.inspected.append(inspection)
+
+    def _has_inspected(self, now: float) -> bool:
+        """Each stall and the first timeout are looked at, while the ranks still live."""
+        is_stalled = self._stalls.quiet_for(now) and not self._failures
+        if not is_stalled and not self._failures:
+            self._hangs.pop(STALL, None)
+        has_timed_out = any(each.status["hasTimedOut"] for each in self._members.values() if each.takes_part)
+        due = [
+            why for why, is_so in ((TIMEOUT, has_timed_out), (STALL, is_stalled)) if is_so and why not in self._hangs
+        ]
+        if due:
+            self.inspect(due[0], now)
+        return not due
 
     def _silent(self, now: float) -> list[str]:
         return [
@@ -102,7 +139,8 @@ class Coordinator:
         if self._instruction["phase"] == "run" and self._succeeded and is_quiet:
             silence = silence or f"{causes.left_early(self._succeeded)} They are quiet, and may wait for it in vain."
         is_unpacked = 0 in self._members and self._members[0].status["isUnpacked"]
-        return {"warnings": self._warnings, "quietFor": quiet_for, "silence": silence, "isUnpacked": is_unpacked}
+        notices = {"warnings": self._warnings, "quietFor": quiet_for, "silence": silence, "isUnpacked": is_unpacked}
+        return {**notices, "inspect": self._inspection and {"id": self._inspection.id, "why": self._inspection.why}}
 
     def _drop_checks(self) -> None:
         if self._checks:
@@ -139,12 +177,13 @@ class Coordinator:
 
     def _enter(self, phase: str, now: float, **details: object) -> None:
         self._instruction.update(details, phase=phase, serial=self._instruction["serial"] + 1)
+        self._instruction["isComplete"] = phase == "end" and len(self._members) == self._request.nodes
         self._since = now
         if phase != "run":
             self._drop_checks()
 
-    def _fail(self, cause: str, now: float) -> None:
-        self._enter("end", now, verdict={"state": "failed", "cause": cause})
+    def _fail(self, cause: str, now: float, kind: str | None = None) -> None:
+        self._enter("end", now, verdict={"state": "failed", "cause": cause, "kind": kind})
 
     def _all_are(self, *phases: str) -> bool:
         statuses = [member.status for member in self._members.values() if member.takes_part]
@@ -159,23 +198,34 @@ class Coordinator:
             self._enter("end", now)
         elif used > self._request.restarts:
             self._fail("Node 0 was lost, and no restart is left.", now)
-        elif len(ready) == self._request.nodes:
+        elif len(ready) == self._request.nodes and all(status["isReady"] for status in ready.values()):
             if all(status["isUnpacked"] for status in ready.values()):
                 self._check_and_begin(used + 1, now)
         elif now - self._since > patience:
-            missing = ", ".join(str(rank) for rank in range(self._request.nodes) if rank not in ready)
-            where = f"{self._request.leader} port {self._request.port}"
-            text = f"These nodes did not reach {where} within {patience:g} s: {missing}. {self._request.advice}"
-            self._fail(f"{self._instruction['cause']}\n{text}".strip(), now)
+            self._fail(f"{self._instruction['cause']}\n{self._why_not(ready, bool(used), patience)}".strip(), now)
+
+    def _why_not(self, present: dict[int, Json], has_run: bool, patience: float) -> str:
+        request = self._request
+        missing = ", ".join(str(rank) for rank in range(request.nodes) if rank not in present)
+        if not missing:
+            late = next(status for status in present.values() if not status["isReady"])
+            return watchdog.gave_up(late["name"], late["waitsFor"] or "its disks and GPUs", request)
+        if has_run:
+            return watchdog.gave_up("The run", f"these nodes to come back: {missing}", request)
+        where = f"{request.leader} port {request.port}"
+        return f"These nodes did not reach {where} within {patience:g} s: {missing}. {request.advice}"
 
     def _check_and_begin(self, attempt: int, now: float) -> None:
         if not self._checks:
-            port = network.free_port(avoid=(self._instruction["port"], self._request.port))
-            self._checks = Rounds(self._request, (self._listener.address, port), attempt == 1, now)
+            earlier, self._port = self._port, network.Port()
+            if earlier:
+                earlier.close()
+            self._checks = Rounds(self._request, (self._listener.address, self._port.number), attempt == 1, now)
         if self._checks.refusal:
-            self._fail(self._checks.refusal, now)
+            self._fail(self._checks.refusal, now, HOPELESS)
         elif self._checks.are_judged:
             self._failures, self._succeeded, self._failed_at = [], [], None
+            self._hangs, self._began = {}, time.monotonic()
             self._stalls = watchdog.Stalls(self._request, now)
             for member in self._members.values():
                 member.takes_part, member.failures_seen = True, 0
@@ -192,6 +242,8 @@ class Coordinator:
         elif leaving:
             self._failures.append({"weight": causes.ORIGINAL, "at": -1, "text": f"Lost {leaving[0]}: it got SIGTERM."})
             self._enter("stop", now)
+        elif not self._has_inspected(now):
+            return
         elif self._failures:
             self._failed_at = now if self._failed_at is None else self._failed_at
             is_known = any(failure["weight"] == causes.ORIGINAL for failure in self._failures)
@@ -200,7 +252,7 @@ class Coordinator:
         elif self._all_are("finished"):
             self._enter("drain", now, verdict={"state": "succeeded", "cause": ""})
         elif self._request.on_stall == "restart" and (quiet := self._stalls.quiet_for(now)) and not self._silent(now):
-            text = f"The run stalled: no node printed anything for {quiet:g} s."
+            text = f"The run stalled: no node printed anything for {quiet:g} s. Then {self._hangs[STALL]}."
             self._failures.append({"weight": causes.ECHO, "at": now, "text": text})
         elif self._all_are("running", "finished"):
             self._instruction["started"] = True
@@ -216,7 +268,15 @@ class Coordinator:
             member.takes_part = False
         if self._instruction["verdict"]:
             self._enter("end", now)
-        elif self._instruction["attempt"] > self._request.restarts:
-            self._fail(causes.first(self._failures, self._succeeded), now)
+            return
+        request, attempt, failure = self._request, self._instruction["attempt"], causes.first(self._failures)
+        cause = causes.told(failure, self._succeeded)
+        if TIMEOUT in self._hangs and failure["weight"] == causes.ECHO:
+            cause = f"A collective timed out: {self._hangs[TIMEOUT]}.\n{cause}"
+        left = request.restarts + request.restarts_outside + 1 - attempt
+        if left > 0 and (why := self._why_hopeless(failure, request.attempts_before + attempt, self._began)):
+            self._fail(f"{cause}\nThe run is not restarted, since {why}.", now, HOPELESS)
+        elif attempt > request.restarts:
+            self._fail(cause, now)
         else:
-            self._enter("gather", now, cause=causes.first(self._failures, self._succeeded))
+            self._enter("gather", now, cause=cause)

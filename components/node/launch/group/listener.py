@@ -25,6 +25,13 @@ def _holder(address: str, port: int) -> str:
     return ""
 
 
+def _first_free(address: str, ports: list[int], family: socket.AddressFamily) -> socket.socket:
+    for port in ports[:-1]:
+        with suppress(OSError):
+            return socket.create_server((address, port), family=family, backlog=1024)
+    return socket.create_server((address, ports[-1]), family=family, backlog=1024)
+
+
 def _listen(request: LaunchRequest) -> socket.socket:
     family, address = network.resolve(request.leader)
     is_name = not network.is_literal(request.leader)
@@ -34,7 +41,7 @@ def _listen(request: LaunchRequest) -> socket.socket:
             "Give the host's IP address instead of its name, or correct its /etc/hosts.",
         )
     try:
-        listener = socket.create_server((address, request.port), family=family, backlog=1024)
+        listener = _first_free(address, request.ports, family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = f"Port {request.port} is taken on {request.host}{_holder(address, request.port)}."

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ...errors import LaunchError
 
 _IFF_RUNNING = 0x40
+_LAUNCHER_PORTS = 3
 
 
 def _quiet_ports() -> range:
@@ -24,33 +25,44 @@ def _quiet_ports() -> range:
     return next((ports for ports in choices if len(ports) >= 1000), range(20000, 29400))
 
 
-def free_port(avoid: tuple[int, ...] = ()) -> int:
-    ports = _quiet_ports()
-    for port in random.SystemRandom().sample(ports, 200):
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("", port))
-            if port not in avoid:
-                return port
-    raise LaunchError(f"No port from {ports[0]} to {ports[-1]} is free.", "End what holds them.")
+class Port:
+    """A TCP port that is free, and that no other run can draw until this one is closed.
 
-
-def reserved_port() -> int:
-    """A free port that stays so for a minute, for a listener that sets SO_REUSEADDR, as the launcher's does.
-
-    A closed connection keeps it in TIME_WAIT. On Linux that stops free_port in any process, and not such a listener.
+    The claim is the same number in UDP, since the job's own server must still be able to bind the port.
     """
-    for _ in range(8):
-        port = free_port()
-        if sys.platform != "linux":
-            break
-        with socket.socket() as listener, suppress(OSError):
-            listener.bind(("127.0.0.1", port))
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.listen()
-            with socket.create_connection(("127.0.0.1", port), timeout=1):
-                listener.accept()[0].close()
-            break
-    return port
+
+    def __init__(self, *, of_launcher: bool = False) -> None:
+        """Launchers have the even ports, for they claim theirs only by listening."""
+        among = _quiet_ports()
+        for self.number in random.SystemRandom().sample(among[(among[0] + (not of_launcher)) % 2 :: 2], 200):
+            self._claim = socket.socket(type=socket.SOCK_DGRAM)
+            with socket.socket() as probe, suppress(OSError):
+                self._claim.bind(("127.0.0.1", self.number))
+                probe.bind(("", self.number))
+                return
+            self.close()
+        raise LaunchError(f"No port from {among[0]} to {among[-1]} is free.", "End what holds them.")
+
+    def close(self) -> None:
+        self._claim.close()
+
+
+def launcher_ports() -> list[int]:
+    """Node 0 takes the first that is still free when it listens."""
+    ports = [Port(of_launcher=True) for _ in range(_LAUNCHER_PORTS)]
+    for port in ports:
+        port.close()
+    return [port.number for port in ports]
+
+
+def hold(address: str, port: int) -> socket.socket:
+    """No program can bind the port until every copy of this socket is closed."""
+    holder = socket.socket(family_of(address))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # the checks have just used the port
+    with suppress(OSError):
+        holder.bind((address, port))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    return holder
 
 
 def who_answers(greeting: bytes) -> str:

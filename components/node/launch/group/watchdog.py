@@ -34,6 +34,14 @@ def silence(names: list[str], request: LaunchRequest) -> str:
     )
 
 
+def gave_up(who: str, awaited: str, request: LaunchRequest) -> str:
+    return f"{who} has waited {request.rejoin_timeout:g} s (rejoinTimeout) for {awaited}.\n  {go_on(request.job)}"
+
+
+def go_on(job: str) -> str:
+    return f"To go on in its folders, set resume: true and change jobs.{job}.run."
+
+
 class Stalls:
     """A run has stalled only if no node prints: most scripts print from one rank."""
 

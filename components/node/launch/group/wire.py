@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import itertools
 import json
 import os
 import socket
@@ -104,6 +105,8 @@ class Client:
         self.turned_away_at = 0  # unlike a node 0 that takes the call and is slow to speak
         self._request = request
         self._link: Link | None = None
+        self._ports = itertools.cycle(request.ports)
+        self._port = request.port
 
     @property
     def is_open(self) -> bool:
@@ -116,13 +119,20 @@ class Client:
     def descriptors(self) -> list[int]:
         return [self._link.socket.fileno()] if self._link else []
 
-    def dial(self, now: float) -> None:
-        connection = socket.create_connection((network.resolve(self._request.leader)[1], self._request.port), timeout=2)
+    def dial(self, now: float, tries_spares: bool) -> None:
+        self._port = next(self._ports) if tries_spares else self._request.port
+        connection = socket.create_connection((network.resolve(self._request.leader)[1], self._port), timeout=2)
         self.own_address, self.leader_address = connection.getsockname()[0], connection.getpeername()[0]
         self._link, self.instruction = Link(connection, self._request.token, "node", now), {}
 
     def note_failure(self, error: OSError) -> None:
-        self.problem, self.turned_away_at = error.strerror or str(error), int(time.time())
+        self._note(error.strerror or str(error), int(time.time()))
+
+    def _note(self, problem: str, turned_away_at: int) -> None:
+        """Node 0 is seldom on a spare port, so what happens there says little."""
+        self.turned_away_at = turned_away_at
+        if self._port == self._request.port or (self._link and self.instruction):
+            self.problem = problem
 
     def tell(self, status: Json, now: float) -> None:
         if self._link:
@@ -139,8 +149,8 @@ class Client:
     def close_if_dead(self, now: float) -> None:
         patience = self._request.silence if self.instruction else min(self._request.silence, _FIRST_INSTRUCTION_WITHIN)
         if self._link and (self._link.problem or self.silent_for(now) > patience):
-            self.problem = self._link.problem or f"it has been silent for {self.silent_for(now):.0f} s"
-            self.turned_away_at = int(time.time()) if self._link.problem else 0
+            problem = self._link.problem or f"it has been silent for {self.silent_for(now):.0f} s"
+            self._note(problem, int(time.time()) if self._link.problem else 0)
             self.close()
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ _LONGEST_LINE = 1 << 16
 _UNFINISHED_FOR = 1.0
 _EXITS_WITHIN = 1.5
 _UNCAUGHT = f"{hooks.UNCAUGHT}\n".encode()
+_TIMEOUT = re.compile(causes.TIMEOUT.encode())
 MASK = b"[secret]"
 # Hiding every "1" or "no" would ruin the log, and the gaps would give the value away.
 SHORTEST = 4
@@ -92,7 +93,7 @@ class Stream:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.spoke_at = self.traceback_at = -float("inf")
-        self.is_uncaught = self.is_in_own_group = False
+        self.is_uncaught = self.is_in_own_group = self.has_timed_out = False
         self._log = log
         self._unfinished = b""
         self._unfinished_since = 0.0
@@ -132,6 +133,7 @@ class Stream:
         if _UNCAUGHT in masked:
             self.is_uncaught, masked = True, masked.replace(_UNCAUGHT, b"")
         self.is_in_own_group |= hooks.OWN_GROUP.encode() in masked
+        self.has_timed_out |= bool(_TIMEOUT.search(masked))
         if masked:
             self._log.write(masked)
         for line in masked.decode(errors="replace").splitlines()[-400:]:

@@ -84,7 +84,7 @@ class ExecServer:
         check(context.request, node)
         search_path = environment.of_job(context.request, "")["PATH"]
         self.ssh = ssh.Ssh(self.folder, search_path, node) if context.request.nodes > 1 else None
-        self._port = network.free_port()
+        self._port = network.Port()
 
     def command(self, kind: str) -> list[str]:
         """For a "rank" or a "login". It is the same on every node, and works where /tmp may hold no programs."""
@@ -93,8 +93,8 @@ class ExecServer:
     def ssh_details(self) -> Json:
         if not self.ssh:
             return {}
-        names = sorted({self._host, socket.gethostname()})
-        return {"port": self._port, "key": self.ssh.public_key, "user": self.ssh.account.pw_name, "names": names}
+        names, port = sorted({self._host, socket.gethostname()}), self._port.number
+        return {"port": port, "key": self.ssh.public_key, "user": self.ssh.account.pw_name, "names": names}
 
     def arrivals(self) -> list[ExecClient]:
         clients = []

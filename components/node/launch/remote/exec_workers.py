@@ -12,7 +12,7 @@ from ..context import NodeContext
 from ..group import causes
 from ..output.writer import Log, Stream
 from ..workers import environment, processes
-from ..workers.base import Attempt, Command, Workers
+from ..workers.base import Attempt, Command, Worker, Workers
 from ..workers.torchrun import Torchrun
 from . import launchers
 from .exec_server import ExecClient, ExecServer
@@ -106,7 +106,7 @@ class Launched(ExecWorkers):
             return
         self._local_ranks[client] = local_rank
         worker = self._workers[local_rank]
-        worker.name = f"Rank {rank} on {self._node}"
+        worker.rank, worker.name = rank, f"Rank {rank} on {self._node}"
         env = {**self._env, **self._place(rank, local_rank, sum(peer["procs"] for peer in self._attempt.peers))}
         env.update(self._hooks(mark=not self._request.command, address=self._store_address))
         words = launchers.rank_command(self._request, local_rank)
@@ -142,6 +142,10 @@ class Held(ExecWorkers):
     @property
     def have_ended(self) -> bool:
         return False
+
+    @property
+    def workers(self) -> list[Worker]:
+        return self._program.workers if self._program else []
 
     def descriptors(self) -> list[int]:
         return super().descriptors() + (self._program.descriptors() if self._program else [])

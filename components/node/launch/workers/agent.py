@@ -72,7 +72,7 @@ def watch_workers(launcher: Launcher, outputs: list[int]) -> None:
     subprocess.Popen.poll = lambda self: None if self in launcher.workers else poll(self)  # type: ignore[method-assign]
 
 
-def run_torchrun(instruction: dict[str, Any]) -> None:
+def run_torchrun(instruction: dict[str, Any], held_ports: list[int]) -> None:
     torchrun = importlib.import_module(TORCHRUN)
     if instruction["storeAddress"]:
         hooks: dict[str, Any] = {"__name__": "hooks"}
@@ -84,17 +84,21 @@ def run_torchrun(instruction: dict[str, Any]) -> None:
     # torchrun treats them as templates, in which $$ stands for $.
     options.training_script, *options.training_script_args = (word.replace("$", "$$") for word in instruction["words"])
     options.use_env = not instruction["passLocalRank"]
+    for descriptor in held_ports:
+        os.close(descriptor)
     torchrun.run(options)
 
 
-def be_agent(control: int, output: int, *outputs: int) -> None:
+def be_agent(control: int, output: int, *more: int) -> None:
+    """`more` are the workers' outputs and, on node 0, the socket that holds the rendezvous port."""
     try:
         os.dup2(output, 1)
         os.dup2(output, 2)
         launcher = Launcher(control)
         os.environ.update(launcher.instruction["env"])
-        watch_workers(launcher, list(outputs))
-        run_torchrun(launcher.instruction)
+        workers = launcher.instruction["workers"]
+        watch_workers(launcher, list(more[:workers]))
+        run_torchrun(launcher.instruction, list(more[workers:]))
     except BaseException:
         traceback.print_exc()
     finally:

@@ -14,7 +14,7 @@ from typing import Sequence
 
 from ...protocol import Json
 from ..context import NodeContext
-from ..group import causes
+from ..group import causes, hopeless
 from ..output.writer import Log, Stream
 from . import environment, hooks, processes
 
@@ -36,6 +36,7 @@ class Attempt:
 class Worker:
     stream: Stream
     name: str = ""
+    rank: int | None = None  # a command may start any number
     pid: int = 0
     code: int | None = None
     moved_at: float = 0.0
@@ -61,6 +62,10 @@ class Workers(ABC):
             "TORCHELASTIC_RESTART_COUNT": str(attempt.number - 1),
             "TORCHELASTIC_MAX_RESTARTS": str(self._request.restarts),
         }
+
+    @property
+    def workers(self) -> list[Worker]:
+        return self._workers
 
     @property
     def have_started(self) -> bool:
@@ -131,7 +136,7 @@ class Workers(ABC):
     def _hooks(self, **wanted: object) -> dict[str, str]:
         """The variables that make a Python run hooks.py first."""
         path = [str(self._context.hooks_file.parent), self._job_env.get("PYTHONPATH")]
-        wanted = {"gpus": self._context.allocation.gpus, **wanted}
+        wanted = {"gpus": self._context.allocation.gpus, "stacks": str(self._context.execution.stacks), **wanted}
         return {"PYTHONPATH": os.pathsep.join(filter(None, path)), hooks.WANTED: json.dumps(wanted)}
 
     def _spawn(
@@ -149,7 +154,8 @@ class Workers(ABC):
                 start_new_session=True,
             )
         except OSError as error:
-            self._fail(f"{self._node} cannot start {error.filename or words[0]}: {error.strerror}")
+            failure = self._fail(f"{self._node} cannot start {error.filename or words[0]}: {error.strerror}")
+            failure["cannotHeal"] = isinstance(error, (FileNotFoundError, PermissionError))
             return None
         self._children.append(child)
         return child
@@ -157,7 +163,9 @@ class Workers(ABC):
     def _fail(self, headline: str, stream: Stream | None = None, code: int | None = None) -> Json:
         age = time.monotonic() - stream.traceback_at if stream else 0
         headline = self._log.masker.mask_text(headline)
-        failure = causes.failure(headline, stream.last_words() if stream else [], age if age < _RECENT else 0, code)
+        lines = stream.last_words() if stream else []
+        failure = causes.failure(headline, lines, age if age < _RECENT else 0, code)
+        failure.update(hopeless.signs(causes.last_traceback(lines) if age < _RECENT else [], lines, code))
         why = causes.missing_file(failure["text"], self._request.left_out, self._request.cwd)
         failure["text"] = why + failure["text"]
         self.failures.append(failure)
@@ -175,7 +183,7 @@ class Workers(ABC):
             stream.pump()
         self._notice_events(now)
         for worker in self._living():
-            if not worker.moved_at or not processes.is_suspended(worker.pid):
+            if not worker.moved_at or processes.state(worker.pid) != "T":
                 worker.moved_at = now
             if worker.is_blamed:
                 continue

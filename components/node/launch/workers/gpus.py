@@ -7,7 +7,7 @@ import os
 import random
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Sequence
 
@@ -18,6 +18,9 @@ from ...protocol import LaunchRequest
 
 # The driver frees the memory of a run that has just ended a little later.
 _MEMORY_IS_FREED_WITHIN = 2
+# In MiB. A desktop's share of a GPU's memory varies.
+_LEEWAY = 512
+_held: list[int] = []
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Allocation:
     gpus: int = 0
     devices: dict[int, list[str]] | None = None  # by node rank, as CUDA calls them; None leaves them as they are
     remark: str = ""
+    memory: dict[str, int] = field(default_factory=dict)  # by UUID, the MiB that were in use before the run
 
     def variables(self, rank: int) -> dict[str, str]:
         if self.devices is None:
@@ -87,10 +91,16 @@ def _take(uuids: list[str], count: int, name: str) -> list[str]:
         os.write(descriptor, name.encode())
         taken[uuid] = descriptor
         if len(taken) == count:
+            _held.extend(taken.values())
             return list(taken)
     for descriptor in taken.values():
         os.close(descriptor)
     return []
+
+
+def release() -> None:
+    while _held:
+        os.close(_held.pop())
 
 
 def surveyed(request: LaunchRequest, present: list[Gpu]) -> LaunchRequest:
@@ -152,11 +162,38 @@ def _divide(request: LaunchRequest, present: list[Gpu]) -> Allocation:
     by_rank = {rank: names[i * each : (i + 1) * each] for i, rank in enumerate(request.ranks)}
     users = listing((request.busy_gpus or {}).values())
     remark = f"{len(request.busy_gpus or ())} of the GPUs are in use by {users}, and are left out." if users else ""
-    return Allocation(request.procs or each, each, by_rank, remark)
+    return Allocation(request.procs or each, each, by_rank, remark, _memory(taken, present))
+
+
+def _memory(uuids: Sequence[str], present: list[Gpu]) -> dict[str, int]:
+    used = {gpu.uuid: gpu.used for gpu in present}
+    return {uuid: used.get(uuid, 0) for uuid in uuids}
+
+
+def unfreed(allocation: Allocation) -> list[str]:
+    """The numbers of the run's GPUs on which its dead ranks still hold memory."""
+    with suppress(LaunchError):
+        present = nvidia_smi.gpus() if allocation.memory else []
+        return [gpu.number for gpu in present if gpu.used > allocation.memory.get(gpu.uuid, gpu.used) + _LEEWAY]
+    return []
+
+
+def _as_reserved(request: LaunchRequest) -> LaunchRequest:
+    """A swarm chooses among all that a host advertises, whether or not the run may have them.
+
+    A host that was set up by hand may advertise only the first part of each UUID.
+    """
+    reserved = tuple(filter(None, os.environ.get(request.gpu_variable, "").split(",")))
+    allowed = [uuid for uuid in request.gpu_choices or () if uuid.startswith(reserved)]
+    barred = [name for name in reserved if not any(uuid.startswith(name) for uuid in allowed)]
+    busy = {uuid: program for uuid, program in (request.busy_gpus or {}).items() if uuid in allowed}
+    busy.update(dict.fromkeys(barred, "a setting that leaves them out"))
+    return replace(request, gpu_choices=[*allowed, *barred], busy_gpus=busy)
 
 
 def claim(request: LaunchRequest) -> Allocation:
     """Divide the GPUs among this machine's nodes."""
+    request = _as_reserved(request) if request.gpu_variable else request
     if request.gpus == 0 or (request.gpus is None and request.gpu_choices is not None and not request.gpu_choices):
         return Allocation(request.procs or 1, 0, {rank: [] for rank in request.ranks})
     present = nvidia_smi.gpus()
@@ -174,5 +211,8 @@ def as_given(request: LaunchRequest) -> Allocation:
     if request.gpus == 0:
         return claim(request)
     # A pod may hold GPUs and yet have no driver, if it does not run under NVIDIA's runtime.
-    count = request.gpus or len(nvidia_smi.visible(nvidia_smi.gpus()))
-    return Allocation(request.procs or count or 1, count)
+    count, memory = request.gpus or len(nvidia_smi.visible(nvidia_smi.gpus())), {}
+    with suppress(LaunchError):
+        present = nvidia_smi.gpus() if request.restarts else []
+        memory = _memory(nvidia_smi.visible(present), present)
+    return Allocation(request.procs or count or 1, count, memory=memory)

@@ -16,6 +16,8 @@ from typing import Any, Callable
 WANTED = "TRAINUP_HOOKS"
 UNCAUGHT = "[trainup] That exception was not caught."
 OWN_GROUP = "[trainup] This rank is in a group that has none of the other nodes."
+# It does nothing to a process that has no handler for it.
+STACK_SIGNAL = signal.SIGURG
 # As torchrun, DeepSpeed, Open MPI, MPICH and Horovod call the number of ranks on this node, and that in all.
 _SIZES = {
     "LOCAL_WORLD_SIZE": "WORLD_SIZE",
@@ -43,6 +45,40 @@ def mark_uncaught() -> None:
         wait_for_threads()
 
     threading._shutdown = mark_and_wait  # type: ignore[attr-defined]
+
+
+def offer_stack(folder: str) -> None:
+    """On STACK_SIGNAL the process writes its stack to a file that is named after it. So does each of its forks.
+
+    It is only that of the main thread, since faulthandler can crash on another thread that runs meanwhile.
+    """
+    import faulthandler
+
+    def note(text: str) -> None:
+        with suppress(OSError), open(f"{folder}/{os.getpid()}", "a") as file:
+            file.write(f"{text}\n")
+
+    def register() -> None:
+        with suppress(OSError):
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+            faulthandler.register(STACK_SIGNAL, os.open(f"{folder}/{os.getpid()}", flags, 0o600), all_threads=False)
+
+    def note_rank(c10d: Any) -> None:
+        """A rank that the script has spawned itself has its number in no variable."""
+        update = getattr(c10d, "_update_default_pg", None)
+
+        def update_and_note(group: Any) -> None:
+            with suppress(AttributeError):
+                note(f"joined {group.rank()}")
+            update(group)  # type: ignore[misc]
+
+        if update:
+            c10d._update_default_pg = update_and_note
+
+    register()
+    note(f"rank {os.environ.get('RANK', '')}")
+    os.register_at_fork(after_in_child=register)
+    AfterImport("torch.distributed.distributed_c10d", note_rank)
 
 
 def bind_stores(distributed: Any, address: str) -> None:
@@ -176,11 +212,13 @@ def step_aside(is_inherited: bool) -> None:
     sys.modules.setdefault("sitecustomize", ours)
 
 
-def install(mark: bool = False, address: str | None = None, nodes: int = 0, gpus: int = 0) -> None:
+def install(mark: bool = False, address: str | None = None, nodes: int = 0, gpus: int = 0, stacks: str = "") -> None:
     """A rank is `mark`ed. In a command, the ranks may be any of the Pythons below it, and must be on `nodes` nodes."""
     step_aside(is_inherited=not mark)
     if mark:
         mark_uncaught()
+    if stacks:
+        offer_stack(stacks)
     if nodes and is_in_own_group():
         refuse_own_group()
     if gpus:

@@ -76,3 +76,26 @@ def forecast(given: Mapping[str, str]) -> str:
         chosen = given.get("NCCL_IB_HCA")
         return f"NCCL will use RDMA, through {f'NCCL_IB_HCA={chosen}' if chosen else listing(found)}"
     return f"NCCL will use TCP, through {INTERFACE}={given[INTERFACE]}" if INTERFACE in given else "NCCL will use TCP"
+
+
+def flight_recorder(env: Mapping[str, str], dumps: Path, pipes: Path) -> dict[str, str]:
+    """torch then notes each rank's last collectives. It writes them out on a timeout, or when its pipe is written to.
+
+    Both paths are stems, to which it adds the rank. What the job sets itself, by an old name or a new one, stays.
+    """
+    wanted = {
+        ("TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE"): "2000",
+        ("TORCH_NCCL_DUMP_ON_TIMEOUT", "TORCH_FR_DUMP_ON_TIMEOUT"): "1",
+        ("TORCH_NCCL_DEBUG_INFO_TEMP_FILE", "TORCH_FR_DUMP_TEMP_FILE"): str(dumps),
+    }
+    with suppress(OSError):  # torch would fail where it can make no pipe
+        os.mkfifo(pipes)
+        pipes.unlink()
+        wanted["TORCH_NCCL_DEBUG_INFO_PIPE_FILE", ""] = str(pipes)
+    return {old: value for (old, new), value in wanted.items() if old not in env and new not in env}
+
+
+def ask_for_dumps(pipes: Path) -> None:
+    for pipe in pipes.parent.glob(f"{pipes.name}*.pipe"):
+        with suppress(OSError), open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb") as file:
+            file.write(b"1")

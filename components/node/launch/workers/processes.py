@@ -55,13 +55,18 @@ def _from_ps(needle: bytes) -> Iterator[_Process]:
 
 def find(tag: str, roots: Iterable[int] = ()) -> set[int]:
     """The living among `roots`, those whose tag starts with `tag`, and the descendants of both. Never the caller."""
+    return set(parents(tag, roots))
+
+
+def parents(tag: str, roots: Iterable[int] = ()) -> dict[int, int]:
+    """Those that `find` finds, each with its parent."""
     table = list((_from_proc if HAS_PROC else _from_ps)(f"{TAG}={tag}".encode()))
     wanted = set(roots)
     found = {process.pid for process in table if process.is_tagged or process.pid in wanted}
     while True:
         children = {process.pid for process in table if process.parent in found} - found
         if not children:
-            return found - {os.getpid()}
+            return {each.pid: each.parent for each in table if each.pid in found and each.pid != os.getpid()}
         found |= children
 
 
@@ -90,11 +95,11 @@ def kill_all(tag: str, roots: Iterable[int] = ()) -> set[int]:
     return doomed
 
 
-def is_suspended(pid: int) -> bool:
-    """By a signal, that is: a debugger's stop has another letter."""
+def state(pid: int) -> str:
+    """T if a signal has stopped it, t if a debugger has, D if it waits for a disk or a driver."""
     with suppress(OSError, IndexError):
-        return _stat(pid)[0] == b"T"
-    return False
+        return _stat(pid)[0].decode()
+    return ""
 
 
 def adopt_orphans() -> None:

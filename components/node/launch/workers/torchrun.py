@@ -6,10 +6,11 @@ import array
 import json
 import shutil
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from ...protocol import Json
 from ..context import NodeContext
+from ..group import network
 from ..output.writer import Log, Stream
 from .base import Attempt, Workers
 
@@ -33,6 +34,7 @@ class Torchrun(Workers):
         return {
             "options": [f"--{name}={value}" for name, value in options.items()] + ["-m"] * bool(self._request.module),
             "words": [f"./{entry}" if entry.startswith("-") else entry, *self._request.args],
+            "workers": len(self._workers),
             "passLocalRank": self._request.launcher == "torch-launch",
             "env": self._node_env,
             "workerEnv": {**self._restart_env, **self._hooks(mark=True)},
@@ -45,7 +47,9 @@ class Torchrun(Workers):
         self._control.setblocking(False)
         self._unsent, self._unread = json.dumps(self._instruction()).encode() + b"\n", b""
         passed = [theirs.fileno(), *(stream.writer for stream in self._streams)]
-        with theirs:
+        with theirs, ExitStack() as closing:
+            if self._store_address:  # importing torch takes seconds, in which the port must stay free
+                passed.append(closing.enter_context(network.hold(self._store_address, self._attempt.port)).fileno())
             if self._context.forker:
                 with suppress(OSError):
                     rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", passed))
@@ -87,7 +91,7 @@ class Torchrun(Workers):
             self._agent = event["agent"]
         elif "pid" in event:
             worker = self._workers[event["worker"]]
-            worker.pid, worker.name = event["pid"], f"Rank {event['rank']} on {self._node}"
+            worker.pid, worker.rank, worker.name = event["pid"], event["rank"], f"Rank {event['rank']} on {self._node}"
         elif "code" in event:
             self._ended(self._workers[event["worker"]], event["code"])
 

@@ -6,18 +6,21 @@ import time
 
 from ...protocol import Json
 from ..context import NodeContext
-from ..group import network
+from ..group import hopeless, network
 from ..output.writer import Log
 from ..remote.exec_server import ExecServer
 from ..remote.exec_workers import Held, Launched
 from . import environment, nccl
-from .base import Attempt, Command, Workers
+from .base import Attempt, Command, Worker, Workers
+from .readiness import Readiness
 from .torchrun import Torchrun
 
 
 class WorkerGroup:
     def __init__(self, context: NodeContext, rank: int, log: Log, server: ExecServer | None) -> None:
         self.failures: list[Json] = []  # of the latest attempt, also once that is over
+        self.last_output: list[str] = []  # of the latest attempt that is over
+        self.readiness = Readiness(context)
         self._context, self._request, self._rank, self._log, self._server = context, context.request, rank, log, server
         self._workers: Workers | None = None
         self._kill_at: float | None = None
@@ -45,6 +48,10 @@ class WorkerGroup:
     def succeeded(self) -> list[str]:
         return self._workers.succeeded if self._workers and not self.is_stopping else []
 
+    @property
+    def workers(self) -> list[Worker]:
+        return self._workers.workers if self._workers else []
+
     def descriptors(self) -> list[int]:
         return self._workers.descriptors() if self._workers else []
 
@@ -56,13 +63,18 @@ class WorkerGroup:
             f"meeting at {leader_address} port {instruction['port']} through {interface or own_address}"
         )
         variables = {"GLOO_SOCKET_IFNAME": interface} if interface else {}
-        settings = nccl.settings(environment.of_job(self._request, ""))
+        env = environment.of_job(self._request, "")
+        settings = nccl.settings(env)
         if interface and nccl.INTERFACE not in settings:
             may_choose = instruction["sharesInfiniband"] and not self._request.is_alone
             variables[nccl.INTERFACE] = "ib" if may_choose else nccl.exactly(interface, known.values())
         if self._context.allocation.gpus and not self._request.is_alone:
             self._log.say(nccl.forecast({**variables, **settings}))
         number, port, peers = instruction["attempt"], instruction["port"], instruction["peers"]
+        if self._context.allocation.gpus:
+            dumps = f"nccl-attempt-{self._request.attempts_before + number}-rank-"
+            dumps_and_pipes = self._context.execution.logs / dumps, self._context.nccl_pipes(self._rank)
+            variables.update(nccl.flight_recorder(env, *dumps_and_pipes))
         attempt = Attempt(number, leader_address, port, interface, variables, peers)
         about = self._context, self._rank, attempt, self._log
         if self._server:
@@ -88,4 +100,6 @@ class WorkerGroup:
     def kill(self) -> None:
         if self._workers:
             self._workers.kill()
+            self.last_output = [line for each in self.workers for line in hopeless.own_output(each.stream.last_words())]
+            self.readiness.expire()
         self._workers = self._kill_at = None

@@ -33,7 +33,7 @@ class Submission:
     record: Record
     support: list[Object]
     """What the workload needs, and is made before it. The Secret is not among these."""
-    secret_env: Mapping[str, str]
+    secrets: Mapping[str, str]
     code_for_volume: bytes | None = None
 
     @property
@@ -135,7 +135,7 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
             # The launcher checks that torch can use them, which it can tell only of NVIDIA's.
             gpus=gpus if not gpus or settings.gpu_resource.startswith("nvidia.com/") else None,
             join_timeout=_JOIN_SECONDS,
-            rejoin_timeout=_JOIN_SECONDS,
+            rejoin_timeout=job.rejoin_timeout if "rejoin_timeout" in job.model_fields_set else _JOIN_SECONDS,
         )
         code_path = f"{home}/{delivery.CODE_FILE}" if code_for_volume else None
         support += delivery.config_maps(nodes, {"request": to_json(request), "home": home, "code": code_path}, parts)
@@ -162,7 +162,7 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         cwd=None if is_torchtune else cwd,
         provenance=to_json(run.launch_request().provenance),
     )
-    return Submission(record, support, run.secret_env, code_for_volume)
+    return Submission(record, support, run.secrets, code_for_volume)
 
 
 def _code(blueprint: Blueprint, run: Run) -> tuple[list[bytes], bytes | None]:

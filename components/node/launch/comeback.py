@@ -1,0 +1,113 @@
+"""Whether a node may go on after a reboot, or in a new container.
+
+Nothing waits here. If something is missing, the launcher says so and fails, and systemd or the swarm starts it again.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Callable, Mapping
+
+from .. import nvidia_smi, store, system
+from ..errors import DamagedError, LaunchError
+from ..protocol import Event, Json, LaunchRequest
+from ..store import Execution
+from . import mounts, workdir
+from .group import watchdog
+from .output.writer import Log, Masker
+
+OVER, LATER = 0, 75
+"""The exit codes for not going on."""
+_WORD = ".trainup-ended.json"
+_SHARE_ANSWERS_WITHIN = 5
+
+
+def cause(request: LaunchRequest) -> str:
+    if request.in_container:
+        return f"{request.host} was rebooted, or the run's container there ended."
+    return f"{request.host} was rebooted, or the run's unit there ended."
+
+
+def terminated(request: LaunchRequest) -> str:
+    return f"It got SIGTERM on {request.host}, as at a shutdown or a reboot.\n  {watchdog.go_on(request.job)}"
+
+
+def leave_word(request: LaunchRequest, outcome: Json) -> None:
+    """In the working folder, for the nodes that are away while the run ends."""
+    if request.shared_output and request.notes.hosts:
+        word = {"execution": workdir.name_of(request), **outcome}
+        system.within(_SHARE_ANSWERS_WITHIN, lambda: store.write(Path(request.cwd, _WORD), word))
+
+
+def _end_elsewhere(request: LaunchRequest) -> Json:
+    """Another execution may have gone on in the folders, once this host was abandoned."""
+    if workdir.Workdir(request.cwd, print).code_is_of() not in (None, workdir.name_of(request)):
+        return {"state": "stopped", "cause": "Another execution has gone on in its folders."}
+    with suppress(DamagedError):
+        word = store.read(Path(request.cwd, _WORD))
+        return word if word.get("execution") == workdir.name_of(request) else {}
+    return {}
+
+
+def absent_gpus(request: LaunchRequest) -> str:
+    """What to wait for, if anything. In a container, which has started, they are there."""
+    with suppress(LaunchError):
+        if not request.gpus or {gpu.uuid for gpu in nvidia_smi.gpus()}.issuperset(request.gpu_choices or ()):
+            return ""
+    return "its GPUs to show in nvidia-smi"
+
+
+def obstacle(
+    execution: Execution, request: LaunchRequest, surveyed: Mapping[str, str], lacks_gpus: Callable[[], str]
+) -> int | None:
+    """None if the node may go on, and else the code to exit with. The caller holds the execution's lock."""
+    rank = request.ranks[0]
+    attempt = execution.latest(rank, "started").attempt
+    log = Log(execution.log(rank), Masker(()), echo=False)
+
+    def end(outcome: Json | None) -> int:
+        if outcome:
+            is_agreed = outcome.get("isAgreed", False)
+            execution.add(Event(outcome["state"], rank, time.time(), attempt, outcome["cause"], agreed=is_agreed))
+            log.say(f"The run {outcome['state']}. {outcome['cause']}".strip())
+        shutil.rmtree(execution.scratch, ignore_errors=True)
+        return OVER
+
+    system.delete(execution.leave)
+    if execution.ending(rank) or execution.read_record()[0].refusal:
+        return end(None)
+    if asked := execution.wanted_end():
+        return end(asked)
+    if attempt > request.restarts:
+        return end(
+            {"state": "failed", "cause": f"{cause(request)} No restart is left.\n  {watchdog.go_on(request.job)}"}
+        )
+    missing = mounts.missing(surveyed)
+    if not missing and attempt:
+        ended = system.within(_SHARE_ANSWERS_WITHIN, lambda: _end_elsewhere(request))
+        if ended:
+            return end(ended)
+        missing = f"its working folder {request.cwd}" * (ended is None)
+    if not (missing := missing or lacks_gpus()):
+        return None
+    # The wall clock may jump after a boot.
+    boot, name, last = system.boot(), f"node {rank} ({request.host})", execution.latest(rank, "waiting")
+    since = last.value[1] if last.value and last.value[0] == boot else time.monotonic()
+    if time.monotonic() - since > request.rejoin_timeout:
+        return end({"state": "failed", "cause": f"{cause(request)}\n{watchdog.gave_up(name, missing, request)}"})
+    text = f"{name} waits for {missing}."
+    execution.add(Event("waiting", rank, time.time(), attempt, text, [boot, since]))
+    if text != last.text:
+        log.say(f"Waiting: {text}")
+    return LATER
+
+
+def restore(variables: Mapping[str, str] | None) -> None:
+    """Those of the login that started the run."""
+    if variables is not None:
+        os.environ.clear()
+        os.environ.update(variables)
