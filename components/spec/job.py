@@ -123,7 +123,7 @@ class Job(Model):
     checks: bool = True
     """`false` starts the run without [the checks](../guides/checks.md)."""
     stall_after: Duration = 900.0
-    """A run that prints nothing for this long has [stalled](../guides/checks.md#stalls). 0 means never."""
+    """A run that prints nothing for this long has [stalled](../guides/hangs.md#stalls). 0 means never."""
     on_stall: Literal["flag", "restart"] = "flag"
     """`flag` only shows a stall in `status`; `restart` also spends one of `restarts` on it."""
     wait: Literal["started", "finished"] = "started"

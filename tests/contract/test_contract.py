@@ -77,7 +77,7 @@ def test_what_was_rendered_is_what_is_sent(place, rendered):
     [shown] = requests_in(list(yaml.safe_load_all(rendered)))
     # Only the target can tell these, or only an `up`.
     late = {"provenance", "port", "python", "root", "leader", "notes", "release", "secretEnv", "format"}
-    late |= {"gpuChoices", "busyGpus"}
+    late |= {"gpuChoices", "busyGpus", "gpuVariable", "sparePorts", "boot", "comesBack"}
     assert {key: sent[key] for key in sent.keys() - late} == {key: shown[key] for key in shown.keys() - late}
     assert SECRETS[0] not in rendered + json.dumps(sent)
 
@@ -98,6 +98,12 @@ def test_logs_are_read_whole_or_from_their_end_and_only_once(place):
 
     assert "rate 0.125 on node 0\nstep 0\n" in whole["texts"]["0"]
     assert (tail["texts"], whole["after"], tail["after"]) == ({"0": "step 198\nstep 199\n"}, {}, {})
+
+
+def test_inspect_shows_where_the_rank_stands(place):
+    said = place.project.trainup("inspect", "train")
+
+    assert re.match(r"rank 0 is in the script's top level \(job\.py:1[678]\)\n", said), said
 
 
 def test_reading_changes_nothing(place):

@@ -134,7 +134,9 @@ class Journal:
 
     def restarted(self, attempt: int, cause: str) -> None:
         self._log.say(f"Attempt {attempt} failed. {cause}")
-        self._add("restarted", self._log.masker.mask_text(cause).partition("\n")[0][:_LONGEST_REASON])
+        # The last line is the exception, if there is one.
+        lines = self._log.masker.mask_text(cause).strip().split("\n")
+        self._add("restarted", " ".join(line[:_LONGEST_REASON] for line in lines[:1] + lines[1:][-1:]))
 
     @property
     def is_cut_short(self) -> bool:

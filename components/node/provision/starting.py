@@ -30,7 +30,8 @@ def start(message: Json) -> None:
         request = from_json(LaunchRequest, staged["request"]).with_secrets(message["secrets"])
         execution = Execution(store.job_folder(request.root, request.job) / str(request.execution))
         program, is_a_task = installation.unpacked(message), bool(staged["gpuVariable"])
-        units.remove(message, execution)  # of a start that was cut short
+        if execution.folder.exists():  # a start that was cut short
+            units.remove(message, execution)
         unit = None if is_a_task else units.choose(message, execution, request.in_container)
         request = replace(request, boot=system.boot(), comes_back=is_a_task or unit is not None)
         if staged["container"]:

@@ -73,9 +73,12 @@ class Unit:
         self._do(message, "install", text=text)
 
     def remove(self, message: Json) -> None:
-        """Its run has ended. Mostly it has removed itself, and root is not needed."""
-        if not self.of_system or os.path.lexists(self.file):
+        """Its run has ended. Mostly it has removed itself, but systemd remembers one that it has started at boot."""
+        if os.path.lexists(self.file) or _remembers({"ofSystem": self.of_system}):
             self._do(message, "uninstall")
+        if not self.of_system and self.link.parent.exists():
+            with system.locked(_home()):
+                system.remove_empty([self.link.parents[level] for level in (3, 2, 1, 0)])
 
     def _do(self, message: Json, verb: str, **more: str) -> None:
         about = {"file": str(self.file), "link": str(self.link), "ofSystem": self.of_system, **more}
@@ -115,31 +118,34 @@ def _systemctl(about: Json, *words: str) -> system.Result:
     return system.attempt(["systemctl", *["--user"] * (not about["ofSystem"]), *words], env=runtime)
 
 
+def _remembers(about: Json) -> bool:
+    """Any run's unit that has ended. An earlier removal may have had to leave one."""
+    return "trainup-" in _systemctl(about, "list-units", "--state=inactive", "trainup-*.service").output
+
+
 def install(about: Json) -> None:
-    """The system's manager is never reloaded, since that can take the GPUs away from running containers."""
     file, link = Path(about["file"]), Path(about["link"])
     with system.locked(_SYSTEM if about["ofSystem"] else _home()):
-        made = system.make_folders(link.parent)
+        if system.make_folders(link.parent) and not about["ofSystem"]:
+            _systemctl(about, "daemon-reload")  # an old systemd looks only in folders that it has seen
         system.write_text(file, about["text"])
         system.delete(link)
         link.symlink_to(file)
-    if made and not about["ofSystem"]:
-        _systemctl(about, "daemon-reload")
     if not (started := _systemctl(about, "start", "--no-block", file.name)).ok:
         uninstall(about)
         raise HostError(f"systemd does not start the run's unit: {started.last_words}", "See `journalctl` there.")
 
 
 def uninstall(about: Json) -> None:
-    file, link = Path(about["file"]), Path(about["link"])
-    if not link.parent.exists():
-        return
-    _systemctl(about, "stop", file.name)
-    with system.locked(_SYSTEM if about["ofSystem"] else _home()):
-        for each in (link, file):
-            system.delete(each)
-        if not about["ofSystem"]:
-            system.remove_empty([link.parents[level] for level in (3, 2, 1, 0)])
+    _systemctl(about, "stop", Path(about["file"]).name)
+    for each in ("link", "file"):
+        system.delete(about[each])
+    from . import docker  # here, so that a start does not wait for it
+
+    # Reloading the system's manager can take the GPUs away from running containers.
+    is_harmless = not (about["ofSystem"] and system.attempt([*docker.CLIENT, "ps", "--quiet"]).output)
+    if is_harmless and _remembers(about):
+        _systemctl(about, "daemon-reload")
 
 
 def _lingers() -> bool:

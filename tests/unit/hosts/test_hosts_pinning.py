@@ -19,7 +19,7 @@ def host(name, digest_of_the_tag, stale=None):
         if verb == "staging.prepare":
             digest = fields["image"].partition("@")[2] or digest_of_the_tag
             return {"python": "python", "image": {"id": f"id of {digest}", "digest": digest, "stale": stale}}
-        return {"port": 1, "suffix": ""}
+        return {"ports": [1], "suffix": "", "missing": []}
 
     made = MagicMock(call=call, apart=lambda: nullcontext(call), facts=SimpleNamespace(gpus=(), folder="/"))
     made.name = name

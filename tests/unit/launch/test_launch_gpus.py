@@ -8,7 +8,6 @@ import pytest
 
 from trainup.node import nvidia_smi
 from trainup.node.launch.workers import gpus
-from trainup.node.provision import containers
 
 A, B, C, D = UUIDS = [f"GPU-{letter * 8}" for letter in "abcd"]
 SHOWS = """
@@ -114,10 +113,10 @@ def test_memory_that_is_just_being_freed_is_waited_for_and_a_skipped_gpu_is_name
     assert "1 of the GPUs are in use by python3 (process 4242)" in machines[0].log()
 
 
-def test_a_swarm_s_choice_of_gpus_that_the_settings_leave_out_fails_the_run(machine):
-    given = containers._within(machine.request(gpuChoices=[C, D], busyGpus={}), reserved=[A, B])
+def test_a_swarm_s_choice_of_gpus_that_the_settings_leave_out_fails_the_run(machine, monkeypatch):
+    monkeypatch.setenv("DOCKER_RESOURCE_GPU", f"{A},{B}")
 
-    refused = machine.start(SHOWS, **AUTO, gpuChoices=given.gpu_choices, busyGpus=given.busy_gpus)
+    refused = machine.start(SHOWS, **AUTO, gpuChoices=[C, D], busyGpus={}, gpuVariable="DOCKER_RESOURCE_GPU")
 
     assert "a setting that leaves them out holds 2" in refused.cause
 

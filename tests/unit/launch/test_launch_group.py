@@ -172,10 +172,3 @@ def test_the_nodes_that_never_came_are_named(machine, group):
     machine.start(ranks=[0], joinTimeout=1.5, **{**group, "nodes": 3})
 
     assert "within 1.5 s: 1, 2. See whether all nodes run" in machine.ended().cause
-
-
-def test_a_taken_port_is_named(machine, group):
-    with socket.create_server(("127.0.0.1", group["port"])):
-        machine.start(ranks=[0], **group)
-
-        assert f"Port {group['port']} is taken on alpha" in machine.ended().cause

@@ -61,6 +61,11 @@ def ending(code: int) -> str:
     return f"was killed by signal {-code}"
 
 
+def is_echo(words: str) -> bool:
+    """Whether the process has only noticed that a peer is gone or late."""
+    return bool(_ECHO.search(_PYTHONS_OWN.sub("", words)))
+
+
 def failure(headline: str, lines: list[str], age: float, code: int | None = None) -> Json:
     """`lines` are a process's last words. It failed `age` seconds ago: machines' clocks need not agree."""
     killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL)
@@ -68,10 +73,9 @@ def failure(headline: str, lines: list[str], age: float, code: int | None = None
     words = "\n".join(traceback or lines[-15:]).strip("\n")
     if killed:
         headline += ". Unless somebody killed it, the machine or container ran out of memory"
-    is_echo = not killed and _ECHO.search(_PYTHONS_OWN.sub("", words))
     lead_in = ":\n" if traceback else ". Its last output:\n"
     text = headline + (lead_in + _shorten(words) if words else ".")
-    return {"weight": ECHO if is_echo else ORIGINAL, "age": age, "text": text}
+    return {"weight": ECHO if not killed and is_echo(words) else ORIGINAL, "age": age, "text": text}
 
 
 def first(failures: list[Json]) -> Json:

@@ -125,15 +125,18 @@ def collect(folder: Path, tag: str, node: int, workers: list[Worker]) -> list[Js
                 {"rank": rank, "state": state if worker.code is None else "ended", "frames": [], "children": []}
             ]
             others += own_ranks
-        if worker.code or worker.stream.is_uncaught or worker.stream.has_timed_out:
-            _add_traceback(own_ranks[0], worker, len(own_ranks) == 1)
+        has_raised = worker.code or worker.stream.is_uncaught or worker.stream.has_timed_out
+        if has_raised and len(own_ranks) == 1:
+            _add_traceback(own_ranks[0], worker)
     return [*ranks.values(), *others]
 
 
-def _add_traceback(rank: Json, worker: Worker, is_its_own: bool) -> None:
-    """Where it stood before it raised."""
-    if is_its_own and (frames := _frames(causes.last_traceback(worker.stream.last_words()))[::-1][:_DEEPEST]):
-        rank.update(frames=frames, state="timed out" if worker.stream.has_timed_out else "raised")
+def _add_traceback(rank: Json, worker: Worker) -> None:
+    """Where it stood before it raised. One that has only noticed its peers' end was waiting there."""
+    lines = causes.last_traceback(worker.stream.last_words())
+    if frames := _frames(lines)[::-1][:_DEEPEST]:
+        state = "timed out" if worker.stream.has_timed_out else "" if causes.is_echo("\n".join(lines)) else "raised"
+        rank.update(frames=frames, state=state)
 
 
 def sweep(folder: Path) -> None:
