@@ -100,7 +100,8 @@ def test_a_job_that_stalls_restarts_and_fails_posts_each_notice_once(place, hook
     line = """
     [ "$PET_NODE_RANK" = 1 ] && exec sleep 600
     [ -e has-hung ] && echo "giving up on $TOKEN" && exit 1
-    echo '{"loss": 0.5}' >"$TRAINUP_OUTPUT/metrics.json"; echo once >has-hung; exec python -c 'import time; time.sleep(600)'
+    echo '{"loss": 0.5}' >"$TRAINUP_OUTPUT/metrics.json"; echo once >has-hung
+    exec python -c 'import time; time.sleep(600)'
     """
     settings = {"script": None, "args": None, "procsPerNode": 1, "stallAfter": 3, "onStall": "restart", "restarts": 1}
 

@@ -42,7 +42,7 @@ def test_a_failure_that_cannot_heal_uses_no_restart(machine, source):
     ended = machine.ended()
 
     assert (ended.state, ended.attempt) == ("failed", 1)
-    assert ended.cause.endswith("The run is not restarted, since no restart would mend that.")
+    assert ended.cause.startswith("It is not restarted, since no restart would mend this failure.")
 
 
 def test_the_same_traceback_twice_with_no_progress_ends_the_run(machine):

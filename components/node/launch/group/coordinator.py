@@ -275,7 +275,7 @@ class Coordinator:
             cause = f"A collective timed out: {self._hangs[TIMEOUT]}.\n{cause}"
         left = request.restarts + request.restarts_outside + 1 - attempt
         if left > 0 and (why := self._why_hopeless(failure, request.attempts_before + attempt, self._began)):
-            self._fail(f"{cause}\nThe run is not restarted, since {why}.", now, HOPELESS)
+            self._fail(f"It is not restarted, since {why}.\n{cause}", now, HOPELESS)
         elif attempt > request.restarts:
             self._fail(cause, now)
         else:

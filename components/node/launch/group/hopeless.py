@@ -73,7 +73,7 @@ def why(context: NodeContext, output: list[str], failure: Json, attempt: int, be
     is_own = failure["weight"] == causes.ORIGINAL
     # Later, the same code has already got further, and a share or a disk is the likelier cause.
     if is_own and failure.get("cannotHeal") and attempt == 1:
-        return "no restart would mend that"
+        return "no restart would mend this failure"
     note, before = context.execution.logs / _NOTE, {}  # the logs outlive a pod
     with suppress(DamagedError):
         before = store.read(note)
