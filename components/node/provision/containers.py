@@ -108,7 +108,14 @@ def start(message: Json, staged: Json, request: LaunchRequest, folder: Path, cod
         request, env={**{key: value for key, value in of_host if key.startswith(_NETWORK)}, **request.env}
     )
     shared = [request.root, *([str(gpus.lock_folder())] if request.gpu_choices and request.gpus != 0 else [])]
-    run = ["run", "--detach", *["--rm"] * (not unit), f"--name={name}", f"--label=trainup.stack={message['stack']}"]
+    run = [
+        "run",
+        "--detach",
+        "--init",
+        *["--rm"] * (not unit),
+        f"--name={name}",
+        f"--label=trainup.stack={message['stack']}",
+    ]
     run += [f"--stop-timeout={int(request.stop_grace) + 15}", *(_bind(folder, folder) for folder in shared)]
     first = [f"--entrypoint={python}", "--no-healthcheck", container["image"], *program, "keeper.keep_open", which]
     # Two starts at once must not choose the same GPUs, so the turn lasts until the launcher has claimed them.

@@ -1,4 +1,7 @@
-"""A container's first process, which lasts as long as the run; and the host's check before it is started again."""
+"""A container's main process, which lasts as long as the run; and the host's check before it is started again.
+
+Docker's init comes before it, since a first process would miss a SIGTERM until its imports were done.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from .. import system
 from ..launch import comeback, report, starting
 from ..launch import verbs as launcher
 from ..launch.notices import Notices
-from ..launch.workers import gpus
+from ..launch.workers import gpus, processes
 from ..protocol import Json, LaunchRequest
 from ..store import Execution
 
@@ -41,13 +44,13 @@ def keep_open(which: Json) -> None:
     while time.monotonic() < deadline:
         time.sleep(0.5)
         launched = _find(which)
-        children = _reap()
+        others = processes.find("", [1]) - {1}  # such as a supervisor that is posting its last notice
         is_orphaned = launched and any(each.kind == "orphaned" for each in report.of(launched).events)
         if launched and (launched.is_alive() or (is_orphaned and not launched.saved.exists())):
             deadline = time.monotonic() + _STRAYS_END_WITHIN
             if terms:
                 _pass_on_term(launched)
-        elif (launched or terms) and not children:
+        elif (launched or terms) and not others:
             break
     if launched and launched.saved.exists():
         sys.exit(comeback.LATER)
@@ -62,16 +65,6 @@ def _pass_on_term(execution: Execution) -> None:
         saved and system.wait_until(lambda: execution.leave.exists() or not execution.is_alive(), _UNIT_SPEAKS_WITHIN)
     ):
         execution.ask_to_stop()
-
-
-def _reap() -> bool:
-    """Orphans become children of the first process. Return whether any still lives."""
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
 
 
 def check_host(which: Json) -> None:

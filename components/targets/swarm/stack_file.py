@@ -87,6 +87,7 @@ def _service(rank: int, node: Node, settings: Target, labels: Mapping[str, str])
         "image": container["image"],
         "hostname": f"node-{rank}",
         "user": node.host["user"],
+        "init": True,
         "entrypoint": [request.python, "-I", node.host["program"], "keeper.keep_open", keeper.message(request)],
         "environment": {key: _no_template(value) for key, value in node.host["env"].items()} | visible,
         "volumes": [*map(_bind, [*container["mounts"], *node.host["mounts"]]), shm],

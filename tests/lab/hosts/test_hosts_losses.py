@@ -31,7 +31,9 @@ def test_a_host_without_systemd_is_named_once_and_its_run_says_what_ended_it(lab
     project.volumes.clear()
     project.jobs = {name: probe(FOR_EVER, hosts=["h3"], restarts=2) for name in ("one", "two")}
 
-    assert " ".join(project.up().split()).count("a run does not survive a reboot of h3: it has no systemd.") == 1
+    said = " ".join(project.up().partition("Diagnostics:")[2].split())
+
+    assert said.count("a run does not survive a reboot of h3: it has no systemd.") == 1
     assert "reboot" not in project.assert_settled()
 
     assert not list(lab.hosts["h3"].path("/home").rglob("saved.json"))
@@ -94,5 +96,7 @@ def test_jobs_go_on_in_their_folders_without_an_abandoned_host_which_then_keeps_
     project.assert_settled()
 
     h2.start()
-    until(lambda: not list(h2.path("/home").rglob("saved.json")), 90, what="the runs on h2 to end")
+    # The share no longer lets it in.
+    logs = [next(h2.path("/home").glob(f"**/runs/{job}/1/logs/node-*.log")) for job in project.jobs]
+    until(lambda: all("waits for /data to be mounted" in log.read_text() for log in logs), what="h2 to try")
     assert len(checks.seen(h1, f"{OUTPUTS}/alone/1", 2)) == 2 and not checks.pids(h2, "probe.py")

@@ -118,33 +118,6 @@ def test_a_run_that_has_ended_or_was_stopped_stays_so(story):
     assert not checks.pids(h2, "probe.py")
 
 
-@extended
-def test_a_shutdown_lets_the_ranks_save_and_the_run_then_waits_for_its_gpus(story):
-    project, h1, h2 = story.project, story.h1, story.h2
-    if story.kind == "swarm":  # which must restart Docker to advertise them
-        project.destroy()
-    gpus = h2.give_gpus(2)
-    project.jobs = {"gpu": checks.probe(checks.FOR_EVER, hosts=["h2"], restarts=1, resources={"gpu": 1})}
-    project.up()
-    output = project.runs()["gpu"]["output"]
-    checks.seen(h1, output, 1)
-    h2.write("/etc/lab-gpus", "! 9 The driver is not loaded")
-
-    h2.succeeds(["systemctl", "halt"])
-    until(lambda: not h2.succeeds(["true"]), 120, what="the shutdown")
-    cut_power(story, ["h2"])
-
-    assert h1.path(f"{output}/terminated-0").exists()
-    if story.kind != "swarm":  # where the lab's stand-in for NVIDIA's hook starts a container with no driver too
-        until(lambda: "node 0 (h2) waits for its GPUs to show in nvidia-smi." in project.status("gpu")["warnings"])
-    h2.write("/etc/lab-gpus", "\n".join(gpus))
-    first, second = checks.seen(h1, output, 2)
-    assert second["env"]["CUDA_VISIBLE_DEVICES"] == first["env"]["CUDA_VISIBLE_DEVICES"] != ""
-    assert (project.status("gpu")["state"], project.status("gpu")["attempt"]) == ("running", 2)
-    project.destroy()
-    h2.run(["rm", "-r", "/etc/lab-gpus", "/usr/bin/nvidia-smi", "/tmp/trainup-gpu-locks"])
-
-
 def test_destroy_leaves_no_unit_no_lingering_and_no_secret(story):
     story.project.jobs["going"] = checks.probe(checks.FOR_EVER, nodes=3, restarts=1)
     story.project.up()
@@ -153,3 +126,28 @@ def test_destroy_leaves_no_unit_no_lingering_and_no_secret(story):
     story.project.destroy()
 
     assert checks.inventories(story.lab) ^ story.before == set()
+
+
+@extended
+def test_a_shutdown_lets_the_ranks_save_and_the_run_then_waits_for_its_gpus(story):
+    """With no volume, since a shutdown ends rclone at once."""
+    project, h2 = story.project, story.h2
+    gpus = h2.give_gpus(2)
+    project.volumes.clear()
+    project.jobs = {"gpu": checks.probe(checks.FOR_EVER, hosts=["h2"], restarts=1, resources={"gpu": 1})}
+    project.up()
+    output = project.runs()["gpu"]["output"]
+    checks.seen(h2, output, 1)
+    h2.write("/etc/lab-gpus", "! 9 The driver is not loaded")
+
+    h2.succeeds(["systemctl", "halt"])
+    until(lambda: not h2.succeeds(["true"]), 120, what="the shutdown")
+    cut_power(story, ["h2"])
+
+    assert h2.path(f"{output}/terminated-0").exists()
+    if story.kind != "swarm":  # where the lab's stand-in for NVIDIA's hook starts a container with no driver too
+        until(lambda: "node 0 (h2) waits for its GPUs to show in nvidia-smi." in project.status("gpu")["warnings"])
+    h2.write("/etc/lab-gpus", "\n".join(gpus))
+    first, second = checks.seen(h2, output, 2)
+    assert second["env"]["CUDA_VISIBLE_DEVICES"] == first["env"]["CUDA_VISIBLE_DEVICES"] != ""
+    assert (project.status("gpu")["state"], project.status("gpu")["attempt"]) == ("running", 2)

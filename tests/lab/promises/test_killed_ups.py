@@ -53,6 +53,7 @@ class Rounds:
             say(f"killed a {sort} up at {moment:.1f} of {self.lengths[sort]:.1f} s: {self._situation()}")
             began = time.monotonic()
             self.project.up()
+            say(f"the next up took {time.monotonic() - began:.1f} s")
             # Or on a machine that has become slower, no later moment would reach the end of an `up`.
             self.lengths[sort] = max(self.lengths[sort], time.monotonic() - began)
         else:

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Iterator, List
 
 from ...protocol import Json
+from ...system import wait_until
 from ..group import causes
 from ..workers import hooks, processes
 from ..workers.base import Worker
 
 Frames = List[List[Any]]
 
+# A process that takes longer to answer by itself sits in C code.
+_IS_FORCED_AFTER = 1
 _ANSWERS_WITHIN = 2.5
 _DEEPEST = 60
 _FRAME = re.compile(r'  File "(.*)", line (\d+),? in (.*)')
@@ -27,6 +29,7 @@ _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 _HELPERS = re.compile(
     r"torch/distributed/(run|launch)\.py|deepspeed/launcher/|accelerate/commands/|multiprocessing/resource_tracker"
 )
+_OURS = re.compile(r"/scratch/site/sitecustomize\.py$")
 _STATES = {"T": "stopped", "t": "traced", "D": "blocked"}
 
 
@@ -53,7 +56,12 @@ class _Python:
         self.frames: Frames = []
         self.is_done = self.state in ("stopped", "traced") or not self._still_has(file)
         if not self.is_done:
-            processes.send(self.pid, hooks.STACK_SIGNAL)
+            processes.send(self.pid, hooks.ASK_FOR_STACK)
+
+    def force(self) -> None:
+        """Not in the kernel, where another thread would get the signal."""
+        if not (self.is_done or self.frames) and processes.state(self.pid) != "D":
+            processes.send(self.pid, hooks.FORCE_STACK)
 
     def _still_has(self, file: Path) -> bool:
         """If it has closed the file, the stack would go to whichever has that descriptor now."""
@@ -67,8 +75,14 @@ class _Python:
 
     def read(self) -> None:
         """It is done once two readings agree."""
+        if self.is_done:
+            return
         with suppress(OSError):
-            before, self.frames = self.frames, _frames(self._file.read_text()[len(self._earlier) :].splitlines())
+            latest = self._file.read_text()[len(self._earlier) :].rpartition("(most recent call first):")[2]
+            before, self.frames = (
+                self.frames,
+                [each for each in _frames(latest.splitlines()) if not _OURS.search(each[0])],
+            )
             self.is_done = self.frames == before != [] or not processes.exists(self.pid)
 
 
@@ -77,11 +91,16 @@ def _ask(folder: Path, pids: list[int]) -> dict[int, _Python]:
     for pid in pids:
         with suppress(OSError):
             pythons[pid] = _Python(folder / str(pid))
-    deadline = time.monotonic() + _ANSWERS_WITHIN
-    while (waiting := [each for each in pythons.values() if not each.is_done]) and time.monotonic() < deadline:
-        time.sleep(0.05)
-        for each in waiting:
+
+    def all_have_answered() -> bool:
+        for each in pythons.values():
             each.read()
+        return all(each.is_done for each in pythons.values())
+
+    if not wait_until(all_have_answered, _IS_FORCED_AFTER, 0.05):
+        for each in pythons.values():
+            each.force()
+        wait_until(all_have_answered, _ANSWERS_WITHIN - _IS_FORCED_AFTER, 0.05)
     return {pid: each for pid, each in pythons.items() if not any(_HELPERS.search(file) for file, _, _ in each.frames)}
 
 

@@ -16,8 +16,8 @@ from typing import Any, Callable
 WANTED = "TRAINUP_HOOKS"
 UNCAUGHT = "[trainup] That exception was not caught."
 OWN_GROUP = "[trainup] This rank is in a group that has none of the other nodes."
-# It does nothing to a process that has no handler for it.
-STACK_SIGNAL = signal.SIGURG
+# Neither harms a process that has no handler for it.
+ASK_FOR_STACK, FORCE_STACK = signal.SIGCONT, signal.SIGURG
 # As torchrun, DeepSpeed, Open MPI, MPICH and Horovod call the number of ranks on this node, and that in all.
 _SIZES = {
     "LOCAL_WORLD_SIZE": "WORLD_SIZE",
@@ -48,20 +48,28 @@ def mark_uncaught() -> None:
 
 
 def offer_stack(folder: str) -> None:
-    """On STACK_SIGNAL the process writes its stack to a file that is named after it. So does each of its forks.
+    """On a signal, the process adds its main thread's stack to a file that is named after it. So does each fork.
 
-    It is only that of the main thread, since faulthandler can crash on another thread that runs meanwhile.
+    Python answers ASK_FOR_STACK between two instructions. FORCE_STACK is answered at once, and is only for a process
+    that sits in C code: faulthandler can crash one that is just entering a function.
     """
     import faulthandler
 
+    def own_file(mode: str) -> Any:
+        return open(f"{folder}/{os.getpid()}", mode)
+
     def note(text: str) -> None:
-        with suppress(OSError), open(f"{folder}/{os.getpid()}", "a") as file:
+        with suppress(OSError), own_file("a") as file:
             file.write(f"{text}\n")
 
+    def dump(*_: object) -> None:
+        with suppress(Exception), own_file("a") as file:
+            faulthandler.dump_traceback(file, all_threads=False)
+
     def register() -> None:
-        with suppress(OSError):
-            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-            faulthandler.register(STACK_SIGNAL, os.open(f"{folder}/{os.getpid()}", flags, 0o600), all_threads=False)
+        with suppress(OSError), own_file("a") as file:
+            file.truncate(0)
+            faulthandler.register(FORCE_STACK, os.dup(file.fileno()), all_threads=False)
 
     def note_rank(c10d: Any) -> None:
         """A rank that the script has spawned itself has its number in no variable."""
@@ -75,6 +83,8 @@ def offer_stack(folder: str) -> None:
         if update:
             c10d._update_default_pg = update_and_note
 
+    signal.signal(ASK_FOR_STACK, dump)
+    signal.siginterrupt(ASK_FOR_STACK, False)
     register()
     note(f"rank {os.environ.get('RANK', '')}")
     os.register_at_fork(after_in_child=register)
