@@ -20,8 +20,8 @@ OUTPUT = "${TRAINUP_OUTPUT}"
 ENDED = ("succeeded", "failed", "stopped")
 WEBHOOK = "trainup.notify"
 """Its URL travels among the job's secrets, under a name that no variable can have."""
-# The `value` of a failure that no restart would mend, and of one that node 0 does not know about.
-HOPELESS, WITHOUT_NODE_0 = "hopeless", "without-node-0"
+# The `value` of an end that no restart would mend, that node 0 does not know about, or that came while it was away.
+HOPELESS, WITHOUT_NODE_0, MISSED = "hopeless", "without-node-0", "missed"
 
 State = Literal["queued", "running", "succeeded", "failed", "stopped", "unknown"]
 EventKind = Literal[

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Callable, Mapping
 
 from .. import nvidia_smi, store, system
 from ..errors import DamagedError, LaunchError
-from ..protocol import Event, Json, LaunchRequest
+from ..protocol import MISSED, Event, Json, LaunchRequest
 from ..store import Execution
 from . import mounts, workdir
 from .group import watchdog
@@ -22,7 +23,6 @@ from .output.writer import Log, Masker
 
 OVER, LATER = 0, 75
 """The exit codes for not going on."""
-_WORD = ".trainup-ended.json"
 _SHARE_ANSWERS_WITHIN = 5
 
 
@@ -36,21 +36,37 @@ def terminated(request: LaunchRequest) -> str:
     return f"It got SIGTERM on {request.host}, as at a shutdown or a reboot.\n  {watchdog.go_on(request.job)}"
 
 
-def leave_word(request: LaunchRequest, outcome: Json) -> None:
-    """In the working folder, for the nodes that are away while the run ends."""
-    if request.shared_output and request.notes.hosts:
-        word = {"execution": workdir.name_of(request), **outcome}
-        system.within(_SHARE_ANSWERS_WITHIN, lambda: store.write(Path(request.cwd, _WORD), word))
+def _word_file(cwd: str, launch_id: str) -> Path:
+    return Path(cwd, f".trainup-ended-{launch_id}.json")
 
 
-def _end_elsewhere(request: LaunchRequest) -> Json:
-    """Another execution may have gone on in the folders, once this host was abandoned."""
-    if workdir.Workdir(request.cwd, print).code_is_of() not in (None, workdir.name_of(request)):
-        return {"state": "stopped", "cause": "Another execution has gone on in its folders."}
+def leave_word(cwd: str, launch_id: str, outcome: Json) -> None:
+    """In a working folder that the hosts share, for the nodes that are away or abandoned when the run ends."""
+    system.within(_SHARE_ANSWERS_WITHIN, lambda: store.write(_word_file(cwd, launch_id), outcome))
+
+
+def word(request: LaunchRequest) -> Json:
     with suppress(DamagedError):
-        word = store.read(Path(request.cwd, _WORD))
-        return word if word.get("execution") == workdir.name_of(request) else {}
+        if found := store.read(_word_file(request.cwd, request.notes.launch_id), "state", "cause"):
+            return {**found, "kind": MISSED}
     return {}
+
+
+def watch_for_word(request: LaunchRequest, heard: Callable[[Json], object]) -> None:
+    """A host may be abandoned while it lives, and another execution then goes on in the folders."""
+
+    def watch() -> None:
+        while not (found := word(request)):
+            time.sleep(mounts.PAUSE)
+        heard(found)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _end_elsewhere(request: LaunchRequest, has_begun: bool) -> Json:
+    if has_begun and workdir.Workdir(request.cwd, print).code_is_of() not in (None, workdir.name_of(request)):
+        return {"state": "stopped", "cause": "Another execution has gone on in its folders."}
+    return word(request)
 
 
 def absent_gpus(request: LaunchRequest) -> str:
@@ -71,8 +87,8 @@ def obstacle(
 
     def end(outcome: Json | None) -> int:
         if outcome:
-            is_agreed = outcome.get("isAgreed", False)
-            execution.add(Event(outcome["state"], rank, time.time(), attempt, outcome["cause"], agreed=is_agreed))
+            kind, is_agreed = outcome.get("kind"), outcome.get("isAgreed", False)
+            execution.add(Event(outcome["state"], rank, time.time(), attempt, outcome["cause"], kind, agreed=is_agreed))
             log.say(f"The run {outcome['state']}. {outcome['cause']}".strip())
         shutil.rmtree(execution.scratch, ignore_errors=True)
         return OVER
@@ -82,16 +98,14 @@ def obstacle(
         return end(None)
     if asked := execution.wanted_end():
         return end(asked)
-    if attempt > request.restarts:
-        return end(
-            {"state": "failed", "cause": f"{cause(request)} No restart is left.\n  {watchdog.go_on(request.job)}"}
-        )
     missing = mounts.missing(surveyed)
-    if not missing and attempt:
-        ended = system.within(_SHARE_ANSWERS_WITHIN, lambda: _end_elsewhere(request))
-        if ended:
-            return end(ended)
-        missing = f"its working folder {request.cwd}" * (ended is None)
+    ended = None if missing else system.within(_SHARE_ANSWERS_WITHIN, lambda: _end_elsewhere(request, bool(attempt)))
+    if ended:
+        return end(ended)
+    if attempt > request.restarts:
+        text = f"{cause(request)} No restart is left.\n  {watchdog.go_on(request.job)}"
+        return end({"state": "failed", "cause": text})
+    missing = missing or f"its working folder {request.cwd}" * (ended is None)
     if not (missing := missing or lacks_gpus()):
         return None
     # The wall clock may jump after a boot.

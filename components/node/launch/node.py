@@ -58,6 +58,8 @@ class Node:
         self._outcome: Json | None = None
         self._infiniband = None if self._request.keeps_network else nccl.infiniband_network()
         self._got_term = self._leaves = False
+        self._shares_a_folder = bool(self._request.notes.launch_id and self._request.mounts)
+        self._word: Json = {}  # of an end that was decided without this node
         self._alone_since = self._next_dial = self._next_look = 0.0
 
     def _start_exec_server(self) -> ExecServer | None:
@@ -77,6 +79,8 @@ class Node:
         elif self._rank == 0 and self._journal.is_cut_short:
             cause = comeback.cause(self._request) if self._context.is_back else f"The launcher of {self._name} died."
             self._journal.restarted(self._journal.attempt, cause)
+        if self._shares_a_folder and self._rank == 0:
+            comeback.watch_for_word(self._request, self._word.update)
         while not self._outcome:
             self._step(self._clock.now())
             self._wait(0 if self._outcome else _TICK / 10 if self._unpacking.is_busy else _TICK)
@@ -88,8 +92,8 @@ class Node:
         self._journal.finish(None if self._leaves else self._outcome)
         self._deliver_verdict()
         is_told = self._coordinator.has_told_everyone if self._coordinator else self._client.instruction.get("verdict")
-        if self._journal.attempt and not self._leaves and not is_told:
-            comeback.leave_word(self._request, self._outcome)
+        if self._shares_a_folder and self._journal.attempt and not (self._leaves or is_told or self._word):
+            comeback.leave_word(self._request.cwd, self._request.notes.launch_id, self._outcome)
         return EXIT_CODES["stopped" if self._leaves else self._outcome["state"]]
 
     def _wait(self, seconds: float) -> None:
@@ -187,10 +191,12 @@ class Node:
             if not self._request.comes_back:
                 cause = f"The run's supervisor on {self._request.host} was killed."
                 self._wanted_end = self._wanted_end or _failed(cause)
-        if asked := execution.wanted_end():
+        if self._word:
+            self._workers.kill()  # with no time to save over another execution's checkpoint
+        if asked := self._word or execution.wanted_end():
             self._wanted_end = self._wanted_end or asked
-        elif self._context.leaves_on_term and (self._got_term or execution.leave.exists()):
-            self._leaves = True
+        elif self._context.leaves_on_term:
+            self._leaves = self._leaves or self._got_term or execution.leave.exists()
         elif self._got_term:
             self._wanted_end = self._wanted_end or {"state": "stopped", "cause": comeback.terminated(self._request)}
         started, limit = self._journal.started_at, self._request.timeout
@@ -291,7 +297,8 @@ class Node:
         elif instruction["phase"] == "end":
             self._outcome = {**instruction["verdict"], "isAgreed": True}
         elif instruction["phase"] == "gather":
-            if previous.get("phase") == "drain":
+            # A node 0 that is leaving tells of the restart if it comes back.
+            if previous.get("phase") == "drain" and not self._leaves:
                 self._journal.restarted(instruction["attempt"], instruction["cause"])
             if self._leaves:
                 self._outcome = {"state": "left"}

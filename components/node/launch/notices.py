@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Callable
 
 from ..errors import DamagedError
-from ..protocol import HOPELESS, WITHOUT_NODE_0, Event, Json, LaunchRequest
+from ..protocol import HOPELESS, MISSED, WITHOUT_NODE_0, Event, Json, LaunchRequest
 from ..store import Execution
 from .output.writer import Log, Masker
 
@@ -77,7 +77,7 @@ class Webhook:
     def _send(self, content: Json, earlier: list[threading.Thread]) -> None:
         for thread in earlier:
             thread.join(1)  # which keeps them in order
-        for pause in _PAUSES:
+        for pause in (*_PAUSES, 0):
             problem, may_retry = _post(self._request.webhook, content)
             if problem and pause == _PAUSES[0]:
                 self._say(f"The webhook of trainup:notify does not take the notice: {problem}.")
@@ -113,6 +113,8 @@ class Notices(Webhook):
         self._known = events
 
     def _state_of(self, event: Event) -> str:
+        if event.value == MISSED:
+            return ""
         if event.kind == "failed":
             is_last = not self._request.restarts_outside or event.value == HOPELESS
             return "failed" if is_last and (self._rank == 0 or event.value == WITHOUT_NODE_0) else ""

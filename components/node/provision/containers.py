@@ -133,8 +133,7 @@ def start(message: Json, staged: Json, request: LaunchRequest, folder: Path, cod
     if unit:
         wanted = {**json.loads(which), "mounts": mounts.survey(each["path"] for each in container["mounts"])}
         check = [sys.executable, *program, "keeper.check_host", json.dumps(wanted)]
-        engine = [str(system.which(docker.CLIENT[0])), *docker.CLIENT[1:]]
-        unit.start(message, unit.text(request, check, {"client": engine, "name": name}))
+        unit.start(message, unit.text(request, check, {"client": docker.CLIENT, "name": name}))
 
 
 def _surveyed(request: LaunchRequest) -> LaunchRequest:

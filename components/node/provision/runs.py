@@ -58,6 +58,12 @@ def inspect(message: Json) -> Json:
     return {"text": launcher.inspect(message["folder"], message["job"], message["execution"])}
 
 
+def leave_word(message: Json) -> None:
+    from ..launch import comeback  # here, so that the reading verbs load fast
+
+    comeback.leave_word(message["cwd"], message[LAUNCH_ID], {"state": "failed", "cause": "Its host was abandoned."})
+
+
 def stop(message: Json) -> None:
     for file in waiting(message):
         system.delete(file)

@@ -24,6 +24,7 @@ from ..system import HostError
 from . import privilege
 
 _SYSTEM = Path("/etc/systemd/system")
+_DISKS = ("/", "ext", "xfs", "btrfs", "zfs")
 _LIMITS = ("MEMLOCK", "STACK", "NOFILE", "CORE")
 # Beyond the grace: time to tell the other nodes.
 _STOPS_WITHIN = 15
@@ -40,8 +41,9 @@ class Unit:
     def text(self, request: LaunchRequest, command: Sequence[str], container: Json | None = None) -> str:
         """For a container, `command` is only the check before its start. `container` has its `client` and `name`."""
         folder, pause = str(self._execution.folder), mounts.PAUSE
-        # Hosts may share a home, and clones an id.
-        hosts = filter(None, [socket.gethostname(), (system.read_text("/etc/machine-id") or "").strip()])
+        # Hosts may share a home, and clones an id. But a host may get its name only late in its boot.
+        is_shared = not self.of_system and not mounts.survey([str(_home())]).get(str(_home()), "/").startswith(_DISKS)
+        hosts = filter(None, [(system.read_text("/etc/machine-id") or "").strip(), socket.gethostname() * is_shared])
         tries = int(request.rejoin_timeout / pause + 100) * (request.restarts + 1)
         unit = [f"Description=trainup: execution {request.execution} of job {request.job}"]
         unit += [f"ConditionHost={host}" for host in hosts]
@@ -55,7 +57,7 @@ class Unit:
         ]
         service += [*[f"User={os.getuid()}"] * self.of_system, *_as_this_login()]
         end = ["/bin/sh", "-c", (pkgutil.get_data(__package__, "unit_end.sh") or b"").decode(), "sh"]
-        end += [folder, str(self.file), str(self.link)]
+        end += [folder, str(self.file), str(self.link), "--system" if self.of_system else "--user"]
         if container:
             unit += ["After=docker.service", "PartOf=docker.service"]
             service += [

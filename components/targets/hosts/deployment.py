@@ -75,6 +75,7 @@ class HostsDeployment(Deployment):
 
     def start(self, step: Step, opts: ResourceOptions) -> pulumi.Output[Any]:
         fleet, warnings = self._fleet, list[Problem]()
+        self._keep_the_abandoned_out(step.latest)
         names = placement.place(step, fleet, _capacities(fleet.hosts, self._backend.list().latest, self._launches))
         volume = placement.resumed_volume(step, fleet.volumes) or fleet.output_volume
         served = (each.home for each in self._setup.layouts.values() if each.volume is volume)
@@ -101,12 +102,19 @@ class HostsDeployment(Deployment):
     def keep(self, step: Step, opts: ResourceOptions) -> None:
         latest = step.latest
         assert latest
+        self._keep_the_abandoned_out(latest)
         # Of a damaged record, only the state knows the hosts and the launch id.
         stored = [each for each in self._stored if each.thing == history.RUN + latest.job and latest.is_damaged]
         if names := [
             name for name in [each.host for each in stored] or latest.notes.hosts if name in self._fleet.hosts
         ]:
             self._commands(step, names, stored[0].triggers[1] if stored else latest.notes.launch_id, opts)
+
+    def _keep_the_abandoned_out(self, status: RunStatus | None) -> None:
+        """Such a host may boot again, or never have stopped. Its node learns from the volume that its run is over."""
+        if status and status.has_lost_a_host and status.cwd and not pulumi.runtime.is_dry_run():
+            about: Json = {"cwd": status.cwd, LAUNCH_ID: status.notes.launch_id}
+            on_each([*self._fleet.hosts.values()][:1], lambda host: host.call("runs.leave_word", **about))
 
     def _needed_on(self, hosts: Sequence[str]) -> list[Command]:
         return self._hosts.needed_on(hosts)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...machines.fleet import Fleet, stored_commands
 from ...machines.setup import Setup
-from ...node.protocol import ENDED
+from ...node.protocol import ENDED, Notes
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
@@ -61,6 +61,7 @@ def with_the_lost(previous: Resources, fleet: Fleet, found: Mapping[str, RunStat
             logs=run.get("logs"),
             metrics=run.get("metrics") or {},
             cause="Its records are on a host that has left the stack.",
+            notes=Notes(lost.get(job, "")),
         )
 
     def has_lost_a_host(status: RunStatus) -> bool:

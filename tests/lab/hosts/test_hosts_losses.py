@@ -93,6 +93,7 @@ def test_jobs_go_on_in_their_folders_without_an_abandoned_host_which_then_keeps_
         "left": ("failed", f"{OUTPUTS}/left/1"),
     }
     assert not list(h1.path("/home").glob("**/runs/left/*/scratch"))
+    assert all(list(h1.path(f"/data/cwd/trainup/lab/{job}/1").glob(".trainup-ended-*.json")) for job in project.jobs)
     project.assert_settled()
 
     h2.start()

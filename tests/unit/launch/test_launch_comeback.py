@@ -5,12 +5,14 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from launch_machines import ended_on, parent_of, status_of
 
-from tests.support import until
+from tests.support import until, webhook
 from trainup.node.launch import comeback, starting, verbs
 from trainup.node.launch.workers import processes
+from trainup.node.provision import runs
 
 A, B = (f"GPU-{letter * 8}-0000-0000-0000-000000000000" for letter in "ab")
 TRAINS = """
@@ -26,6 +28,14 @@ def execution_of(machine):
 
 def supervisor_of(machine, rank=0):
     return parent_of(machine.noted(f"ready-1-{rank}")["parent"])
+
+
+def launchers_of(machine):
+    return [
+        each.pid
+        for each in psutil.process_iter(["cmdline"])
+        if str(execution_of(machine).folder) in (each.info["cmdline"] or ())
+    ]
 
 
 def cut_power(machine, rank=0):
@@ -92,6 +102,44 @@ def test_a_run_that_is_over_does_not_come_back(machine, end):
 
     assert (machine.report().state, machine.report().attempt) == ("failed" if end == "no restart" else "stopped", 1)
     assert not execution_of(machine).saved.exists()
+
+
+def test_a_run_ends_without_saving_once_its_host_is_abandoned(machine, tmp_path):
+    source = f"signal.signal(signal.SIGTERM, lambda *_: note('saved')){TRAINS}"
+    status = machine.start(source, restarts=1, notes={"ticket": "abc"}, mounts=[str(tmp_path)])
+    machine.noted("ready-1-0")
+
+    runs.leave_word({"cwd": status.cwd, "ticket": "abc"})
+
+    assert (machine.ended().state, machine.report().cause) == ("failed", "Its host was abandoned.")
+    assert not Path(status.output, "saved").exists()
+
+
+def test_a_node_that_never_began_leaves_its_successors_folder_alone(machine, group, tmp_path):
+    status = machine.start(TRAINS, ranks=[0], comesBack=True, notes={"ticket": "abc"}, **group)
+    until(Path(status.cwd, ".trainup-code.json").exists)
+    for pid in processes.find("no tag", launchers_of(machine)):
+        processes.send(pid, signal.SIGKILL)
+    until(lambda: not execution_of(machine).is_alive())
+    runs.leave_word({"cwd": status.cwd, "ticket": "abc"})
+    Path(status.cwd, ".trainup-code.json").write_text(json.dumps({"format": 1, "execution": "another 2"}))
+    Path(status.cwd, "main.py").write_text("the successor's")
+
+    assert boot(machine) == comeback.OVER
+    assert Path(status.cwd, "main.py").read_text() == "the successor's"
+
+
+def test_a_failure_is_posted_once_though_node_0_comes_back(machines, group, tmp_path):
+    shared = {"cwd": str(tmp_path / "cwd"), "mounts": [str(tmp_path)], "notes": {"ticket": "abc"}, "sharedOutput": True}
+    with webhook.listening() as hook:
+        for rank, machine in enumerate(machines):
+            machine.start(TRAINS, ranks=[rank], comesBack=True, webhook=hook.url, checks="off", **group, **shared)
+        machines[1].noted("ready-1-1")
+        cut_power(machines[0])
+        machines[1].ended()
+
+        assert boot(machines[0]) == comeback.OVER
+        assert [each["state"] for each in until(lambda: hook.notices)] == ["failed"]
 
 
 def test_a_shutdown_gives_the_ranks_their_grace_and_costs_one_restart(machine):

@@ -19,6 +19,11 @@ CANNOT_HEAL = {
 }
 MAY_HEAL = {
     "it prints further steps": "print('step', attempt * 100); raise RuntimeError('CUDA error')",
+    "it prints late steps": "print('step', 20000 + attempt); raise RuntimeError('CUDA error')",
+    "it prints after a logged traceback": """
+        print("Traceback (most recent call last):\\n  File 'x.py', line 1\\nOSError: handled\\nstep", attempt)
+        raise RuntimeError("CUDA error")
+    """,
     "it saves": "(out / 'model.pt').write_text(str(attempt)); raise RuntimeError('CUDA error')",
     "it saves beside its code": "pathlib.Path(f'{attempt}.pt').write_text('x'); raise RuntimeError('CUDA error')",
     "it fails elsewhere": "[lambda: 1 / 0, lambda: {}[0]][attempt % 2]()",

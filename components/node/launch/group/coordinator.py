@@ -258,7 +258,7 @@ class Coordinator:
             self._instruction["started"] = True
 
     def _stop(self, now: float) -> None:
-        if self._all_are("finished"):
+        if self._all_are("finished", "idle"):
             self._enter("drain", now)
 
     def _drain(self, now: float) -> None:

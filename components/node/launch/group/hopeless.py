@@ -7,7 +7,7 @@ import re
 import time
 import zlib
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Iterator
 
 from ... import store, system
@@ -27,7 +27,7 @@ _REFUSED = re.compile(
     re.MULTILINE,
 )
 # What differs between two attempts that do the same: clocks, speeds, process ids and addresses.
-_INCIDENTAL = re.compile(r"[IWE]\d{4} [\d:.]+ +\d+|\d+([-:.,/T]\d+)*[:.]\d+|0x[0-9a-f]+|\d{5,}")
+_INCIDENTAL = re.compile(r"[IWE]\d{4} [\d:.]+ +\d+|\d+([-:.,/T]\d+)*[:.]\d+|0x[0-9a-f]+|(?i:pid|port|process)\W*\d+")
 _LOGS = re.compile(r".*(tfevents.*|\.(log|pyc|wandb))|\.trainup-.*")
 _LOG_FOLDERS = ("__pycache__", ".hydra", "wandb")
 _MOST_FILES = 20000
@@ -51,8 +51,14 @@ def signs(traceback: list[str], last_words: list[str], code: int | None) -> Json
 
 
 def own_output(lines: list[str]) -> list[str]:
-    """Up to the first traceback. Whether a rank gets to print one before it is killed is chance."""
-    return list(takewhile(lambda line: not line.endswith(causes.TRACEBACK), lines))
+    """Without tracebacks. Whether a rank gets to print one before it is killed is chance."""
+    kept, is_inside = [], False
+    for line in lines:
+        if line.endswith(causes.TRACEBACK) or is_inside:
+            is_inside = line.endswith(causes.TRACEBACK) or line.startswith(" ")
+        elif not causes.is_echo(line):
+            kept.append(line)
+    return kept
 
 
 def _files(folder: str) -> Iterator[tuple[str, int, int]]:
@@ -71,8 +77,9 @@ def _saved(request: LaunchRequest) -> str | None:
 def why(context: NodeContext, output: list[str], failure: Json, attempt: int, began: float) -> str:
     """On node 0, whose ranks are those that print and save. `output` is what they last printed in that attempt."""
     is_own = failure["weight"] == causes.ORIGINAL
+    is_short = time.monotonic() - began < _LONG
     # Later, the same code has already got further, and a share or a disk is the likelier cause.
-    if is_own and failure.get("cannotHeal") and attempt == 1:
+    if is_own and failure.get("cannotHeal") and attempt == 1 and is_short:
         return "no restart would mend this failure"
     note, before = context.execution.logs / _NOTE, {}  # the logs outlive a pod
     with suppress(DamagedError):
@@ -83,5 +90,4 @@ def why(context: NodeContext, output: list[str], failure: Json, attempt: int, be
     with suppress(OSError):
         store.write(note, {"signs": [attempt, traceback, files], "printed": sorted(printed)})
     is_same = files and before.get("signs") == [attempt - 1, traceback, files] and printed <= set(before["printed"])
-    is_short = time.monotonic() - began < _LONG
     return "it has failed in the same way twice, with no progress between" if is_same and is_short else ""
