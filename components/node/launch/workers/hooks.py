@@ -83,7 +83,10 @@ def offer_stack(folder: str) -> None:
         if update:
             c10d._update_default_pg = update_and_note
 
-    signal.signal(ASK_FOR_STACK, dump)
+    try:
+        signal.signal(ASK_FOR_STACK, dump)
+    except ValueError:  # in a subinterpreter
+        return
     signal.siginterrupt(ASK_FOR_STACK, False)
     register()
     note(f"rank {os.environ.get('RANK', '')}")
