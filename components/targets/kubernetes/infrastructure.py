@@ -115,6 +115,8 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
         submission = jobs.submission(self._blueprint, run, step.execution, step.latest)
         harm.refuse_unfit(self._site, step.run, submission)
         changes.submissions[run.name] = submission
+        if run.webhook and submission.record.cwd is None:
+            changes.warnings.append(Problem("notify", f"{run.name} posts nothing: torchtune runs with no launcher."))
         changes.warnings += self.images.pin(submission, run)[1]
         for runtime in (each for each in submission.support if each["kind"] == "TrainingRuntime"):
             shown = {

@@ -145,7 +145,9 @@ def test_large_code_arguments_and_secrets_arrive_and_no_secret_leaks(lab, team):
 
 def test_a_stock_torchtune_runtime_runs_its_initializers_and_then_its_recipe(lab, team):
     team.set_jobs({"tune": scripts.TORCHTUNE})
-    team.up()
+    team.set(notify="http://127.0.0.1:9/")
+    assert "notify: tune posts nothing" in team.up()
+    team.set(notify=None)
     users.assert_tuned(lab, team)
 
 

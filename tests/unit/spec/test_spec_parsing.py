@@ -79,3 +79,14 @@ def test_no_message_shows_a_secret():
 def test_a_flood_of_mistakes_is_cut_short():
     problems = parse({"jobs": {f"j{number}": {} for number in range(200)}}).problems
     assert str(Refusal(problems)).endswith("... and 150 more.")
+
+
+@pytest.mark.parametrize("wrap", [str, SecretStr])
+def test_a_webhook_is_taken_as_pasted_and_never_shown(wrap):
+    settings = parse({"notify": wrap(" https://hooks.example.com/T0/key?a=1\n")}).settings
+    assert settings.notify == "https://hooks.example.com/T0/key?a=1" and "key" not in repr(settings)
+
+    for wrong in ("hooks.example.com/key", "file:///key", "https:///key", "https://example.com:x/key", "http://a/k ey"):
+        [problem] = said(notify=wrap(wrong))
+        assert problem.startswith("notify: it is not the URL of a webhook.") and wrong not in problem
+    assert said(notify={"url": "https://hooks.example.com/key"}) and not said(notify="")
