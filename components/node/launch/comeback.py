@@ -102,7 +102,7 @@ def obstacle(
     ended = None if missing else system.within(_SHARE_ANSWERS_WITHIN, lambda: _end_elsewhere(request, bool(attempt)))
     if ended:
         return end(ended)
-    if attempt > request.restarts:
+    if max(attempt, 1) > request.restarts:
         text = f"{cause(request)} No restart is left.\n  {watchdog.go_on(request.job)}"
         return end({"state": "failed", "cause": text})
     missing = missing or f"its working folder {request.cwd}" * (ended is None)

@@ -83,6 +83,8 @@ def _save(context: NodeContext) -> None:
         choices = request.gpu_choices if request.gpu_variable else list(given.memory)
         request = replace(request, gpus=given.gpus, procs_per_node=given.procs, gpu_choices=choices)
     request = replace(request, busy_gpus={} if request.in_container else None)
+    if not request.restarts:  # it comes back only to record its end
+        request = replace(request, secret_env={})
     context.execution.save(request, mounts=context.mounts, environment=context.login_variables)
 
 

@@ -91,7 +91,8 @@ def test_the_wait_has_an_end(machine, tmp_path):
 
 @pytest.mark.parametrize("end", ["stopped", "no restart", "taken over"])
 def test_a_run_that_is_over_does_not_come_back(machine, end):
-    status = machine.start(TRAINS, comesBack=True, restarts=int(end != "no restart"))
+    status = machine.start(TRAINS, comesBack=True, restarts=int(end != "no restart"), secretEnv={"TOKEN": "tern-7"})
+    assert ("tern-7" in execution_of(machine).saved.read_text()) == (end != "no restart")
     cut_power(machine)
     if end == "stopped":
         machine.stop()
@@ -116,7 +117,7 @@ def test_a_run_ends_without_saving_once_its_host_is_abandoned(machine, tmp_path)
 
 
 def test_a_node_that_never_began_leaves_its_successors_folder_alone(machine, group, tmp_path):
-    status = machine.start(TRAINS, ranks=[0], comesBack=True, notes={"ticket": "abc"}, **group)
+    status = machine.start(TRAINS, ranks=[0], comesBack=True, restarts=1, notes={"ticket": "abc"}, **group)
     until(Path(status.cwd, ".trainup-code.json").exists)
     for pid in processes.find("no tag", launchers_of(machine)):
         processes.send(pid, signal.SIGKILL)
