@@ -91,7 +91,9 @@ def test_a_timeout_is_looked_into_before_the_restart(place, hook):
     start(place, "timeout", restarts=1, wait="finished")
 
     assert told(hook, 2) == ["restarted", "succeeded"]
-    assert hook.notices[0]["cause"].startswith(f"A collective timed out: ranks 0, 1, 3 timed out {OTHERS}; {SKIPPED}.")
+    # Rank 2 may be leaving the barrier by then, since its peers have gone.
+    cause = hook.notices[0]["cause"].replace("waits in a collective", "waits in barrier")
+    assert cause.startswith(f"A collective timed out: ranks 0, 1, 3 timed out {OTHERS}; {SKIPPED}.")
     assert [each["attempt"] for each in hook.notices] == [1, 2]
 
 

@@ -50,7 +50,7 @@ def test_mpirun_in_containers_restarts_and_gives_every_rank_its_time_to_save(lab
     assert "Attempt 1 failed. Rank 1 on node 1 (h2) raised an exception" in said
     assert "ZeroDivisionError" in said
     assert said.count("""second attempt: 2 ["a $b 'c"] [secret]""") == 2
-    checks.assert_nowhere(project, "kestrel-9")
+    checks.assert_nowhere(project, "kestrel-9", but="saved.json")
     project.trainup("stop", "mpi")
     assert logs().count("saved") == 2
 

@@ -11,7 +11,7 @@ from .stacks import Frames
 
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3|^<|/sitecustomize\.py$")
 _PLUMBING = re.compile(r"/torch/|/lib(64)?/python3[\d.]*/(?!(site|dist)-packages/)|^<")
-_COLLECTIVES = "torch/distributed/distributed_c10d.py"
+_COLLECTIVES, _WRAPPER = "torch/distributed/distributed_c10d.py", "torch/distributed/c10d_logger.py"
 # For one rank and for several.
 _STATES = {
     "stopped": ("is stopped by a signal (SIGSTOP)", "are stopped by a signal (SIGSTOP)"),
@@ -50,6 +50,8 @@ def _place(rank: Json, cwds: list[str]) -> _Place:
     own = _own(frames) or [frame for frame in frames if not _PLUMBING.search(frame[0])] or frames
     inner = frames[: frames.index(own[0])]
     called = [name for file, _, name in inner if file.endswith(_COLLECTIVES) and not name.startswith("_")]
+    # One that has just noticed its peers' end is on its way out, in torch's wrapper.
+    called = called or ["a collective" for file, _, _ in inner if file.endswith(_WRAPPER)]
     called = called or [name for file, _, name in inner if name == "backward" and "/torch/" in file]
     function = called[-1] if called else "the script's top level" if own[0][2] == "<module>" else own[0][2]
     verbs, where = ("waits", "wait") if called else ("is", "are"), f"in {function} ({at(own[0])})"
