@@ -9,7 +9,10 @@ from tests.support import until
 from trainup.node.errors import LaunchError
 from trainup.node.launch.group import network
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it relies on the sockets of Linux")
 
+
+@on_linux
 def test_two_runs_never_draw_the_same_port_and_the_job_can_bind_it(monkeypatch):
     monkeypatch.setattr(network, "_quiet_ports", lambda: range(19000, 19400))
     drawn = []
@@ -44,7 +47,7 @@ def test_a_run_that_has_no_port_left_names_the_first(machine, group):
         assert f"Port {group['port']} is taken on alpha" in machine.ended().cause
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it relies on how Linux shares ports")
+@on_linux
 def test_the_rendezvous_port_cannot_be_taken_while_torchrun_starts(machine, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, pathlib, time\n"

@@ -28,16 +28,17 @@ def _quiet_ports() -> range:
 class Port:
     """A TCP port that is free, and that no other run can draw until this one is closed.
 
-    The claim is the same number in UDP, since the job's own server must still be able to bind the port.
+    The job's own server must still be able to bind it, so the claim is a name among Linux's abstract sockets.
     """
 
     def __init__(self, *, of_launcher: bool = False) -> None:
         """Launchers have the even ports, for they claim theirs only by listening."""
         among = _quiet_ports()
         for self.number in random.SystemRandom().sample(among[(among[0] + (not of_launcher)) % 2 :: 2], 200):
-            self._claim = socket.socket(type=socket.SOCK_DGRAM)
+            self._claim = socket.socket(socket.AF_UNIX)
             with socket.socket() as probe, suppress(OSError):
-                self._claim.bind(("127.0.0.1", self.number))
+                if sys.platform == "linux":
+                    self._claim.bind(f"\0trainup-port-{self.number}")
                 probe.bind(("", self.number))
                 return
             self.close()
