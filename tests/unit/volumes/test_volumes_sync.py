@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support import until
 from trainup.machines import parts
 from trainup.machines.reach import Remote
 from trainup.machines.ssh import route, session
@@ -189,8 +190,11 @@ def test_an_interrupted_copy_leaves_whole_files_and_converges(volume, data):
         (data / name).write_text("second" * 400_000)
     difference = volume.compare()
     (data / "sub/b").unlink()
+    ledgers = {file: stamp(file) for file in volume.path.glob(".trainup/files-*")}
     with pytest.raises(FileNotFoundError):
         sync.apply(difference)
+    # A host's program outlives its connection by a moment, and writes its ledger last.
+    until(lambda: all(stamp(file) != before for file, before in ledgers.items()))
     assert held(volume)["sub/b"] == "first" and held(volume)["a"] in ("first", "second" * 400_000)
     (data / "sub/b").write_text("third")
     assert volume.up().warnings == []
