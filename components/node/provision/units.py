@@ -122,7 +122,7 @@ def _systemctl(about: Json, *words: str) -> system.Result:
 
 def _remembers(about: Json) -> bool:
     """Any run's unit that has ended. An earlier removal may have had to leave one."""
-    return "trainup-" in _systemctl(about, "list-units", "--state=inactive", "trainup-*.service").output
+    return "trainup-" in _systemctl(about, "list-units", "--state=inactive,failed", "trainup-*.service").output
 
 
 def install(about: Json) -> None:

@@ -116,8 +116,9 @@ def test_a_run_that_has_ended_or_was_stopped_stays_so(story):
     }
     assert "h2 was rebooted" in statuses["fragile"]["cause"] and "resume: true" in statuses["fragile"]["cause"]
     assert not checks.pids(h2, "probe.py")
-    going = ["systemctl", "list-units", "--no-legend", "--state=active,activating,deactivating", "trainup-*.service"]
-    until(lambda: not h2.run(going), 30, what="systemd to give up the units")
+    states = "--state=active,activating,deactivating,failed"
+    listing = ["systemctl", "list-units", "--no-legend", states, "trainup-*.service"]
+    until(lambda: not h2.run(listing), 30, what="systemd to give up the units, and to count none as failed")
 
 
 def test_destroy_leaves_no_unit_no_lingering_and_no_secret(story):
