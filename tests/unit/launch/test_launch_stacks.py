@@ -120,3 +120,14 @@ def test_ranks_at_one_line_are_told_apart_by_their_callers():
         "ranks 0, 1 wait in barrier (util.py:5), called from train.py:70; "
         "rank 2 waits in barrier (util.py:5), called from train.py:71; rank 3 has ended"
     )
+
+
+def test_a_rank_whose_timer_is_late_stays_with_those_that_timed_out():
+    waiting = [C10D, 9, "all_reduce"], ["/job/train.py", 88, "step"]
+    ranks = [standing(0, *waiting), standing(1, *waiting, state="timed out")]
+    ranks += [standing(2, [C10D, 7, "barrier"], ["/job/train.py", 87, "step"])]
+
+    assert summary.report(ranks, []).startswith(
+        "ranks 0, 1 timed out in all_reduce (train.py:88); rank 2 waits in barrier (train.py:87)\n"
+        "The odd one out: rank 2,"
+    )

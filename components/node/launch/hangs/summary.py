@@ -26,7 +26,7 @@ _STATES = {
 class _Place(NamedTuple):
     words: tuple[str, str]
     waits: bool  # for other ranks
-    callers: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()  # of the user's code, from the innermost
 
 
 def _own(frames: Frames) -> Frames:
@@ -62,7 +62,7 @@ def _place(rank: Json, cwds: list[str]) -> _Place:
         workers = " and ".join(dict.fromkeys(f"{frame[2]} ({at(frame)})" for frame in busy))
         verbs, where = ("waits", "wait"), f"for data ({at(own[0])}){workers and f', with a worker in {workers}'}"
     words = f"{verbs[0]} {where}", f"{verbs[1]} {where}"
-    return _Place(words, bool(called) or rank["state"] == "timed out", tuple(map(at, own[1:])))
+    return _Place(words, bool(called) or rank["state"] == "timed out", tuple(map(at, own)))
 
 
 def _named(ranks: Iterable[Json]) -> str:
@@ -80,9 +80,12 @@ def _named(ranks: Iterable[Json]) -> str:
 
 def _groups(ranks: list[Json]) -> list[tuple[_Place, list[Json]]]:
     """The odd ones come last: those that wait for nobody, and else the fewest."""
+    placed = [(_place(rank, rank["cwds"]), rank) for rank in ranks]
+    # The ranks in one collective each have their own timer, so some still wait when it has timed out.
+    timed_out = {place.lines: place for place, rank in placed if rank["state"] == "timed out"}
     groups: dict[_Place, list[Json]] = {}
-    for rank in ranks:
-        groups.setdefault(_place(rank, rank["cwds"]), []).append(rank)
+    for place, rank in placed:
+        groups.setdefault(timed_out.get(place.lines, place) if place.waits else place, []).append(rank)
     return sorted(groups.items(), key=lambda group: (not group[0].waits, -len(group[1])))
 
 
@@ -90,8 +93,8 @@ def line(ranks: list[Json], silent: list[str]) -> str:
     """`silent` are the nodes that have not answered."""
     groups, parts = _groups(ranks), []
     for place, members in groups[:4] + groups[4:][-4:]:
-        twins = [other.callers for other, _ in groups if other.words == place.words and other != place]
-        caller = next((each for each in place.callers if any(each not in twin for twin in twins)), "")
+        twins = [other.lines[1:] for other, _ in groups if other.words == place.words and other != place]
+        caller = next((each for each in place.lines[1:] if any(each not in twin for twin in twins)), "")
         words = place.words[len({each["rank"] for each in members}) > 1]
         parts.append(f"{_named(members)} {words}{caller and f', called from {caller}'}")
     parts[4:4] = [f"{len(groups) - 8} more places"] * (len(groups) > 8)
