@@ -25,3 +25,6 @@ for step, batch in enumerate(loader):
         dist.barrier()  # in place of the all_reduce
     dist.all_reduce(batch, group=group)  # the others
     print("step", step)
+# A group that is still alive when Python exits can abort the process.
+dist.destroy_process_group()
+del group
