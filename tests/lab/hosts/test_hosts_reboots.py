@@ -5,6 +5,7 @@ import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -144,7 +145,8 @@ def test_a_shutdown_lets_the_ranks_save_and_the_run_then_waits_for_its_gpus(stor
     h2.write("/etc/lab-gpus", "! 9 The driver is not loaded")
 
     h2.succeeds(["systemctl", "halt"])
-    until(lambda: not h2.succeeds(["true"]), 120, what="the shutdown")
+    # Seen from outside, since a command that enters a halting host can hang.
+    until(lambda: not Path(f"/proc/{h2.pid}").exists(), 120, what="the shutdown")
     cut_power(story, ["h2"])
 
     assert h2.path(f"{output}/terminated-0").exists()
