@@ -24,6 +24,7 @@ app.add_typer(bundle.app, name="bundle")
 
 StackName = Annotated[str | None, typer.Option("--stack", "-s", help="The stack; by default the selected one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Execution = Annotated[str, typer.Argument(metavar="JOB[:N]", help="By default its latest execution.")]
 Jobs = Annotated[
     list[str] | None,
     typer.Argument(metavar="[JOB]...", help="By default all. JOB:N is its execution N.", show_default=False),
@@ -118,6 +119,96 @@ def inspect(job: Annotated[str, typer.Argument(metavar="JOB")], stack: StackName
     from . import inspect, stacks
 
     inspect.show(stacks.observed(stack), job)
+
+
+@app.command()
+def rerun(
+    job: Annotated[str, typer.Argument(metavar="JOB")],
+    resume: Annotated[bool, typer.Option("--resume", help="Go on in the folders of its last execution.")] = False,
+    stack: StackName = None,
+) -> None:
+    """Run a job again, by a `pulumi up` that starts no other."""
+    from . import rerun
+
+    raise typer.Exit(rerun.rerun(stack, job, resume=resume))
+
+
+@app.command()
+def history(
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="By default all.")] = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="METRIC", help="The best first. min:METRIC or max:METRIC says which that is.")
+    ] = None,
+    stack: StackName = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the executions, each with its commit, the settings in which it differs, and its last metrics."""
+    from . import history, stacks
+
+    history.show(stacks.observed(stack), job, sort, as_json=as_json)
+
+
+@app.command()
+def diff(first: Execution, second: Execution, stack: StackName = None) -> None:
+    """Compare the settings, metrics and code of two executions."""
+    from . import diff, stacks
+
+    diff.show(stacks.observed(stack), first, second)
+
+
+@app.command()
+def pull(
+    job: Execution,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It gets the folders output, cwd and code.")],
+    stack: StackName = None,
+) -> None:
+    """Fetch an execution's output, what it wrote in its working folder, and its code. Repeat it to get what is new."""
+    from . import pull, stacks
+
+    pull.fetch(stacks.observed(stack), job, folder)
+
+
+@app.command()
+def metrics(
+    jobs: Jobs = None,
+    names: Annotated[
+        list[str] | None, typer.Option("--metric", "-m", metavar="NAME", help="Only this one. It may have a *.")
+    ] = None,
+    stack: StackName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Plot the metrics of one or more executions."""
+    from . import metrics, stacks
+
+    metrics.show(stacks.observed(stack), jobs or [], names or [], as_json=as_json)
+
+
+@app.command()
+def tensorboard(
+    jobs: Jobs = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default the first free one from 6006.")] = None,
+    stack: StackName = None,
+) -> None:
+    """Serve TensorBoard on this machine's loopback address, following the runs."""
+    from . import stacks, tensorboard
+
+    raise typer.Exit(tensorboard.serve(stacks.observed(stack), jobs or [], port))
+
+
+@app.command()
+def prune(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[JOB[:N[-M]]]...", help="JOB is all its old executions.")
+    ] = None,
+    confirmed: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    stack: StackName = None,
+) -> None:
+    """Show what old executions take up, and delete those that you name, after asking."""
+    from . import prune, stacks
+
+    if confirmed and not names:
+        raise typer.BadParameter("--yes needs the executions to delete")
+    raise typer.Exit(prune.prune(stacks.observed(stack), names or [], confirmed=confirmed))
 
 
 @app.command()

@@ -4,8 +4,6 @@ import json
 import os
 import sys
 
-import typer
-
 from ..program.state import was_cut_short
 from ..project.files import Project
 from ..project.wrapper import REPORT_ONLY
@@ -34,18 +32,11 @@ def promote(source: str, destination: str, *, confirmed: bool) -> Exit:
     print(f"\nIn {destination}:", flush=True)
     if stacks.pulumi(project, "preview", "--stack", destination, capture=False).returncode:
         return Exit.REFUSED
-    if not confirmed and not _agrees(f"Run this in {destination}?"):
+    if not confirmed and not report.agrees(f"Run this in {destination}?"):
         print("Nothing was started. --yes goes ahead without asking.", file=sys.stderr)
         return Exit.FAILED
     done = stacks.pulumi(project, "up", "--yes", "--skip-preview", "--stack", destination, capture=False)
     return Exit.FAILED if done.returncode else Exit.OK
-
-
-def _agrees(question: str) -> bool:
-    try:
-        return typer.confirm(question)
-    except typer.Abort:
-        return False
 
 
 def _bring_up_to_date(project: Project, stack: str) -> None:

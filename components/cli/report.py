@@ -4,15 +4,20 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 from math import isfinite
 from typing import Any
 
+import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..node.errors import size
+from ..node.launch.recording.printed import is_well_known, metrics_in
+from ..node.launch.recording.results import numbers
 from ..node.protocol import ENDED, Event
-from ..runs.status import RunStatus, numbers
+from ..runs.status import RunStatus
 
 _COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "stopped": "yellow", "unknown": "magenta"}
 _COLUMNS = ("STATE", "RUN", "RANKS", "TIME", "LATEST")
@@ -44,7 +49,7 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
         for concern in status.concerns if status and status.open else ():
             print(f"\n{job}: warning: {concern}")
         if status and status.stale and status.open:
-            print(f"\n{job}: stale: {status.stale}. To run it again, change jobs.{job}.run.")
+            print(f"\n{job}: stale: {status.stale}. `trainup rerun {job}` runs it again.")
         if status and status.is_held_back:
             when = "" if status.ended else " once this run has ended, or at once with interrupt: true"
             print(f"\n{job}: the last `up` held an edit of it back. `pulumi up` starts that{when}.")
@@ -82,29 +87,50 @@ def print_table(table: Table) -> None:
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
+def print_columns(rows: Sequence[Sequence[str]]) -> None:
+    """For many rows, over which rich would take seconds."""
+    cells = [[printable(cell.replace("\t", " ")) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def printable(text: str) -> str:
+    """A job's text must not steer the terminal."""
+    return text if text.isprintable() else "".join(each for each in text if each.isprintable() or each == "\t")
+
+
+def agrees(question: str) -> bool:
+    try:
+        return typer.confirm(question)
+    except typer.Abort:
+        return False
+
+
 def _data(statuses: Mapping[str, RunStatus | None]) -> dict[str, Any]:
-    return {job: status and _fields(status) for job, status in statuses.items()}
+    return {job: status and fields(status) for job, status in statuses.items()}
 
 
-def _fields(status: RunStatus) -> dict[str, Any]:
+def fields(status: RunStatus) -> dict[str, Any]:
     return {
         **status.summary(),
         "execution": status.execution,
         "open": status.open,
         "attempt": status.attempt,
-        "startedAt": _moment(status.started_at),
-        "endedAt": _moment(status.ended_at),
+        "startedAt": moment(status.started_at),
+        "endedAt": moment(status.ended_at),
         "cause": status.stuck or status.cause or None,
         "warnings": list(status.warnings),
+        "progress": _progress(status),
+        "gpus": list(status.gpus),
         "heldBack": status.is_held_back,
         "stalled": status.stalled_since is not None,
-        "stalledSince": _moment(status.stalled_since),
+        "stalledSince": moment(status.stalled_since),
         "stacks": (stacks := status.stacks)
-        and {"summary": stacks.text, "file": stacks.value["file"], "attempt": stacks.attempt, "at": _moment(stacks.at)},
+        and {"summary": stacks.text, "file": stacks.value["file"], "attempt": stacks.attempt, "at": moment(stacks.at)},
     }
 
 
-def _moment(seconds: float | None) -> str | None:
+def moment(seconds: float | None) -> str | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
@@ -115,13 +141,17 @@ def _cells(status: RunStatus, is_earlier: bool = False) -> list[str | Text]:
         notes.append(f"stalled for {_span(time.time() - status.stalled_since)}")
     state = Text(", ".join([status.state, *notes]), _COLOURS.get(status.state, ""))
     run = f"{status.run_id} #{status.execution}"
-    return [state, run, str(status.world_size or ""), _elapsed(status), _latest(status)]
+    return [state, run, str(status.world_size or ""), elapsed(status), _latest(status)]
 
 
-def _elapsed(status: RunStatus) -> str:
+def seconds_of(status: RunStatus) -> float | None:
     if status.started_at is None or (status.ended and status.ended_at is None):
-        return ""
-    return _span((status.ended_at or time.time()) - status.started_at)
+        return None
+    return (status.ended_at or time.time()) - status.started_at
+
+
+def elapsed(status: RunStatus) -> str:
+    return "" if (seconds := seconds_of(status)) is None else _span(seconds)
 
 
 def _span(length: float) -> str:
@@ -130,12 +160,43 @@ def _span(length: float) -> str:
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 
 
+def _progress(status: RunStatus) -> dict[str, Any] | None:
+    if not (counted := status.counted):
+        return None
+    left = max(0, round(counted["endsAt"] - time.time())) if counted["endsAt"] and not status.ended else None
+    return {"done": counted["done"], "total": counted["total"], "secondsLeft": left}
+
+
+def importance(metric: str) -> tuple[bool, bool, bool]:
+    """Sorts losses first, then the other measures of a model, and GPUs last."""
+    return "loss" not in metric.lower(), not is_well_known(metric), metric.startswith("gpu_")
+
+
+def number(value: float, digits: int = 4) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+
+
+def metrics_in_short(status: RunStatus, most: int, first: str | None = None) -> str:
+    """One that is not finite comes before the others."""
+    found = dict(numbers(status.metrics))
+
+    def order(name: str) -> tuple[bool, ...]:
+        is_whole = isinstance(found[name], int)
+        return name != first, is_whole or isfinite(found[name]), *importance(name), is_whole
+
+    return " ".join(f"{name}={number(found[name])}" for name in sorted(found, key=order)[:most])
+
+
 def _latest(status: RunStatus) -> str:
-    """A metric that is not finite comes first, and shows while the run goes on too."""
-    broken = [
-        (key, value) for key, value in numbers(status.metrics) if isinstance(value, float) and not isfinite(value)
-    ]
-    sound = [(key, value) for key, value in status.metrics.items() if isinstance(value, float) and status.ended]
-    shown = [f"{key}={value:.4g}" for key, value in [*broken, *sound[:_METRICS_SHOWN]]]
-    text = " ".join(shown if status.ended else [*shown, status.progress])
-    return "".join(filter(str.isprintable, text))[:100]
+    parts = []
+    if (progress := _progress(status)) and status.state != "succeeded":
+        left = progress["secondsLeft"]
+        parts.append(f"{progress['done']}/{progress['total']}" + (f", {_span(left)} left" if left else ""))
+    parts.append(metrics_in_short(status, _METRICS_SHOWN))
+    if status.gpus:
+        uses = [each["use"] for each in status.gpus if each["use"] is not None]
+        use = f"{sum(uses) / len(uses):.0f}%, " if uses else ""
+        parts.append(f"GPU {use}{size(max(each['memory'] for each in status.gpus) << 20)}")
+    # The last line tells no more than the metrics that were read from it.
+    is_news = not (status.ended or (status.metrics and metrics_in(status.progress)))
+    return printable("  ".join(filter(None, [*parts, status.progress * is_news])))[:120]

@@ -6,11 +6,13 @@ import json
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..node.errors import listing
 from ..project import backend as state_backend
 from ..project import identity
 from ..project.config import StackConfig
@@ -23,7 +25,7 @@ from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.settings import Settings
 from ..targets import backend_of
-from ..targets.backend import Backend, Stack
+from ..targets.backend import Backend, Listing, Stack
 
 if TYPE_CHECKING:
     from ..targets.preparation import Prepared
@@ -35,7 +37,8 @@ class Observed:
     backend: Backend
     who: Identity
     warnings: list[Problem] = field(default_factory=list)
-    """Of the last `select`."""
+    """Of the last `select` or `history`."""
+    _histories: dict[str, Listing] = field(default_factory=dict)
 
     @property
     def enabled(self) -> list[str]:
@@ -46,29 +49,53 @@ class Observed:
 
         JOB:N names execution N of a job.
         """
-        listing = self.backend.list()
-        self.warnings[:] = listing.warnings
-        statuses = staleness.marked(listing.latest, self.stack.settings.jobs, listing.files)
+        seen = self.backend.list()
+        self.warnings[:] = seen.warnings
+        statuses = staleness.marked(seen.latest, self.stack.settings.jobs, seen.files)
         for job, execution in self.who.held_back.items():
             if (status := statuses.get(job)) and status.open and status.execution == execution:
                 statuses[job] = replace(status, is_held_back=True)
-        known = {*statuses, *self.stack.settings.jobs}
-        refuse_any(
-            Problem("", f"The stack {self.stack.name} has no job {job}.", nearest(job, known, "jobs"))
-            for job in (each.partition(":")[0] for each in jobs)
-            if job not in known
-        )
+        self._refuse_unknown((each.partition(":")[0] for each in jobs), statuses)
         present = [job for job, status in statuses.items() if status.open or not status.ended]
         statuses |= {name: self._execution(name, statuses) for name in jobs if ":" in name}
         return {job: statuses.get(job) for job in jobs or [*self.enabled, *present]}
+
+    def _refuse_unknown(self, jobs: Iterable[str], on_target: Iterable[str]) -> None:
+        known = {*on_target, *self.stack.settings.jobs}
+        refuse_any(
+            Problem("", f"The stack {self.stack.name} has no job {job}.", nearest(job, known, "jobs"))
+            for job in jobs
+            if job not in known
+        )
+
+    def history(self, jobs: Sequence[str]) -> list[RunStatus]:
+        """All executions of the named jobs, or of all that have ever run here; each job's from old to new."""
+        self._refuse_unknown(jobs, latest := self.backend.list().latest)
+        unread = [job for job in dict.fromkeys(jobs or latest) if job not in self._histories]
+        with ThreadPoolExecutor(8) as threads:
+            self._histories.update(zip(unread, threads.map(self.backend.list, unread), strict=True))
+        listings = [self._histories[job] for job in dict.fromkeys(jobs or latest)]
+        self.warnings[:] = dict.fromkeys(warning for each in listings for warning in each.warnings)
+        found = (status for each in listings for status in each.executions if status.execution)
+        return sorted(found, key=lambda each: (each.job, each.execution))
+
+    def executions(self, names: Sequence[str]) -> dict[str, RunStatus]:
+        """As `started`, but with all that is known of closed ones; by default the latest of every job."""
+        latest = self.started(names) if names else self.backend.list().latest
+        if not (found := {name: status for name, status in latest.items() if status.execution}):
+            raise refusal("", f"No job has run in the stack {self.stack.name}.", "`pulumi up` starts them.")
+        refuse_any(self.warnings if len(found) < len(latest) else ())
+        closed = self.history(jobs) if (jobs := [each.job for each in found.values() if not each.open]) else []
+        whole = {each.name: each for each in closed}
+        return {name: whole.get(status.name, status) for name, status in found.items()}
 
     def _execution(self, name: str, latest: Mapping[str, RunStatus]) -> RunStatus:
         job, _, number = name.partition(":")
         if job in latest and str(latest[job].execution) == number:
             return latest[job]
-        found = {str(each.execution): each for each in self.backend.list(job).executions}
+        found = {str(each.execution): each for each in self.history([job])}
         if number not in found:
-            remedy = f"Its executions are {', '.join(found)}." if found else "`pulumi up` starts it."
+            remedy = f"Its executions are {listing(found, 20)}." if found else "`pulumi up` starts it."
             raise refusal("", f"{job} has no execution {number} in the stack {self.stack.name}.", remedy)
         return found[number]
 
@@ -134,10 +161,10 @@ def settings_as_written(project: Project, stack: str) -> Settings:
 
 def every_stack() -> list[str]:
     project = _project()
-    listing = pulumi(project, "stack", "ls", "--json")
-    if listing.returncode:
-        raise refusal("", f"The stacks cannot be listed: {listing.stderr.strip()}", "Check `pulumi stack ls`.")
-    return [stack["name"] for stack in json.loads(listing.stdout)]
+    listed = pulumi(project, "stack", "ls", "--json")
+    if listed.returncode:
+        raise refusal("", f"The stacks cannot be listed: {listed.stderr.strip()}", "Check `pulumi stack ls`.")
+    return [stack["name"] for stack in json.loads(listed.stdout)]
 
 
 def short(stack: str) -> str:

@@ -29,6 +29,14 @@ class Gpu(NamedTuple):
     name: str
 
 
+class Load(NamedTuple):
+    uuid: str
+    use: int | None  # percent
+    used: int  # MiB
+    total: int
+    name: str
+
+
 def cards() -> int:
     """NVIDIA's GPUs on the PCI bus, which show with no driver too."""
     return sum(
@@ -66,6 +74,14 @@ def gpus() -> list[Gpu]:
     return [
         Gpu(number, uuid, driver, _amount(used), _amount(total), mig == "Enabled", name)
         for number, uuid, driver, used, total, mig, name in rows
+    ]
+
+
+def loads() -> list[Load]:
+    _, rows = _ask("gpu", "uuid", "utilization.gpu", "memory.used", "memory.total", "name")
+    return [
+        Load(uuid, int(use) if use.isdigit() else None, _amount(used), _amount(total), name)
+        for uuid, use, used, total, name in rows
     ]
 
 

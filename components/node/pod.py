@@ -14,13 +14,14 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from . import store, system
 from .errors import LaunchError
 from .launch import report, supervisor, validation
 from .launch.notices import Webhook
 from .launch.remote import exec_server
 from .launch.workers import environment
-from .pod_files import DELIVERY, GIVE_UP, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE, publish
-from .protocol import HOPELESS, Event, LaunchRequest, from_json
+from .pod_files import CODE_FILE, DELIVERY, GIVE_UP, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE, publish
+from .protocol import HOPELESS, Event, LaunchRequest, from_json, to_json
 from .store import Execution
 
 STOPPED = 143
@@ -56,6 +57,8 @@ def main() -> int:
             here = replace(here, checks="warn")
         execution = _launchers_folder(logs)
         own, into_image = request.links, _bring_code(delivery["code"], execution.archive)
+        if rank == 0:
+            _keep_origin(request, logs, execution.archive)
         apart = (
             name for name in into_image if not any(os.path.commonpath([name, each]) in (name, each) for each in own)
         )
@@ -66,7 +69,10 @@ def main() -> int:
         code = supervisor.in_foreground(
             here, execution.folder, on_term="stop" if under_jobset else "leave", restarts_for=why
         )
-        latest = {event.kind: event for event in report.of(execution).events}
+        events = report.of(execution).events
+        latest = {event.kind: event for event in events}
+        kept = _restarts(logs, attempt, why) if under_jobset else [each for each in events if each.kind == "restarted"]
+        kept = [*kept[-20:] * (rank == 0), *(latest[kind] for kind in ("readings", "used", "facts") if kind in latest)]
         warnings = latest.get("checked", Event("checked")).value or []
         cause = "\n".join([latest.get("failed", Event("failed")).text, *(f"Warning: {each}" for each in warnings)])
         metrics = latest.get("metrics", Event("metrics")).value
@@ -75,6 +81,7 @@ def main() -> int:
         is_hopeless |= deadline is not None and time.time() >= deadline
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
         code, cause, own_attempt, metrics, is_hopeless = 1, _explained(error, rank), 1, None, True
+        kept = []
         print(cause, flush=True)
         if rank == 0:
             webhook = Webhook(request.with_secrets(_secrets()), print)
@@ -90,9 +97,29 @@ def main() -> int:
         "metrics": metrics if rank == 0 else None,
         "at": time.time(),
         "output": request.output,
+        "events": to_json(kept),
     }
     publish(outcome, logs / f"node-{rank}.json")
     return GIVE_UP if state == "failed" and is_hopeless else code
+
+
+def _keep_origin(request: LaunchRequest, logs: Path, archive: Path) -> None:
+    """On the volume, where it outlives the cluster's records."""
+    if request.origin:
+        with suppress(OSError):
+            store.write(logs / "origin.json", to_json(request.origin))
+            if request.origin.code and not (logs.parent / CODE_FILE).exists():
+                system.write_bytes(logs.parent / CODE_FILE, archive.read_bytes())
+
+
+def _restarts(logs: Path, attempt: int, why: str) -> list[Event]:
+    """Those that JobSet has made, as far as the earlier pods' reports tell."""
+    earlier: list[Event] = []
+    with suppress(OSError, ValueError, KeyError):
+        earlier = [from_json(Event, each) for each in json.loads((logs / "node-0.json").read_text())["events"]]
+    began = float((logs / "node-0.starts").read_text().split()[-1]) if why else 0
+    own = [Event("restarted", 0, began, attempt - 1, why.strip().partition("\n")[0][:300])] if why else []
+    return [*(each for each in earlier if each.kind == "restarted"), *own]
 
 
 def _secrets() -> dict[str, str]:

@@ -12,6 +12,8 @@ SECRETS = "/trainup/secrets"
 OTHER_SECRETS = "/trainup/other-secrets"
 """Those of envFromSecrets, where the job's launcher must not see them. Only the files' names are read."""
 SCRATCH = "/trainup/scratch"
+CODE_FILE = "code.tar.gz"
+"""In an execution's folder on the volume."""
 TOKEN_FILE = "trainup.token"
 """Among the secrets, under a name that no variable can have."""
 FORMAT = 1
@@ -30,7 +32,7 @@ def publish(report: dict[str, Any], copy: Path, message: Path = TERMINATION_LOG)
         copy.write_text(text + "\n")
     if len(text) > MAX_BYTES:
         print(LONG_REPORT + text, flush=True)
-        report.update(shortened=True, metrics=None)
+        report.update(shortened=True, metrics=None, events=[])
         while len(text := json.dumps(report)) > MAX_BYTES:
             report["cause"] = report["cause"][len(report["cause"]) // 8 + 1 :]
     with suppress(OSError):

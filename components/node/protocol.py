@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import re
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Dict, Literal, Mapping, Sequence, TypeVar
 
@@ -31,6 +32,10 @@ EventKind = Literal[
     "checked",  # `value` lists the warnings of the checks before an attempt
     "metrics",  # `value` is the job's metrics.json
     "earlier-metrics",  # `value` identifies the metrics.json that a resumed folder had already
+    "readings",  # `value` has the latest `metrics` from all other sources, and the `progress`
+    "used",  # `value` has a `packed` Usage, and for how many `nodes` it is final; `text` says why it tells nothing
+    "facts",  # `value` has the `hosts`, their `gpus`, and the versions of `python` and `torch`
+    "gpus",  # `value` has the latest sample of each; `text` warns of idle ones
     "log-gap",  # some output could not be written
     "stacks",  # `text` says where the ranks of a hung run stood; `value` has its `file`, `why` and `endsAttempt`
     # Each of these five lasts until an empty one of its kind follows.
@@ -55,6 +60,16 @@ class Provenance:
     owner: str = ""  # tells its stack from one of the same name in another copy of the project
     after: Mapping[str, int] = field(default_factory=dict)  # the execution of each job that it came after
     files: Mapping[str, str] = field(default_factory=dict)  # by volume, the version of what `up` had put there
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A run's settings and code, for its history."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those not at their defaults, with no secret
+    code: str | None = None  # the snapshot's digest
+    commit: str | None = None
+    is_dirty: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +111,7 @@ class LaunchRequest:
     resume: bool = False
     hold: bool = False
     provenance: Provenance | None = field(default=None, metadata={"shape": Provenance})
+    origin: Origin | None = field(default=None, metadata={"shape": Origin})
 
     # From the back end.
     owner: str = ""
@@ -172,6 +188,7 @@ class RunRecord:
     world_size: int | None = None
     release: str | None = None
     provenance: Provenance | None = field(default=None, metadata={"shape": Provenance})
+    origin: Origin | None = field(default=None, metadata={"shape": Origin})
     notes: Notes = field(default_factory=Notes, metadata={"shape": Notes})
     output: str | None = None
     cwd: str | None = None
@@ -242,5 +259,6 @@ def from_json(shape: type[T], content: Json) -> T:
     return shape(**given)
 
 
+@lru_cache(maxsize=None)
 def _key(each: Any) -> str:
     return each.metadata.get("key") or re.sub("_(.)", lambda found: found[1].upper(), each.name)

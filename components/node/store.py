@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -78,7 +77,9 @@ def events_in(stored: Json, rank: int) -> list[Event]:
 
 
 def numbers_in(folder: Path) -> list[int]:
-    return sorted(int(path.name) for path in folder.glob("*") if re.fullmatch("[1-9][0-9]*", path.name))
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit() and name[0] != "0")
+    return []
 
 
 def job_folder(root: str, job: str) -> Path:
@@ -107,6 +108,8 @@ class Execution:
     nodes = _File("nodes")
     scratch = _File("scratch")
     archive = _File("scratch/code.tar.gz")
+    code = _File("code.tar.gz")  # the same, for good
+    file_notes = _File("scratch/file-notes")
     saved = _File("scratch/saved.json")  # all that a launcher needs after a reboot, the secrets too
     leave = _File("scratch/leave")  # asks the launcher to go, and to come back later
     stacks = _File("scratch/stacks")
@@ -227,6 +230,11 @@ class Execution:
         except FileNotFoundError:
             pass
         return False
+
+
+def latest(job: Path) -> Execution | None:
+    found = (Execution(job / str(number)) for number in reversed(numbers_in(job)))
+    return next((execution for execution in found if execution.exists()), None)
 
 
 def executions(job: Path) -> list[Execution]:

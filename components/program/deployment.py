@@ -18,7 +18,7 @@ from ..targets import infrastructure_for
 from ..targets.backend import Resources
 from ..targets.infrastructure import Changes, Deployment, Infrastructure, Observation
 from ..targets.preparation import Prepared
-from . import engine, job_diff, notices, promotion, selection
+from . import engine, job_diff, notices, promotion, reruns, selection
 from .job import TrainingJob, TrainingJobArgs
 from .state import earlier_work, histories_in, work_of
 from .watch import Watch
@@ -39,13 +39,16 @@ async def deploy(
     for plugin in prepared.profile.plugins:
         engine.require_plugin(plugin)
     infrastructure = infrastructure_for(settings.kind)(prepared.backend, previous)
-    seen = infrastructure.observe(prepared.runs)
+    runs, again = reruns.asked_for(prepared.runs)
+    seen = infrastructure.observe(runs)
     statuses = seen.listing.latest
     if takes_over := os.environ.get(lifecycle.TAKE_OVER, "").lower() in ("true", "1"):
         who = replace(who, owner=lifecycle.owner_of(statuses) or who.owner)
     left_out = selection.skipped_jobs(selection.engine_arguments(), previous, settings.jobs)
     skipped = {*settings.jobs, *statuses} if report_only else left_out
-    plan = lifecycle.plan(settings.jobs, prepared.runs, statuses, skipped, who.owner)
+    skipped |= runs.keys() - {again} if again else set()
+    edits = reruns.edits_of(runs, statuses, prepared.backend)
+    plan = reruns.with_origins(lifecycle.plan(settings.jobs, runs, statuses, skipped, who.owner, edits, again))
     refuse_any(() if takes_over else lifecycle.foreign(plan, statuses, who.owner, is_new=who.is_new))
     plan = await promotion.promoted(plan, prepared.profile)
     plan, changes = await _checked(plan, prepared, infrastructure, replace(seen, images=None) if report_only else seen)
@@ -64,7 +67,8 @@ async def deploy(
     stored = job_diff.stored_in(previous)
     for name, step in plan.steps.items():
         after, shown = [jobs[earlier] for earlier in step.run.job.after], changes.details.get(name, {})
-        args = TrainingJobArgs(deployment, step, watch, after, not report_only, stored.get(name, {}), shown)
+        waits = not report_only and again in (None, name)
+        args = TrainingJobArgs(deployment, step, watch, after, waits, stored.get(name, {}), shown)
         jobs[name] = job_for(name, args)
     histories = {name: history for name, history in histories_in(previous).items() if name in settings.jobs}
     filled = deployment if any(volume.files for volume in settings.volumes.values()) and not is_preview else None
@@ -115,7 +119,7 @@ async def _conclude(
     for name, step in plan.steps.items():
         for status in (step.latest, watch.statuses.get(name)):
             if status and status.open:
-                histories[name] = releases.updated(histories.get(name, ()), step.run, status)
+                histories[name] = releases.updated(histories.get(name, ()), step.run, status, step.edit)
         if status and status.stale and status.open and step.action is lifecycle.Action.KEEP:
             pulumi.log.warn(str(lifecycle.stale(status)), jobs[name])
     for name in histories.keys() - plan.steps.keys():

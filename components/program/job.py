@@ -9,12 +9,12 @@ from typing import Any
 import pulumi
 
 from ..doctor.wording import advice
-from ..runs import lifecycle
+from ..runs import edits, lifecycle
 from ..runs.lifecycle import Action, Step
 from ..runs.status import PATIENCE_SECONDS, RunStatus
 from ..spec.problems import Problem, Refusal
 from ..targets.infrastructure import Deployment
-from . import job_diff
+from . import job_diff, notices
 from .state import JOB_TYPE
 from .watch import Progress, Watch
 
@@ -44,7 +44,7 @@ class TrainingJob(pulumi.ComponentResource):
         self._job, self._args, self._step, self._watch = name, args, args.step, args.watch
         self._progress = Progress(self)
         job_diff.declare_secrets(self, args.step.run)
-        self._failure_reported = False
+        self._failure_reported = self._has_told_of_edit = False
         self._on_target = asyncio.ensure_future(self._hand_over())
         self._ending: asyncio.Future[bool] | None = None
         self.settled = asyncio.ensure_future(self._settle())
@@ -69,12 +69,25 @@ class TrainingJob(pulumi.ComponentResource):
     async def _wait_to_the_end(self) -> bool:
         await self.settled
         await self._wait("finished")
-        return self._watch.statuses[self._job].state == "succeeded"
+        return self._watch.statuses[self._job].state == "succeeded" and not self._has_used_an_edit()
+
+    def _has_used_an_edit(self) -> bool:
+        """A run that was kept while it went on may have come to an edited file since."""
+        step, status = self._step, self._watch.statuses[self._job]
+        if step.starts or not (step.edit and step.latest) or step.latest.ended or not status.ended:
+            return False
+        if (edit := edits.between(step.run, status, step.edit.before)).matters and not self._has_told_of_edit:
+            self._has_told_of_edit = True
+            self._warn(
+                Problem(f"jobs.{self._job}", f"its result is out of date: {edit.why}.", "Run `pulumi up` again.")
+            )
+        return edit.matters
 
     async def _settle(self) -> None:
         if await self._on_target and self._args.waits and not pulumi.runtime.is_dry_run():
             self._watch.listeners.append(self._notice_failure)
             await self._wait(self._step.run.job.wait)
+            self._has_used_an_edit()
         self.register_outputs({})
 
     def _notice_failure(self) -> None:
@@ -90,6 +103,8 @@ class TrainingJob(pulumi.ComponentResource):
     async def _hand_over(self) -> bool:
         """Whether the run that the settings describe is on the target now."""
         step = self._step
+        if why := notices.why(step, job_diff.changed(step, self._args.stored) if step.starts and step.edit else ()):
+            pulumi.log.info(why, self)
         if step.starts and await self._may_start():
             return await self._start()
         self._keep()
@@ -192,4 +207,4 @@ def _as_found(status: RunStatus) -> Problem:
 
 
 def _again(status: RunStatus) -> str:
-    return f"To run it again, edit it or change jobs.{status.job}.run; with resume: true it goes on in its folders."
+    return f"To run it again, edit it or use `trainup rerun {status.job}`; with --resume it goes on in its folders."

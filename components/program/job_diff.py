@@ -1,7 +1,6 @@
 """A job's inputs in the state. They describe the execution that it has, so their diff is that of the next one."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
@@ -18,8 +17,6 @@ from ..text import SECRET_FILE
 from .state import JOB_TYPE, SECRET_TYPE
 
 KEYS = (*(each.alias or name for name, each in Job.model_fields.items()), "execution", "files", "target")
-# They say what `up` does, and nothing about the run.
-_NOT_SHOWN = {"wait", "interrupt", "enabled", "keep_output"}
 
 
 def stored_in(previous: Resources) -> dict[str, Mapping[str, Any]]:
@@ -44,7 +41,9 @@ def declare_secrets(job: pulumi.Resource, run: Run) -> None:
 
 
 def changed(step: Step, stored: Mapping[str, Any]) -> list[str]:
-    """The settings and files in which the job differs from the execution that it has."""
+    """The settings and files in which the job differs from its execution. The state knows where a record does not."""
+    if step.edit and step.edit.names:
+        return step.edit.names
     now = _described(step) if "execution" in stored else {}
     files, earlier = now.get("files", {}), stored.get("files", {})
     settings = (key for key in KEYS if key not in ("execution", "files", "target"))
@@ -53,19 +52,11 @@ def changed(step: Step, stored: Mapping[str, Any]) -> list[str]:
 
 
 def _described(step: Step) -> dict[str, Any]:
-    run, job = step.run, step.run.job
+    run, kept = step.run, None if step.starts or not step.edit else step.edit.before
+    shipped = {name: mark[1:] for name, mark in (kept or run.listing).items()}
+    if run.job.requirements and run.requirements is not None:
+        shipped.setdefault(run.job.requirements, diffs.short_digest(run.requirements))
     # With their defaults, so that an edit reads `nodes: 1 => 2`.
-    plain = diffs.inputs_of(job, exclude_defaults=False, exclude={*_NOT_SHOWN, "kubernetes", "env"})
-    shipped = dict(run.snapshot.digests) if run.snapshot else {}
-    if job.requirements and run.requirements is not None:
-        shipped.setdefault(job.requirements, diffs.short_digest(run.requirements))
-    more = {
-        "command": shlex.join(job.command) or None,
-        "args": shlex.join(job.args) or None,
-        "env": {name: value if isinstance(value, str) else "[secret]" for name, value in job.env.items()},
-        "image": run.image_identity,
-        "kubernetes": diffs.inputs_of(job.kubernetes),
-        "files": diffs.files(shipped),
-        "execution": step.execution,
-    }
-    return {**plain, **diffs.shown(more), **dict.fromkeys(run.sealed, "[secret]")}
+    described = {**run.described(with_defaults=True), "files": diffs.files(shipped), "execution": step.execution}
+    inputs: dict[str, Any] = diffs.shown(described)
+    return inputs

@@ -1,12 +1,12 @@
 """What an `up` or a preview tells before it changes anything."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import pulumi
 
 from ..node.errors import listing
-from ..runs.lifecycle import Plan
+from ..runs.lifecycle import Action, Plan, Step
 from ..spec.problems import Problem
 from ..targets import profile
 from ..targets.preparation import Prepared
@@ -20,6 +20,23 @@ def tell(plan: Plan, prepared: Prepared, warnings: Iterable[Problem]) -> None:
         pulumi.log.warn(str(warning))
     if not prepared.stack.settings.jobs:
         pulumi.log.info("There are no jobs. They go under trainup:jobs in Pulumi.yaml.")
+
+
+def why(step: Step, changed: Sequence[str]) -> str:
+    """Why a job runs again, or is kept although its code has changed. `changed` is what the state knows of."""
+    name, edit, latest = step.run.name, step.edit, step.latest
+    if step.action is Action.KEEP and edit and latest:
+        used = "did not use" if latest.ended else "has not used so far"
+        return f"{name} is kept. What has changed are files that its run {used}: {listing(edit.ignored)}."
+    if not (step.starts and latest):
+        return ""
+    if step.is_asked_for:
+        return f"{name} runs again, as `trainup rerun` has asked."
+    if edit and edit.matters:
+        return f"{name} runs again, because of {'' if edit.names else listing(changed) or 'an edit'}{edit.why}."
+    if latest.has_lost_a_host:
+        return f"{name} runs again, since it has resume and one of its hosts is abandoned."
+    return f"{name} runs again, since its execution {latest.execution} is closed, as after a `destroy`."
 
 
 def left_out(plan: Plan, *, of_all: bool) -> Iterator[str]:

@@ -1,12 +1,17 @@
 """Folds the events of an execution into its status, in the same way for every target."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast, get_args
 
-from ..node.protocol import ENDED, Event, EventKind, Report, State
+from ..node.launch.recording.results import numbers
+from ..node.protocol import ENDED, Event, EventKind, Json, Report, State
+from ..node.usage import Usage
 from .status import RunStatus
 
 _NODES_NAMED = 4
+_RESTARTS_KEPT = 20
 
 
 def fold(report: Report, native: Any = None) -> RunStatus:
@@ -37,8 +42,10 @@ def fold(report: Report, native: Any = None) -> RunStatus:
         *(text for each in of_kind("checked") for text in each.value),
         *(each.text for each in (*of_kind("log-gap", "orphaned", "warning"), *standing("silence")[:1])),
         *(each.text for each in standing("waiting")[:_NODES_NAMED]),
+        *[each.text for each in standing("gpus") if each.text][:_NODES_NAMED],
         "" if state == "queued" else " ".join(cut_off.split()),
     ]
+    readings = _readings(events)
     starts = [each for each in events if each.kind == "started"]
     return RunStatus(
         job=record.job,
@@ -53,7 +60,7 @@ def fold(report: Report, native: Any = None) -> RunStatus:
         output=record.output,
         cwd=record.cwd,
         logs=record.logs,
-        metrics=next((each.value for each in of_kind("metrics")), {}),
+        metrics=_metrics(next((each.value for each in of_kind("metrics")), {}), readings["metrics"]),
         attempt=max((each.attempt for each in events), default=0),
         started_at=min((each.at for each in starts if each.at), default=None),
         ended_at=max(each.at or 0 for each in nodes.values()) or None if state in ENDED else None,
@@ -65,11 +72,53 @@ def fold(report: Report, native: Any = None) -> RunStatus:
         stacks=next(iter(of_kind("stacks")), None),
         has_stragglers=state in ENDED and any(each.kind not in ENDED for each in nodes.values()),
         provenance=record.provenance,
+        origin=record.origin,
+        facts=_facts(events),
+        counted=readings["progress"],
+        gpus=[gpu for each in standing("gpus") for gpu in each.value or ()],
         is_damaged=not record.run_id,
         notes=record.notes,
         events=events,
         native=native,
     )
+
+
+def lasting(events: Sequence[Event]) -> list[Event]:
+    """What an execution's history keeps of its nodes' events, in a size that does not grow with their number."""
+    kept = [each for each in events if each.kind == "restarted" and each.rank == 0][-_RESTARTS_KEPT:]
+    kept += [Event("readings", value=_readings(events)), Event("facts", value=_facts(events))]
+    if used := [each for each in events if each.kind == "used"]:
+        packed = Usage.unpacked({each.value["packed"] for each in used}).packed()
+        value = {"packed": packed, "nodes": sum(each.value["nodes"] for each in used)}
+        kept.append(replace(max(used, key=lambda each: each.text), rank=0, value=value))
+    return kept
+
+
+def _values(events: Sequence[Event], kind: EventKind) -> list[Json]:
+    """In the order of the nodes."""
+    by_rank = {each.rank: each.value for each in events if each.kind == kind}
+    return [by_rank[rank] for rank in sorted(by_rank) if by_rank[rank]]
+
+
+def _readings(events: Sequence[Event]) -> Json:
+    """The lowest node that has a metric speaks for all."""
+    found, metrics = _values(events, "readings"), dict[str, Any]()
+    for each in found:
+        metrics |= {name: value for name, value in each["metrics"].items() if name not in metrics}
+    return {"metrics": metrics, "progress": next((each["progress"] for each in found if each["progress"]), None)}
+
+
+def _metrics(reported: Json, found: Json) -> Json:
+    """The job's own metrics.json comes first."""
+    own = {name for name, _ in numbers(reported)} | reported.keys()
+    return reported | {name: value for name, value in found.items() if name not in own}
+
+
+def _facts(events: Sequence[Event]) -> Json:
+    found = _values(events, "facts")
+    versions = {key: next((each[key] for each in found if each.get(key)), None) for key in ("python", "torch")}
+    hosts = list(dict.fromkeys(host for each in found for host in each["hosts"]))
+    return {**versions, "hosts": hosts, "gpus": dict(sum((Counter(each["gpus"]) for each in found), Counter()))}
 
 
 def _group_state(nodes: Sequence[Event]) -> tuple[State, str]:

@@ -8,6 +8,7 @@ from ..node.errors import listing
 from ..node.protocol import Provenance
 from ..spec.job import Job
 from ..spec.problems import Problem
+from .edits import Edit
 from .run import Run
 from .status import RunStatus
 
@@ -17,7 +18,7 @@ TAKE_OVER = "TRAINUP_TAKE_OVER"
 class Action(Enum):
     START = "a new execution starts"
     INTERRUPT = "the running execution is stopped, and a new one starts"
-    KEEP = "this very run is on the target already"
+    KEEP = "this run is on the target already, but perhaps for files that it has not used"
     HOLD_BACK = "the job has changed, but its earlier run is left to go on"
     SKIP = "this `up` was told to leave the job as it is"
 
@@ -28,6 +29,10 @@ class Step:
     action: Action
     latest: RunStatus | None
     """The job's latest execution before this `up`, open or closed."""
+    edit: Edit | None = None
+    """Where that one is open, and of another run id."""
+    is_asked_for: bool = False
+    """By `trainup rerun`."""
 
     @property
     def starts(self) -> bool:
@@ -53,10 +58,10 @@ class Plan:
         return replace(self, steps={**self.steps, **{run.name: replace(self.steps[run.name], run=run) for run in runs}})
 
 
-def decide(run: Run, latest: RunStatus | None) -> Step:
+def decide(run: Run, latest: RunStatus | None, edit: Edit | None = None, *, again: bool = False) -> Step:
     if latest is None or (latest.has_lost_a_host and run.job.resume):
         action = Action.START
-    elif latest.open and latest.run_id == run.id:
+    elif latest.open and (latest.run_id == run.id or (edit and not edit.matters)) and not again:
         action = Action.KEEP
     elif latest.ended:
         action = Action.START
@@ -64,7 +69,7 @@ def decide(run: Run, latest: RunStatus | None) -> Step:
         action = Action.INTERRUPT
     else:
         action = Action.HOLD_BACK
-    return Step(run, action, latest)
+    return Step(run, action, latest, edit, again)
 
 
 def plan(
@@ -73,12 +78,18 @@ def plan(
     statuses: Mapping[str, RunStatus],
     skipped: Collection[str] = (),
     owner: str = "",
+    edits: Mapping[str, Edit] | None = None,
+    again: str | None = None,
 ) -> Plan:
-    """Nothing of the `skipped` jobs is started or stopped. New runs are marked as `owner`'s."""
+    """Nothing of the `skipped` jobs is started or stopped. New runs are marked as `owner`'s.
+
+    A job with no entry in `edits` runs again after any change, and the job `again` even after none.
+    """
     steps: dict[str, Step] = {}
     for name, run in runs.items():
         after = {earlier: steps[earlier].execution for earlier in run.job.after}
-        step = decide(replace(run, provenance=Provenance(owner, after)), statuses.get(name))
+        marked, edit = replace(run, provenance=Provenance(owner, after)), (edits or {}).get(name)
+        step = decide(marked, statuses.get(name), edit, again=name == again)
         steps[name] = replace(step, action=Action.SKIP) if step.starts and name in skipped else step
     stopping, undisturbed, problems = list[RunStatus](), {}, []
     for name, status in statuses.items():
@@ -122,7 +133,7 @@ def held_back(step: Step, changed: Sequence[str] = ()) -> Problem:
 
 
 def stale(status: RunStatus) -> Problem:
-    remedy = f"To run it again, change jobs.{status.job}.run."
+    remedy = f"`trainup rerun {status.job}` runs it again."
     return Problem(f"jobs.{status.job}", f"its result is stale: {status.stale}.", remedy)
 
 

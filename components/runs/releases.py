@@ -11,15 +11,18 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from ..node.errors import listing
+from ..node.launch.recording.results import numbers
 from ..node.protocol import Provenance
+from ..node.system import fingerprint
+from ..node.usage import Usage
 from ..spec.job import Job
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.promotion import Gate, Promotion
 from ..text import SECRET_FILE
 from . import staleness
+from .edits import Edit, Listing, Use
 from .run import Run
-from .snapshot import Snapshot
-from .status import RunStatus, numbers
+from .status import RunStatus
 
 FORMAT = 1
 MAX_KEPT = 20
@@ -44,11 +47,27 @@ class Release:
     volumes: Mapping[str, str] = field(default_factory=dict)
     """This and `after` are from its provenance."""
     stale: str = ""
+    usage: str = ""
+    """Packed, once all its nodes have said which files they used."""
+    used: str = ""
+    """A digest of those files."""
+    names: str = ""
+    """A digest of the names of all."""
 
     @classmethod
-    def of(cls, run: Run) -> "Release":
+    def of(cls, run: Run, code: str | None, files: Listing) -> "Release":
+        """With the snapshot of that digest."""
         entry = {"script": run.script, "module": run.job.module, "command": list(run.job.command) or None}
-        return cls(run.id, run.release(), entry, run.image_identity, _listing(run.snapshot) if run.snapshot else {})
+        return cls(run.id_with(code), run.release_with(code), entry, run.image_identity, _in_short(files))
+
+    @classmethod
+    def now(cls, run: Run) -> "Release":
+        return cls.of(run, run.code_digest, run.listing)
+
+    def with_use(self, usage: Usage, run: Run, files: Listing) -> "Release":
+        use = Use(usage, run)
+        used = fingerprint({name: mark for name, mark in files.items() if use.reads(name)})[:16]
+        return replace(self, usage=usage.packed(), used=used, names=fingerprint(sorted(files))[:16])
 
     def as_reported(self, summary: Mapping[str, Any]) -> "Release":
         """With the state in an entry of the output `runs`."""
@@ -57,10 +76,15 @@ class Release:
         return replace(self, state=summary["state"], release=summary.get("release"), metrics=metrics, stale=stale)
 
 
-def updated(history: Sequence[Release], run: Run | None, status: RunStatus) -> list[Release]:
-    """Newest first: the job's latest run, and before it those that succeeded."""
-    known = [*([Release.of(run)] if run else []), *history]
-    if (latest := next((each for each in known if each.run_id == status.run_id), None)) is None:
+def updated(history: Sequence[Release], run: Run | None, status: RunStatus, edit: Edit | None = None) -> list[Release]:
+    """Newest first: the job's latest run, and before it those that succeeded. `edit` may have that run's files."""
+    latest = next((each for each in history if each.run_id == status.run_id), None)
+    files = run.listing if run and run.id == status.run_id else edit.before if edit else None
+    code = status.origin.code if status.origin else run.code_digest if run else None
+    if run and files is not None and run.id_with(code) == status.run_id:
+        latest = Release.of(run, code, files)
+        latest = latest.with_use(status.usage, run, files) if status.knows_all_use else latest
+    if latest is None:
         return list(history)
     made_from = status.provenance or Provenance()
     latest = replace(latest.as_reported(status.summary()), image_digest=status.image_digest)
@@ -88,7 +112,7 @@ def unpack(stored: Any) -> list[Release]:
     ]
 
 
-def _listing(snapshot: Snapshot) -> dict[str, str]:
+def _in_short(files: Listing) -> dict[str, str]:
     """Short digests by file or, where the files are too many for Pulumi's state, by folder."""
     groupings: tuple[Callable[[str], str], ...] = (
         lambda name: name,
@@ -97,30 +121,46 @@ def _listing(snapshot: Snapshot) -> dict[str, str]:
     )
     for group_of in groupings:
         groups: dict[str, list[str]] = {}
-        for name, entry in snapshot.files.items():
-            digest = "" if SECRET_FILE.fullmatch(name) else snapshot.digests[name]
-            groups.setdefault(group_of(name), []).append(f"{name!a}{entry.executable}{digest}")
+        for name, mark in files.items():
+            digest = "" if SECRET_FILE.fullmatch(name) else mark[1:]
+            groups.setdefault(group_of(name), []).append(f"{name!a}{mark[0] == '1'}{digest}")
         if len(groups) <= MAX_LISTED_FILES:
             return {group: hashlib.sha256("".join(parts).encode()).hexdigest()[:8] for group, parts in groups.items()}
-    return {"./": snapshot.digest[:8]}
+    return {"./": fingerprint(files)[:8]}
 
 
 def passed_release(run: Run, history: Sequence[Release], promotion: Promotion) -> Release:
     """The release in the earlier stack's `history` that lets `run` start. Raises Refusal."""
-    path, source, wanted = f"jobs.{run.name}", promotion.stack, Release.of(run)
+    path, source, wanted = f"jobs.{run.name}", promotion.stack, Release.now(run)
     if wanted.code is None:
         message = "a script on a volume cannot be promoted, since it can change unseen."
         raise refusal(f"{path}.script", message, "Keep the script in the project.")
-    same = _same(wanted, history)
+    same = _same(run, history)
     if history and same is None:
-        differences = "; ".join(_differences(history[0], wanted))
+        differences = "; ".join(_differences(history[0], run))
         remedy = f"Run it there first: `pulumi up --stack {source}`. Or undo the change."
         raise refusal(path, f"this is not what ran in {source}: {differences}.", remedy)
     return _passed(run.name, same, promotion)
 
 
-def _same(wanted: Release, history: Sequence[Release]) -> Release | None:
-    return next((each for each in history if each.code == wanted.code and _has_its_image(each, wanted)), None)
+def _same(run: Run, history: Sequence[Release]) -> Release | None:
+    """The newest that has this very code, or differs from it only in files that it did not use."""
+    wanted = Release.now(run)
+    fitting = (each for each in history if each.entry == wanted.entry and _has_its_image(each, wanted))
+    return next((each for each in fitting if each.code == wanted.code or _used_the_same(each, run, wanted)), None)
+
+
+def _used_the_same(there: Release, run: Run, wanted: Release) -> bool:
+    if not there.usage:
+        return False
+    here = wanted.with_use(usage := Usage.unpacked([there.usage]), run, run.listing)
+    if there.used != here.used or there.names == here.names:
+        return there.used == here.used
+    return _lists_each_file(there, here) and not Use(usage, run).counted(there.files, here.files)
+
+
+def _lists_each_file(*releases: Release) -> bool:
+    return all(each.files and not any(name.endswith("/") for name in each.files) for each in releases)
 
 
 def _passed(job: str, release: Release | None, promotion: Promotion) -> Release:
@@ -141,7 +181,7 @@ def _passed(job: str, release: Release | None, promotion: Promotion) -> Release:
 
 
 def _stale(job: str, why: str, source: str) -> Refusal:
-    remedy = f"Change jobs.{job}.run, and run it again there: `pulumi up --stack {source}`."
+    remedy = f"Run it again there: `trainup rerun {job} --stack {source}`."
     return refusal(f"jobs.{job}", f"its result in {source} is stale: {why}.", remedy)
 
 
@@ -150,7 +190,13 @@ def _has_its_image(there: Release, wanted: Release) -> bool:
     return there.image_digest is None or there.image == wanted.image
 
 
-def _differences(there: Release, here: Release) -> Iterator[str]:
+def _differences(there: Release, run: Run) -> Iterator[str]:
+    here = Release.now(run)
+    if there.usage and _lists_each_file(there, here):
+        counted = Use(Usage.unpacked([there.usage]), run).counted(there.files, here.files)
+        there, here = (
+            replace(each, files={n: d for n, d in each.files.items() if n in counted}) for each in (there, here)
+        )
     for key, value in here.entry.items():
         if there.entry.get(key) != value:
             yield f"{key} was {there.entry.get(key) or 'not set'} and is {value or 'not set'}"
@@ -191,7 +237,7 @@ def passed_releases(
 
     def judged(name: str) -> Release | None:
         history = histories.get(name, ())
-        return _same(Release.of(runs[name]), history) if name in runs else next(iter(history), None)
+        return _same(runs[name], history) if name in runs else next(iter(history), None)
 
     def follows_a_start(name: str, seen: frozenset[str] = frozenset()) -> bool:
         here, there = jobs[name].after if name in jobs else (), (history := histories.get(name)) and history[0].after

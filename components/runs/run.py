@@ -1,14 +1,16 @@
 """A run: a job's code and settings, ready for a target."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
+from pydantic.alias_generators import to_camel
 
 from ..images.references import pinned
-from ..node.protocol import OUTPUT, WEBHOOK, LaunchRequest, Provenance
+from ..node.protocol import OUTPUT, WEBHOOK, LaunchRequest, Origin, Provenance
 from ..node.system import fingerprint
 from ..spec.job import DEFAULT_IMAGE, Job
 from ..spec.kubernetes_job import PLACEMENT
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
 _NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
 # Nor do those that only watch a run: tuning them must not train it again.
 _NOT_IN_ID |= {"checks", "stall_after", "on_stall", "keep_output", "rejoin_timeout"}
+NOT_IN_ID = {to_camel(name) for name in _NOT_IN_ID - {"requirements", "script", "env"}}
+"""Among `Run.settings`."""
+# They say what `up` does, and nothing about the run.
+_OF_UP = {"wait", "interrupt", "enabled", "keep_output"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,38 @@ class Run:
     sealed: tuple[str, ...] = ()
     """Settings that came inside a larger secret, and so may hold one."""
     webhook: str = field(default="", repr=False)
+    origin: Origin | None = None
+    """Set when it is about to start."""
+    resumes_once: bool = False
+    """Its job has `resume` only by `trainup rerun --resume`."""
+
+    def resuming(self) -> "Run":
+        resumed = self.job.model_copy(update={"resume": True})
+        return self if self.job.resume else replace(self, job=resumed, resumes_once=True)
+
+    @property
+    def job_as_written(self) -> Job:
+        return self.job.model_copy(update={"resume": False}) if self.resumes_once else self.job
+
+    def described(self, *, with_defaults: bool) -> dict[str, Any]:
+        """The job's settings as the user would write them, with no secret."""
+        job, apart = self.job_as_written, {*_OF_UP, "kubernetes", "env"}
+        plain = job.model_dump(mode="json", by_alias=True, exclude_defaults=not with_defaults, exclude=apart)
+        more = {
+            "command": shlex.join(job.command),
+            "args": shlex.join(job.args),
+            "env": {name: value if isinstance(value, str) else "[secret]" for name, value in job.env.items()},
+            "image": self.image_identity,
+            "kubernetes": job.kubernetes.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+        }
+        known = {**plain, **more, **dict.fromkeys(self.sealed, "[secret]")}
+        return {key: value for key, value in known.items() if value not in (None, "", {}, [])}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """For its history. The requirements count by their content."""
+        digest = {"requirements": f"{self.job.requirements} ({_digest(self.requirements)})"}
+        return self.described(with_defaults=False) | (digest if self.job.requirements else {})
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -78,10 +116,21 @@ class Run:
         """Whether its image reaches the machines with no registry."""
         return bool(self.bundled or (self.build and self.build.in_registry(mirrors) is None))
 
+    @property
+    def code_digest(self) -> str | None:
+        return self.snapshot.digest if self.snapshot else None
+
+    @property
+    def listing(self) -> Mapping[str, str]:
+        return self.snapshot.listing if self.snapshot else {}
+
     @cached_property
     def id(self) -> str:
+        return self.id_with(self.code_digest)
+
+    def id_with(self, code: str | None) -> str:
         """Defaults are left out, so that a setting added in a later release changes no id."""
-        settings = self.job.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_IN_ID)
+        settings = self.job_as_written.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_IN_ID)
         settings["kubernetes"] = self.job.kubernetes.model_dump(by_alias=True, exclude_defaults=True, exclude=PLACEMENT)
         settings |= {"image": self.image_identity} if self.build else {}
         env = {name: None if isinstance(value, SecretStr) else value for name, value in self.job.env.items()}
@@ -89,7 +138,7 @@ class Run:
             {key: value for key, value in settings.items() if value != {}},
             env,
             self._script_as_written,
-            self.snapshot and self.snapshot.digest,
+            code,
             self.requirements,
         )
 
@@ -103,10 +152,10 @@ class Run:
 
     def release(self, image: str | None = None) -> str | None:
         """A digest of what is trained. Code on a volume has none: it can change unseen."""
-        if self.script_is_on_a_volume:
-            return None
-        code = _digest(self.snapshot and self.snapshot.digest, self.script, self.job.module, self.job.command)
-        return with_image(code, image)
+        return with_image(self.release_with(self.code_digest), image)
+
+    def release_with(self, code: str | None) -> str | None:
+        return None if self.script_is_on_a_volume else _digest(code, self.script, self.job.module, self.job.command)
 
     def launch_request(self) -> LaunchRequest:
         """With all that is the same on every target, and no secret. A back end adds the rest."""
@@ -135,6 +184,7 @@ class Run:
             resume=job.resume,
             hold=job.hold,
             provenance=self.provenance if self.provenance.owner else None,
+            origin=self.origin,
         )
 
 

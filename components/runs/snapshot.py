@@ -6,8 +6,10 @@ import hashlib
 import io
 import os
 import tarfile
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -33,14 +35,20 @@ class Snapshot:
     """By path from the folder, sorted."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Patterns for what the folder holds besides, each with the reason. A folder's ends with a slash."""
+    folder: Path = Path()
 
     @cached_property
     def digests(self) -> dict[str, str]:
         return {name: hashlib.sha256(entry.content).hexdigest() for name, entry in self.files.items()}
 
     @cached_property
+    def listing(self) -> dict[str, str]:
+        """By name: 1 or 0 for whether it is executable, and then its digest."""
+        return {name: f"{entry.executable:d}{self.digests[name]}" for name, entry in self.files.items()}
+
+    @cached_property
     def digest(self) -> str:
-        lines = (f"{name}\0{entry.executable:d}{self.digests[name]}\0" for name, entry in self.files.items())
+        lines = (f"{name}\0{mark}\0" for name, mark in self.listing.items())
         return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 
     @cached_property
@@ -74,7 +82,15 @@ def take(folder: Path, project: Path, excluded: Collection[Path] = (), replaced:
     files = {
         file.name: Entry(content, file.executable) for file in sorted(found) if (content := file.read()) is not None
     }
-    return Snapshot(files, _in_short(walk.left_out))
+    return Snapshot(files, _in_short(walk.left_out), folder)
+
+
+def unpacked(archive: bytes) -> Snapshot | None:
+    """None for an archive that is empty or damaged."""
+    with suppress(tarfile.TarError, EOFError, OSError, zlib.error), tarfile.open(fileobj=io.BytesIO(archive)) as packed:
+        contents = ((each, packed.extractfile(each)) for each in packed if each.isfile())
+        return Snapshot({each.name: Entry(file.read(), bool(each.mode & 0o100)) for each, file in contents if file})
+    return None
 
 
 def _in_short(left_out: dict[str, str]) -> dict[str, str]:

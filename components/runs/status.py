@@ -1,11 +1,13 @@
 """How an execution of a job stands."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..node.protocol import ENDED, Event, Notes, Provenance, State
+from ..node.launch.recording.results import numbers
+from ..node.protocol import ENDED, Event, Json, Notes, Origin, Provenance, State
+from ..node.usage import Usage
 
 MAX_METRICS_DEPTH = 16
 PATIENCE_SECONDS = 120
@@ -50,6 +52,13 @@ class RunStatus:
     has_lost_a_host: bool = False
     """It has failed, and one of its hosts is abandoned."""
     provenance: Provenance | None = None
+    origin: Origin | None = None
+    facts: Json = field(default_factory=dict)
+    """Its `hosts`, the number of `gpus` of each name, and the versions of `python` and `torch`."""
+    counted: Json | None = None
+    """The progress that it has printed: how much is `done` of the `total`, and when it probably `endsAt`."""
+    gpus: Sequence[Json] = ()
+    """While it runs, the latest sample of each."""
     stale: str = ""
     """Why its result is out of date."""
     is_held_back: bool = False
@@ -62,8 +71,21 @@ class RunStatus:
     """Whatever else its back end needs to find it again."""
 
     @property
+    def name(self) -> str:
+        return f"{self.job}:{self.execution}"
+
+    @property
     def ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.unpacked({each.value["packed"] for each in self.events if each.kind == "used"})
+
+    @property
+    def knows_all_use(self) -> bool:
+        """Whether each node has said at its end which files it had used."""
+        return bool(sum(each.value["nodes"] for each in self.events if each.kind == "used") >= self.nodes)
 
     def is_foreign(self, owner: str, is_new: bool) -> bool:
         """Whether a stack of the same name and with another state has started it. One that `is_new` has no runs."""
@@ -76,9 +98,15 @@ class RunStatus:
     @property
     def concerns(self) -> list[str]:
         """What to tell a user who looks at it now."""
+        losses = ((name, value) for name, value in numbers(self.metrics) if "loss" in name.lower())
+        broken = [
+            f"its {name} has become {value}. Lower the learning rate, clip the gradients, or use bf16 for fp16."
+            for name, value in losses
+            if isinstance(value, float) and not math.isfinite(value)
+        ][:1]
         if self.state in ("succeeded", "stopped"):
-            return [each.text for each in self.events if each.kind == "log-gap"]
-        concerns, stacks = list(self.warnings), self.stacks
+            return [*(each.text for each in self.events if each.kind == "log-gap"), *broken]
+        concerns, stacks = [*self.warnings, *broken], self.stacks
         if self.stalled_since:
             concerns.append(
                 "it has stalled: no node has printed anything for longer than its stallAfter. "
@@ -101,17 +129,6 @@ class RunStatus:
             "stale": self.stale or None,
             "metrics": _storable(self.metrics),
         }
-
-
-def numbers(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """By dotted name. Those that JSON cannot hold have come as text."""
-    for name, value in metrics.items():
-        if isinstance(value, Mapping):
-            yield from numbers(value, f"{prefix}{name}.")
-        elif isinstance(value, int | float) and not isinstance(value, bool):
-            yield prefix + name, value
-        elif value in ("nan", "inf", "-inf"):
-            yield prefix + name, float(value)
 
 
 def _storable(value: Any, depth: int = 0) -> Any:

@@ -3,15 +3,17 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ..node.protocol import Event, Json
 from ..runs.run import Run
 from ..runs.status import RunStatus
 from ..spec.problems import Problem
 from ..spec.settings import Settings
+from .disks import Place
 
 Resources = Sequence[Mapping[str, Any]]
 """The resources that `pulumi stack export` lists, with secrets still encrypted."""
@@ -71,12 +73,21 @@ class LogBatch:
 
 
 class Backend(ABC):
-    """Its methods may be called in any order, and from several threads. Only `exec` and `stop` change anything."""
+    """Its methods may be called in any order, and from several threads. Only `exec`, `stop`, `forget` and a
+    disk's `remove` change anything. Use `places` and `code` within `with backend:`, which ends what they have started.
+    """
 
     poll_seconds: ClassVar[float] = 1.0
 
     def __init__(self, stack: Stack) -> None:
         self.stack = stack
+        self._started = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._started.close()
 
     @abstractmethod
     def render(self, runs: Mapping[str, Run]) -> str:
@@ -98,6 +109,10 @@ class Backend(ABC):
     def logs(self, status: RunStatus, cursor: Any = None, tail: int | None = None) -> LogBatch:
         """`tail` is the number of last lines of each node to begin with, when there is no cursor."""
 
+    def whole_logs(self, status: RunStatus, cursor: Any = None) -> LogBatch:
+        """As `logs`, but from their very first line, where that takes a slower way. Use it as `places`."""
+        return self.logs(status, cursor)
+
     @abstractmethod
     def exec(self, status: RunStatus, rank: int, command: Sequence[str]) -> int:
         """Run the command, or else a shell, in the working folder of a running node. Return its exit code."""
@@ -109,6 +124,22 @@ class Backend(ABC):
     @abstractmethod
     def stop(self, status: RunStatus) -> RunStatus:
         """Send SIGTERM, and return when the run has ended. Its record stays open."""
+
+    @abstractmethod
+    def places(self, status: RunStatus) -> Sequence[Place]:
+        """Where the execution keeps its files, in the order of the nodes. A folder that they share is there once."""
+
+    def code(self, status: RunStatus) -> bytes:
+        """The archive that it was given. Empty if there is none, as for an execution of an earlier release."""
+        archives = (b"".join(each.disk.stream(each.path)) for each in self.places(status) if each.kind == "code")
+        return next(filter(None, archives), b"")
+
+    def completed(self, status: RunStatus) -> RunStatus:
+        """Of a run that has ended, with the last events of its nodes, where `list` would be too slow to get them."""
+        return status
+
+    def forget(self, statuses: Sequence[RunStatus]) -> None:  # noqa: B027
+        """Drop what is still known of closed executions once all their places have been removed."""
 
     def pause(self, waited: float) -> float:
         """Seconds until the next look. Each takes a little from the ranks, and after a while nobody minds a second."""

@@ -1,83 +1,23 @@
-"""A node's events, with the job's metrics.json among them. A launcher that replaces a dead one carries on from them."""
+"""A node's events, with its recordings among them. A launcher that replaces a dead one carries on from them."""
 
 from __future__ import annotations
 
-import json
-import math
 import os
-import threading
 import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import DamagedError
 from ..protocol import Event, EventKind, Json
-from ..system import within
 from .context import NodeContext
-from .output.writer import Log, Masker
+from .output.writer import Log
+from .recording.recorder import Recorder
 
 # Room for the last events, with the largest metrics and cause, and for the log's last lines.
-_RESERVE = 128 << 10
+_RESERVE = 192 << 10
 _MOST_EVENTS = 100
 _LONGEST_REASON = 300
-LARGEST = 64 * 1024
-
-
-def _cleaned(value: Any, masker: Masker) -> Any:
-    if isinstance(value, dict):
-        return {masker.mask_text(key): _cleaned(item, masker) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_cleaned(item, masker) for item in value]
-    if isinstance(value, str):
-        return masker.mask_text(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)  # Python writes NaN, which is not JSON
-    return value if masker.mask_text(str(value)) == str(value) else masker.mask_text(str(value))
-
-
-class Metrics:
-    """Read in a thread, since the file may be on a share that hangs. Only a running launcher can mask its secrets."""
-
-    def __init__(self, output: str, masker: Masker, earlier: list[int] | None) -> None:
-        """`earlier` is what the first launcher of this execution found, if this one replaces it."""
-        self.earlier = earlier
-        self.latest: Json | None = None
-        self.problem = ""
-        self._path, self._masker = Path(output, "metrics.json"), masker
-        self._turn = threading.Lock()
-        self.read_now()
-        threading.Thread(target=self._follow, daemon=True).start()
-
-    def _follow(self) -> None:
-        while True:
-            self._read()
-            time.sleep(1)
-
-    def _read(self) -> None:
-        with self._turn:
-            try:
-                with self._path.open("rb") as file:
-                    content = file.read(LARGEST + 1)
-                    version = [os.fstat(file.fileno()).st_mtime_ns, zlib.crc32(content)]
-                # In a resumed folder, the file says nothing about this execution until it has been written again.
-                self.earlier = version if self.earlier is None else self.earlier
-                if version == self.earlier:
-                    return
-                if len(content) > LARGEST:
-                    raise ValueError("it is larger than 64 KiB")
-                found = json.loads(content)
-                if not isinstance(found, dict):
-                    raise ValueError("it is not a JSON object")
-                self.latest, self.problem = _cleaned(found, self._masker), ""
-            except FileNotFoundError:
-                self.problem, self.earlier = "", []
-            except (OSError, ValueError, RecursionError) as error:
-                self.problem = f"{self._path} is not reported: {error}"
-
-    def read_now(self) -> None:
-        within(10, self._read)
 
 
 class Journal:
@@ -93,8 +33,7 @@ class Journal:
         with suppress(OSError):
             self._reserve.write_bytes(os.urandom(_RESERVE))  # which no file system can compress
         self.attempt = self._latest("started").attempt
-        is_first, earlier = rank == context.request.ranks[0], self._latest("earlier-metrics").value
-        self._metrics = Metrics(context.request.output, log.masker, earlier) if is_first else None
+        self.recorder = Recorder(context, rank, log, self._latest)
 
     @property
     def started_at(self) -> float | None:
@@ -126,6 +65,7 @@ class Journal:
     def started(self, attempt: int, world_size: int) -> None:
         self.attempt = attempt
         self._add("started", value=world_size)
+        self.recorder.new_attempt()
         self.save()
 
     def running(self) -> None:
@@ -186,18 +126,14 @@ class Journal:
                 self._is_saved = True
 
     def _update(self) -> None:
-        if self._metrics:
-            self._changes("earlier-metrics", value=self._metrics.earlier)
-            self._changes("metrics", value=self._metrics.latest)
+        for kind, text, value in self.recorder.events():
+            self._changes(kind, text, value)
         if self._log.why_lost:
             self._changes("log-gap", f"Some output of {self._name} is missing from its log: {self._log.why_lost}.")
 
     def finish(self, outcome: Json | None) -> None:
         """With no `outcome`, the run goes on without this launcher."""
-        if self._metrics:
-            self._metrics.read_now()
-            if self._metrics.problem:
-                self._log.say(self._metrics.problem)
+        self.recorder.finish()
         if not outcome:
             self.save()
             return

@@ -48,7 +48,7 @@ class Node:
         self._preflight: Participant | None = None
         self._coordinator: Coordinator | None = None
         self._client = Client(self._request)
-        self._unpacking = Unpacking(context, rank, self._log.say)
+        self._unpacking = Unpacking(context, rank, self._log.say, self._journal.recorder.begin)
         server = None if context.refusal else self._start_exec_server()
         self._ssh_details = server.ssh_details() if server else {}
         self._workers = WorkerGroup(context, rank, self._log, server)

@@ -50,7 +50,7 @@ def start(request: LaunchRequest, code: bytes | None, hand_over: HandOver | None
 
 
 def _adopt(request: LaunchRequest, job: Path) -> Execution | None:
-    for execution in store.executions(job)[-1:]:
+    if execution := store.latest(job):
         found = report.of(execution)
         if found.open and found.record.run_id == request.run_id and request.execution in (None, found.record.execution):
             return execution

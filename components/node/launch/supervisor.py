@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Callable, NoReturn
 
+from .. import system
 from ..errors import LaunchError
 from ..protocol import Event, LaunchRequest, RunRecord, from_json
 from ..store import Execution
@@ -60,6 +61,7 @@ def prepare(context: NodeContext) -> None:
     context.hooks_file.write_text(inspect.getsource(hooks), encoding="utf-8")
     if request.has_exec_server:
         context.exec_client_file.write_text(inspect.getsource(exec_client), encoding="utf-8")
+    _keep_code(execution)
     record = replace(
         RunRecord.of(request),
         world_size=request.nodes * context.allocation.procs,
@@ -74,6 +76,15 @@ def prepare(context: NodeContext) -> None:
     if request.comes_back:
         _save(context)
     execution.write_record(record)
+
+
+def _keep_code(execution: Execution) -> None:
+    if execution.archive.exists() and not execution.code.exists():
+        try:
+            os.link(execution.archive, execution.code)
+        except OSError:  # not every file system has links
+            with suppress(OSError):
+                system.write_bytes(execution.code, execution.archive.read_bytes())
 
 
 def _save(context: NodeContext) -> None:

@@ -16,8 +16,10 @@ from .output import logs as log_files
 
 def find(root: str, job: str, execution: int | None = None) -> Execution | None:
     """By default the latest."""
-    found = store.executions(store.job_folder(root, job))
-    return next((each for each in reversed(found) if execution in (None, int(each.folder.name))), None)
+    if execution is None:
+        return store.latest(store.job_folder(root, job))
+    found = Execution(store.job_folder(root, job) / str(execution))
+    return found if found.exists() else None
 
 
 def _require(root: str, job: str, execution: int | None) -> Execution:

@@ -17,15 +17,15 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Callable, Iterator, Mapping
 
-from .. import store
+from .. import store, walking
 from ..errors import DamagedError, LaunchError
 from ..protocol import Json, LaunchRequest
 from ..system import digest_of, wait_until
 from .context import NodeContext
 from .preflight import findings
 
-_CODE = ".trainup-code.json"
-_LINKS = ".trainup-links.json"
+_CODE = walking.MANIFEST
+LINKS = ".trainup-links.json"
 _SHOWS_WITHIN = 3
 
 
@@ -40,13 +40,13 @@ class Workdir:
         return {}
 
     def code_is_of(self) -> str | None:
-        os.listdir(self.path)  # which refreshes a share's client
+        walking.entries(str(self.path))  # which refreshes a share's client
         return self._manifest(_CODE).get("execution")
 
     def put_code(self, archive: Path, execution: str) -> None:
         """A file that the user has not changed stays as the job has left it: it may be a checkpoint by now."""
         before, shipped = self._manifest(_CODE).get("files", {}), {}
-        links = tuple(f"{name}/" for name in self._manifest(_LINKS).get("links", {}))
+        links = tuple(f"{name}/" for name in self._manifest(LINKS).get("links", {}))
         for name in before.keys() - {name for name, _, _ in _members(archive)} if before else ():
             self._remove_if_unchanged(name, before[name])
         for name, content, mode in _members(archive):
@@ -74,7 +74,7 @@ class Workdir:
 
     def put_links(self, links: Mapping[str, str]) -> None:
         """Before the code, which must never be written through an earlier link."""
-        before, code = self._manifest(_LINKS).get("links", {}), self._manifest(_CODE).get("files", {})
+        before, code = self._manifest(LINKS).get("links", {}), self._manifest(_CODE).get("files", {})
         for name in before:
             if (self.path / name).is_symlink():
                 (self.path / name).unlink()
@@ -86,7 +86,7 @@ class Workdir:
             if os.path.lexists(path):
                 self._set_aside(path)
         if before or links:
-            store.write(self.path / _LINKS, {"links": dict(links)})
+            store.write(self.path / LINKS, {"links": dict(links)})
         for name, target in links.items():
             try:
                 (self.path / name).symlink_to(os.path.expanduser(target))
@@ -167,10 +167,12 @@ def _members(archive: Path) -> Iterator[tuple[str, bytes | None, int]]:
 class Unpacking:
     """In a folder that all nodes share, node 0 does the work and the others only look."""
 
-    def __init__(self, context: NodeContext, rank: int, say: Callable[[str], object]) -> None:
+    def __init__(
+        self, context: NodeContext, rank: int, say: Callable[[str], object], unpacked: Callable[[], None]
+    ) -> None:
         self.is_done = rank != context.request.ranks[0]
         self.problem = ""
-        self._context, self._request = context, context.request
+        self._context, self._request, self._unpacked = context, context.request, unpacked
         self._folder = Workdir(self._request.cwd, say)
         self._follows = rank != 0 and self._request.shared_output
         self._has_begun = self.is_done
@@ -188,6 +190,7 @@ class Unpacking:
         try:
             self._unpack()
             self._check_links()
+            self._unpacked()
             self.is_done = True
         except LaunchError as error:
             self._refuse(error.message, error.remedy)

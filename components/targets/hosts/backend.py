@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import refusal, refuse_any
 from ..backend import Backend, Listing, LogBatch, Stack
+from ..disks import MachineDisk, Place, beside_the_logs
 from . import requests
 
 
@@ -82,10 +84,45 @@ class HostsBackend(Backend):
         refuse_any(errors.problems(self._on_its_hosts(status, stop)))
         return self.list().latest[status.job]
 
+    def places(self, status: RunStatus) -> Sequence[Place]:
+        found: dict[tuple[str, str], Place] = {}
+        for name, record in (status.native or {}).items():
+            host, node = self.fleet.hosts[name], min(record.ranks, default=0)
+            for kind, path in (("output", record.output), ("cwd", record.cwd)):
+                if path:
+                    holder, there = self._holder(path) or (host, path)
+                    found.setdefault((holder.name, there), Place(kind, _disk(holder), there, node))  # type: ignore[arg-type]
+            found |= {(name, each.path): each for each in beside_the_logs(_disk(host), record.logs, node)}
+        return list(found.values())
+
+    def _holder(self, path: str) -> tuple[Remote, str] | None:
+        """For a path on a volume. A share's server has its files after `destroy` too."""
+        from ...machines.setup import home_of
+
+        for name, volume in self.fleet.volumes.items():
+            if path.startswith(f"{volume.mount}/"):
+                hosts = self.fleet.hosts.values()
+                answers = on_each(hosts, lambda host: host.facts)
+                if volume.kind == "samba" and isinstance(answers.get(volume.server or ""), HostError):
+                    refuse_any(errors.problems(answers))
+                home = home_of(name, volume, [each for each in hosts if not isinstance(answers[each.name], HostError)])
+                served = volume.path if volume.kind == "samba" else None
+                return home, (served or volume.mount) + path.removeprefix(volume.mount)
+        return None
+
     def _on_its_hosts(self, status: RunStatus, work: Callable[[Remote], Json]) -> dict[str, Json | HostError]:
         if not status.notes.hosts:
             raise refusal(f"jobs.{status.job}", f"no host that answers has a record of it. {status.cause}")
         return on_each((self.fleet.hosts[name] for name in status.notes.hosts if name in self.fleet.hosts), work)
+
+
+@cache
+def _disk(host: Remote) -> MachineDisk:
+    def call(verb: str, message: Json) -> Json:
+        with errors.refusing(host.name), host.apart() as apart:
+            return apart(f"disk.{verb}", **message)
+
+    return MachineDisk(call)
 
 
 def executions_in(
@@ -101,20 +138,25 @@ def executions_in(
             record = report.record
             groups.setdefault((record.job, record.execution, record.notes.launch_id), {})[host] = report
     # A host that rejoins the stack brings closed records with it, whose numbers may have been used again since.
-    joined = [_joined(reports) for reports in groups.values()]
-    joined.sort(key=lambda each: (each.open, each.record.execution, each.record.run_id))
+    joined = [(_joined(reports), reports) for reports in groups.values()]
+    joined.sort(key=lambda pair: (pair[0].open, pair[0].record.execution, pair[0].record.run_id))
     found: dict[tuple[str, int], RunStatus] = {}
-    for each in joined:
+    for each, reports in joined:
+        records = {host: reports[host].record for host in _in_order(reports)}
         found.pop((each.record.job, each.record.execution), None)
-        found[each.record.job, each.record.execution] = _status(_without(abandoned, each), silent, waiting)
+        found[each.record.job, each.record.execution] = _status(_without(abandoned, each), records, silent, waiting)
     unseen = [job for job in expected if silent and not any(job == other for other, _ in found)]
     unknown = [fold(Report(RunRecord(job, "", 0), _unreachable(silent, silent))) for job in unseen]
     return [*sorted(found.values(), key=lambda each: each.job), *(replace(each, is_damaged=False) for each in unknown)]
 
 
+def _in_order(reports: Mapping[str, Report]) -> list[str]:
+    return sorted(reports, key=lambda host: list(reports[host].record.ranks))
+
+
 def _joined(reports: Mapping[str, Report]) -> Report:
     """Paths are those of the lowest node."""
-    hosts = sorted(reports, key=lambda host: list(reports[host].record.ranks))
+    hosts = _in_order(reports)
     record = reports[hosts[0]].record
     if not record.run_id:
         record = replace(record, nodes=len(hosts), notes=Notes("damaged", hosts))
@@ -134,9 +176,11 @@ def _without(abandoned: Collection[str], report: Report) -> Report:
     return replace(report, events=[*report.events, end])
 
 
-def _status(report: Report, silent: Mapping[str, HostError], waiting: set[str]) -> RunStatus:
+def _status(
+    report: Report, records: Mapping[str, RunRecord], silent: Mapping[str, HostError], waiting: set[str]
+) -> RunStatus:
     notes = report.record.notes
-    status = fold(replace(report, events=[*report.events, *_unreachable(notes.hosts, silent)]))
+    status = fold(replace(report, events=[*report.events, *_unreachable(notes.hosts, silent)]), records)
     # An `up` was cut short between two hosts, and the first gave up waiting. The job has not had its run.
     return replace(status, open=False) if notes.launch_id in waiting and status.ended else status
 

@@ -92,7 +92,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         reasons = {name: answer["why"] for name, answer in ask_all(asked, self._obstacle_to_coming_back).items()}
         for why in filter(None, dict.fromkeys(reasons.values())):
             names = errors.listing(name for name in reasons if reasons[name] == why)
-            remedy = "After one, set resume: true and change the job's run to go on from its checkpoint."
+            remedy = "After one, `trainup rerun JOB --resume` goes on from its checkpoint."
             yield Problem("target.hosts", f"a run does not survive a reboot of {names}: {why}.", remedy)
 
     def _obstacle_to_coming_back(self, host: Remote) -> Json:

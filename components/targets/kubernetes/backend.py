@@ -1,8 +1,10 @@
 """The states of a stack's runs, and stopping them."""
 
+import base64
 import posixpath
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +14,19 @@ from functools import cache, partial
 from typing import Any
 
 from ...node.launch.verbs import shell_in
-from ...node.pod_files import SCRATCH
+from ...node.pod_files import CODE_FILE, SCRATCH
 from ...node.protocol import Event
 from ...node.system import wait_until, without_pulumi
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
 from ..backend import Backend, Listing, LogBatch, Stack
+from ..disks import Place
 from . import helper, kubectl
 from .cluster import Cluster
+from .disk import ClaimDisk
 from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundError
-from .names import RUN, dns_label, files_note
+from .names import PART, RUN, dns_label, files_note
 from .objects import Object, annotation, dig, key, label
 from .observe import logs, pods, records
 from .observe.records import Ending, Record
@@ -45,6 +49,8 @@ class KubernetesBackend(Backend):
         self.blueprint = Blueprint(site, stack.settings.volumes)
         self._jobs = {dns_label(name, limit): name for name in stack.settings.jobs for limit in (48, 63)}
         self._asked: dict[str, tuple[float, str, list[Event]]] = {}
+        self._disks: dict[str, ClaimDisk] = {}
+        self._one_helper = threading.Lock()
 
     def pause(self, waited: float) -> float:
         """A look is five requests to a server that others use too."""
@@ -122,6 +128,12 @@ class KubernetesBackend(Backend):
                     return batch
         return logs.from_pods(cluster, found, cursor, tail)
 
+    def whole_logs(self, status: RunStatus, cursor: Any = None) -> LogBatch:
+        """The kubelet keeps only the end of a long log, and only that of the last attempt."""
+        for place in (each for each in self.places(status) if each.kind == "logs" and status.logs):
+            return logs.piece_from_volume(place, status.nodes, cursor or {})
+        return self.logs(status, cursor)
+
     def exec(self, status: RunStatus, rank: int, command: Sequence[str]) -> int:
         cluster, pod = self.site.cluster, self._running_pod(status, rank)
         options = ["--stdin", f"--tty={sys.stdin.isatty() and sys.stdout.isatty()}"]
@@ -154,7 +166,61 @@ class KubernetesBackend(Backend):
             # Suspending it would not do: Kueue undoes that, and Trainer keeps the PodGroup.
             cluster.delete(record.kind, record.name, record.namespace)
         await_pods_gone(cluster, record.namespace, record.name, record.stop_grace)
-        return self.list().latest[status.job]
+        stopped = self.list().latest[status.job]
+        with suppress(KubernetesError):
+            # The pods have taken their last reports with them, and only the volume has a copy.
+            stopped = self.completed(stopped)
+            records.note(cluster, record, ending=stopped.native.ending)
+        return stopped
+
+    def completed(self, status: RunStatus) -> RunStatus:
+        record = self._reachable(status.native)
+        if not (record.ending and record.logs and record.started_at):
+            return status
+        left = _saved(self.site.cluster, record).get(posixpath.basename(record.folder), logs.Saved())
+        if not left.reports or not (told := ending(RunObjects(record, None, [], 0), left.reports)):
+            return status
+        end = replace(record.ending, metrics=told.metrics, events=told.events)
+        return replace(status.native, ending=end).status()  # type: ignore[no-any-return]
+
+    def places(self, status: RunStatus) -> Sequence[Place]:
+        record = self._reachable(status.native)
+        if not record.claim or not record.folder:
+            return []
+        disk, top = self._disk(record), f"/{posixpath.dirname(record.folder)}/"
+
+        def on_claim(path: str) -> str:
+            """The volume's mount may have moved."""
+            return helper.ROOT + top + path.rpartition(top)[2]
+
+        home = f"{helper.ROOT}/{record.folder}"
+        cwd = [Place("cwd", disk, on_claim(record.cwd))] if record.cwd else []
+        own = [Place("code", disk, f"{home}/{CODE_FILE}"), Place("logs", disk, f"{home}/logs")]
+        return [Place("output", disk, on_claim(record.output)), *cwd, *own]
+
+    def _disk(self, record: Record) -> ClaimDisk:
+        claim, cluster = str(record.claim), self.site.cluster
+        with self._one_helper:
+            if claim not in self._disks:
+                files = self._started.enter_context(helper.mounted(cluster, record.namespace, claim, record.helper))
+                self._disks[claim] = ClaimDisk(files)
+                self._started.callback(self._disks.pop, claim)
+            return self._disks[claim]
+
+    def code(self, status: RunStatus) -> bytes:
+        record, selector = status.native, f"{RUN}={status.native.name},{PART}!=record"
+        carriers = self.site.cluster.find("ConfigMap", record.namespace, selector) if record.open else []
+        parts = sorted(pair for each in carriers for pair in each.get("binaryData", {}).items() if "code." in pair[0])
+        return b"".join(base64.b64decode(part) for _, part in parts) or super().code(status)
+
+    def forget(self, statuses: Sequence[RunStatus]) -> None:
+        cluster, namespace = self.site.cluster, self.site.namespace
+        for job, name in {(each.job, each.native.claim) for each in statuses}:
+            if claim := cluster.get("PersistentVolumeClaim", name, namespace):
+                gone = [each for each in statuses if (each.job, each.native.claim) == (job, name)]
+                cluster.annotate(
+                    "PersistentVolumeClaim", name, namespace, records.without(self.site.owner.tag, claim, gone)
+                )
 
 
 def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunObjects]:
@@ -235,7 +301,9 @@ def _saved(cluster: Cluster, record: Record) -> dict[str, logs.Saved]:
 
 def _history(last: Record, saved: Mapping[str, logs.Saved]) -> Iterator[Record]:
     """The job's closed executions on the claim of the last. A state that was noted counts for more than reports."""
-    found = {name: records.beside(last, name) for name in (*saved, *last.earlier)}
+    # The output of an execution that was pruned stays while a later one goes on in it.
+    begun = (name for name, left in saved.items() if left.starts or left.reports)
+    found = {name: records.beside(last, name) for name in (*begun, *last.earlier)}
     found = {name: each for name, each in found.items() if each.execution < last.execution}
     found[posixpath.basename(last.folder)], output = last, None
     for name, record in sorted(found.items(), key=lambda pair: pair[1].execution):
@@ -250,7 +318,7 @@ def _history(last: Record, saved: Mapping[str, logs.Saved]) -> Iterator[Record]:
         if record is not last:
             cwd = f"{posixpath.dirname(output)}/cwd"
             record = replace(record, output=output, cwd=cwd, nodes=len(left.starts) or 1)
-        yield replace(record, ending=end, started_at=max(left.starts, default=None))
+        yield replace(record, origin=left.origin, ending=end, started_at=max(left.starts, default=None))
 
 
 def _pods(cluster: Cluster, record: Record) -> list[Object]:

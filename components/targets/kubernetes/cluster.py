@@ -130,7 +130,8 @@ class Cluster:
         options = [f"--namespace={namespace}", "--type=merge", "--patch-file=/dev/stdin"]
         self.run("patch", resource, name, *options, stdin=json.dumps(patch).encode())
 
-    def annotate(self, kind: str, name: str, namespace: str, values: dict[str, str]) -> None:
+    def annotate(self, kind: str, name: str, namespace: str, values: Mapping[str, str | None]) -> None:
+        """None removes one."""
         self.patch(kind, name, namespace, {"metadata": {"annotations": values}})
 
     def delete(self, kind: str, name: str, namespace: str = "") -> None:

@@ -3,7 +3,7 @@
 import secrets
 from contextlib import suppress
 
-from ...node.pod_files import TOKEN_FILE
+from ...node.pod_files import CODE_FILE, TOKEN_FILE
 from ...node.system import wait_until
 from ...spec.problems import Problem
 from . import helper, warden
@@ -15,7 +15,6 @@ from .objects import Object, key, secret
 from .observe import records
 from .observe.status import events
 from .plan.jobs import Submission
-from .render import delivery
 from .render.runtimes import is_gang_with_priority
 from .render.warden import is_part
 from .teardown import release_runtime
@@ -32,7 +31,7 @@ def prepare(cluster: Cluster, tag: str, submission: Submission) -> list[Problem]
     if record.claim and (code := submission.code_for_volume):
         pod = helper.for_writing(cluster, record.namespace, record.helper, f"jobs.{record.job}")
         with helper.mounted(cluster, record.namespace, record.claim, pod) as files:
-            files.write(f"{helper.ROOT}/{record.folder}/{delivery.CODE_FILE}", code)
+            files.write(f"{helper.ROOT}/{record.folder}/{CODE_FILE}", code)
     # A run's nodes know each other by the token.
     values = {**submission.secrets, TOKEN_FILE: secrets.token_hex(16)}
     needed = [each for each in submission.support if not is_part(each)]

@@ -15,12 +15,13 @@ import yaml
 from ... import store
 from ...node.errors import LaunchError
 from ...node.launch import verbs
-from ...node.protocol import LaunchRequest, Notes, to_json
+from ...node.protocol import Json, LaunchRequest, Notes, to_json
 from ...runs.events import fold
 from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import refusal
 from ..backend import Backend, Listing, LogBatch, Stack
+from ..disks import MachineDisk, Place, beside_the_logs
 from .volumes import versions
 
 
@@ -62,6 +63,16 @@ def python_of(stack: Stack) -> str | None:
 def statuses_in(root: Path, job: str | None = None) -> list[RunStatus]:
     with explained("target"):
         return [fold(report) for report in verbs.reports(str(root), job)]
+
+
+def _on_disk(verb: str, message: Json) -> Json:
+    from ...node.provision import disk
+
+    with explained("target"):
+        return getattr(disk, verb)(message) or {}
+
+
+_DISK = MachineDisk(_on_disk)
 
 
 class LocalBackend(Backend):
@@ -109,6 +120,14 @@ class LocalBackend(Backend):
     def stop(self, status: RunStatus) -> RunStatus:
         with explained(f"jobs.{status.job}"):
             return fold(verbs.stop(*self._about(status)))
+
+    def places(self, status: RunStatus) -> Sequence[Place]:
+        output = [Place("output", _DISK, status.output)] if status.output else []
+        return [
+            *output,
+            *([Place("cwd", _DISK, status.cwd)] if status.cwd else []),
+            *beside_the_logs(_DISK, status.logs),
+        ]
 
     def _about(self, status: RunStatus) -> tuple[str, str, int]:
         return str(self.root), status.job, status.execution

@@ -60,7 +60,7 @@ def test_where_things_are_changes_neither_the_run_nor_its_release(run):
     elsewhere = {"registry": "registry.example.com/team", "mirrors": {"pipIndex": "https://a:b@pypi.example.com/"}}
     here, there = run(RECIPE), run(RECIPE | elsewhere, mirrors=MIRRORS, target={"kind": "kubernetes"})
     assert there.job.image == f"registry.example.com/team/mine:{here.build.tag}"
-    assert Release.of(here) == Release.of(there)
+    assert Release.now(here) == Release.now(there)
 
 
 def test_a_job_with_a_published_image_keeps_its_id(run, tmp_path):

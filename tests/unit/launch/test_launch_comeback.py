@@ -177,5 +177,5 @@ def test_where_nothing_brings_it_back_a_run_says_that_a_reboot_has_ended_it(mach
 
     assert machine.report().state == "failed"
     assert machine.report().cause == (
-        "A reboot of alpha has ended the run.\n  To go on in its folders, set resume: true and change jobs.train.run."
+        "A reboot of alpha has ended the run.\n  To go on in its folders, run `trainup rerun train --resume`."
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import time
 import zlib
@@ -10,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Iterator
 
-from ... import store, system
+from ... import store, system, walking
 from ...errors import DamagedError
 from ...protocol import Json, LaunchRequest
 from ..context import NodeContext
@@ -62,16 +61,14 @@ def own_output(lines: list[str]) -> list[str]:
 
 
 def _files(folder: str) -> Iterator[tuple[str, int, int]]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name not in _LOG_FOLDERS)
-        for path in (os.path.join(parent, name) for name in sorted(names) if not _LOGS.fullmatch(name)):
-            if (about := os.lstat(path)).st_size:
-                yield path, about.st_size, about.st_mtime_ns
+    for _, entry in walking.files(folder, enters=lambda name: name not in _LOG_FOLDERS):
+        if not _LOGS.fullmatch(entry.name) and (about := entry.stat(follow_symlinks=False)).st_size:
+            yield entry.path, about.st_size, about.st_mtime_ns
 
 
 def _saved(request: LaunchRequest) -> str | None:
     files = [file for folder in (request.output, request.cwd) for file in islice(_files(folder), _MOST_FILES)]
-    return system.fingerprint(files) if len(files) < _MOST_FILES else None
+    return system.fingerprint(sorted(files)) if len(files) < _MOST_FILES else None
 
 
 def why(context: NodeContext, output: list[str], failure: Json, attempt: int, began: float) -> str:

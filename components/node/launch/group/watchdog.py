@@ -39,7 +39,7 @@ def gave_up(who: str, awaited: str, request: LaunchRequest) -> str:
 
 
 def go_on(job: str) -> str:
-    return f"To go on in its folders, set resume: true and change jobs.{job}.run."
+    return f"To go on in its folders, run `trainup rerun {job} --resume`."
 
 
 class Stalls:

@@ -1,10 +1,11 @@
-"""Reading a node's log, piece by piece."""
+"""Reading a node's log piece by piece, and keeping it within its size."""
 
 from __future__ import annotations
 
 import codecs
 import mmap
 import os
+import re
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +14,36 @@ from ...protocol import Json
 OURS = "[trainup] "
 PIECE = 1 << 20
 _WIDEST = 1 << 13
+LARGEST, KEPT = 1 << 30, 128 << 20
+"""A log that reaches the first size keeps the second of its beginning, and as much of its end."""
+_CUT = f"\n{OURS}%20d bytes are left out here, since a log holds at most 1 GiB.\n".encode()
+CUT_LENGTH = len(_CUT % 0)
+
+
+def left_out(line: bytes) -> int:
+    """`line` is what a log has at KEPT. A reader's offsets count those bytes too, and so outlast a cut."""
+    found = re.fullmatch(re.escape(_CUT).replace(b"%20d", rb" *(\d+)"), line)
+    return int(found[1]) if found else 0
+
+
+def position(offset: int, missing: int) -> tuple[int, int]:
+    """Where in the file a reader goes on, and the offset of that place."""
+    if offset < KEPT or not missing:
+        return offset, offset
+    at = max(KEPT, offset - missing + CUT_LENGTH)
+    return at, at + missing - CUT_LENGTH
+
+
+def cut(path: Path) -> None:
+    """In place, since the file is open for appending."""
+    with path.open("r+b", buffering=0) as file:
+        size, descriptor = file.seek(0, os.SEEK_END), file.fileno()
+        before = left_out(os.pread(descriptor, CUT_LENGTH, KEPT))
+        file.seek(KEPT)
+        file.write(_CUT % (size - 2 * KEPT + (before and before - CUT_LENGTH)))
+        for start in range(size - KEPT, size, PIECE):
+            file.write(os.pread(descriptor, PIECE, start))
+        file.truncate()
 
 
 def as_shown(line: str) -> str:
@@ -41,17 +72,20 @@ def read(path: Path, offset: int | None, tail: int | None) -> Json:
     """`tail` is a number of lines, and counts where there is no offset yet."""
     try:
         with path.open("rb") as file:
+            missing = left_out(os.pread(file.fileno(), CUT_LENGTH, KEPT))
             if offset is None and tail is not None:
-                return _tail(file, tail)
-            offset = file.seek(offset or 0)
-            data = file.read(PIECE)
+                found = _tail(file, tail)
+                return {**found, "offset": found["offset"] + (missing and missing - CUT_LENGTH)}
+            at, offset = position(offset or 0, missing)
+            file.seek(at)
+            data = file.read(min(PIECE, KEPT - at) if at < KEPT else PIECE)
             more = bool(file.read(1))
     except FileNotFoundError:
         return {"text": "", "offset": offset or 0, "more": False}
     if more and b"\n" in data:
         data = data[: data.rindex(b"\n") + 1]
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    text = decoder.decode(data)
+    text = decoder.decode(data, final=at + len(data) == KEPT)
     return {"text": text, "offset": offset + len(data) - len(decoder.getstate()[0]), "more": more}
 
 

@@ -6,17 +6,21 @@ import json
 import os
 import re
 import sys
+import threading
 import time
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, Iterator
 from urllib.parse import quote
 
 from ..group import causes
 from ..workers import hooks
+from . import logs
 from .logs import OURS
 
 _LONGEST_LINE = 1 << 16
+_MOST_HEARD = 4 << 20
 _UNFINISHED_FOR = 1.0
 _EXITS_WITHIN = 1.5
 _UNCAUGHT = f"{hooks.UNCAUGHT}\n".encode()
@@ -67,6 +71,10 @@ class Log:
         self.job_spoke_at = 0.0
         self.why_lost = ""
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self._path, self._size = path, os.fstat(self._file).st_size
+        self._heard: deque[tuple[float, bytes]] = deque()
+        self._heard_size = 0
+        self._heard_turn = threading.Lock()
         self._echo = echo
         self._lost = 0
         self._is_midline = False
@@ -80,6 +88,32 @@ class Log:
         unwritten, why = (len(masked), self.why_lost) if self._lost else _write(self._file, masked)
         self._lost, self.why_lost = self._lost + unwritten, why or self.why_lost
         self._is_midline = not masked.endswith(b"\n")
+        self._size += len(masked)
+        if self._size > logs.LARGEST:
+            self._size = 2 * logs.KEPT
+            with suppress(OSError):
+                logs.cut(self._path)
+
+    def hear(self, masked: bytes) -> None:
+        """Write the job's own output, and keep the latest of it for `take_heard`."""
+        self.write(masked)
+        with self._heard_turn:
+            self._heard.append((time.time(), masked))
+            self._heard_size += len(masked)
+            while self._heard_size > _MOST_HEARD:
+                self._heard_size -= len(self._heard.popleft()[1])
+
+    def take_heard(self, most: int | None) -> Iterator[tuple[float, bytes]]:
+        """About that many bytes, each piece with its time."""
+        taken = 0
+        while most is None or taken < most:
+            with self._heard_turn:
+                if not self._heard:
+                    return
+                at, piece = self._heard.popleft()
+                self._heard_size -= len(piece)
+            taken += len(piece)
+            yield at, piece
 
     def say(self, text: str) -> None:
         lines = "".join(f"{OURS}{line}\n" for line in self.masker.mask_text(text).splitlines())
@@ -135,7 +169,7 @@ class Stream:
         self.is_in_own_group |= hooks.OWN_GROUP.encode() in masked
         self.has_timed_out |= bool(_TIMEOUT.search(masked))
         if masked:
-            self._log.write(masked)
+            self._log.hear(masked)
         for line in masked.decode(errors="replace").splitlines()[-400:]:
             if line.endswith(causes.TRACEBACK):
                 self.traceback_at = time.monotonic()

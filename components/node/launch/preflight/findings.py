@@ -9,7 +9,7 @@ from ...protocol import Json
 
 FAILED = "A check before the run failed."
 MAKE_ROOM = "Free space there; `df -h` and `df -i` show what is used up."
-_AGAIN = "Then change the job's `run` to start it again. With `checks: false` it starts unchecked."
+_AGAIN = "Then `trainup rerun` starts the job again. With `checks: false` it starts unchecked."
 _MOST_TOLD = 6
 
 

@@ -24,6 +24,8 @@ _SHM = "/dev/shm"
 _SMALL_SHM = 64 << 20
 _LITTLE_SPACE = 1 << 30
 _READS_TORCH_VERSION = """\
+import sys
+sys.path = [each for each in sys.path if each]
 import importlib.util, os
 torch = importlib.util.find_spec("torch")
 for line in open(os.path.join(torch.submodule_search_locations[0], "version.py")) if torch else ["__version__=none"]:

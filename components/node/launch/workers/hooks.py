@@ -26,6 +26,10 @@ _SIZES = {
     "MPI_LOCALNRANKS": "PMI_SIZE",
     "HOROVOD_LOCAL_SIZE": "HOROVOD_SIZE",
 }
+_FILE_EVENTS = frozenset(("open", "os.listdir", "os.scandir"))
+# They list the folders of sys.path in search of modules and packages.
+_IMPORTERS = ("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata", "pkg_resources")
+_MOST_PATHS = 5000  # below one folder
 
 
 def mark_uncaught() -> None:
@@ -183,6 +187,85 @@ def require_cuda(torch: Any, gpus: int) -> None:
         os.environ[WANTED] = json.dumps({**json.loads(os.environ[WANTED]), "gpus": 0})
 
 
+def _is_for_an_import(caller: Any) -> bool:
+    return bool(caller) and str(caller.f_globals.get("__name__")).startswith(_IMPORTERS)
+
+
+class FileNotes:
+    """Tells the launcher which paths in the working folder this Python opens, lists, looks for and would import."""
+
+    def __init__(self, notes: str, top: str, links: list[str]) -> None:
+        self._notes, self._links = notes, tuple(f"{name}/" for name in links)
+        self._tops = {os.path.join(each, "") for each in (os.path.abspath(top), os.path.realpath(top))}
+        self._noted: set[tuple[str, str]] = set()
+        self._counts: dict[str, int] = {}
+        self._write("python", sys.version.split()[0])
+        with suppress(Exception):  # from its files, since the job may never import it
+            torch = importlib.util.find_spec("torch").submodule_search_locations[0]  # type: ignore[union-attr,index]
+            with open(os.path.join(torch, "version.py")) as file:
+                self._write("torch", file.read().partition("__version__ =")[2].split()[0].strip("'\""))
+        sys.meta_path.insert(0, self)
+        self._hook()
+
+    def _hook(self) -> None:
+        note = self._note
+
+        # Python calls this very often, so all but three events cost one lookup.
+        def audit(event: str, arguments: Any) -> None:
+            if event in _FILE_EVENTS:
+                if event == "open":
+                    note("open", None if arguments[2] & os.O_TRUNC else arguments[0])
+                elif not _is_for_an_import(sys._getframe().f_back):
+                    note("list", "." if arguments[0] is None else arguments[0])
+
+        sys.addaudithook(audit)
+        # No event tells of these, on which os.path.exists and its like rest.
+        for name in ("stat", "lstat", "access"):
+            builtin = getattr(os, name)
+            setattr(os, name, noting := _Noting(builtin, note))
+            for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+                able.update([noting] if builtin in able else [])
+
+    def find_spec(self, name: str, path: Any = None, _: object = None) -> None:
+        for folder in sys.path if path is None else path:
+            if isinstance(folder, str):
+                self._note("import", os.path.join(folder, name.rpartition(".")[2]))
+
+    def _note(self, kind: str, path: Any) -> None:
+        try:
+            whole = os.path.abspath(os.fsdecode(path)) + "/"
+        except (TypeError, ValueError, OSError):  # a descriptor, or what the call itself will complain of
+            return
+        name = next((whole[len(top) : -1] for top in self._tops if whole.startswith(top)), None)
+        if name is None or (kind, name) in self._noted or name.startswith(self._links) or "__pycache__" in name:
+            return
+        tree = name.partition("/")[0] if "/" in name else ""
+        self._counts[tree] = count = self._counts.get(tree, 0) + 1
+        if count <= _MOST_PATHS:
+            self._noted.add((kind, name))
+            self._write(*((kind, name) if count < _MOST_PATHS else ("trees", tree)))
+
+    def _write(self, kind: str, text: str) -> None:
+        with suppress(OSError), open(self._notes, "ab", buffering=0) as file:
+            file.write(json.dumps([kind, text]).encode() + b"\n")
+
+
+class _Noting:
+    """No function, which unlike a built-in would become a method as an attribute of a class."""
+
+    def __init__(self, builtin: Callable[..., Any], note: Callable[[str, Any], None]) -> None:
+        self.__wrapped__, self._note = builtin, note
+        self.__name__ = self.__qualname__ = builtin.__name__
+        self.__doc__, self.__module__ = builtin.__doc__, "os"
+
+    def __call__(self, path: Any, *args: Any, **options: Any) -> Any:
+        self._note("path", path)
+        return self.__wrapped__(path, *args, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
 class AfterImport:
     def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
         self._name, self._action, self._is_asking = name, action, False
@@ -225,9 +308,13 @@ def step_aside(is_inherited: bool) -> None:
     sys.modules.setdefault("sitecustomize", ours)
 
 
-def install(mark: bool = False, address: str | None = None, nodes: int = 0, gpus: int = 0, stacks: str = "") -> None:
+def install(
+    mark: bool = False, address: str | None = None, nodes: int = 0, gpus: int = 0, stacks: str = "", files: Any = None
+) -> None:
     """A rank is `mark`ed. In a command, the ranks may be any of the Pythons below it, and must be on `nodes` nodes."""
     step_aside(is_inherited=not mark)
+    if files:
+        FileNotes(*files)
     if mark:
         mark_uncaught()
     if stacks:

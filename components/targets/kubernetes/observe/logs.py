@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ....node.errors import LaunchError
-from ....node.launch.output.logs import OURS, as_shown
+from ....node.launch.output.logs import CUT_LENGTH, KEPT, OURS, as_shown, left_out, position
 from ....node.pod_files import LONG_REPORT, SCRATCH
 from ....node.protocol import Event
 from ....node.store import events_in
 from ...backend import LogBatch
+from ...disks import PIECE, Place
 from ..cluster import Cluster
 from ..helper import ROOT, Helper
 from ..kubectl import ForbiddenError, KubectlError
@@ -61,6 +62,16 @@ def from_volume(files: Helper, folder: str, found: Sequence[Object], tail: int |
     return _in_place_of(found, texts)
 
 
+def piece_from_volume(logs: Place, nodes: int, offsets: Mapping[int, int]) -> LogBatch:
+    share, paths = max(1 << 16, PIECE // nodes), [f"{logs.path}/node-{rank}.log" for rank in range(nodes)]
+    cuts = [left_out(line) for line in logs.disk.read([(path, KEPT, CUT_LENGTH) for path in paths])]
+    starts = [position(offsets.get(rank, 0), missing) for rank, missing in enumerate(cuts)]
+    pieces = logs.disk.read([(path, at, share) for path, (at, _) in zip(paths, starts, strict=True)])
+    texts = {rank: piece.decode(errors="replace") for rank, piece in enumerate(pieces)}
+    reached = {rank: offset + len(pieces[rank]) for rank, (_, offset) in enumerate(starts)}
+    return LogBatch(texts, reached, any(len(piece) == share for piece in pieces))
+
+
 def keep(cluster: Cluster, record: Record, found: Sequence[Object]) -> None:
     """The end of each pod's log, for a run that has no other copy. In a Secret, since nobody may have masked it."""
     if texts := from_pods(cluster, found, None, _KEPT_LINES).texts:
@@ -104,7 +115,8 @@ def reports(cluster: Cluster, found: Sequence[Object]) -> list[Object]:
         if report := pods.report(pod):
             if report.get("shortened"):
                 with suppress(ValueError):
-                    report = json.loads(_read(cluster, pod, tailLines=1).removeprefix(LONG_REPORT))
+                    # The kubelet counts a line of over 16 KiB as several.
+                    report = json.loads(_read(cluster, pod, tailLines=20).rpartition(LONG_REPORT)[2])
             collected.append(report)
     return collected
 
@@ -116,6 +128,7 @@ class Saved:
     reports: list[Object] = field(default_factory=list)
     starts: list[float] = field(default_factory=list)
     has_output: bool = False
+    origin: Object | None = None
 
 
 def saved(files: Helper, folder: str) -> dict[str, Saved]:
@@ -126,6 +139,8 @@ def saved(files: Helper, folder: str) -> dict[str, Saved]:
         with suppress(ValueError):
             if file == "output":
                 found[name].has_output = True
+            elif file.endswith("origin.json"):
+                found[name].origin = json.loads(line)
             elif file.endswith(".starts"):
                 found[name].starts.append(float(line))
             else:

@@ -5,13 +5,13 @@ on the output claim, so that a job's executions are numbered on after a `destroy
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import PurePosixPath
 from typing import Any
 
-from ....node.protocol import Event, Notes, Provenance, Report, RunRecord, State, from_json
+from ....node.protocol import Event, Notes, Origin, Provenance, Report, RunRecord, State, from_json
 from ....runs.events import fold
 from ....runs.run import with_image
 from ....runs.status import RunStatus
@@ -30,6 +30,7 @@ _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
 _SUMMARY = ("job", "run_id", "execution", "release", "image_digest", "world_size", "nodes", "output", "cwd", "logs")
 # A claim's annotations are limited in size. Of executions before these, only their nodes' reports tell.
 _STATES_KEPT = 20
+_IMAGES_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Ending:
     metrics: Object | None = None
     attempt: int = 1
     at: float | None = None
+    events: Sequence[Object] = ()
+    """What lasts of its nodes' own."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Record:
     """A pod that can read the claim."""
     cwd: str | None = None
     provenance: Object | None = None
+    origin: Object | None = None
     # These are annotations, which are added as the run goes on.
     submitted: bool = field(default=False, compare=False)
     image: str | None = field(default=None, compare=False)
@@ -75,6 +79,8 @@ class Record:
     open: bool = field(default=True, compare=False)
     earlier: dict[str, State] = field(default_factory=dict, compare=False)
     """How the job's executions before it ended, by the names of their folders."""
+    images: dict[str, str | None] = field(default_factory=dict, compare=False)
+    """The image's digest from each execution on with which it changed."""
 
     @property
     def kind(self) -> str:
@@ -99,10 +105,12 @@ class Record:
         made = {
             "release": release if self.open else self.release,
             "provenance": from_json(Provenance, self.provenance) if self.provenance else None,
+            "origin": from_json(Origin, self.origin) if self.origin else None,
             "notes": Notes(image_digest=digest if from_a_registry else None),
         }
         if not events and (end := self.ending):
-            events = (Event("metrics", value=end.metrics), Event(end.state, 0, end.at, end.attempt, end.cause))
+            told = (Event("metrics", value=end.metrics), *(from_json(Event, each) for each in end.events))
+            events = (*told, Event(end.state, 0, end.at, end.attempt, end.cause))
         started = [Event("started", 0, self.started_at, 1, value=self.world_size)] if self.started_at else []
         return fold(Report(RunRecord(**_known(RunRecord, vars(self) | made)), [*started, *events], self.open), self)
 
@@ -156,15 +164,30 @@ def parse(item: Object) -> Record:
 
 def summary(tag: str, status: RunStatus, claim: Object) -> dict[str, str]:
     """The annotation that a run leaves on its claim when it is closed, in place of the job's last one."""
-    earlier: dict[str, State] = {}
+    earlier, images = dict[str, State](), dict[str, str | None]()
     for last in closed(tag, claim):
         if last.job == status.job and last.ending and last.run_id:
             earlier = {**last.earlier, PurePosixPath(last.folder).name: last.ending.state}
+            images = last.images or {str(last.execution): (last.image or "").lstrip("@") or None}
+    if [*images.values()][-1:] != [status.image_digest]:
+        images = {**images, str(status.execution): status.image_digest}
     content = {"format": FORMAT, **{each: getattr(status, each) for each in _SUMMARY}}
     content |= {"state": status.state if status.ended else "stopped", "ended_at": status.ended_at}
     content |= {"folder": status.native.folder, "provenance": status.native.provenance}
     content["earlier"] = dict(list(earlier.items())[-_STATES_KEPT:])
-    return {f"{_summary_prefix(tag)}{dns_label(status.job, 48)}": json.dumps(content)}
+    content["images"] = dict(list(images.items())[-_IMAGES_KEPT:])
+    return {_summary_key(tag, status.job): json.dumps(content)}
+
+
+def without(tag: str, claim: Object, gone: Sequence[RunStatus]) -> dict[str, str | None]:
+    """The change to the claim's annotations by which those executions of one job are forgotten."""
+    key = _summary_key(tag, gone[0].job)
+    content, folders = json.loads(annotation(claim, key) or "{}"), {each.native.folder for each in gone}
+    if not content or content["folder"] in folders:
+        return {key: None}
+    names = {PurePosixPath(folder).name for folder in folders}
+    earlier = {name: state for name, state in content.get("earlier", {}).items() if name not in names}
+    return {key: json.dumps({**content, "earlier": earlier})}
 
 
 def closed(tag: str, claim: Object) -> Iterator[Record]:
@@ -191,7 +214,13 @@ def beside(last: Record, name: str) -> Record:
     home = f"{last.output.rpartition(f'/{place}/')[0]}/{place}/{name}"
     ending = Ending(last.earlier[name]) if name in last.earlier else None
     known = {"job": last.job, "run_id": run_id, "execution": int(number), "claim": last.claim, "ending": ending}
+    digest = [None, *(each for since, each in last.images.items() if int(since) <= int(number))][-1]
+    known["image"] = digest and f"@{digest}"
     return _partial(**known, folder=f"{place}/{name}", output=f"{home}/output", logs=f"{home}/logs", open=False)
+
+
+def _summary_key(tag: str, job: str) -> str:
+    return f"{_summary_prefix(tag)}{dns_label(job, 48)}"
 
 
 def _summary_prefix(tag: str) -> str:

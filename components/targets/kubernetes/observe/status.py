@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from ....node.launch.report import damaged
-from ....node.protocol import Event, State
+from ....node.protocol import Event, State, from_json, to_json
+from ....runs.events import lasting
 from ..names import RUN
 from ..objects import Object, annotation, condition, dig, key, label
 from ..render.warden import WARDEN
@@ -90,11 +91,12 @@ def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     attempt = max([seen.attempt, *(each["attempt"] for each in reports)])
     reports = sorted((each for each in reports if each["attempt"] == attempt), key=lambda each: each["rank"])
     metrics = next((each["metrics"] for each in reports if each.get("metrics")), None)
+    told = [from_json(Event, event) for each in reports for event in each.get("events", ())]
     stamp = dig(condition(seen.workload, *_SUCCESS, "Failed"), "lastTransitionTime")
     at = max((each["at"] for each in reports), default=pods.seconds(stamp) if stamp else seen.now)
 
     def ended(state: State, cause: str = "") -> Ending:
-        return Ending(state, cause, metrics, attempt, at)
+        return Ending(state, cause, metrics, attempt, at, to_json(lasting(told)))
 
     states = {each["state"] for each in reports}
     if condition(seen.workload, *_SUCCESS) or (seen.workload is None and states == {"succeeded"}):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 
 from ....images.references import pinned
-from ....node.pod_files import SCRATCH
+from ....node.pod_files import CODE_FILE, SCRATCH
 from ....node.protocol import TORCH_LAUNCHERS, LaunchRequest, to_json, with_output
 from ....runs.run import Run
 from ....runs.status import RunStatus
@@ -137,7 +137,7 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
             join_timeout=_JOIN_SECONDS,
             rejoin_timeout=job.rejoin_timeout if "rejoin_timeout" in job.model_fields_set else _JOIN_SECONDS,
         )
-        code_path = f"{home}/{delivery.CODE_FILE}" if code_for_volume else None
+        code_path = f"{home}/{CODE_FILE}" if code_for_volume else None
         support += delivery.config_maps(nodes, {"request": to_json(request), "home": home, "code": code_path}, parts)
         if restarts and (selected or blueprint.output):
             workload, support = warden.guarded(nodes, workload, support)
@@ -161,6 +161,7 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         helper=helper_like(site, _node_pod([*support, workload])),
         cwd=None if is_torchtune else cwd,
         provenance=to_json(run.launch_request().provenance),
+        origin=to_json(run.origin),
     )
     return Submission(record, support, run.secrets, code_for_volume)
 

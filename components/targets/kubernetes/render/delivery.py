@@ -13,7 +13,6 @@ PART_BYTES = 900 << 10
 """A ConfigMap holds 1 MiB."""
 MAX_CODE_BYTES = 8 << 20
 """More than this is kept out of the cluster's database."""
-CODE_FILE = "code.tar.gz"
 _MAIN = "from trainup_node.pod import main\n\nraise SystemExit(main())\n"
 
 

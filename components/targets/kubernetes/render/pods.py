@@ -104,6 +104,7 @@ def with_launcher(base: Object, container_name: str, nodes: Nodes, env: list[Obj
         wanted.append(("trainup-other-secrets", OTHER_SECRETS, {"projected": {"sources": others}}))
     volumes = [{"name": name, **source} for name, _, source in wanted]
     mounts = [{"name": name, "mountPath": path} for name, path, _ in wanted]
+    env = [*env, {"name": "TRAINUP_POD_MACHINE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
     container = without_empty({"name": container_name, "command": COMMAND, "env": env, "volumeMounts": mounts})
     launching: Object = merge(base, {"containers": [{**container, "args": None}], "volumes": volumes})
     return launching

@@ -1,0 +1,101 @@
+"""The metrics and the progress in the lines that a script prints."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Dict, Optional, Tuple
+
+Reading = Tuple[Optional[float], Dict[str, float]]
+"""The step, if it is known, and the metrics by name."""
+
+_WIDEST = 2000
+_WORDS = (
+    r"loss|acc|accuracy|ppl|perplexity|f1|bleu|rouge\w?|wer|cer|psnr|ssim|auc|m?iou|map|r?mse|mae|reward|recall|score"
+)
+_MAY_HAVE_METRICS = re.compile(rf"step|iter|epoch|{_WORDS}")
+_IS_METRIC = re.compile(rf"(?:^|[_/.-])(?:{_WORDS}|top[15])[@_]?\d*(?:$|/|_(?:step|epoch)$)", re.IGNORECASE)
+_COUNTERS = ("global_step", "step", "iteration", "iter", "epoch")
+_NO_METRICS = {*_COUNTERS, "batch", "rank", "local_rank", "node", "gpu", "pid", "v_num"}
+_COUNTER = re.compile(rf"\b({'|'.join(_COUNTERS)})['\"]?[ =:#\[]{{0,8}}'?(\d{{1,15}}(?:\.\d+)?)", re.IGNORECASE)
+_PAIR = re.compile(
+    r"(?<![\w/.@-])((?:(?:train|training|val|valid|validation|eval|test|average|avg|mean|best) )?[a-z][\w/.@-]{0,80})"
+    r"['\"]?(\s{0,40}[=:]\s{0,12}|\s{1,12})(?:['\"]|tensor\(\[?|np\.float\d+\()?"
+    # Not the start of a date, a time, a version, a fraction or a number with commas.
+    r"([-+]?(?:(?:\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})(?:e[-+]?\d{1,3})?(?![-:./]?\d|,\d{3}\b)|(?:nan|inf)\b))",
+    re.IGNORECASE,
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_FRACTION = re.compile(
+    r"(?:\b([A-Za-z_]{1,30})[ =:#\[(]{0,8}|(?<![\w/.-]))(\d{1,12}) ?/ {0,8}(\d{1,12})(?![\w/-]|\.\d)"
+)
+_NO_PROGRESS = re.compile(rf"rank|node|gpus?|worker|process|world|correct|attempt|retry|try|{_WORDS}", re.IGNORECASE)
+
+
+def is_well_known(name: str) -> bool:
+    return bool(_IS_METRIC.search(name))
+
+
+def lines_of(text: str) -> list[str]:
+    """Each state of a progress bar is a line."""
+    return [line[:_WIDEST] for line in _COLOUR.sub("", text).splitlines()]
+
+
+def metrics_in(line: str) -> Reading | None:
+    """A line counts if it has a step or a well-known metric. One that is indented like source code does not."""
+    if not _MAY_HAVE_METRICS.search(line.lower()) or re.match(r"(\[rank\d+\]: )? {4}\S", line):
+        return None
+    counters = {name.lower(): float(number) for name, number in reversed(_COUNTER.findall(line))}
+    found = {
+        re.sub(" ", "_", name).lower(): float(number)
+        for name, between, number in _PAIR.findall(line)
+        # In "sent 3 files", sent is no metric.
+        if name.lower() not in _NO_METRICS and (between.strip() or not number.isdigit() or is_well_known(name))
+    }
+    if not found or not (counters or any(map(is_well_known, found))):
+        return None
+    return next((counters[name] for name in _COUNTERS if name in counters), None), found
+
+
+@dataclass
+class _Count:
+    first: int
+    first_at: float
+    done: int
+    at: float
+    repeats: bool = False
+
+
+class Progress:
+    """Of all the counts N/M that a script prints, follows the one for the whole run."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[str, int], _Count] = {}
+
+    def hear(self, line: str, at: float) -> None:
+        for label, done_text, total_text in _FRACTION.findall(line) if "/" in line else ():
+            key, done = (label.lower(), int(total_text)), int(done_text)
+            if done > key[1] or key[1] < 2 or _NO_PROGRESS.fullmatch(label):
+                continue
+            count = self._counts.pop(key, None) or _Count(done, at, done, at)
+            if done < count.done / 2:  # not just another rank that is a little behind
+                count = _Count(done, at, done, at, repeats=True)
+            elif done > count.done:
+                count.done, count.at = done, at
+            self._counts[key] = count
+            if len(self._counts) > 64:
+                del self._counts[next(iter(self._counts))]
+
+    def latest(self) -> dict[str, float | None] | None:
+        """Epochs come before all else, and the batches of an epoch, which begin again and again, after it."""
+
+        def rank(key: tuple[str, int]) -> tuple[bool, bool, float]:
+            count = self._counts[key]
+            return key[0] == "epoch", not count.repeats and count.done < key[1], count.at
+
+        if not self._counts:
+            return None
+        key = max(reversed(self._counts), key=rank)
+        count, total = self._counts[key], key[1]
+        pace = (count.at - count.first_at) / (count.done - count.first) if count.done > count.first else 0
+        return {"done": count.done, "total": total, "endsAt": count.at + pace * (total - count.done) if pace else None}
