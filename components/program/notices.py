@@ -31,7 +31,8 @@ def why(step: Step, changed: Sequence[str]) -> str:
     if not (step.starts and latest):
         return ""
     if step.is_asked_for:
-        return f"{name} runs again, as `trainup rerun` has asked."
+        edited = f", and with your edits to {listing(changed)}" if changed else ""
+        return f"{name} runs again, as `trainup rerun` has asked{edited}."
     if edit and edit.matters:
         return f"{name} runs again, because of {'' if edit.names else listing(changed) or 'an edit'}{edit.why}."
     if latest.has_lost_a_host:

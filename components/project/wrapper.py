@@ -20,7 +20,7 @@ from .selected import selected_stack
 
 REPORT_ONLY = "TRAINUP_REPORT_ONLY"
 """With this variable the program brings its outputs up to date, and starts, stops and waits for nothing."""
-RERUN = "TRAINUP_RERUN"
+RERUN = "PULUMI_TRAINUP_RERUN"
 """JOB, or JOB and the word resume: the program runs that job again, and leaves all others as they are."""
 _PASSPHRASES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 _WITHOUT_STATE = ("login", "logout", "version", "plugin")
