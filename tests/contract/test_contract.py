@@ -76,7 +76,7 @@ def test_what_was_rendered_is_what_is_sent(place, rendered):
     [sent] = requests_in(call(place, "exec", "train", 1, 0, "cat", file)[1].strip())
     [shown] = requests_in(list(yaml.safe_load_all(rendered)))
     # Only the target can tell these, or only an `up`.
-    late = {"provenance", "port", "python", "root", "leader", "notes", "release", "secretEnv", "format"}
+    late = {"provenance", "origin", "port", "python", "root", "leader", "notes", "release", "secretEnv", "format"}
     late |= {"gpuChoices", "busyGpus", "gpuVariable", "sparePorts", "boot", "comesBack"}
     assert {key: sent[key] for key in sent.keys() - late} == {key: shown[key] for key in shown.keys() - late}
     assert SECRETS[0] not in rendered + json.dumps(sent)

@@ -129,8 +129,9 @@ class FileUse:
         looked_up, imported = (self._noted.get(kind, set()) for kind in ("path", "import"))
         explained = {posixpath.dirname(name) for name in imported}
         if self._request.shared_output and not self._request.makes_links:
-            # A share's server lists a folder whenever one of its clients looks for a file there.
+            # A share's server lists a folder whenever one of its clients looks for a file there, and opens those in it.
             explained |= {folder for name in looked_up | imported | opened for folder in folders_of(name)}
+            explained |= {folder for folder in listed if posixpath.dirname(folder) in explained}
         by_python = self._noted.get("open", set())
         usage = Usage(
             opened=opened,
