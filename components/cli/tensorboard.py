@@ -90,6 +90,7 @@ def serve(observed: Observed, jobs: Sequence[str], port: int | None) -> int:
                 return server.returncode
             finally:
                 server.terminate()
+                server.wait()
     return 0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast, get_args
 
-from ..node.launch.recording.results import numbers
+from ..node.launch.recording.results import combined
 from ..node.protocol import ENDED, Event, EventKind, Json, Report, State
 from ..node.usage import Usage
 from .status import RunStatus
@@ -60,7 +60,7 @@ def fold(report: Report, native: Any = None) -> RunStatus:
         output=record.output,
         cwd=record.cwd,
         logs=record.logs,
-        metrics=_metrics(next((each.value for each in of_kind("metrics")), {}), readings["metrics"]),
+        metrics=combined(next((each.value for each in of_kind("metrics")), {}), readings["metrics"]),
         attempt=max((each.attempt for each in events), default=0),
         started_at=min((each.at for each in starts if each.at), default=None),
         ended_at=max(each.at or 0 for each in nodes.values()) or None if state in ENDED else None,
@@ -106,12 +106,6 @@ def _readings(events: Sequence[Event]) -> Json:
     for each in found:
         metrics |= {name: value for name, value in each["metrics"].items() if name not in metrics}
     return {"metrics": metrics, "progress": next((each["progress"] for each in found if each["progress"]), None)}
-
-
-def _metrics(reported: Json, found: Json) -> Json:
-    """The job's own metrics.json comes first."""
-    own = {name for name, _ in numbers(reported)} | reported.keys()
-    return reported | {name: value for name, value in found.items() if name not in own}
 
 
 def _facts(events: Sequence[Event]) -> Json:

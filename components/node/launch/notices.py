@@ -12,6 +12,7 @@ from ..errors import DamagedError
 from ..protocol import HOPELESS, MISSED, WITHOUT_NODE_0, Event, Json, LaunchRequest
 from ..store import Execution
 from .output.writer import Log, Masker
+from .recording.results import combined
 
 _PAUSES = (1, 3, 10, 30, 120)
 _ANSWERS_WITHIN = 10
@@ -106,7 +107,8 @@ class Notices(Webhook):
 
     def poll(self) -> None:
         events = self._events() or self._known
-        metrics = next((each.value for each in events if each.kind == "metrics"), None)
+        values = {each.kind: each.value or {} for each in events}
+        metrics = combined(values.get("metrics", {}), values.get("readings", {}).get("metrics", {}))
         for event in events:
             if event not in self._known and (state := self._state_of(event)):
                 self.tell(state, event.text, self._request.attempts_before + max(event.attempt, 1), metrics)

@@ -90,7 +90,7 @@ class Log:
         self._is_midline = not masked.endswith(b"\n")
         self._size += len(masked)
         if self._size > logs.LARGEST:
-            self._size = 2 * logs.KEPT
+            self._size = 2 * logs.KEPT + logs.CUT_LENGTH
             with suppress(OSError):
                 logs.cut(self._path)
 

@@ -40,7 +40,7 @@ class EventFile:
             if (end := at + _HEADER + length + _CHECKSUM) > len(data) and length <= _LARGEST:
                 break
             if length <= _LARGEST:
-                with suppress(ValueError, IndexError, TypeError, struct.error):
+                with suppress(ValueError, LookupError, TypeError, struct.error):
                     found += self._in_event(data[at + _HEADER : end - _CHECKSUM])
             at = end
         # No file is that long, so one that is damaged is read no further.

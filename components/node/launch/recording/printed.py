@@ -50,7 +50,8 @@ def metrics_in(line: str) -> Reading | None:
         re.sub(" ", "_", name).lower(): float(number)
         for name, between, number in _PAIR.findall(line)
         # In "sent 3 files", sent is no metric.
-        if name.lower() not in _NO_METRICS and (between.strip() or not number.isdigit() or is_well_known(name))
+        if name.lower().split()[-1] not in _NO_METRICS
+        and (between.strip() or not number.isdigit() or is_well_known(name))
     }
     if not found or not (counters or any(map(is_well_known, found))):
         return None

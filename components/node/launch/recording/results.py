@@ -30,6 +30,12 @@ def numbers(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + name, float(value)
 
 
+def combined(reported: Mapping[str, Any], found: Mapping[str, Any]) -> dict[str, Any]:
+    """What the job has `reported` in its output's metrics.json comes first."""
+    own = {*reported, *(name for name, _ in numbers(reported))}
+    return {**reported, **{name: value for name, value in found.items() if name not in own}}
+
+
 def readings_in(name: str, content: bytes) -> list[Reading]:
     """From old to new. A file that is still being written has none."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
