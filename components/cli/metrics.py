@@ -74,7 +74,7 @@ def _plot(title: str, axis: str, lines: Mapping[str, Series]) -> str:
     figure.label(axis)
     legend = []
     for (label, series), marker in zip(lines.items(), cycle(_MARKERS)):
-        if points := [point for point in series.points if math.isfinite(point[1])]:
+        if points := [point for point in series.points if abs(point[1]) < 1e300]:
             # The means of neighbours, where there are more points than a terminal can show.
             many = math.ceil(len(points) / width)
             groups = [points[start : start + many] for start in range(0, len(points), many)]

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 import typer
@@ -41,6 +41,7 @@ def prune(observed: Observed, names: Sequence[str], *, confirmed: bool) -> Exit:
         needed = {_key(place) for each in everything if each not in chosen for place in places[each.name]}
         doomed = [place for each in chosen for place in places[each.name] if _key(place) not in needed]
         refuse_any(problem for each in chosen for problem in _strange(each, places[each.name]))
+        refuse_any(_heirs_unknown(chosen, everything))
         sizes = _sizes(doomed)
         about = f"{listing(each.name for each in chosen)} ({size(sum(sizes.values()))})"
         if not confirmed and not report.agrees(f"\nDelete {about} with all files, for good?"):
@@ -82,6 +83,13 @@ def _chosen(
             # The job's executions are numbered on from it.
             raise refusal("", f"{later[-1].name} goes only with all before it.", f"Use `trainup prune {status.job}`.")
     return list(found.values())
+
+
+def _heirs_unknown(chosen: Sequence[RunStatus], everything: Sequence[RunStatus]) -> Iterator[Problem]:
+    for kept in (each for each in everything if each.is_damaged and each not in chosen):
+        if earlier := [each.name for each in chosen if each.job == kept.job and each.execution < kept.execution]:
+            message = f"the record of {kept.name} is damaged, so it may have gone on in the folders of {earlier[-1]}."
+            yield Problem("", message, "Prune it along with them, once the job has a later execution.")
 
 
 def _strange(status: RunStatus, places: Sequence[Place]) -> list[Problem]:

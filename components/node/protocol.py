@@ -126,6 +126,7 @@ class LaunchRequest:
     root: str = ""  # the folder of the stack's records on this machine
     output: str = ""
     cwd: str = ""
+    source: str = ""  # the folder that was shipped, if it is on this machine: `pip install -e` leads there
     shared_output: bool = False  # all nodes are meant to see the same output folder
     makes_links: bool = True  # else the volume's server has
     join_timeout: float = 600

@@ -5,13 +5,14 @@ import os
 import posixpath
 import re
 import stat
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..node.errors import size
-from ..node.launch.workdir import LINKS
+from ..node.launch.workdir import LINKS, set_aside
 from ..node.protocol import Json
 from ..node.system import fingerprint
 from ..node.walking import MANIFEST
@@ -24,6 +25,7 @@ from ..targets.disks import MAX_FILES, PIECE, Disk, File, Place
 
 _LEDGER, _PARTS = ".trainup-pull.json", ".trainup-parts"
 _SMALL_AT_ONCE = 200
+_SETTLES_WITHIN = 2
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Pull:
     def run(self, backend: Backend, status: RunStatus) -> None:
         places = [each for each in backend.places(status) if each.kind in ("output", "cwd")]
         listings = [(each, _walk(each)) for each in places]
+        self._is_going, self._listed_at = not status.ended, time.monotonic()
         code = snapshot.unpacked(backend.code(status))
         if not code and all(files is None for _, files in listings):
             raise refusal("", f"The folders of {status.name} cannot be found.", _where(status))
@@ -112,16 +115,26 @@ class Pull:
             parts = [self._part(f"{prefix}/{each.name}", each) for each in batch]
             paths = [f"{place.path}/{each.name}" for each in batch]
             _download(place.disk, paths, parts, batch)
+            if self._is_going and any(self._path(f"{prefix}/{each.name}").exists() for each in batch):
+                time.sleep(max(0, self._listed_at + _SETTLES_WITHIN - time.monotonic()))
             now = place.disk.stamps(paths)
             for file, path, part in zip(batch, paths, parts, strict=True):
-                name, is_whole = f"{prefix}/{file.name}", now.get(path) == file.stamp
-                # A log only grows. Half of a checkpoint must not replace a whole one.
-                if is_whole or (path in now and _begins_with(part, self._path(name))):
-                    self._place(part, name, file)
-                self.unfinished += [name] * (not is_whole and path in now)
+                if path in now:
+                    self._take(part, f"{prefix}/{file.name}", file, is_still=now[path] == file.stamp)
         links = [f"{place.path}/{each.name}" for each in files if stat.S_ISLNK(each.mode)]
         for link, target in place.disk.targets(links).items():
             self._link(place.path, link, target, prefix)
+
+    def _take(self, part: Path, name: str, file: File, *, is_still: bool) -> None:
+        """Half of a checkpoint must not replace a whole one. A log only grows."""
+        before = (_stamp(path := self._path(name)) or [0])[0]
+        has_shrunk = file.size < before * (0.99 if before > 1 << 16 else 0.5)
+        is_whole = is_still and not (has_shrunk and self._is_going)
+        if is_whole and has_shrunk:
+            self.say(f"{name} has become smaller. Your earlier copy is now {set_aside(path)}.")
+        if is_whole or _begins_with(part, path):
+            self._place(part, name, file)
+        self.unfinished += [name] * (not is_whole)
 
     def _part(self, name: str, file: File) -> Path:
         """A part of another version is never continued."""

@@ -1,10 +1,13 @@
 """Whether the edits since an execution matter to it: its settings, and the shipped files that it has used."""
 
+import hashlib
+import os
 import posixpath
 import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from ..node.errors import listing
@@ -19,7 +22,10 @@ SETTLES_WITHIN = 600
 """Seconds. Until then a run may not have come to all its code, and has little to lose."""
 _PROSE = re.compile(r"(?i).*\.(md|rst|adoc|pdf)|(.*/)?(readme|notes?|todo|license|changelog)(\.txt)?")
 _LARGEST_TEXT = 1 << 20
-_WORD = re.compile(rb"\*?[\w.+-]+")
+_EMPTY = hashlib.sha256().hexdigest()
+_WORD = re.compile(rb"[\w.+-]+")
+# Neither $* nor the *) of a case.
+_GLOB = re.compile(rb"(?<![\w.$*-])(?:([\w.-]++)/)?([\w.-]*+\*[\w.*-]*+)(?!\))")
 _QUOTED_WORD = re.compile(rb"(?<![\w.+*-])\*?[\w.+-]++(?=['\"])")
 _MODULE = re.compile(r"(.*?)(/__init__)?(\.py|\.pyc|(\.[\w-]+)?\.so)")
 
@@ -109,42 +115,87 @@ class Use:
                 reasons[name] = "new since the run failed"
             elif how != "changed" and (why := self._found(name, folders[how == "removed"])):
                 reasons[name] = f"{how}, and {why}"
-            elif how == "changed" and self.has_failed and before[name][0] != now[name][0]:
-                reasons[name] = "its mode has changed since the run failed"
+            elif how == "changed" and (why := self._noticed(name, before[name], now[name])):
+                reasons[name] = why
         return reasons
+
+    def _noticed(self, name: str, before: str, now: str) -> str:
+        """Why an edit matters to a run that was not seen to open the file."""
+        is_named = _word_of(name) in self._words_outside
+        if is_named and self.run.snapshot and os.fsencode(self.run.snapshot.folder) in self._text_outside:
+            return "changed, and perhaps read from the project's own folder"
+        if len(before) <= len(_EMPTY):  # A release's short digests tell no more.
+            return ""
+        is_tested = is_named or name in self.usage.looked_up
+        if before[:1] != now[:1] and (is_tested or self.has_failed):
+            return "its mode has changed"
+        return "emptied or filled, and looked for by the run" * (is_tested and _EMPTY in (before[1:], now[1:]))
 
     def _found(self, name: str, other_folders: set[str]) -> str:
         """Why the run would notice a file that one side has and the other lacks, perhaps with its folder."""
         usage = self.usage
         paths = [path for path in (*folders_of(name)[1:], name) if path not in other_folders]
-        places = {posixpath.dirname(path) for path in paths}
-        module, ending = _MODULE.fullmatch(name), posixpath.splitext(name)[1]
+        module = _MODULE.fullmatch(name)
         if module and not usage.imported.isdisjoint([module[1], *paths]):
             return "named like a module that the run imports"
-        if not usage.listed.isdisjoint(places):
+        if any(posixpath.dirname(path) in usage.listed or self._may_be_globbed(path) for path in paths):
             return "in a folder that the run listed"
         if not usage.looked_up.isdisjoint(paths):
             return "looked for by the run"
-        for place in places & usage.maybe_listed:
-            if f"*{ending}".encode() in self._words or (place, ending) in self._kinds_opened_outside:
-                return "in a folder that the run listed"
-        # Only Python says what it has looked for in vain.
-        words = (_WORD.findall(posixpath.basename(path).encode(errors="replace"))[-1:] for path in paths)
-        return "named in the run's code or settings" * any(word in self._words for each in words for word in each)
+        # Only Python says what it has looked for in vain. A shell may put a name together, as in $NAME.env.
+        words, stem = {_word_of(path) for path in paths}, _word_of(posixpath.splitext(name)[0])
+        is_named = words & (self._words_outside | self._quoted) or (
+            usage.opened_outside and stem in self._words_outside
+        )
+        return "named in the run's code or settings" * bool(is_named)
+
+    def _may_be_globbed(self, path: str) -> bool:
+        """In a folder that Python has listed for its imports, and another program perhaps too."""
+        folder, own = posixpath.split(path)
+        if folder not in self.usage.maybe_listed:
+            return False
+        if (folder, posixpath.splitext(own)[1]) in self._kinds_found_outside or self._words_outside & {b"ls", b"find"}:
+            return True
+        return any(
+            fnmatchcase(own, pattern) and above in ("", posixpath.basename(folder)) for above, pattern in self._globs
+        )
 
     @cached_property
-    def _kinds_opened_outside(self) -> set[tuple[str, str]]:
-        return {(posixpath.dirname(name), posixpath.splitext(name)[1]) for name in self.usage.opened_outside}
+    def _kinds_found_outside(self) -> set[tuple[str, str]]:
+        unnamed = (name for name in self.usage.opened_outside if _word_of(name) not in self._words_outside)
+        return {(posixpath.dirname(name), posixpath.splitext(name)[1]) for name in unnamed}
 
     @cached_property
-    def _words(self) -> set[bytes]:
-        run, files = self.run, self.run.snapshot.files if self.run.snapshot else {}
-        words = set(_WORD.findall(" ".join([*run.command, *run.args, *run.env.values()]).encode(errors="replace")))
-        for name in self.usage.opened & files.keys():
-            if len(files[name].content) > _LARGEST_TEXT:
-                continue
-            if name.endswith(".py"):
-                words.update(_QUOTED_WORD.findall(files[name].content))
-            elif name in self.usage.opened_outside:
-                words.update(_WORD.findall(files[name].content))
-        return words
+    def _texts(self) -> dict[str, bytes]:
+        files = self.run.snapshot.files if self.run.snapshot else {}
+        contents = {name: files[name].content for name in self.usage.opened & files.keys()}
+        return {name: content for name, content in contents.items() if len(content) <= _LARGEST_TEXT}
+
+    @cached_property
+    def _text_outside(self) -> bytes:
+        """The settings, and what other programs than Python have read."""
+        settings = (
+            each.encode(errors="replace") for each in (*self.run.command, *self.run.args, *self.run.env.values())
+        )
+        read = (text for name, text in self._texts.items() if name in self.usage.opened_outside and name[-3:] != ".py")
+        return b"\n".join([*settings, *(text for text in read if b"\0" not in text)])
+
+    @cached_property
+    def _words_outside(self) -> set[bytes]:
+        return set(_WORD.findall(self._text_outside))
+
+    @cached_property
+    def _quoted(self) -> set[bytes]:
+        """In Python's sources, for a library or a program to which it passes a name."""
+        return {word for name, text in self._texts.items() if name[-3:] == ".py" for word in _QUOTED_WORD.findall(text)}
+
+    @cached_property
+    def _globs(self) -> set[tuple[str, str]]:
+        """Each with the name of its folder, if that is written out."""
+        found = _GLOB.findall(self._text_outside) + [(b"", word) for word in self._quoted if word.startswith(b"*.")]
+        return {(above.decode().strip("."), pattern.decode()) for above, pattern in found}
+
+
+def _word_of(name: str) -> bytes:
+    """The part of its name by which it is recognised in a text."""
+    return b"".join(_WORD.findall(posixpath.basename(name).encode(errors="replace"))[-1:])

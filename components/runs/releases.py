@@ -154,9 +154,9 @@ def _used_the_same(there: Release, run: Run, wanted: Release) -> bool:
     if not there.usage:
         return False
     here = wanted.with_use(usage := Usage.unpacked([there.usage]), run, run.listing)
-    if there.used != here.used or there.names == here.names:
-        return there.used == here.used
-    return _lists_each_file(there, here) and not Use(usage, run).counted(there.files, here.files)
+    if _lists_each_file(there, here):
+        return there.used == here.used and not Use(usage, run).counted(there.files, here.files)
+    return (there.used, there.names) == (here.used, here.names)
 
 
 def _lists_each_file(*releases: Release) -> bool:

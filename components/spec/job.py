@@ -131,7 +131,7 @@ class Job(Model):
     after: Names = ()
     """Jobs that must have succeeded first."""
     run: Annotated[Text, BeforeValidator(_token)] = "1"
-    """Change it to run the same job again."""
+    """Change it to run the same job again, as `trainup rerun` does."""
     hosts: Names = ()
     """The machines that it may run on."""
     hold: bool = False

@@ -37,4 +37,4 @@ class Promotion(Model):
     gates: dict[Name, dict[str, Annotated[Gate, BeforeValidator(_at_least, json_schema_input_type=Gate | float)]]] = (
         Field(default_factory=dict)
     )
-    """By job, then by a number's name in `metrics.json`, with dots for nested ones. A bare number is a `min`."""
+    """By job, then by a metric's name, with dots for nested ones. A bare number is a `min`."""

@@ -34,6 +34,20 @@ def test_rerun_starts_that_job_alone_and_the_next_up_nothing(project):
     project.assert_settled()
 
 
+def test_prune_leaves_the_folders_that_a_later_execution_has_or_may_have(project):
+    project.create({"a": quick(resume=True)})
+    project.up()
+    for _ in range(2):
+        project.trainup("rerun", "a")
+
+    project.trainup("prune", "a:1", "--yes")
+    for record in project.store.glob("demo/dev/runs/a/3/record.*"):
+        record.write_text("{")
+
+    assert "the record of a:3 is damaged" in project.trainup("prune", "a:2", "--yes", code=2)
+    assert len((output_of(project, "a") / "starts").read_text().split()) == 3
+
+
 def test_a_run_that_comes_to_an_edited_file_later_is_out_of_date(project):
     job = steered(code="code")
     job["command"][2] = job["command"][2].replace('echo "ending"', "cat late.md")

@@ -168,7 +168,7 @@ class Unpacking:
     """In a folder that all nodes share, node 0 does the work and the others only look."""
 
     def __init__(
-        self, context: NodeContext, rank: int, say: Callable[[str], object], unpacked: Callable[[], None]
+        self, context: NodeContext, rank: int, say: Callable[[str], object], unpacked: Callable[[bool], None]
     ) -> None:
         self.is_done = rank != context.request.ranks[0]
         self.problem = ""
@@ -188,9 +188,9 @@ class Unpacking:
 
     def _run(self) -> None:
         try:
-            self._unpack()
+            is_resumed = self._unpack()
             self._check_links()
-            self._unpacked()
+            self._unpacked(is_resumed)
             self.is_done = True
         except LaunchError as error:
             self._refuse(error.message, error.remedy)
@@ -204,17 +204,20 @@ class Unpacking:
     def _refuse(self, text: str, remedy: str) -> None:
         self.problem = f"{findings.FAILED}\nOn {self._request.host}, {text}\n  {remedy}".rstrip()
 
-    def _unpack(self) -> None:
+    def _unpack(self) -> bool:
+        """Return whether the code has gone into a folder in which an earlier execution has worked."""
         request, folder = self._request, self._folder
         execution = name_of(request)
         # If node 0's work never shows, the folder is not really shared, and this node needs its own.
         has_code = wait_until(lambda: folder.code_is_of() == execution, _SHOWS_WITHIN * self._follows, 0.1)
         for source, destination in request.carried.items() if self._follows or not has_code else ():
             carry_over(source, destination)
+        is_resumed = not has_code and bool(request.carried or folder.code_is_of())
         if not has_code:
             if request.makes_links:
                 folder.put_links(request.links)
             folder.put_code(self._context.execution.archive, execution)
+        return is_resumed
 
     def _check_links(self) -> None:
         """Many scripts take a missing file for a choice of the user's."""

@@ -49,7 +49,9 @@ class Study:
     def start(self, *command, **job):
         self.job = {"command": list(command), **job}
         run = self.ran = self.build()
-        request = replace(run.launch_request(), root=str(self.machine.root), gpus=0, checks="off")
+        request = replace(
+            run.launch_request(), root=str(self.machine.root), source=str(self.folder), gpus=0, checks="off"
+        )
         verbs.close(*self.machine.about())
         status_of(verbs.start(replace(request, origin=Origin(run.settings, run.code_digest)), run.snapshot.archive))
 
@@ -115,10 +117,15 @@ def test_a_shell_script_is_followed_too(study):
 
 
 def test_a_glob_of_the_shell_is_seen_in_a_folder_that_python_imports_from(study):
-    study.write({"main.py": "import model", "run.sh": f"for f in *.ini; do :; done; {sys.executable} main.py"})
+    study.write(
+        {
+            "main.py": "import model, pkg.used",
+            "run.sh": f"for f in *.ini pkg/*; do case $f in *) : $*;; esac; done; {sys.executable} main.py",
+        }
+    )
     study.run("sh", "run.sh")
 
-    assert study.counted("NOTES.md", "first.ini") == ["first.ini"]
+    assert study.counted("NOTES.md", "eval.sh", "first.ini", "pkg/b.py") == ["first.ini", "pkg/b.py"]
 
 
 def test_a_python_that_tells_nothing_makes_any_new_file_beside_its_modules_count(study):
@@ -127,18 +134,35 @@ def test_a_python_that_tells_nothing_makes_any_new_file_beside_its_modules_count
     assert study.counted("README.md", "model.py", "NOTES.md", "docs/more.md") == ["NOTES.md", "model.py"]
 
 
-@pytest.mark.parametrize("keeps_note", [True, False], ids=["as it was left", "from an earlier release"])
-def test_cached_bytecode_hides_no_module_from_a_resumed_run(study, monkeypatch, keeps_note):
+def test_what_has_made_the_files_of_a_resumed_folder_counts(study, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    study.python("import model", resume=True)
-    cwd = study.machine.root / "cwd/train/1"
-    assert list(cwd.glob("__pycache__/model.*"))
-    if not keeps_note:
-        (cwd / ".trainup-used-0.json").unlink()
+    source = "import model, os\nif not os.path.exists('cache'): open('cache', 'w').write(open('conf/a.yaml').read())"
+    study.python(source, resume=True)
+    study.python(source, resume=True, run="2")
+    assert study.counted("model.py", "sample.py", "conf/a.yaml", "plot.py") == ["conf/a.yaml", "model.py"]
 
-    study.python("import model", resume=True, run="2")
+    (study.machine.root / "cwd/train/1/.trainup-used-0.json").unlink()  # as an earlier release has left it
+    study.python(source, resume=True, run="3")
+    assert study.counted("README.md") == ["README.md"]
 
-    assert study.counted("model.py", "sample.py") == ["model.py"]
+
+def test_code_that_is_read_from_the_project_itself_counts(study, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    study.write({"src/lib/__init__.py": "", "src/lib/unused.py": "", "main.py": "import lib"})
+    line = f"cat {study.folder}/conf/a.yaml; {sys.executable} main.py"
+    for run in "12":  # the second time from its bytecode
+        study.run("sh", "-c", line, env={"PYTHONPATH": str(study.folder / "src")}, run=run)
+
+    edited = ["README.md", "conf/a.yaml", "src/lib/__init__.py", "src/lib/unused.py"]
+    assert study.counted(*edited) == ["conf/a.yaml", "src/lib/__init__.py"]
+
+
+def test_what_a_shell_only_tests_for_counts(study):
+    study.write({"run.sh": '[ -f "conf/$1.env" ]; [ -s marker ]; [ -x sample.py ]; true'})
+    study.run("sh", "run.sh", "big")
+    (study.folder / "sample.py").chmod(0o755)
+
+    assert study.counted("conf/big.env", "conf/small.env", "marker") == ["conf/big.env", "marker", "sample.py"]
 
 
 def test_what_only_an_earlier_attempt_or_another_node_has_used_counts(study):
@@ -218,6 +242,9 @@ def test_the_hooks_leave_the_standard_library_as_it_was(study):
         assert pickle.loads(pickle.dumps(os.stat)) is copy.deepcopy(os.stat) is os.stat
         assert shutil.rmtree.avoids_symlink_attacks and os.stat in os.supports_follow_symlinks
         assert "dir_fd" in inspect.signature(os.stat).parameters and not os.path.exists("a\\0b")
+        from unittest import mock
+        with mock.patch("builtins.open") as opener: os.path.exists("new")
+        opener.assert_not_called()
         shutil.rmtree(shutil.copytree("conf", b"copy\\xff".decode(errors="surrogateescape")))
         """
     )

@@ -30,6 +30,11 @@ from trainup.node.launch.recording.gpu_use import GpuUse
         ("Epoch 3:  50%|#####| 5/10 [00:01<00:01, 4.9it/s, v_num=0, val_acc=0.5]", 3, {"val_acc": 0.5}),
         ("loss: tensor(0.5000, grad_fn=<MeanBackward0>)", None, {"loss": 0.5}),
         ("  train_loss               =     1.5", None, {"train_loss": 1.5}),
+        ("step 12,500/50,000 loss 1e30", 12500, {"loss": 1e30}),
+        ("[val] epoch 1 loss 0.9", 1, {"val_loss": 0.9}),
+        ("Train: loss 0.5 | Val: loss 0.75 acc 60%", None, {"loss": 0.5, "val_loss": 0.75, "val_acc": 60}),
+        ("[D loss: 0.5] [G loss: 0.75]", None, {"d_loss": 0.5, "g_loss": 0.75}),
+        ("loss_total: 2", None, {"loss_total": 2}),
         ("step 7 loss inf.", 7, {"loss": math.inf}),
     ],
 )
@@ -43,6 +48,9 @@ def test_printed_metrics(line, step, metrics):
         "Overriding: max_iters = 20",
         "Namespace(batch_size=32, loss_scale=1.0, eval_steps=500)",
         "step 199",
+        "Map: 100%|##########| 5/5",
+        "best val loss inf",
+        "Epoch 1: val_loss improved from inf to 0.5",
         "loss information will follow",
         "[rank0]:     loss = 0.0",
         "Accuracy: 9866/10000",
@@ -66,6 +74,7 @@ def test_progress_follows_the_count_of_the_whole_run():
         "total": 100,
         "endsAt": 2 + 80 * 0.2,
     }
+    assert progress_of("[03/15 10:00:00] 12,010/50,000", "12,020/50,000", "19/50", "[03/15 10:00:03]")["done"] == 12020
     assert progress_of("Epoch 1/5", "9/10", "Epoch 2/5", "1/10")["total"] == 5
     assert progress_of("Loading 2/2", "3/500", "4/8", "8/8", "4/500", "1/8", "2/8")["total"] == 500
 

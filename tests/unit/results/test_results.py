@@ -81,6 +81,7 @@ def target(request, tmp_path):
 @pytest.fixture
 def pull(target, tmp_path, monkeypatch):
     monkeypatch.setattr(pulling, "PIECE", 100)
+    monkeypatch.setattr(pulling, "_SETTLES_WITHIN", 0)
 
     def run(execution=1, state="succeeded"):
         target.pieces.clear()
@@ -142,6 +143,15 @@ def test_a_checkpoint_that_is_being_written_replaces_no_whole_one(target, pull):
 
     assert files_in(done.folder / "output") == {"ckpt": b"whole", "log": b"one two"}
     assert sorted(done.unfinished) == ["output/ckpt", "output/log"]
+
+
+def test_a_checkpoint_that_was_cut_short_costs_no_whole_one(target, pull):
+    target.write("output/ckpt", b"a whole checkpoint")
+    pull(state="running")
+    target.write("output/ckpt", b"torn")
+
+    assert files_in(pull(state="running").folder / "output") == {"ckpt": b"a whole checkpoint"}
+    assert files_in(pull(state="failed").folder / "output") == {"ckpt": b"torn", "ckpt.kept-1": b"a whole checkpoint"}
 
 
 def test_nothing_of_the_users_is_replaced(target, pull, tmp_path):

@@ -39,11 +39,12 @@ def cut(path: Path) -> None:
     with path.open("r+b", buffering=0) as file:
         size, descriptor = file.seek(0, os.SEEK_END), file.fileno()
         before = left_out(os.pread(descriptor, CUT_LENGTH, KEPT))
-        file.seek(KEPT)
-        file.write(_CUT % (size - 2 * KEPT + (before and before - CUT_LENGTH)))
+        file.seek(KEPT + CUT_LENGTH)
         for start in range(size - KEPT, size, PIECE):
             file.write(os.pread(descriptor, PIECE, start))
         file.truncate()
+        # Last, since it moves every reader's place.
+        os.pwrite(descriptor, _CUT % (size - 2 * KEPT + (before and before - CUT_LENGTH)), KEPT)
 
 
 def as_shown(line: str) -> str:

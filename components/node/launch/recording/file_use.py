@@ -9,9 +9,9 @@ from __future__ import annotations
 import json
 import os
 import posixpath
-import re
 import threading
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ... import store, walking
@@ -22,20 +22,21 @@ from ..context import NodeContext
 from ..output.writer import Masker
 from . import inotify
 
-_BYTECODE = re.compile(r"(.*)__pycache__/([^./]+)\.[^/]*pyc")
+_NOTE = ".trainup-used-"
 _OF_FOLDERS = inotify.OPENED | inotify.MOVED_AWAY
 
 
 class FileUse:
     """Make it once the code is in place, and before any of the job's processes starts."""
 
-    def __init__(self, context: NodeContext, masker: Masker) -> None:
+    def __init__(self, context: NodeContext, masker: Masker, is_resumed: bool) -> None:
         self.versions: Json = {}
         self.packed = self.problem = ""
         self._request, self._masker, self._notes = context.request, masker, context.execution
         # In the working folder, since what an earlier attempt or a resumed execution has made there still counts.
-        self._file = Path(self._request.cwd, f".trainup-used-{self._request.ranks[0]}.json")
+        self._file = Path(self._request.cwd, f"{_NOTE}{self._request.ranks[0]}.json")
         self._earlier = Usage()
+        self._shipped: set[str] = set()
         self._opened: set[str] = set()
         self._listed: set[str] = set()
         self._noted: dict[str, set[str]] = {}
@@ -44,12 +45,19 @@ class FileUse:
         self._turn = threading.Lock()
         self._kernel: inotify.Inotify | None = None
         try:
-            if stored := store.read(self._file, "usage"):
-                self._earlier = Usage.unpacked([stored["usage"]])
+            self._recall(is_resumed)
             self._watch()
         except (OSError, DamagedError) as error:
             self._give_up(getattr(error, "strerror", None) or str(error))
         self.update()
+
+    def _recall(self, is_resumed: bool) -> None:
+        names = (each for each in walking.entries(self._request.cwd) if fnmatchcase(each.name, f"{_NOTE}*.json"))
+        notes = [note for each in names if (note := store.read(Path(each), "usage", "problem"))]
+        self._earlier = Usage.unpacked(note["usage"] for note in notes)
+        self.problem = max((note["problem"] for note in notes), default="")
+        if is_resumed and not notes:
+            self._give_up("it went on in folders of which that is not known")
 
     def _watch(self) -> None:
         top = self._request.cwd
@@ -58,7 +66,6 @@ class FileUse:
         if not self._shipped:
             return
         self._kernel, folders = inotify.Inotify(), {each for name in self._shipped for each in folders_of(name)}
-        folders |= {posixpath.join(each, "__pycache__") for each in folders}
         present = (each for each in folders if os.path.isdir(os.path.join(top, each)))
         self._folders = {self._kernel.watch(os.path.join(top, each), _OF_FOLDERS): each for each in present}
         self._manifest = self._kernel.watch(manifest, inotify.OPENED | inotify.CLOSED)
@@ -76,7 +83,6 @@ class FileUse:
         with self._turn:
             for watch, mask, name in set(self._sifted()):
                 path = posixpath.join(self._folders.get(watch, ""), name)
-                path = f"{found[1]}{found[2]}.py" if (found := _BYTECODE.fullmatch(path)) else path
                 if mask & (inotify.OVERFLOW | inotify.UNMOUNTED):
                     self._give_up("files were opened faster than they could be noted, or its folder was unmounted")
                 elif mask == inotify.OPENED | inotify.IS_FOLDER and not name:
@@ -106,7 +112,7 @@ class FileUse:
             self._size, self.packed = size, usage.packed()
             self._earlier.trees |= usage.trees  # which packing may have added
             with suppress(OSError):
-                store.write(self._file, {"usage": self.packed})
+                store.write(self._file, {"usage": self.packed, "problem": self.problem})
 
     def _read_notes(self) -> None:
         with suppress(FileNotFoundError), self._notes.file_notes.open("rb") as file:
@@ -134,9 +140,9 @@ class FileUse:
             explained |= {folder for folder in listed if posixpath.dirname(folder) in explained}
         by_python = self._noted.get("open", set())
         usage = Usage(
-            opened=opened,
+            opened=opened | (by_python & self._shipped),
             opened_outside=opened - by_python,
-            looked_up=(looked_up | by_python) - opened,
+            looked_up=(looked_up | (by_python - self._shipped)) - opened,
             imported=set(imported),
             listed=(listed - explained) | self._noted.get("list", set()),
             maybe_listed=listed & explained,

@@ -14,20 +14,26 @@ _WORDS = (
     r"loss|acc|accuracy|ppl|perplexity|f1|bleu|rouge\w?|wer|cer|psnr|ssim|auc|m?iou|map|r?mse|mae|reward|recall|score"
 )
 _MAY_HAVE_METRICS = re.compile(rf"step|iter|epoch|{_WORDS}")
-_IS_METRIC = re.compile(rf"(?:^|[_/.-])(?:{_WORDS}|top[15])[@_]?\d*(?:$|/|_(?:step|epoch)$)", re.IGNORECASE)
+_IS_METRIC = re.compile(
+    rf"(?:^|[_/.-])(?:{_WORDS}|top[15])[@_]?\d*(?:$|/|_(?:step|epoch)$)|^loss_(?!scal|weight|coef)", re.IGNORECASE
+)
 _COUNTERS = ("global_step", "step", "iteration", "iter", "epoch")
-_NO_METRICS = {*_COUNTERS, "batch", "rank", "local_rank", "node", "gpu", "pid", "v_num"}
-_COUNTER = re.compile(rf"\b({'|'.join(_COUNTERS)})['\"]?[ =:#\[]{{0,8}}'?(\d{{1,15}}(?:\.\d+)?)", re.IGNORECASE)
+_NO_METRICS = {*_COUNTERS, "batch", "rank", "local_rank", "node", "gpu", "pid", "v_num", "from", "to"}
+_WHOLE = r"\d{1,3}(?:,\d{3}){1,4}\b|\d{1,15}"
+_COUNTER = re.compile(rf"\b({'|'.join(_COUNTERS)})['\"]?[ =:#\[]{{0,8}}'?((?:{_WHOLE})(?:\.\d+)?)", re.IGNORECASE)
+_PARTS = "training|train|validation|valid|val|eval|test"
+# Such as "[val]" or "Test set:", which says whose the metrics after it are.
+_PART = re.compile(rf"(?<![\w/.-])({_PARTS})(?:uation|uating|ing| set)?(?:[\]:]| epoch\b)", re.IGNORECASE)
 _PAIR = re.compile(
-    r"(?<![\w/.@-])((?:(?:train|training|val|valid|validation|eval|test|average|avg|mean|best) )?[a-z][\w/.@-]{0,80})"
+    rf"(?<![\w/.@-])((?:(?:best|min|average|avg|mean) )?(?:(?:{_PARTS}|d|g) )?[a-z][\w/.@-]{{0,80}})"
     r"['\"]?(\s{0,40}[=:]\s{0,12}|\s{1,12})(?:['\"]|tensor\(\[?|np\.float\d+\()?"
-    # Not the start of a date, a time, a version, a fraction or a number with commas.
-    r"([-+]?(?:(?:\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})(?:e[-+]?\d{1,3})?(?![-:./]?\d|,\d{3}\b)|(?:nan|inf)\b))",
+    # Not the start of a date, a time, a version, a fraction, a number with commas or a progress bar.
+    r"([-+]?(?:(?:\d{1,60}(?:\.\d{1,20})?|\.\d{1,20})(?:e[-+]?\d{1,3})?(?![-:./]?\d|,\d{3}\b|%\|)|(?:nan|inf)\b))",
     re.IGNORECASE,
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _FRACTION = re.compile(
-    r"(?:\b([A-Za-z_]{1,30})[ =:#\[(]{0,8}|(?<![\w/.-]))(\d{1,12}) ?/ {0,8}(\d{1,12})(?![\w/-]|\.\d)"
+    rf"(?:\b([A-Za-z_]{{1,30}})[ =:#\[(]{{0,8}}|(?<![\w/.,-]))({_WHOLE}) ?/ {{0,8}}({_WHOLE})(?![\w/-]|\.\d| \d\d:\d\d)"
 )
 _NO_PROGRESS = re.compile(rf"rank|node|gpus?|worker|process|world|correct|attempt|retry|try|{_WORDS}", re.IGNORECASE)
 
@@ -45,14 +51,18 @@ def metrics_in(line: str) -> Reading | None:
     """A line counts if it has a step or a well-known metric. One that is indented like source code does not."""
     if not _MAY_HAVE_METRICS.search(line.lower()) or re.match(r"(\[rank\d+\]: )? {4}\S", line):
         return None
-    counters = {name.lower(): float(number) for name, number in reversed(_COUNTER.findall(line))}
-    found = {
-        re.sub(" ", "_", name).lower(): float(number)
-        for name, between, number in _PAIR.findall(line)
-        # In "sent 3 files", sent is no metric.
-        if name.lower().split()[-1] not in _NO_METRICS
-        and (between.strip() or not number.isdigit() or is_well_known(name))
-    }
+    counters = {name.lower(): float(number.replace(",", "")) for name, number in reversed(_COUNTER.findall(line))}
+    found = {}
+    for pair in _PAIR.finditer(line):
+        words, between, number = pair[1].lower().split(" "), pair[2], pair[3]
+        # In "sent 3 files", sent is no metric. And a best value begins as infinity.
+        is_a_count = not between.strip() and number.isdigit() and not is_well_known(words[-1])
+        if words[-1] in _NO_METRICS or is_a_count or ("inf" in number.lower() and re.search("best|m(in|ax)", words[0])):
+            continue
+        parts = [part.lower() for part in _PART.findall(line, 0, pair.start())[-1:]]
+        if parts and not parts[0].startswith("train") and not re.search(_PARTS, pair[1].lower()):
+            words[:0] = parts
+        found["_".join(words)] = float(number)
     if not found or not (counters or any(map(is_well_known, found))):
         return None
     return next((counters[name] for name in _COUNTERS if name in counters), None), found
@@ -75,7 +85,7 @@ class Progress:
 
     def hear(self, line: str, at: float) -> None:
         for label, done_text, total_text in _FRACTION.findall(line) if "/" in line else ():
-            key, done = (label.lower(), int(total_text)), int(done_text)
+            key, done = (label.lower(), int(total_text.replace(",", ""))), int(done_text.replace(",", ""))
             if done > key[1] or key[1] < 2 or _NO_PROGRESS.fullmatch(label):
                 continue
             count = self._counts.pop(key, None) or _Count(done, at, done, at)
@@ -90,9 +100,9 @@ class Progress:
     def latest(self) -> dict[str, float | None] | None:
         """Epochs come before all else, and the batches of an epoch, which begin again and again, after it."""
 
-        def rank(key: tuple[str, int]) -> tuple[bool, bool, float]:
+        def rank(key: tuple[str, int]) -> tuple[bool, bool, float, float]:
             count = self._counts[key]
-            return key[0] == "epoch", not count.repeats and count.done < key[1], count.at
+            return key[0] == "epoch", not count.repeats and count.done < key[1], count.at - count.first_at, count.at
 
         if not self._counts:
             return None

@@ -70,13 +70,16 @@ class Recorder:
             within(_LAST_LOOK, metrics.update)
             self._routines.insert(0, _Routine(lambda _: metrics.update()))
 
-    def begin(self) -> None:
+    def begin(self, is_resumed: bool) -> None:
         """On a machine's first node, once the code is in place."""
         request = self._context.request
         if self._rank == 0:
             self._results = Results([request.cwd, request.output])
             self._routines.insert(0, _Routine(self._results.update))
-        self._gpus, self._file_use = gpus, use = GpuUse(self._context), FileUse(self._context, self._log.masker)
+        self._gpus, self._file_use = gpus, use = (
+            GpuUse(self._context),
+            FileUse(self._context, self._log.masker, is_resumed),
+        )
         if self._context.allocation.gpus:
             within(_LAST_LOOK, lambda: gpus.update(time.monotonic()))
             _Routine(lambda _: gpus.update(time.monotonic()))
@@ -108,8 +111,8 @@ class Recorder:
                 found[name] = step, value
         latest = {name: value for name, (_, value) in found.items()}
         latest = {**self._earlier, **latest, **(self._results.final if self._results else {})}
-        kept: Json = cleaned({name[:100]: latest[name] for name in islice(latest, MOST_METRICS)}, self._log.masker)
-        return kept
+        masked = cleaned(dict(islice(latest.items(), MOST_METRICS)), self._log.masker)
+        return {name[:100]: value for name, value in masked.items()}
 
     def events(self) -> Iterator[tuple[EventKind, str, Any]]:
         """How things stand: the kind, the text and the value of each."""

@@ -25,7 +25,7 @@ def numbers(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
         if isinstance(value, Mapping):
             yield from numbers(value, f"{prefix}{name}.")
         elif isinstance(value, (int, float)) and not isinstance(value, bool):
-            yield prefix + name, value
+            yield prefix + name, value if abs(value) < 1e308 else float(str(value))
         elif value in ("nan", "inf", "-inf"):
             yield prefix + name, float(value)
 

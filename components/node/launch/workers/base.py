@@ -137,7 +137,8 @@ class Workers(ABC):
         """The variables that make a Python run hooks.py first."""
         path = [str(self._context.hooks_file.parent), self._job_env.get("PYTHONPATH")]
         wanted = {"gpus": self._context.allocation.gpus, "stacks": str(self._context.execution.stacks), **wanted}
-        wanted["files"] = [str(self._context.execution.file_notes), self._request.cwd, list(self._request.links)]
+        tops = [self._request.cwd, *filter(None, [self._request.source])]
+        wanted["files"] = [str(self._context.execution.file_notes), tops, list(self._request.links)]
         return {"PYTHONPATH": os.pathsep.join(filter(None, path)), hooks.WANTED: json.dumps(wanted)}
 
     def _spawn(

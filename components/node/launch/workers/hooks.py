@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import posix
 import signal
 import socket
 import sys
@@ -194,13 +195,14 @@ def _is_for_an_import(caller: Any) -> bool:
 class FileNotes:
     """Tells the launcher which paths in the working folder this Python opens, lists, looks for and would import."""
 
-    def __init__(self, notes: str, top: str, links: list[str]) -> None:
+    def __init__(self, notes: str, tops: list[str], links: list[str]) -> None:
+        """`tops` has the working folder, and any other in which this Python may find the same code."""
         self._notes, self._links = notes, tuple(f"{name}/" for name in links)
-        self._tops = {os.path.join(each, "") for each in (os.path.abspath(top), os.path.realpath(top))}
+        self._tops = [os.path.join(each, "") for top in tops for each in (os.path.abspath(top), os.path.realpath(top))]
         self._noted: set[tuple[str, str]] = set()
         self._counts: dict[str, int] = {}
-        self._write("python", sys.version.split()[0])
-        with suppress(Exception):  # from its files, since the job may never import it
+        with suppress(Exception):  # torch's from its files, since the job may never import it
+            self._write("python", sys.version.split()[0])
             torch = importlib.util.find_spec("torch").submodule_search_locations[0]  # type: ignore[union-attr,index]
             with open(os.path.join(torch, "version.py")) as file:
                 self._write("torch", file.read().partition("__version__ =")[2].split()[0].strip("'\""))
@@ -233,21 +235,30 @@ class FileNotes:
 
     def _note(self, kind: str, path: Any) -> None:
         try:
-            whole = os.path.abspath(os.fsdecode(path)) + "/"
-        except (TypeError, ValueError, OSError):  # a descriptor, or what the call itself will complain of
-            return
+            if (name := self._name_of(path)) is None or (kind, name) in self._noted:
+                return
+            tree = name.partition("/")[0] if "/" in name else ""
+            self._counts[tree] = count = self._counts.get(tree, 0) + 1
+            if count <= _MOST_PATHS:
+                self._noted.add((kind, name))
+                self._write(*((kind, name) if count < _MOST_PATHS else ("trees", tree)))
+        except Exception:  # a descriptor, what the call itself will complain of, or a Python that is shutting down
+            pass
+
+    def _name_of(self, path: Any) -> str | None:
+        if "-packages/" in (whole := os.fsdecode(path)):
+            return None
+        whole = os.path.abspath(importlib.util.source_from_cache(whole) if whole.endswith(".pyc") else whole) + "/"
         name = next((whole[len(top) : -1] for top in self._tops if whole.startswith(top)), None)
-        if name is None or (kind, name) in self._noted or name.startswith(self._links) or "__pycache__" in name:
-            return
-        tree = name.partition("/")[0] if "/" in name else ""
-        self._counts[tree] = count = self._counts.get(tree, 0) + 1
-        if count <= _MOST_PATHS:
-            self._noted.add((kind, name))
-            self._write(*((kind, name) if count < _MOST_PATHS else ("trees", tree)))
+        return None if name is None or name.startswith(self._links) or "__pycache__" in name else name
 
     def _write(self, kind: str, text: str) -> None:
-        with suppress(OSError), open(self._notes, "ab", buffering=0) as file:
-            file.write(json.dumps([kind, text]).encode() + b"\n")
+        """Not by `open`, which a script may have replaced."""
+        descriptor = posix.open(self._notes, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            posix.write(descriptor, json.dumps([kind, text]).encode() + b"\n")
+        finally:
+            posix.close(descriptor)
 
 
 class _Noting:
