@@ -74,7 +74,7 @@ class Recorder:
         """On a machine's first node, once the code is in place."""
         request = self._context.request
         if self._rank == 0:
-            self._results = Results([request.cwd, request.output])
+            self._results = Results(request.cwd, request.output)
             self._routines.insert(0, _Routine(self._results.update))
         self._gpus, self._file_use = gpus, use = (
             GpuUse(self._context),

@@ -8,7 +8,7 @@ import re
 import time
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Iterator, Mapping
 
 from ... import walking
 from .event_files import EventFile, is_event_file
@@ -49,10 +49,10 @@ def readings_in(name: str, content: bytes) -> list[Reading]:
 class Results:
     """What is in the folders when it is made is an earlier execution's, or was shipped."""
 
-    def __init__(self, folders: Sequence[str]) -> None:
+    def __init__(self, cwd: str, output: str) -> None:
         self.stepped: dict[str, tuple[float | None, float]] = {}  # by name, the latest step and value
         self.final: dict[str, float] = {}
-        self._folders = folders
+        self._folders, self._reported = (cwd, output), os.path.join(output, "metrics.json")
         self._event_files: dict[str, EventFile] = {}
         self._search()
         self._stamps = {path: _stamp(path) for path in self._paths}
@@ -60,7 +60,7 @@ class Results:
     def _search(self) -> None:
         began = time.monotonic()
         walks = (walking.files(top, _WIDEST, lambda name: name != "__pycache__") for top in self._folders)
-        found = (entry for walk in walks for _, entry in islice(walk, _MOST_FILES))
+        found = (entry for walk in walks for _, entry in islice(walk, _MOST_FILES) if entry.path != self._reported)
         self._paths = [each.path for each in found if is_event_file(each.name) or RESULTS.fullmatch(each.name)]
         self._search_at = began + max(3, 200 * (time.monotonic() - began))
 
