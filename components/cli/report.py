@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..node.errors import size
-from ..node.launch.recording.printed import is_well_known, metrics_in
+from ..node.launch.recording.printed import is_well_known, lines_of, metrics_in
 from ..node.launch.recording.results import numbers
 from ..node.protocol import ENDED, Event
 from ..runs.status import RunStatus
@@ -167,9 +167,9 @@ def _progress(status: RunStatus) -> dict[str, Any] | None:
     return {"done": counted["done"], "total": counted["total"], "secondsLeft": left}
 
 
-def importance(metric: str) -> tuple[bool, bool, bool]:
+def importance(metric: str) -> tuple[bool, bool, bool, str]:
     """Sorts losses first, then the other measures of a model, and GPUs last."""
-    return "loss" not in metric.lower(), not is_well_known(metric), metric.startswith("gpu_")
+    return "loss" not in metric.lower(), not is_well_known(metric), metric.startswith("gpu_"), metric
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -180,11 +180,13 @@ def metrics_in_short(status: RunStatus, most: int, first: str | None = None) -> 
     """One that is not finite comes before the others."""
     found = dict(numbers(status.metrics))
 
-    def order(name: str) -> tuple[bool, ...]:
+    def order(name: str) -> tuple[Any, ...]:
         is_whole = isinstance(found[name], int)
-        return name != first, is_whole or isfinite(found[name]), *importance(name), is_whole
+        return name != first, is_whole or isfinite(found[name]), *importance(name)[:-1], is_whole, name
 
-    return " ".join(f"{name}={number(found[name])}" for name in sorted(found, key=order)[:most])
+    # Transformers prints eval_loss, and logs it as eval/loss.
+    twins = {name for name in found if "/" in name and name.replace("/", "_") in found and name != first}
+    return " ".join(f"{name}={number(found[name])}" for name in sorted(found.keys() - twins, key=order)[:most])
 
 
 def _latest(status: RunStatus) -> str:
@@ -198,5 +200,6 @@ def _latest(status: RunStatus) -> str:
         use = f"{sum(uses) / len(uses):.0f}%, " if uses else ""
         parts.append(f"GPU {use}{size(max(each['memory'] for each in status.gpus) << 20)}")
     # The last line tells no more than the metrics that were read from it.
-    is_news = not (status.ended or (status.metrics and metrics_in(status.progress)))
-    return printable("  ".join(filter(None, [*parts, status.progress * is_news])))[:120]
+    line = "".join(lines_of(status.progress)[-1:])
+    is_news = not (status.ended or (status.metrics and metrics_in(line)) or (progress and "%|" in line))
+    return printable("  ".join(filter(None, [*parts, line * is_news])))[:120]

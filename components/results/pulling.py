@@ -110,7 +110,7 @@ class Pull:
     def _fetch(self, place: Place, prefix: str, files: Sequence[File]) -> None:
         due = [each for each in files if each.is_plain and self._is_due(f"{prefix}/{each.name}", each.stamp)]
         if due:
-            self.say(f"Fetching {len(due):,} of the files in {place.path} ({size(sum(each.size for each in due))})")
+            self.say(f"Fetching {len(due):,} of the files in {prefix} ({size(sum(each.size for each in due))})")
         for batch in _batches(due):
             parts = [self._part(f"{prefix}/{each.name}", each) for each in batch]
             paths = [f"{place.path}/{each.name}" for each in batch]

@@ -11,11 +11,12 @@ Reading = Tuple[Optional[float], Dict[str, float]]
 
 _WIDEST = 2000
 _WORDS = (
-    r"loss|acc|accuracy|ppl|perplexity|f1|bleu|rouge\w?|wer|cer|psnr|ssim|auc|m?iou|map|r?mse|mae|reward|recall|score"
+    "loss|acc|accuracy|ppl|perplexity|f1|bleu|rouge|rougel|wer|cer|psnr|ssim|auc|iou|miou|map|mse|rmse|mae|top1|top5"
+    "|reward|recall|score"
 )
-_MAY_HAVE_METRICS = re.compile(rf"step|iter|epoch|{_WORDS}")
+_SIGNS = ("step", "iter", "epoch", *_WORDS.split("|"))
 _IS_METRIC = re.compile(
-    rf"(?:^|[_/.-])(?:{_WORDS}|top[15])[@_]?\d*(?:$|/|_(?:step|epoch)$)|^loss_(?!scal|weight|coef)", re.IGNORECASE
+    rf"(?:^|[_/.-])(?:{_WORDS})[@_]?\d*(?:$|/|_(?:step|epoch)$)|^loss_(?!scal|weight|coef)", re.IGNORECASE
 )
 _COUNTERS = ("global_step", "step", "iteration", "iter", "epoch")
 _NO_METRICS = {*_COUNTERS, "batch", "rank", "local_rank", "node", "gpu", "pid", "v_num", "from", "to"}
@@ -49,7 +50,7 @@ def lines_of(text: str) -> list[str]:
 
 def metrics_in(line: str) -> Reading | None:
     """A line counts if it has a step or a well-known metric. One that is indented like source code does not."""
-    if not _MAY_HAVE_METRICS.search(line.lower()) or re.match(r"(\[rank\d+\]: )? {4}\S", line):
+    if not any(map(line.lower().__contains__, _SIGNS)) or re.match(r"(\[rank\d+\]: )? {4}\S", line):
         return None
     counters = {name.lower(): float(number.replace(",", "")) for name, number in reversed(_COUNTER.findall(line))}
     found = {}
