@@ -58,6 +58,8 @@ class Pull:
                     continue
                 prefix = f"node-{place.node}/" * bool(place.node) + place.kind
                 self._fetch(place, prefix, list(_written(place, files, status, code)) if place.kind == "cwd" else files)
+            if not listings:
+                self.say(f"{status.name} has had no volume, so what it wrote is only in its pods.")
             if code is None and (status.origin is None or status.origin.code):
                 self.say(f"The code of {status.name} has not been kept.")
         finally:

@@ -144,10 +144,11 @@ def passed_release(run: Run, history: Sequence[Release], promotion: Promotion) -
 
 
 def _same(run: Run, history: Sequence[Release]) -> Release | None:
-    """The newest that has this very code, or differs from it only in files that it did not use."""
+    """The one that has this very code, or else the newest that differs from it only in files that it did not use."""
     wanted = Release.now(run)
-    fitting = (each for each in history if each.entry == wanted.entry and _has_its_image(each, wanted))
-    return next((each for each in fitting if each.code == wanted.code or _used_the_same(each, run, wanted)), None)
+    fitting = [each for each in history if each.entry == wanted.entry and _has_its_image(each, wanted)]
+    exact = next((each for each in fitting if each.code == wanted.code), None)
+    return exact or next((each for each in fitting if _used_the_same(each, run, wanted)), None)
 
 
 def _used_the_same(there: Release, run: Run, wanted: Release) -> bool:

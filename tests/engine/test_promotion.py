@@ -77,7 +77,7 @@ def test_a_stack_with_another_passphrase_is_named_as_the_cause(project):
 def test_a_stale_score_does_not_promote_a_model_that_has_diverged(project):
     score = shell("""echo '{"score": 1}' > "$TRAINUP_OUTPUT/metrics.json" """, after="train", wait="finished")
     project.write("code/model.py", "RATE = 0.1")
-    project.create({"train": shell("true", code="code"), "job": score})
+    project.create({"train": shell("cat model.py", code="code"), "job": score})
     project.up()
     project.pulumi("stack", "init", "prod")
     project.set("prod", promoteFrom=GATED)

@@ -20,8 +20,8 @@ def git(place, *words):
     return done.stdout.strip()
 
 
-def configure(place, args, **settings):
-    job = {"command": "python train.py", "code": ".", "args": f"config/small.py {args}", "nodes": 2, "stopGrace": 5}
+def configure(place, words, **settings):
+    job = {"command": "python train.py", "code": ".", "args": f"config/small.py {words}", "nodes": 2, "stopGrace": 5}
     place.project.set_jobs({"train": {**job, "wait": "finished", **place.job_settings, **settings}})
 
 
@@ -144,3 +144,37 @@ def test_after_a_failure_any_new_file_counts_and_rerun_needs_no_edit(place):
     before, after = history(place)[-2:]
     assert (after["execution"], after["id"], after["cwd"]) == (before["execution"] + 1, before["id"], before["cwd"])
     assert "runs again" not in project.preview()
+
+
+@pytest.mark.extended_on_trainer
+def test_the_history_has_the_restarts_and_what_an_earlier_attempt_used(place):
+    project, line = place.project, 'test -e "tried-$PET_NODE_RANK" || { touch "tried-$PET_NODE_RANK"; cat sample.py; }'
+    once = "if [ $PET_NODE_RANK = 0 ] && [ ! -e failed ]; then sleep 3; touch failed; exit 9; fi; sleep 5"
+    configure(place, "", command=["sh", "-c", f"{line}; {once}"], args=[], restarts=1)
+    project.up()
+
+    [row] = history(place, "train")[-1:]
+    assert (row["attempt"], ["exited with code 9" in each["cause"] for each in row["restarts"]]) == (2, [True])
+    assert "because of sample.py (changed, and used by the run)." in previewed(
+        place, {"sample.py": "#", "model.py": "#"}
+    )
+
+
+@pytest.mark.extended_on_trainer
+def test_with_no_volume_each_node_tells_of_its_own_folders(place):
+    project, line = (
+        place.project,
+        'echo "$PET_NODE_RANK" >"mine-$PET_NODE_RANK"; [ $PET_NODE_RANK = 0 ] || cat sample.py',
+    )
+    project.destroy()
+    project.set(volumes=None)
+    configure(place, "", command=["sh", "-c", line], args=[], keepOutput=False)
+    project.up()
+
+    assert "because of sample.py (changed, and used by the run)." in previewed(
+        place, {"sample.py": "#", "model.py": "#"}
+    )
+    project.trainup("pull", "train", "apart")
+    pulled = sorted(str(each.relative_to(project.folder / "apart")) for each in project.folder.glob("apart/**/mine-*"))
+    apart = ["cwd/mine-0", "cwd/mine-1" if place.kind == "local" else "node-1/cwd/mine-1"]
+    assert pulled == ([] if place.is_cluster else apart) and (project.folder / "apart/code/model.py").exists()

@@ -1,5 +1,7 @@
 import pytest
 
+from trainup.node.protocol import Event
+from trainup.node.usage import Usage
 from trainup.runs import releases
 from trainup.runs.building import RunBuilder
 from trainup.runs.releases import passed_release
@@ -87,3 +89,31 @@ def test_a_script_on_a_volume_is_never_promoted(build):
     run = build(script="${volumes.v}/train.py")
     with pytest.raises(Refusal, match="cannot be promoted"):
         passed_release(run, ran(run), gated())
+
+
+def having_used(run, *names, history=(), state="succeeded"):
+    used = Event("used", value={"packed": Usage(opened=set(names)).packed(), "nodes": 1})
+    status = RunStatus("j", run.id, 1, state, release=run.release(), events=[used])
+    return releases.unpack(releases.pack(releases.updated(history, run, status)))
+
+
+@pytest.mark.parametrize("others", [0, releases.MAX_LISTED_FILES])
+def test_only_the_files_that_were_used_must_be_the_same(build, write, others):
+    write({"src/.env": "KEY=1", "src/README.md": "", **{f"src/many/{number}": "" for number in range(others)}})
+    history = having_used(build(), "train.py", ".env")
+
+    write({"src/README.md": "edited"})
+    assert passed_release(build(), history, gated()) == history[0]
+    write({"src/.env": "KEY=2"})
+    with pytest.raises(Refusal, match="this is not what ran in dev"):
+        passed_release(build(), history, gated())
+
+
+def test_a_rollback_passes_though_the_newer_run_failed_before_it_read_the_edit(build, write):
+    history = having_used(build(), "train.py", "old.py")
+    write({"src/old.py": "edited"})
+    history = having_used(build(), "train.py", history=history, state="failed")
+
+    write({"src/old.py": ""})
+
+    assert passed_release(build(), history, gated()).state == "succeeded"

@@ -52,8 +52,10 @@ class FileUse:
         self.update()
 
     def _recall(self, is_resumed: bool) -> None:
-        names = (each for each in walking.entries(self._request.cwd) if fnmatchcase(each.name, f"{_NOTE}*.json"))
-        notes = [note for each in names if (note := store.read(Path(each), "usage", "problem"))]
+        """Other nodes' notes only from an earlier execution: before its Python starts, a node's note says too much."""
+        present = walking.entries(self._request.cwd) if is_resumed else []
+        files = {self._file, *(Path(each) for each in present if fnmatchcase(each.name, f"{_NOTE}*.json"))}
+        notes = [note for file in files if (note := store.read(file, "usage", "problem"))]
         self._earlier = Usage.unpacked(note["usage"] for note in notes)
         self.problem = max((note["problem"] for note in notes), default="")
         if is_resumed and not notes:
