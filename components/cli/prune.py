@@ -43,6 +43,8 @@ def prune(observed: Observed, names: Sequence[str], *, confirmed: bool) -> Exit:
         refuse_any(problem for each in chosen for problem in _strange(each, places[each.name]))
         refuse_any(_heirs_unknown(chosen, everything))
         sizes = _sizes(doomed)
+        if unseen := [each.path for each in doomed if each.kind == "output" and _key(each) not in sizes]:
+            print(f"\nNot found, and so not deleted, as on a volume that is not mounted: {listing(unseen, 3)}.")
         about = f"{listing(each.name for each in chosen)} ({size(sum(sizes.values()))})"
         if not confirmed and not report.agrees(f"\nDelete {about} with all files, for good?"):
             print("Nothing was deleted. --yes goes ahead without asking.", file=sys.stderr)

@@ -85,6 +85,8 @@ def serve(observed: Observed, jobs: Sequence[str], port: int | None) -> int:
                         follow(top)
                         trouble = ""
                     except Refusal as refused:
+                        with suppress(Refusal):
+                            observed.backend.close()  # A helper pod lasts for a day, and may be evicted.
                         if trouble != (trouble := str(refused)):
                             print(f"{refused}\n  TensorBoard shows what has come so far.", file=sys.stderr, flush=True)
                 return server.returncode

@@ -87,6 +87,10 @@ class Backend(ABC):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """The next `places` starts afresh."""
         self._started.close()
 
     @abstractmethod

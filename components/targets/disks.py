@@ -82,6 +82,12 @@ class Place:
     """The lowest of the nodes that have it."""
 
 
+def folders(disk: Disk, output: str | None, cwd: str | None, node: int = 0) -> list[Place]:
+    return [
+        each for each in (Place("output", disk, output or "", node), Place("cwd", disk, cwd or "", node)) if each.path
+    ]
+
+
 def beside_the_logs(disk: Disk, logs: str | None, node: int = 0) -> list[Place]:
     """On a machine whose launcher keeps a folder for each execution."""
     home = posixpath.dirname(logs or "")

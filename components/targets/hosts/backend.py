@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import refusal, refuse_any
 from ..backend import Backend, Listing, LogBatch, Stack
-from ..disks import MachineDisk, Place, beside_the_logs
+from ..disks import MachineDisk, Place, beside_the_logs, folders
 from . import requests
 
 
@@ -88,10 +88,9 @@ class HostsBackend(Backend):
         found: dict[tuple[str, str], Place] = {}
         for name, record in (status.native or {}).items():
             host, node = self.fleet.hosts[name], min(record.ranks, default=0)
-            for kind, path in (("output", record.output), ("cwd", record.cwd)):
-                if path:
-                    holder, there = self._holder(path) or (host, path)
-                    found.setdefault((holder.name, there), Place(kind, _disk(holder), there, node))  # type: ignore[arg-type]
+            for place in folders(_disk(host), record.output, record.cwd, node):
+                holder, path = self._holder(place.path) or (host, place.path)
+                found.setdefault((holder.name, path), replace(place, disk=_disk(holder), path=path))
             found |= {(name, each.path): each for each in beside_the_logs(_disk(host), record.logs, node)}
         return list(found.values())
 
@@ -101,14 +100,21 @@ class HostsBackend(Backend):
 
         for name, volume in self.fleet.volumes.items():
             if path.startswith(f"{volume.mount}/"):
-                hosts = self.fleet.hosts.values()
-                answers = on_each(hosts, lambda host: host.facts)
-                if volume.kind == "samba" and isinstance(answers.get(volume.server or ""), HostError):
-                    refuse_any(errors.problems(answers))
-                home = home_of(name, volume, [each for each in hosts if not isinstance(answers[each.name], HostError)])
+                if volume.kind == "samba" and volume.server and isinstance(self._facts.get(volume.server), HostError):
+                    refuse_any(errors.problems(self._facts))
+                heard = [
+                    host for each, host in self.fleet.hosts.items() if not isinstance(self._facts[each], HostError)
+                ]
                 served = volume.path if volume.kind == "samba" else None
-                return home, (served or volume.mount) + path.removeprefix(volume.mount)
+                return home_of(name, volume, heard), (served or volume.mount) + path.removeprefix(volume.mount)
         return None
+
+    @cached_property
+    def _facts(self) -> Mapping[str, object]:
+        return on_each(self.fleet.hosts.values(), lambda host: host.facts)
+
+    def close(self) -> None:
+        vars(self).pop("_facts", None)
 
     def _on_its_hosts(self, status: RunStatus, work: Callable[[Remote], Json]) -> dict[str, Json | HostError]:
         if not status.notes.hosts:

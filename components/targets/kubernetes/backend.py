@@ -21,7 +21,7 @@ from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import Problem
 from ..backend import Backend, Listing, LogBatch, Stack
-from ..disks import Place
+from ..disks import Place, folders
 from . import helper, kubectl
 from .cluster import Cluster
 from .disk import ClaimDisk
@@ -194,9 +194,8 @@ class KubernetesBackend(Backend):
             return helper.ROOT + top + path.rpartition(top)[2]
 
         home = f"{helper.ROOT}/{record.folder}"
-        cwd = [Place("cwd", disk, on_claim(record.cwd))] if record.cwd else []
         own = [Place("code", disk, f"{home}/{CODE_FILE}"), Place("logs", disk, f"{home}/logs")]
-        return [Place("output", disk, on_claim(record.output)), *cwd, *own]
+        return [*folders(disk, on_claim(record.output), record.cwd and on_claim(record.cwd)), *own]
 
     def _disk(self, record: Record) -> ClaimDisk:
         claim, cluster = str(record.claim), self.site.cluster

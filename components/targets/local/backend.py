@@ -21,7 +21,7 @@ from ...runs.run import Run
 from ...runs.status import RunStatus
 from ...spec.problems import refusal
 from ..backend import Backend, Listing, LogBatch, Stack
-from ..disks import MachineDisk, Place, beside_the_logs
+from ..disks import MachineDisk, Place, beside_the_logs, folders
 from .volumes import versions
 
 
@@ -123,12 +123,7 @@ class LocalBackend(Backend):
             return fold(verbs.stop(*self._about(status)))
 
     def places(self, status: RunStatus) -> Sequence[Place]:
-        output = [Place("output", _DISK, status.output)] if status.output else []
-        return [
-            *output,
-            *([Place("cwd", _DISK, status.cwd)] if status.cwd else []),
-            *beside_the_logs(_DISK, status.logs),
-        ]
+        return [*folders(_DISK, status.output, status.cwd), *beside_the_logs(_DISK, status.logs)]
 
     def _about(self, status: RunStatus) -> tuple[str, str, int]:
         return str(self.root), status.job, status.execution
