@@ -173,7 +173,7 @@ def importance(metric: str) -> tuple[bool, bool, bool, str]:
 
 
 def number(value: float, digits: int = 4) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def metrics_in_short(status: RunStatus, most: int, first: str | None = None) -> str:

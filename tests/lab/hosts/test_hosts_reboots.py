@@ -115,7 +115,9 @@ def test_a_run_that_has_ended_or_was_stopped_stays_so(story):
         "halted": ("stopped", 1),
         "fragile": ("failed", 1),
     }
-    assert "h2 was rebooted" in statuses["fragile"]["cause"] and "rerun fragile --resume" in statuses["fragile"]["cause"]
+    assert (
+        "h2 was rebooted" in statuses["fragile"]["cause"] and "rerun fragile --resume" in statuses["fragile"]["cause"]
+    )
     assert not checks.pids(h2, "probe.py")
     states = "--state=active,activating,deactivating,failed"
     listing = ["systemctl", "list-units", "--no-legend", states, "trainup-*.service"]
