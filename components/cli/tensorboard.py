@@ -57,7 +57,7 @@ class _Follower:
 
 def serve(observed: Observed, jobs: Sequence[str], port: int | None) -> int:
     statuses, followers = [*observed.executions(jobs).values()], dict[str, _Follower]()
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
     def follow(top: Path) -> None:
