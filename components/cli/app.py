@@ -76,13 +76,16 @@ def logs(
 def wait(
     jobs: Jobs = None,
     timeout: Annotated[str | None, typer.Option(help="Give up after this long, such as 90s or 2h.")] = None,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", "-k", help="Wait until all have ended, whatever their state.")
+    ] = False,
     stack: StackName = None,
     as_json: AsJson = False,
 ) -> None:
     """Wait until the runs have ended, or one has failed."""
     from . import runs, stacks
 
-    raise typer.Exit(runs.wait(stacks.observed(stack), jobs or [], timeout, as_json=as_json))
+    raise typer.Exit(runs.wait(stacks.observed(stack), jobs or [], timeout, keep_going=keep_going, as_json=as_json))
 
 
 @app.command()

@@ -15,6 +15,7 @@ _LARGEST_TEXT = 1 << 20
 
 
 def show(observed: Observed, first: str, second: str) -> None:
+    first, second = observed.one(first), observed.one(second)
     old, new = map(observed.executions([first, second]).__getitem__, (first, second))
     sections = [
         ("RUN", _about(old), _about(new), ("state", "time", "commit")),

@@ -107,11 +107,13 @@ def _table(rows: Sequence[RunStatus], sort: str | None) -> Iterator[Sequence[str
     alike: dict[str, set[tuple[str, str]]] = {}
     for status, own in zip(rows, settings, strict=True):
         if status.origin:
-            alike[status.job] = alike.get(status.job, set(own.items())) & own.items()
+            group = status.sweep or status.job
+            alike[group] = alike.get(group, set(own.items())) & own.items()
     first = sort and re.sub("^(min|max):", "", sort)
     yield "RUN", "STARTED", "TIME", "STATE", "COMMIT", "SETTINGS", "METRICS"
     for status, own in zip(rows, settings, strict=True):
-        differing = " ".join(f"{key}={value}" for key, value in own.items() if (key, value) not in alike[status.job])
+        common = alike.get(status.sweep or status.job, set())
+        differing = " ".join(f"{key}={value}" for key, value in own.items() if (key, value) not in common)
         yield (
             status.name,
             f"{datetime.fromtimestamp(status.started_at):%Y-%m-%d %H:%M}" if status.started_at else "",

@@ -5,6 +5,7 @@ from .stacks import Observed
 
 
 def show(observed: Observed, job: str) -> None:
+    job = observed.one(job)
     status = observed.started([job])[job]
     if status.ended or status.state == "queued" or not status.execution:
         kept = f"When it last hung, {status.stacks.text}. See {status.stacks.value['file']}." if status.stacks else ""

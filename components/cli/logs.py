@@ -40,7 +40,7 @@ def show(observed: Observed, job: str | None, *, follow: bool, node: int | None,
 
 
 def _chosen(observed: Observed, job: str | None) -> RunStatus:
-    started = list(observed.started([job] if job else []).values())
+    started = list(observed.started([observed.one(job)] if job else []).values())
     candidates = [status for status in started if not status.ended] or started
     if not candidates:
         raise refusal("", f"No job has run in the stack {observed.stack.name}.", "`pulumi up` starts them.")

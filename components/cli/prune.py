@@ -71,7 +71,7 @@ def _chosen(
     found: dict[str, RunStatus] = {}
     for name in names:
         job, first, last = parts.groups() if (parts := re.fullmatch(r"([^:]+)(?::(\d+)(?:-(\d+))?)?", name)) else "   "
-        own = [each for each in everything if each.job == job]
+        own = [each for each in everything if job in (each.job, each.sweep)]
         named = [each for each in own if not first or int(first) <= each.execution <= int(last or first)]
         if not named:
             raise refusal(

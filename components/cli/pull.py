@@ -11,6 +11,7 @@ from .stacks import Observed
 
 
 def fetch(observed: Observed, job: str, folder: Path) -> None:
+    job = observed.one(job)
     status, say = observed.executions([job])[job], partial(print, file=sys.stderr, flush=True)
     later = (each for each in observed.history([status.job]) if each.execution > status.execution)
     if resumed := [each.name for each in later if each.output == status.output]:

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..node.errors import size
+from ..node.errors import listing, size
 from ..node.launch.recording.printed import is_well_known, lines_of, metrics_in
 from ..node.launch.recording.results import numbers
 from ..node.protocol import ENDED, Event
@@ -40,12 +40,15 @@ def show(statuses: Mapping[str, RunStatus | None], *, as_json: bool) -> None:
     for job, status in statuses.items():
         table.add_row(job, *(_cells(status, ":" in job) if status else ["not started"]))
     print_table(table)
+    by_cause: dict[str, list[str]] = {}
     for job, status in statuses.items():
-        why = status and status.state not in ("running", "succeeded") and (status.stuck or status.cause)
-        if why:
-            from ..doctor.wording import advice
+        if status and status.state not in ("running", "succeeded") and (why := status.stuck or status.cause):
+            by_cause.setdefault(why, []).append(job)
+    for why, jobs in by_cause.items():
+        from ..doctor.wording import advice
 
-            print(f"\n{job}: {why.rstrip()}\n{advice(why)}".rstrip())
+        print(f"\n{listing(jobs, 4)}: {why.rstrip()}\n{advice(why)}".rstrip())
+    for job, status in statuses.items():
         for concern in status.concerns if status and status.open else ():
             print(f"\n{job}: warning: {concern}")
         if status and status.stale and status.open:
@@ -114,6 +117,9 @@ def fields(status: RunStatus) -> dict[str, Any]:
     return {
         **status.summary(),
         "execution": status.execution,
+        "sweep": status.sweep or None,
+        "best": status.is_best,
+        "waitsFor": (status.progress or None) if status.state == "queued" else None,
         "open": status.open,
         "attempt": status.attempt,
         "startedAt": moment(status.started_at),
@@ -136,7 +142,7 @@ def moment(seconds: float | None) -> str | None:
 
 def _cells(status: RunStatus, is_earlier: bool = False) -> list[str | Text]:
     notes = [f"attempt {status.attempt}"] * (status.attempt > 1) + ["destroyed"] * (not status.open and not is_earlier)
-    notes += ["stale"] * bool(status.stale) + ["edit held back"] * status.is_held_back
+    notes += ["best"] * status.is_best + ["stale"] * bool(status.stale) + ["edit held back"] * status.is_held_back
     if status.stalled_since:
         notes.append(f"stalled for {_span(time.time() - status.stalled_since)}")
     state = Text(", ".join([status.state, *notes]), _COLOURS.get(status.state, ""))
@@ -200,6 +206,6 @@ def _latest(status: RunStatus) -> str:
         use = f"{sum(uses) / len(uses):.0f}%, " if uses else ""
         parts.append(f"GPU {use}{size(max(each['memory'] for each in status.gpus) << 20)}")
     # The last line tells no more than the metrics that were read from it.
-    line = "".join(lines_of(status.progress)[-1:])
+    line = "".join(lines_of(status.progress)[-1:]) or status.stuck.partition("\n")[0]
     is_news = not (status.ended or (status.metrics and metrics_in(line)) or (progress and "%|" in line))
     return printable("  ".join(filter(None, [*parts, line * is_news])))[:120]

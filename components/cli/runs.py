@@ -3,17 +3,20 @@
 import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..runs.status import PATIENCE_SECONDS
+from ..runs import ordering
+from ..runs.status import PATIENCE_SECONDS, RunStatus
 from ..spec.base import Duration
 from ..spec.problems import Refusal, refusal, refuse_any
 from . import report, stacks
 from .exits import Exit
 from .stacks import Observed
+
+_STOPPED_AT_ONCE = 64
 
 
 def status(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
@@ -41,7 +44,7 @@ def status_of_all(*, as_json: bool) -> Exit:
     return outcome or (Exit.UNKNOWN if unreadable else Exit.OK)
 
 
-def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_json: bool) -> Exit:
+def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, keep_going: bool, as_json: bool) -> Exit:
     deadline = time.monotonic() + (math.inf if timeout is None else _seconds(timeout))
     statuses = observed.started(jobs)
     if not statuses:
@@ -49,8 +52,12 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
     began = heard_at = time.monotonic()
     while True:
         outcome, now = Exit.of(statuses.values()), time.monotonic()
-        heard_at = heard_at if outcome is Exit.UNKNOWN else now
-        if outcome is Exit.FAILED or all(each.ended for each in statuses.values()) or now - heard_at > PATIENCE_SECONDS:
+        heard_at = heard_at if any(each.state == "unknown" for each in statuses.values()) else now
+        over = _blocked(statuses)
+        outcome = Exit.FAILED if over else outcome
+        if all(each.ended or each.job in over for each in statuses.values()) or now - heard_at > PATIENCE_SECONDS:
+            break
+        if outcome is Exit.FAILED and not keep_going:
             break
         if now >= deadline:
             outcome = Exit.TIMED_OUT
@@ -69,14 +76,25 @@ def wait(observed: Observed, jobs: Sequence[str], timeout: str | None, *, as_jso
     return outcome
 
 
+def _blocked(statuses: Mapping[str, RunStatus]) -> set[str]:
+    """The runs that will not start without help, and those that wait for them. An earlier job comes first."""
+    found = set[str]()
+    for each in statuses.values():
+        if each.stuck or (each.is_waiting and each.provenance and not found.isdisjoint(each.provenance.after)):
+            found.add(each.job)
+    return found
+
+
 def stop(observed: Observed, jobs: Sequence[str], *, as_json: bool) -> Exit:
     statuses = observed.started(jobs)
     going = {name: status for name, status in statuses.items() if not status.ended or status.has_stragglers}
     refuse_any(observed.foreign(going.values()))
-    for status in going.values():
+    for status in (each for each in going.values() if not each.is_waiting):
         print(f"Stopping {status.job}; it has its stopGrace to end by itself.", file=sys.stderr)
-    with ThreadPoolExecutor(max(1, len(going))) as threads:
-        statuses |= zip(going, threads.map(observed.backend.stop, going.values()), strict=True)
+    names = {each.name: name for name, each in going.items()}
+    with ThreadPoolExecutor(_STOPPED_AT_ONCE) as threads:
+        for some in ordering.in_stopping_order(going.values()):
+            statuses |= zip((names[each.name] for each in some), threads.map(observed.backend.stop, some), strict=True)
     report.show(statuses, as_json=as_json)
     return Exit.OK if all(status.ended for status in statuses.values()) else Exit.UNKNOWN
 

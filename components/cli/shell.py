@@ -7,8 +7,9 @@ from .stacks import Observed
 
 
 def enter(observed: Observed, job: str, node: str | None, command: Sequence[str]) -> int:
+    job = observed.one(job)
     status = observed.started([job])[job]
-    if status.ended or not status.execution:
+    if status.ended or status.is_waiting or not status.execution:
         remedy = "With hold: true a job keeps its nodes open."
         raise refusal("", f"{job} is not running: its state is {status.state}.", remedy)
     ranks = ranks_by_name(status.nodes, status.notes.hosts)

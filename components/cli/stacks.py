@@ -19,7 +19,7 @@ from ..project.config import StackConfig
 from ..project.files import Project
 from ..project.identity import Identity
 from ..project.selected import selected_stack
-from ..runs import lifecycle, staleness
+from ..runs import lifecycle, ordering, staleness
 from ..runs.status import RunStatus
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
@@ -47,11 +47,13 @@ class Observed:
     def select(self, jobs: Sequence[str]) -> dict[str, RunStatus | None]:
         """The named jobs, or else all that are in the settings or still on the target. None has not started.
 
-        JOB:N names execution N of a job.
+        JOB:N names execution N of a job, and a sweep's name all its trials.
         """
         seen = self.backend.list()
         self.warnings[:] = seen.warnings
-        statuses = staleness.marked(seen.latest, self.stack.settings.jobs, seen.files)
+        settings = self.stack.settings
+        statuses = ordering.with_the_best(staleness.marked(seen.latest, settings.jobs, seen.files), settings)
+        jobs = self._with_trials(jobs, [each for each in statuses.values() if each.open])
         for job, execution in self.who.held_back.items():
             if (status := statuses.get(job)) and status.open and status.execution == execution:
                 statuses[job] = replace(status, is_held_back=True)
@@ -60,8 +62,26 @@ class Observed:
         statuses |= {name: self._execution(name, statuses) for name in jobs if ":" in name}
         return {job: statuses.get(job) for job in jobs or [*self.enabled, *present]}
 
+    def _with_trials(self, names: Sequence[str], on_target: Collection[RunStatus]) -> list[str]:
+        def members(name: str) -> list[str]:
+            others = [each.job for each in on_target if each.sweep == name]
+            return others if others and name not in known else [*settings.members(name), *others]
+
+        settings = self.stack.settings
+        known = {*settings.jobs, *settings.sweeps, *(each.job for each in on_target)}
+        return list(dict.fromkeys(member for name in names for member in members(name)))
+
+    def one(self, name: str) -> str:
+        """For a command that takes one job: a sweep stands for its best trial."""
+        if (job := name.partition(":")[0]) not in self.stack.settings.sweeps:
+            return name
+        trials = self.select([job])
+        if job == name and (best := next((trial for trial, each in trials.items() if each and each.is_best), None)):
+            return best
+        raise refusal("", f"{job} is a sweep.", f"Name one of its trials: {listing(trials, 20)}.")
+
     def _refuse_unknown(self, jobs: Iterable[str], on_target: Iterable[str]) -> None:
-        known = {*on_target, *self.stack.settings.jobs}
+        known = {*on_target, *self.stack.settings.jobs, *self.stack.settings.sweeps}
         refuse_any(
             Problem("", f"The stack {self.stack.name} has no job {job}.", nearest(job, known, "jobs"))
             for job in jobs
@@ -70,7 +90,8 @@ class Observed:
 
     def history(self, jobs: Sequence[str]) -> list[RunStatus]:
         """All executions of the named jobs, or of all that have ever run here; each job's from old to new."""
-        self._refuse_unknown(jobs, latest := self.backend.list().latest)
+        latest = self.backend.list().latest
+        self._refuse_unknown(jobs := self._with_trials(jobs, latest.values()), latest)
         unread = [job for job in dict.fromkeys(jobs or latest) if job not in self._histories]
         with ThreadPoolExecutor(8) as threads:
             self._histories.update(zip(unread, threads.map(self.backend.list, unread), strict=True))
@@ -104,12 +125,12 @@ class Observed:
         return [lifecycle.of_another_copy(each) for each in found]
 
     def started(self, jobs: Sequence[str]) -> dict[str, RunStatus]:
-        """As `select`, but a job that is named must have a run."""
+        """As `select`, but a job that is named must have a run, and a sweep at least one."""
         selected = self.select(jobs)
         refuse_any(
             Problem("", f"{job} has not run in the stack {self.stack.name}.", "`pulumi up` starts it.")
             for job in jobs
-            if not selected[job]
+            if not any(each and job in (name, each.sweep) for name, each in selected.items())
         )
         return {job: status for job, status in selected.items() if status}
 

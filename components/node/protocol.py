@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 TORCH_LAUNCHERS = ("torchrun", "torch-launch")
 OUTPUT = "${TRAINUP_OUTPUT}"
+FOLDER_OF_A_JOB = r"\$\{jobs\.([^}]*)\.(output|cwd)\}"
 ENDED = ("succeeded", "failed", "stopped")
 WEBHOOK = "trainup.notify"
 """Its URL travels among the job's secrets, under a name that no variable can have."""
@@ -60,6 +61,31 @@ class Provenance:
     owner: str = ""  # tells its stack from one of the same name in another copy of the project
     after: Mapping[str, int] = field(default_factory=dict)  # the execution of each job that it came after
     files: Mapping[str, str] = field(default_factory=dict)  # by volume, the version of what `up` had put there
+    inputs: str = ""  # a digest of the executions whose folders it names
+    sweep: str = ""  # that it is a trial of
+    submitted_at: float = 0  # its place in the queue, which an edit does not cost it
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """An execution that a run comes after."""
+
+    job: str
+    execution: int
+    launch_id: str = ""
+    output: str = ""
+    cwd: str = ""
+    outcome: Json | None = None  # its `state` and `metrics`, if it had ended when the run was submitted
+
+
+@dataclass(frozen=True)
+class Need:
+    """A job, or a sweep with its trials. All must succeed, unless a `metric` chooses the best."""
+
+    name: str
+    runs: Sequence[Earlier] = field(default=(), metadata={"shape": Earlier})
+    metric: str = ""
+    is_max: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,8 +138,10 @@ class LaunchRequest:
     hold: bool = False
     provenance: Provenance | None = field(default=None, metadata={"shape": Provenance})
     origin: Origin | None = field(default=None, metadata={"shape": Origin})
+    needs: Sequence[Need] = field(default=(), metadata={"shape": Need})
 
     # From the back end.
+    slots: int | None = None  # how many trials of its sweep may run on this machine at once
     owner: str = ""
     execution: int | None = None  # by default the next
     release: str | None = None
@@ -149,10 +177,16 @@ class LaunchRequest:
     gpu_variable: str = ""  # in which a swarm names the GPUs that it has reserved for the container
     keeps_network: bool = False  # the settings name this machine's network, so NCCL may choose no other
     carried: Mapping[str, str] = field(default_factory=dict)  # an earlier execution's folders, and where each is copied
+    code_of: str = ""  # JOB/N of an execution on this machine that has the same code
+    is_due: bool = False  # it was queued, and its turn has come
 
     def with_secrets(self, secrets: Mapping[str, str]) -> LaunchRequest:
         variables = {name: value for name, value in secrets.items() if name != WEBHOOK}
         return replace(self, secret_env=variables, webhook=secrets.get(WEBHOOK, ""))
+
+    @property
+    def sweep(self) -> str:
+        return self.provenance.sweep if self.provenance else ""
 
     @property
     def ports(self) -> list[int]:
@@ -179,7 +213,7 @@ class LaunchRequest:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """What was started. It is written once."""
+    """What was started. It is written once, and before that once more if the run is queued."""
 
     job: str
     run_id: str  # empty in what stands in for a damaged record
@@ -234,9 +268,15 @@ class Report:
     open: bool = True  # until its resource is deleted
 
 
-def with_output(text: str, output: str) -> str:
-    """Only the launcher knows the output folder on every target. A second $ keeps the placeholder as it is."""
-    return re.sub(rf"(\$?){re.escape(OUTPUT)}", lambda found: OUTPUT if found[1] else output, text)
+def with_folders(text: str, output: str, needs: Sequence[Need] = ()) -> str:
+    """Only the launcher knows them on every target. A second $ keeps a placeholder as it is."""
+
+    def folder(found: re.Match[str]) -> str:
+        if found[1] or not found[2]:
+            return found[0][1:] if found[1] else output
+        return next((str(getattr(need.runs[0], found[3])) for need in needs if need.name == found[2]), found[0])
+
+    return re.sub(rf"(\$?)(?:{re.escape(OUTPUT)}|{FOLDER_OF_A_JOB})", folder, text)
 
 
 def to_json(value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import BinaryIO, Sequence
 
 from . import system
 from .errors import DamagedError, LaunchError
-from .protocol import ENDED, Event, EventKind, Json, LaunchRequest, RunRecord, from_json, to_json
+from .protocol import ENDED, Earlier, Event, EventKind, Json, LaunchRequest, RunRecord, from_json, to_json
 
 # A running container reads all records with the trainup that started it, and ends if one has a later format.
 FORMAT = 1
@@ -88,6 +88,11 @@ def job_folder(root: str, job: str) -> Path:
     return Path(os.path.abspath(root), "runs", job)
 
 
+def entries_folder(root: str | Path) -> Path:
+    """It has a file for all that waits in the stack's queue on this machine."""
+    return Path(root, "queue", "entries")
+
+
 class _File:
     """Of an execution, wherever its folder is now."""
 
@@ -127,6 +132,19 @@ class Execution:
     @property
     def root(self) -> Path:
         return self.folder.parent.parent.parent
+
+    @property
+    def queued(self) -> Path:
+        """Its entry in the queue, which is there until it has a launcher or is stopped."""
+        return entries_folder(self.root) / f"{self.folder.parent.name}@{self.folder.name}.json"
+
+    def has_had_a_launcher(self) -> bool:
+        return self.exists() and not self.queued.exists()
+
+    def keep_code(self) -> None:
+        if self.archive.exists() and not self.code.exists():
+            with suppress(OSError):
+                system.link_or_copy(self.archive, self.code)
 
     def follow(self) -> None:
         """From now on this process finds the folder even if it is moved."""
@@ -230,6 +248,18 @@ class Execution:
         except FileNotFoundError:
             pass
         return False
+
+
+def execution_in(root: str, job: str, number: int | None) -> Execution:
+    return Execution(job_folder(root, job) / str(number))
+
+
+def record_of(root: str, earlier: Earlier) -> RunRecord | None:
+    """If this machine has one of its nodes."""
+    with suppress(DamagedError):
+        record = execution_in(root, earlier.job, earlier.execution).read_record()[0]
+        return record if record.notes.launch_id == earlier.launch_id else None
+    return None
 
 
 def latest(job: Path) -> Execution | None:

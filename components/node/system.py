@@ -188,6 +188,13 @@ def write_bytes(path: str | Path, data: bytes, mode: int | None = None) -> None:
         delete(draft)
 
 
+def link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # not every file system has links
+        write_bytes(destination, source.read_bytes())
+
+
 def delete(path: str | Path) -> None:
     Path(path).unlink(missing_ok=True)
 

@@ -44,17 +44,17 @@ async def deploy(
     statuses = seen.listing.latest
     if takes_over := os.environ.get(lifecycle.TAKE_OVER, "").lower() in ("true", "1"):
         who = replace(who, owner=lifecycle.owner_of(statuses) or who.owner)
-    left_out = selection.skipped_jobs(selection.engine_arguments(), previous, settings.jobs)
+    left_out = selection.skipped_jobs(selection.engine_arguments(), previous, {run.group for run in runs.values()})
     skipped = {*settings.jobs, *statuses} if report_only else left_out
-    skipped |= runs.keys() - {again} if again else set()
+    skipped |= {member for name in left_out for member in settings.members(name)}
     edits = reruns.edits_of(runs, statuses, prepared.backend)
-    plan = reruns.with_origins(lifecycle.plan(settings.jobs, runs, statuses, skipped, who.owner, edits, again))
+    plan = reruns.with_origins(lifecycle.plan(settings, runs, statuses, skipped, who.owner, edits, again))
     refuse_any(() if takes_over else lifecycle.foreign(plan, statuses, who.owner, is_new=who.is_new))
     plan = await promotion.promoted(plan, prepared.profile)
     plan, changes = await _checked(plan, prepared, infrastructure, replace(seen, images=None) if report_only else seen)
     if not is_preview and (project := Project.around(stack.folder)):
         identity.note(project, stack.name, replace(who, is_new=False, held_back=_waiting_edits(plan)))
-    watch = Watch(infrastructure, seen.listing, settings.jobs)
+    watch = Watch(infrastructure, seen.listing, settings)
     refuse_any(await watch.stop_all(plan.stopping))
 
     # It is bookkeeping, which would only clutter a preview.
@@ -65,11 +65,19 @@ async def deploy(
     deployment = infrastructure.declare(changes, pulumi.ResourceOptions(parent=platform))
     jobs: dict[str, TrainingJob] = {}
     stored = job_diff.stored_in(previous)
-    for name, step in plan.steps.items():
-        after, shown = [jobs[earlier] for earlier in step.run.job.after], changes.details.get(name, {})
-        waits = not report_only and again in (None, name)
-        args = TrainingJobArgs(deployment, step, watch, after, waits, stored.get(name, {}), shown)
-        jobs[name] = job_for(name, args)
+    for name, steps in plan.groups.items():
+        args = TrainingJobArgs(
+            deployment,
+            steps,
+            watch,
+            after={earlier: jobs[earlier] for step in steps for earlier in step.run.provenance.after},
+            waits=not report_only and (not again or any(step.starts for step in steps)),
+            stored=stored.get(name, {}),
+            details=next((changes.details[each.run.name] for each in steps if each.run.name in changes.details), {}),
+            leaving=[each for each in plan.leaving if each.sweep == name],
+            waits_on_target=name not in changes.kept_back,
+        )
+        jobs |= dict.fromkeys((step.run.name for step in steps), job_for(name, args))
     histories = {name: history for name, history in histories_in(previous).items() if name in settings.jobs}
     filled = deployment if any(volume.files for volume in settings.volumes.values()) and not is_preview else None
     # In an output and not awaited here, so that a resource that fails ends the program at once.
@@ -92,11 +100,20 @@ async def _checked(
         except Refusal as refused:
             problems += refused.problems
     changes = infrastructure.plan(plan)
+    problems += _not_queued(plan, changes)
     refuse_any(dict.fromkeys([*changes.problems, *problems]))
     notices.tell(plan, prepared, changes.warnings)
     if resolver:
         plan = await asyncio.to_thread(images.provided, plan, resolver)
     return plan, changes
+
+
+def _not_queued(plan: lifecycle.Plan, changes: Changes) -> Iterator[Problem]:
+    groups = plan.groups
+    for name, (why, remedy) in changes.kept_back.items():
+        if groups[name][0].run.job.wait == "queued":
+            message = f"queued, but it cannot wait for other jobs on the target: {why}."
+            yield Problem(f"jobs.{name}.wait", message, f"{remedy} With wait: started, `up` does the waiting.")
 
 
 async def _conclude(
@@ -129,7 +146,7 @@ async def _conclude(
     histories = {name: releases.with_changed_files(each, watch.files) for name, each in histories.items()}
     packed = {name: releases.pack(history) for name, history in histories.items()}
     platform.register_outputs({"releases": packed, "work": work})
-    return {name: job.summary() for name, job in jobs.items()}
+    return {name: job.summary(name) for name, job in jobs.items()}
 
 
 def _waiting_edits(plan: lifecycle.Plan) -> dict[str, int]:

@@ -60,7 +60,7 @@ def prepare_stack(
     prepared = prepare(pulumi.get_project(), stack, project.folder, settings, problems, who.home)
     if prepared.stack.settings.kind == "local" and any(run.command for run in prepared.runs.values()):
         borrowing.add_commands(Path(sys.prefix))
-    runs = {name: replace(run, sealed=written.sealed(name)) for name, run in prepared.runs.items()}
+    runs = {name: replace(run, sealed=written.sealed(run.group)) for name, run in prepared.runs.items()}
     return replace(prepared, runs=runs), who
 
 

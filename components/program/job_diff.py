@@ -1,7 +1,8 @@
 """A job's inputs in the state. They describe the execution that it has, so their diff is that of the next one."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -23,10 +24,13 @@ def stored_in(previous: Resources) -> dict[str, Mapping[str, Any]]:
     return {each["urn"].rpartition("::")[2]: each.get("inputs", {}) for each in previous if each["type"] == JOB_TYPE}
 
 
-def inputs(step: Step, stored: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
-    """`details` are the target's."""
-    if step.starts or (step.action is Action.KEEP and stored.get("execution") != step.execution):
-        return {**_described(step), **diffs.shown({"target": None if "kubernetes" in step.run.sealed else details})}
+def inputs(steps: Sequence[Step], stored: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a job, or of a sweep with its trials. `details` are the target's."""
+    step = next((each for each in steps if each.starts), steps[0])
+    execution = {each.run.name: each.execution for each in steps} if step.run.sweep else step.execution
+    if step.starts or (all(each.action is Action.KEEP for each in steps) and stored.get("execution") != execution):
+        target = None if "kubernetes" in step.run.sealed else details
+        return {**_described(step), **diffs.shown({"target": target, "execution": execution})}
     return dict(stored)
 
 
@@ -36,7 +40,7 @@ def declare_secrets(job: pulumi.Resource, run: Run) -> None:
     shipped = run.snapshot.digests if run.snapshot else {}
     secrets |= {f"files.{name}": digest for name, digest in shipped.items() if SECRET_FILE.fullmatch(name)}
     for name, value in secrets.items():
-        label, digest = f"{run.name}.{quote(os.fsencode(name))}", {"digest": diffs.shown(SecretStr(value))}
+        label, digest = f"{run.group}.{quote(os.fsencode(name))}", {"digest": diffs.shown(SecretStr(value))}
         pulumi.ComponentResource(SECRET_TYPE, label, digest, pulumi.ResourceOptions(parent=job)).register_outputs({})
 
 
@@ -57,6 +61,7 @@ def _described(step: Step) -> dict[str, Any]:
     if run.job.requirements and run.requirements is not None:
         shipped.setdefault(run.job.requirements, diffs.short_digest(run.requirements))
     # With their defaults, so that an edit reads `nodes: 1 => 2`.
-    described = {**run.described(with_defaults=True), "files": diffs.files(shipped), "execution": step.execution}
+    written = replace(run, job=run.sweep.job, resumes_once=False) if run.sweep else run
+    described = {**written.described(with_defaults=True), "files": diffs.files(shipped)}
     inputs: dict[str, Any] = diffs.shown(described)
     return inputs

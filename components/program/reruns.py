@@ -20,14 +20,14 @@ from ..store.files import read, write
 from ..targets.backend import Backend
 
 
-def asked_for(runs: Mapping[str, Run]) -> tuple[dict[str, Run], str | None]:
-    """The runs, and the job that `trainup rerun` has named."""
+def asked_for(runs: Mapping[str, Run]) -> tuple[dict[str, Run], set[str]]:
+    """The runs, and the jobs that `trainup rerun` has named."""
     if RERUN not in os.environ:
-        return dict(runs), None
+        return dict(runs), set()
     job, _, how = os.environ[RERUN].partition(" ")
-    if job not in runs:
+    if not (named := {name: run for name, run in runs.items() if job in (name, run.group)}):
         raise refusal(f"jobs.{job}", "it is not among the stack's enabled jobs.", "Enable it, to run it again.")
-    return {**runs, job: runs[job].resuming() if how == "resume" else runs[job]}, job
+    return {**runs, **{name: run.resuming() for name, run in named.items() if how == "resume"}}, set(named)
 
 
 def edits_of(runs: Mapping[str, Run], statuses: Mapping[str, RunStatus], backend: Backend) -> dict[str, Edit]:
@@ -58,12 +58,11 @@ def with_origins(plan: Plan) -> Plan:
     commits: dict[int, tuple[str | None, bool]] = {}
 
     def marked(run: Run) -> Run:
-        if (code := run.snapshot) is None:
-            return replace(run, origin=Origin(run.settings, None, *git.commit_of(Path.cwd(), ())))
-        if id(code) not in commits:
-            commits[id(code)] = git.commit_of(code.folder, code.files)
-            _remember(code)
-        return replace(run, origin=Origin(run.settings, code.digest, *commits[id(code)]))
+        if id(code := run.snapshot) not in commits:
+            commits[id(code)] = git.commit_of(code.folder, code.files) if code else git.commit_of(Path.cwd(), ())
+            if code:
+                _remember(code)
+        return replace(run, origin=Origin(run.settings, run.code_digest, *commits[id(code)]))
 
     return plan.with_runs(marked(step.run) for step in plan.steps.values() if step.starts)
 

@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pulumi
 
-from ..runs import staleness
+from ..runs import ordering, staleness
 from ..runs.status import RunStatus
-from ..spec.job import Job
 from ..spec.problems import Problem, Refusal
+from ..spec.settings import Settings
 from ..targets.backend import Listing
 from ..targets.infrastructure import Infrastructure
 from . import engine
@@ -23,11 +24,10 @@ SLOWEST_SECONDS = 60
 
 
 class Watch:
-    def __init__(self, target: Infrastructure[Any], listing: Listing, jobs: Mapping[str, Job]) -> None:
-        self.statuses = staleness.marked(listing.latest, jobs, listing.files)
-        self.files = listing.files
-        self._jobs = jobs
-        self.failed = False
+    def __init__(self, target: Infrastructure[Any], listing: Listing, settings: Settings) -> None:
+        self.statuses = staleness.marked(listing.latest, settings.jobs, listing.files)
+        self.files, self.settings = listing.files, settings
+        self.failed = self._fails_at_the_end = False
         self.listeners: list[Callable[[], None]] = []
         """Called after each reading."""
         self._backend, self._poll = target.backend, target.poll
@@ -37,11 +37,12 @@ class Watch:
         self._read_at: float | None = None
         self._began = time.monotonic()
 
-    def fail(self, why: Problem | Refusal, resource: pulumi.Resource | None = None) -> None:
+    def fail(self, why: Problem | Refusal, resource: pulumi.Resource | None = None, *, at_once: bool = True) -> None:
+        """`at_once` ends all waiting."""
         pulumi.log.error(str(why), resource)
-        if not self.failed:
+        if not self._fails_at_the_end:
             engine.fail_at_the_end()
-        self.failed = True
+        self.failed, self._fails_at_the_end = self.failed or at_once, True
 
     async def refresh(self) -> None:
         """Returns after a reading that began after this call."""
@@ -57,16 +58,21 @@ class Watch:
         """Returns why some could not be stopped."""
         going = [each for each in statuses if (not each.ended or each.has_stragglers) and each.job not in self._stopped]
         self._stopped.update(status.job for status in going)
-        return [problem for problems in await asyncio.gather(*map(self._stop, going)) for problem in problems]
+        for some in ordering.in_stopping_order(going):
+            if found := [problem for problems in await asyncio.gather(*map(self._stop, some)) for problem in problems]:
+                return found
+        return []
 
     async def _stop(self, status: RunStatus) -> Sequence[Problem]:
+        if pulumi.runtime.is_dry_run() and status.is_waiting:
+            return ()
         if pulumi.runtime.is_dry_run():
             why = "what is left of its run" if status.ended else "its run"
             pulumi.log.warn(
                 f"jobs.{status.job}: {why} will be stopped{'' if status.ended else ', as interrupt is set'}."
             )
             return ()
-        pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}")
+        pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}", ephemeral=status.is_waiting)
         try:
             loop = asyncio.get_running_loop()
             self.statuses[status.job] = await loop.run_in_executor(_THREADS, self._backend.stop, status)
@@ -84,7 +90,7 @@ class Watch:
                 self.statuses, self.files = self.statuses | listing.latest, listing.files
             except Refusal as refused:
                 self.statuses = {job: status.out_of_sight(str(refused)) for job, status in self.statuses.items()}
-            self.statuses = staleness.marked(self.statuses, self._jobs, self.files)
+            self.statuses = staleness.marked(self.statuses, self.settings.jobs, self.files)
             self._read_at = time.monotonic()
             for listener in self.listeners:
                 listener()
@@ -95,7 +101,7 @@ class Progress:
         self._resource = resource
         self._began = self._said_at = time.monotonic()
         self._text = self._phase = ""
-        self._concerns: list[str] = []
+        self._concerns: dict[str, list[str]] = {}
 
     def say(self, text: str) -> None:
         if text != self._text and not pulumi.runtime.is_dry_run():
@@ -108,19 +114,24 @@ class Progress:
         if status.state == "unknown" and status.cause:
             concerns.append(f"it is out of sight: {status.cause.splitlines()[0]}")
         for concern in concerns:
-            if concern not in self._concerns:
+            if concern not in self._concerns.get(status.job, ()):
                 pulumi.log.warn(f"jobs.{status.job}: {concern}", self._resource)
-        self._concerns = concerns
+        self._concerns[status.job] = concerns
 
-    def show(self, status: RunStatus) -> None:
+    def show(self, statuses: Sequence[RunStatus]) -> None:
         """Ever less often, since without a terminal each line stays, and a run can take days."""
-        phase = status.state if status.attempt <= 1 else f"{status.state}, attempt {status.attempt}"
-        now = time.monotonic()
+        status, phase, now = statuses[0], _phase(statuses), time.monotonic()
         if phase != self._phase or now - self._said_at > min(SLOWEST_SECONDS, 1 + (now - self._began) / 60):
             self._phase = phase
-            line = "".join(filter(str.isprintable, status.progress))[:WIDTH]
+            line = "".join(filter(str.isprintable, status.progress))[: 0 if statuses[1:] else WIDTH]
             self.say(f"{phase}: {line}" if line else phase)
 
-    def conclude(self, status: RunStatus) -> None:
+    def conclude(self, statuses: Sequence[RunStatus]) -> None:
         if self._text:
-            self.say(status.state)
+            self.say(_phase(statuses) if statuses[1:] else statuses[0].state)
+
+
+def _phase(statuses: Sequence[RunStatus]) -> str:
+    if statuses[1:]:
+        return ", ".join(f"{count} {state}" for state, count in Counter(each.state for each in statuses).items())
+    return statuses[0].state + f", attempt {statuses[0].attempt}" * (statuses[0].attempt > 1)

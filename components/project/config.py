@@ -21,7 +21,7 @@ MAX_BYTES = 128 << 10
 # Stands for a secret that is left encrypted. It must pass the checks of every setting that can be one, URLs too.
 _UNREAD = "https://encrypted.invalid"
 _JOB_MAPS = ("jobs", "overrides")
-_VERBATIM = ("args", "command", "env", "image", "script", "code", "links")
+_VERBATIM = ("args", "command", "env", "image", "script", "code", "links", "matrix")
 _PACKAGE_MIRRORS = ("apt", "pipIndex", "pipExtraIndexes")
 _URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
 _UNCHANGED = re.compile(r"0|-?[1-9]\d*|true|false")

@@ -13,6 +13,7 @@ from ..node.protocol import OUTPUT
 from ..spec.base import reveal
 from ..spec.job import Job
 from ..spec.problems import FROM_PROJECT, Problem, Refusal, nearest, refusal
+from ..spec.sweeps import Sweep
 from ..text import decoded
 from . import snapshot
 from .code_files import CodeError
@@ -20,7 +21,7 @@ from .run import Run
 from .snapshot import Snapshot
 
 MAX_REQUIREMENTS_BYTES = 1 << 20
-_PLACEHOLDER = re.compile(r"\$\$\{(?!TRAINUP_OUTPUT\})|\$\{(volumes?\.)([^}]*)(\}?)")
+_PLACEHOLDER = re.compile(r"\$\$\{(?!(?:TRAINUP_OUTPUT|jobs\.[^}]*\.(?:output|cwd))\})|\$\{(volumes?\.)([^}]*)(\}?)")
 # Where it is plainly a path. Within a line for a shell it is that shell's to replace.
 _BARE_OUTPUT = re.compile(r"^([\w.+-]+=)?\$TRAINUP_OUTPUT(?=(/[\w./+-]*)?$)")
 _START = r"(?:^|[;&|(\n]|(?:-[a-z]*c|-m|\b(?:exec|run|env|nohup|timeout \S+|\w+=\S*)) )[\s'\"]*(?:\S*/)?"
@@ -45,15 +46,15 @@ class RunBuilder:
         self._project, self._volumes, self._not_code = project, volumes, not_code
         self._snapshots: dict[tuple[Path, frozenset[str]], Snapshot | CodeError] = {}
 
-    def build(self, name: str, job: Job) -> Run | None:
+    def build(self, name: str, job: Job, sweep: Sweep | None = None) -> Run | None:
         """None if the job is not valid. The reason is then in `problems`."""
-        before, at = len(self.problems), f"jobs.{name}"
+        before, at = len(self.problems), f"jobs.{sweep.name if sweep else name}"
         env = {key: self._filled(f"{at}.env.{key}", text) for key, text in job.env.items() if isinstance(text, str)}
         secret_env = {key: reveal(value) for key, value in job.env.items() if isinstance(value, SecretStr)}
         command = tuple(self._filled(f"{at}.command", word) for word in job.command)
         args = tuple(self._filled(f"{at}.args", word) for word in job.args)
         links = {key: self._filled(f"{at}.links.{key}", target) for key, target in job.links.items()}
-        self.problems += _lone_launchers(name, job)
+        self.problems += _lone_launchers(sweep.name if sweep else name, job)
         for key in job.env:
             if key in RESERVED or key.startswith("PULUMI_"):
                 self.problems.append(Problem(f"{at}.env.{key}", "trainup decides this variable.", "Remove it."))
@@ -64,7 +65,7 @@ class RunBuilder:
             self.problems += refused.problems
         if len(self.problems) > before:
             return None
-        return Run(name, job, code, script, command, args, env, secret_env, requirements, links)
+        return Run(name, job, code, script, command, args, env, secret_env, requirements, links, sweep=sweep)
 
     def _filled(self, at: str, text: str) -> str:
         def fill(found: re.Match[str]) -> str:
@@ -78,7 +79,7 @@ class RunBuilder:
                 self.problems.append(Problem(at, f"{found[0]} names no volume.", remedy))
             return self._volumes.get(name, "")
 
-        # The launcher replaces ${TRAINUP_OUTPUT}, and takes the second $ off a literal one.
+        # The launcher replaces ${TRAINUP_OUTPUT} and the folders of jobs, and takes the second $ off a literal one.
         return _PLACEHOLDER.sub(fill, _BARE_OUTPUT.sub(rf"\1{OUTPUT}", text))
 
     def _path(self, written: str) -> Path:
@@ -104,7 +105,7 @@ class RunBuilder:
         if job.script is None:
             folder = folder or (self._project if job.module and self._has_module(job.module) else None)
             return (self._snapshot(at, folder, job) if folder else None), None
-        if job.script.startswith(("${volume", OUTPUT)):
+        if job.script.startswith(("${volume", "${jobs.", OUTPUT)):
             if folder:
                 raise refusal(f"{at}.code", "nothing is shipped for a script on a volume.", "Remove code.")
             return None, self._filled(f"{at}.script", job.script)

@@ -241,7 +241,7 @@ def passed_releases(
         return _same(runs[name], history) if name in runs else next(iter(history), None)
 
     def follows_a_start(name: str, seen: frozenset[str] = frozenset()) -> bool:
-        here, there = jobs[name].after if name in jobs else (), (history := histories.get(name)) and history[0].after
+        here, there = jobs[name].earlier if name in jobs else (), (history := histories.get(name)) and history[0].after
         return name in starting or any(follows_a_start(each, seen | {name}) for each in {*here, *(there or ())} - seen)
 
     found, problems = {}, list[Problem]()

@@ -1,7 +1,7 @@
 """A run: a job's code and settings, ready for a target."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,10 +10,11 @@ from pydantic import SecretStr
 from pydantic.alias_generators import to_camel
 
 from ..images.references import pinned
-from ..node.protocol import OUTPUT, WEBHOOK, LaunchRequest, Origin, Provenance
+from ..node.protocol import OUTPUT, WEBHOOK, LaunchRequest, Need, Origin, Provenance
 from ..node.system import fingerprint
 from ..spec.job import DEFAULT_IMAGE, Job
 from ..spec.kubernetes_job import PLACEMENT
+from ..spec.sweeps import Sweep
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ..images.bundled import BundledImage
 
 # These say when and where a run happens. `code` and `requirements` count by content, not by path.
-_NOT_IN_ID = {"wait", "after", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
+_NOT_IN_ID = {"wait", "after", "parallel", "interrupt", "enabled", "hosts", "code", "requirements", "script", "env"}
 # Nor do those that only watch a run: tuning them must not train it again.
 _NOT_IN_ID |= {"checks", "stall_after", "on_stall", "keep_output", "rejoin_timeout"}
 NOT_IN_ID = {to_camel(name) for name in _NOT_IN_ID - {"requirements", "script", "env"}}
@@ -63,6 +64,15 @@ class Run:
     """Set when it is about to start."""
     resumes_once: bool = False
     """Its job has `resume` only by `trainup rerun --resume`."""
+    sweep: Sweep | None = field(default=None, repr=False, compare=False)
+    """That it is a trial of."""
+    needs: Sequence[Need] = ()
+    """Set when it is handed to the target."""
+
+    @property
+    def group(self) -> str:
+        """Its name in the settings."""
+        return self.sweep.name if self.sweep else self.name
 
     def resuming(self) -> "Run":
         resumed = self.job.model_copy(update={"resume": True})
@@ -144,7 +154,7 @@ class Run:
 
     @property
     def script_is_on_a_volume(self) -> bool:
-        return self.script is not None and self.script.startswith(("/", OUTPUT))
+        return self.script is not None and self.script.startswith(("/", "${jobs.", OUTPUT))
 
     @property
     def _script_as_written(self) -> str | None:
@@ -183,8 +193,9 @@ class Run:
             on_stall=job.on_stall,
             resume=job.resume,
             hold=job.hold,
-            provenance=self.provenance if self.provenance.owner else None,
+            provenance=self.provenance if self.provenance != Provenance() else None,
             origin=self.origin,
+            needs=self.needs,
         )
 
 

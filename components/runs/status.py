@@ -63,6 +63,8 @@ class RunStatus:
     """Why its result is out of date."""
     is_held_back: bool = False
     """Whether the last `up` left an edit of the job waiting."""
+    is_best: bool = False
+    """Of its sweep's trials that have succeeded so far."""
     is_damaged: bool = False
     """Its record is there, and cannot be read."""
     notes: Notes = field(default_factory=Notes)
@@ -77,6 +79,15 @@ class RunStatus:
     @property
     def ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def is_waiting(self) -> bool:
+        """It has done no work yet, and so loses nothing if it is stopped."""
+        return self.state == "queued" and not self.started_at
+
+    @property
+    def sweep(self) -> str:
+        return self.provenance.sweep if self.provenance else ""
 
     @property
     def usage(self) -> Usage:

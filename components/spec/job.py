@@ -1,18 +1,20 @@
 """A job: what to train, the same on every target."""
 
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, model_validator
 
 from . import words
-from .base import Count, Credential, Duration, Model, Name, Size, Text, inside, listed, matching, requiring
+from .base import Count, Credential, Duration, Model, Name, Retyped, Size, Text, inside, listed, matching, requiring
 from .kubernetes_job import Cpus, JobSettings
 
 ENTRY_POINTS = ("script", "module", "command")
 DEFAULT_IMAGE = "pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"
 MAX_NODES = 1024
 MAX_PROCS = 1024
+_FOLDER_OF_A_JOB = re.compile(r"(?<!\$)\$\{jobs\.([^}]*)\.(?:output|cwd)\}")
 
 
 def _words(value: Any, *, is_command: bool = False) -> Any:
@@ -48,6 +50,25 @@ def _token(value: Any) -> Any:
     return repr(value) if isinstance(value, float) else value
 
 
+def _as_typed(value: Any) -> Any:
+    """A trial gets 1e-3 and not 0.001."""
+    return value.written if isinstance(value, Retyped) else _token(value)
+
+
+def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
+    if not values:
+        raise ValueError("has no values, so there would be no trial. List some, or remove the key.")
+    if twice := [value for value, count in Counter(values).items() if count > 1]:
+        raise ValueError(f"has {twice[0]} twice. To repeat a trial, add a key such as seed.")
+    return values
+
+
+Values = Annotated[
+    tuple[Annotated[Text, BeforeValidator(_as_typed, json_schema_input_type=str | float | bool)], ...],
+    BeforeValidator(listed),
+    AfterValidator(_distinct),
+]
+MatrixKey = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_.-]*", "is not a valid key. Use letters, digits, - and _.")]
 Words = Annotated[tuple[Text, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])]
 Command = Annotated[tuple[Text, ...], BeforeValidator(_command, json_schema_input_type=str | list[str])]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
@@ -62,7 +83,7 @@ ModuleName = Annotated[
 LinkTarget = Annotated[
     Text,
     matching(
-        r"(?s)(/|~|\$\{volume|\$\{?TRAINUP_OUTPUT).*",
+        r"(?s)(/|~|\$\{(volume|job|matrix)|\$\{?TRAINUP_OUTPUT).*",
         "is not a path on the target. Start it with / or ${volumes.NAME}; a volume's files copies data there.",
     ),
 ]
@@ -79,6 +100,21 @@ class Resources(Model):
     """How many [GPUs](../guides/gpus.md)."""
     shm: Size | None = None
     """The size of `/dev/shm`."""
+
+
+class Best(Model):
+    """Which trial of a sweep is the best, by the last value of a metric."""
+
+    min: Filled | None = None
+    """The one in which this metric is lowest."""
+    max: Filled | None = None
+    """The one in which it is highest."""
+
+    @model_validator(mode="after")
+    def _has_one(self) -> "Best":
+        if bool(self.min) == bool(self.max):
+            raise ValueError("needs either min or max. Write it like {min: val_loss}.")
+        return self
 
 
 class Job(Model):
@@ -126,10 +162,16 @@ class Job(Model):
     """A run that prints nothing for this long has [stalled](../guides/hangs.md#stalls). 0 means never."""
     on_stall: Literal["flag", "restart"] = "flag"
     """`flag` only shows a stall in `status`; `restart` also spends one of `restarts` on it."""
-    wait: Literal["started", "finished"] = "started"
-    """`up` returns when every node has started, or when the run has ended."""
+    wait: Literal["queued", "started", "finished"] = "started"
+    """`up` returns when the run is [on the target](../guides/queue.md), when every node has started, or at its end."""
     after: Names = ()
-    """Jobs that must have succeeded first."""
+    """Jobs that must have succeeded first. `${jobs.NAME.output}` [implies that](../guides/sweeps.md#pipelines)."""
+    matrix: dict[MatrixKey, Values] = Field(default_factory=dict)
+    """Makes it [a sweep](../guides/sweeps.md#sweeps) of up to 500 trials, one for each combination of these values."""
+    parallel: Annotated[Count, Field(ge=1)] | None = None
+    """The most trials of a sweep that run at once."""
+    best: Best | None = None
+    """The trial that `${jobs.NAME.output}` stands for."""
     run: Annotated[Text, BeforeValidator(_token)] = "1"
     """Change it to run the same job again, as `trainup rerun` does."""
     hosts: Names = ()
@@ -148,10 +190,28 @@ class Job(Model):
     """[That target's](../targets/kubernetes.md#jobs) own settings."""
 
     @property
+    def texts_of_trials(self) -> list[str]:
+        """Those in which `${matrix.KEY}` is replaced."""
+        texts = [*self.command, *self.args, *self.env.values(), *self.links.values()]
+        return [text for text in texts if isinstance(text, str)]
+
+    @property
+    def texts(self) -> list[str]:
+        """Those in which the other placeholders are."""
+        return [self.script or "", *self.texts_of_trials]
+
+    @property
     def named_volumes(self) -> frozenset[str]:
-        texts = [self.script, *self.command, *self.args, *self.env.values(), *self.links.values()]
-        found = (re.findall(r"(?<!\$)\$\{volumes\.([^}]*)\}", text) for text in texts if isinstance(text, str))
-        return frozenset().union(*found)
+        return frozenset().union(*(re.findall(r"(?<!\$)\$\{volumes\.([^}]*)\}", text) for text in self.texts))
+
+    @property
+    def named_jobs(self) -> list[str]:
+        """The jobs and sweeps whose folders it names."""
+        return sorted({name for text in self.texts for name in _FOLDER_OF_A_JOB.findall(text)})
+
+    @property
+    def earlier(self) -> list[str]:
+        return list(dict.fromkeys([*self.after, *self.named_jobs]))
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Job":
@@ -160,6 +220,8 @@ class Job(Model):
             raise ValueError(f"has {' and '.join(given)}. Keep one of them.")
         if not given and not self.hold:
             raise ValueError("has nothing to run. Add script, module or command.")
+        if not self.matrix and (self.parallel or self.best):
+            raise ValueError(f"has {'best' if self.best else 'parallel'}, but no matrix. Add one, or remove that key.")
         if self.on_stall == "restart" and (self.hold or not self.stall_after):
             raise ValueError("has onStall: restart, but never stalls with hold or stallAfter: 0. Remove one of them.")
         if self.on_stall == "restart" and not self.restarts:

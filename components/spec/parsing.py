@@ -1,6 +1,7 @@
 """From the `trainup:` keys to Settings, going on after an error so that all are reported together."""
 
 import graphlib
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, SecretStr, ValidationError
 
+from . import sweeps
 from .base import Model, Name, Text, reveal
 from .explain import Location, dotted, explain, shown
 from .images import NAME as IMAGE_NAME
@@ -19,12 +21,14 @@ from .problems import Problem, nearest
 from .promotion import Promotion
 from .registries import RegistrySettings
 from .settings import KINDS, Settings
+from .sweeps import Sweep
 
 KEYS = (
     *("fillMirrors", "images", "jobs", "mirrors", "notify"),
     *("overrides", "promoteFrom", "registries", "target", "volumes"),
 )
 M = TypeVar("M", bound=BaseModel)
+_LIKE_A_FOLDER = re.compile(r"(?<!\$)\$\{(jobs?)\.([^}/\s]*)(\}?)")
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def parse(config: Mapping[str, Any]) -> Parsed:
                 parsed_volumes[name] = volume
     mirrors = parser.model(_Mirrors, {"mirrors": parser.section("mirrors")})
     settings = Settings(target, jobs, parsed_volumes, mirrors.mirrors if mirrors else {}, parser.promotion())
-    settings = replace(settings, images=parser.images(), notify=parser.webhook())
+    settings = replace(settings, images=parser.images(), notify=parser.webhook(), sweeps=parser.sweeps)
     written = {key: config[key] for key in ("registries", "fillMirrors") if config.get(key) not in (None, "")}
     if written and (access := parser.model(RegistrySettings, written)):
         settings = replace(settings, registries=access.registries, fill_mirrors=access.fill_mirrors)
@@ -76,6 +80,7 @@ def merged(base: Any, override: Any) -> Any:
 class _Parser:
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.config = config
+        self.sweeps: dict[str, Sweep] = {}
         self.problems = [
             Problem(key, "there is no such setting.", nearest(key, KEYS)) for key in config if key not in KEYS
         ]
@@ -107,9 +112,14 @@ class _Parser:
             return None
         in_full = written if isinstance(written, Mapping) else {"stack": written}
         promotion = self.model(Promotion, in_full, "promoteFrom")
-        jobs = self.section("jobs")
-        for job in promotion.gates.keys() - jobs.keys() if promotion else ():
+        if promotion is None:
+            return None
+        jobs = [*self.section("jobs"), *(trial for sweep in self.sweeps.values() for trial in sweep.trials)]
+        for job in promotion.gates.keys() - set(jobs):
             self.add(f"promoteFrom.gates.{job}", "there is no such job.", nearest(job, jobs, "jobs"))
+        for job in promotion.gates.keys() & self.sweeps.keys():
+            remedy = "Put it on one of its trials, or on a job that evaluates the best."
+            self.add(f"promoteFrom.gates.{job}", "it is a sweep, which has no metrics of its own.", remedy)
         return promotion
 
     def webhook(self) -> str:
@@ -174,14 +184,46 @@ class _Parser:
         for name, data in written.items():
             if job := self._job(name, data, overrides.get(name)):
                 jobs[name] = job
-        for name, job in jobs.items():
-            for earlier in job.after if job.enabled else ():
-                if earlier not in written:
-                    self.add(f"jobs.{name}.after", f"there is no job {earlier}.", nearest(earlier, written, "jobs"))
-                elif earlier in jobs and not jobs[earlier].enabled:
-                    remedy = f"Disable {name} too, or set its after to [] under trainup:overrides."
-                    self.add(f"jobs.{name}.after", f"{earlier} is disabled, so {name} would never start.", remedy)
-        return self._in_order(jobs)
+        groups = {name: self._trials(name, job) if job.matrix else {name: job} for name, job in jobs.items()}
+        owners, taken = dict(zip(written, written, strict=True)), {name.lower() for name in written}
+        for sweep in self.sweeps.values():
+            for trial in sweep.trials:
+                if trial.lower() in taken:
+                    self.add(f"jobs.{sweep.name}", f"its trial {trial} is named like another job.", "Rename one.")
+                owners[trial] = sweep.name
+                taken.add(trial.lower())
+        for name, group in groups.items():
+            for job in (each for each in group.values() if each.enabled):
+                self._check_earlier(name, job, owners, jobs)
+        graph = {
+            name: {owners[earlier] for job in group.values() for earlier in job.earlier if earlier in owners}
+            for name, group in groups.items()
+        }
+        return {name: job for each in self._in_order(graph) for name, job in groups.get(each, {}).items()}
+
+    def _trials(self, name: str, job: Job) -> Mapping[str, Job]:
+        if found := list(sweeps.problems(name, job)):
+            self.problems += found
+            return {}
+        self.sweeps[name] = sweeps.expand(name, job)
+        return self.sweeps[name].trials
+
+    def _check_earlier(self, name: str, job: Job, owners: Mapping[str, str], jobs: Mapping[str, Job]) -> None:
+        for earlier in job.earlier:
+            path, other = f"jobs.{name}" + ".after" * (earlier in job.after), jobs.get(owners.get(earlier, ""))
+            if earlier not in owners:
+                self.add(path, f"there is no job {earlier}.", nearest(earlier, owners, "jobs"))
+            elif other and not other.enabled:
+                remedy = f"Disable {name} too, or take {earlier} out of its settings under trainup:overrides."
+                self.add(path, f"{earlier} is disabled, so {name} would never start.", remedy)
+            elif other and earlier in self.sweeps and earlier in job.named_jobs and not other.best:
+                remedy = f"Give {earlier} a best, such as {{min: val_loss}}, or name one of its trials."
+                self.add(f"jobs.{name}", f"it names a folder of {earlier}, which is a sweep and has many.", remedy)
+        for found in (each for text in job.texts for each in _LIKE_A_FOLDER.finditer(text)):
+            is_right = found[1] == "jobs" and found[3] and found[2].endswith((".output", ".cwd"))
+            if not is_right and not owners.keys().isdisjoint([found[2], found[2].rpartition(".")[0]]):
+                remedy = "Write ${jobs.NAME.output} or ${jobs.NAME.cwd}, or $${ for ${."
+                self.add(f"jobs.{name}", f"{found[0]} is mistyped.", remedy)
 
     def _job(self, name: str, data: Any, override: Any) -> Job | None:
         if override is not None and not isinstance(override, Mapping):
@@ -200,15 +242,14 @@ class _Parser:
             data = merged(data, changes)
         return self.model(Job, data, "jobs", name, override=changes, salvage=True)
 
-    def _in_order(self, jobs: dict[str, Job]) -> dict[str, Job]:
+    def _in_order(self, graph: Mapping[str, set[str]]) -> list[str]:
         try:
-            order = graphlib.TopologicalSorter({name: job.after for name, job in jobs.items()}).static_order()
-            return {name: jobs[name] for name in order if name in jobs}
+            return list(graphlib.TopologicalSorter({name: sorted(each) for name, each in graph.items()}).static_order())
         except graphlib.CycleError as error:
             cycle = error.args[1][::-1]
             message = f"{' after '.join(cycle)} is a circle, so none of them could start."
             self.add(f"jobs.{cycle[0]}.after", message, "Remove one of these.")
-            return jobs
+            return list(graph)
 
 
 def _sets(override: Any, location: Location) -> bool:

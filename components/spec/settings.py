@@ -8,6 +8,7 @@ from .images import Image
 from .job import Job
 from .promotion import Promotion
 from .registries import Registry
+from .sweeps import Sweep
 
 # Each kind has the module spec/KIND.py, with Target and Volume, and the package targets/KIND.
 KINDS = ("local", "hosts", "swarm", "kubernetes")
@@ -18,7 +19,7 @@ class Settings:
     target: Any
     """The kind's own Target model."""
     jobs: Mapping[str, Job] = field(default_factory=dict)
-    """With the overrides merged in; disabled jobs too."""
+    """With the overrides merged in, and a sweep's trials in its place; disabled jobs too."""
     volumes: Mapping[str, Any] = field(default_factory=dict)
     """The kind's own Volume models."""
     mirrors: Mapping[str, str] = field(default_factory=dict)
@@ -28,6 +29,14 @@ class Settings:
     images: Mapping[str, Image] = field(default_factory=dict)
     notify: str = field(default="", repr=False)
     """A webhook's URL."""
+    sweeps: Mapping[str, Sweep] = field(default_factory=dict)
+
+    def members(self, name: str) -> list[str]:
+        """The jobs that a name stands for."""
+        return list(self.sweeps[name].trials) if name in self.sweeps else [name]
+
+    def before(self, job: Job) -> list[str]:
+        return [member for name in job.earlier for member in self.members(name)]
 
     @property
     def kind(self) -> str:

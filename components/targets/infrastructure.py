@@ -10,6 +10,7 @@ import pulumi
 from ..images.needs import NodeImages
 from ..runs.lifecycle import Plan, Step
 from ..runs.run import Run
+from ..runs.status import RunStatus
 from ..spec.problems import Problem
 from .backend import Listing, Resources
 
@@ -32,6 +33,18 @@ class Changes:
     copies_files: bool = False
     details: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     """By job, for its diff: what a new run gets on the target that no resource shows."""
+    kept_back: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The jobs and sweeps that cannot wait for earlier ones on the target, each with the reason and a remedy."""
+
+
+@dataclass(frozen=True)
+class Trials:
+    sweep: str
+    starting: Sequence[Step]
+    kept: Sequence[RunStatus]
+    leaving: Sequence[RunStatus]
+    """They have ended, and are to be closed."""
+    secrets: Mapping[str, str] = field(repr=False)
 
 
 class Deployment(ABC):
@@ -46,8 +59,8 @@ class Deployment(ABC):
 
         The output resolves once the back end lists that execution; the program then waits for it. If the run could
         not be started, it resolves to the Refusal, since an exception in an output would lose the output `runs`.
-        A run to be interrupted has been stopped by now. For a job with `after`, this is called late, from a
-        coroutine on Pulumi's event loop.
+        A run to be interrupted has been stopped by now. The target starts it when `step.run.needs` are met.
+        For a job that has some, this is called late, from a coroutine on Pulumi's event loop.
         """
 
     @abstractmethod
@@ -55,6 +68,13 @@ class Deployment(ABC):
         """Register the resources of the open execution `step.latest` as they are, adopting any that state lacks.
 
         `step.run` is that execution's run only if the action is KEEP.
+        """
+
+    @abstractmethod
+    def sweep(self, trials: Trials, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+        """As `start` and `keep`, but with resources for the sweep alone, whose deletion closes all its trials.
+
+        Pulumi writes its whole state after each step, so a resource for each trial would take quadratic time.
         """
 
 

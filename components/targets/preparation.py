@@ -50,8 +50,9 @@ def prepare(
     volumes = {name: f"/{name}" for name in parsed.volume_names} | dict(profile.volume_paths if profile else {})
     not_code = profile.not_code if profile else ()
     builder = RunBuilder(folder, volumes, not_code)
-    runs = {name: run for name, job in settings.jobs.items() if job.enabled and (run := builder.build(name, job))}
-    runs = {name: replace(run, webhook=settings.notify) for name, run in runs.items()}
+    sweeps = {trial: sweep for sweep in settings.sweeps.values() for trial in sweep.trials}
+    built = (builder.build(name, job, sweeps.get(name)) for name, job in settings.jobs.items() if job.enabled)
+    runs = {run.name: replace(run, webhook=settings.notify) for run in built if run}
     problems += builder.problems
     problems += [Problem(f"mirrors.{key}", *rest) for key, *rest in mirrors.validate(settings.mirrors)]
     if settings.images:

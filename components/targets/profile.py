@@ -43,7 +43,9 @@ def notices(settings: Settings, limits: Mapping[str, Limit]) -> Iterator[str]:
 
 def _used(settings: Settings) -> Iterator[tuple[str, str, Any]]:
     """Yield (key, path, value) for each setting that is not at its default."""
-    enabled = {name: job for name, job in settings.jobs.items() if job.enabled}
+    trials = {trial for sweep in settings.sweeps.values() for trial in sweep.trials}
+    written = {**settings.jobs, **{name: sweep.job for name, sweep in settings.sweeps.items()}}
+    enabled = {name: job for name, job in written.items() if job.enabled and name not in trials}
     for group, models in (("jobs", enabled), ("volumes", settings.volumes)):
         for name, model in models.items():
             for key, value in model.model_dump(by_alias=True, exclude_defaults=True, exclude={"env"}).items():

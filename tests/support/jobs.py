@@ -1,7 +1,9 @@
 """Jobs that need no torch, and that a test can steer and look into."""
 
 import os
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 from .polling import until
@@ -27,6 +29,17 @@ def quick(**settings):
 
 def steered(**settings):
     return shell(STEERED, **settings)
+
+
+def made_up_gpus(folder, count, environment):
+    """The variables with which this machine has the lab's nvidia-smi, and claims of its own."""
+    folder.mkdir(exist_ok=True)
+    stand_in = Path(__file__).parents[1] / "lab/hosts/files/nvidia-smi"
+    (folder / "nvidia-smi").write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", str(stand_in)])} "$@"\n')
+    (folder / "nvidia-smi").chmod(0o755)
+    (folder / "list").write_text("\n".join(f"GPU-{number:08}" for number in range(count)))
+    paths = {"LAB_GPUS": folder / "list", "TRAINUP_GPU_LOCKS": folder / "locks"}
+    return {"PATH": f"{folder}{os.pathsep}{environment['PATH']}", **{name: str(path) for name, path in paths.items()}}
 
 
 def output_of(project, job, execution=1):

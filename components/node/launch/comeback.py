@@ -20,6 +20,7 @@ from ..store import Execution
 from . import mounts, workdir
 from .group import watchdog
 from .output.writer import Log, Masker
+from .workers import gpus
 
 OVER, LATER = 0, 75
 """The exit codes for not going on."""
@@ -98,6 +99,7 @@ def obstacle(
         return end(None)
     if asked := execution.wanted_end():
         return end(asked)
+    gpus.keep(request, () if request.gpu_variable else request.gpu_choices or ())
     missing = mounts.missing(surveyed)
     ended = None if missing else system.within(_SHARE_ANSWERS_WITHIN, lambda: _end_elsewhere(request, bool(attempt)))
     if ended:

@@ -12,6 +12,7 @@ from pathlib import Path
 from .. import store
 from ..errors import DamagedError, LaunchError
 from ..protocol import Event, RunRecord
+from ..queue import entries
 from ..store import Execution
 from ..system import delete, wait_until
 from . import report
@@ -26,6 +27,9 @@ def stop(execution: Execution, wait: bool, cause: str = "") -> None:
     record, original = None, None
     with suppress(DamagedError):
         record, original = execution.read_record()
+    if record and execution.queued.exists():
+        execution.ask_to_stop(cause)  # for a launcher that is starting just now
+        entries.end(execution, cause)
     if execution.is_alive() or execution.saved.exists():
         execution.ask_to_stop(cause)
         if not wait:
@@ -42,6 +46,7 @@ def stop(execution: Execution, wait: bool, cause: str = "") -> None:
         )
     delete(execution.saved)
     if not record:
+        delete(execution.queued)
         execution.closed.touch()
 
 
@@ -67,6 +72,7 @@ def close(execution: Execution) -> None:
         stop(execution, wait=True)
     shutil.rmtree(execution.scratch, ignore_errors=True)
     execution.closed.touch()
+    entries.await_waiter(execution.root)
 
 
 def clear_broken_starts(job: Path) -> None:
@@ -75,4 +81,5 @@ def clear_broken_starts(job: Path) -> None:
         fcntl.flock(turn, fcntl.LOCK_EX)
         for execution in (Execution(job / str(number)) for number in store.numbers_in(job)):
             if not execution.exists() and not execution.is_alive():
+                delete(execution.queued)
                 shutil.rmtree(execution.scratch, ignore_errors=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from .. import system
 from ..errors import DamagedError
 from ..protocol import ENDED, Event, Report, RunRecord
+from ..queue import entries
 from ..store import Execution
 from .group import watchdog
 from .output import logs
@@ -20,11 +21,13 @@ _TRIES_AGAIN_WITHIN = 60
 
 def of(execution: Execution) -> Report:
     # In this order: what a launcher writes before it ends must not be missed.
-    is_alive = execution.is_alive()
+    is_queued, is_alive = execution.queued.exists(), execution.is_alive()
     try:
         record, original = execution.read_record()
     except DamagedError as error:
         return _of_damaged(execution, is_alive, error)
+    if is_queued and not original:
+        return Report(record, entries.events_of(execution, record))
     events = []
     for rank in record.ranks:
         events += _written(execution, record, rank, is_alive)
@@ -39,7 +42,8 @@ def of(execution: Execution) -> Report:
 def is_going(execution: Execution) -> bool:
     """Or may be, for all that is known. A launcher that has refused to start only stays to tell the others."""
     is_alive, found = execution.is_alive(), of(execution)
-    return not found.record.refusal and (is_alive or any(each.kind in ("orphaned", "unknown") for each in found.events))
+    is_in_doubt = any(each.kind in ("orphaned", "unknown") for each in found.events)
+    return not found.record.refusal and (is_alive or is_in_doubt or execution.queued.exists())
 
 
 def damaged(job: str, cause: str, rank: int = 0) -> Event:

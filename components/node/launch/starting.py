@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Callable, Mapping
 
-from .. import linger, store
+from .. import linger, store, system
 from ..errors import LaunchError
 from ..protocol import LaunchRequest, to_json
 from ..store import Execution
@@ -25,25 +25,34 @@ from .workers import environment
 # Loads `node` alone, from a folder or a zip, under whatever name it was installed.
 _BOOT = (
     "import sys, types; node = sys.modules['node'] = types.ModuleType('node'); "
-    "node.__path__ = [sys.argv[1]]; import node.launch.supervisor; node.launch.supervisor.{}()"
+    "node.__path__ = [sys.argv[1]]; import node.{0}; node.{0}.{1}()"
 )
 HandOver = Callable[[LaunchRequest, Execution], None]
 _PACKAGE = Path(os.path.abspath(__file__)).parents[1]
 
 
-def supervisor_command(function: str, folder: Path, package: Path = _PACKAGE) -> list[str]:
-    return [sys.executable, "-I", "-S", "-c", _BOOT.format(function), str(package), "trainup-launcher", str(folder)]
+def node_command(module: str, function: str, *words: str, package: Path | None = None) -> list[str]:
+    return [sys.executable, "-I", "-S", "-c", _BOOT.format(module, function), str(package or _PACKAGE), *words]
+
+
+def supervisor_command(function: str, folder: Path, package: Path | None = None) -> list[str]:
+    return node_command("launch.supervisor", function, "trainup-launcher", str(folder), package=package)
 
 
 def start(request: LaunchRequest, code: bytes | None, hand_over: HandOver | None = None) -> Execution:
-    """By default the supervisor is a process in the background. `hand_over` starts it in another way."""
+    """By default the supervisor is a process in the background. `hand_over` starts it in another way, or queues it."""
     validation.completed(request)
     job = store.job_folder(request.root, request.job)
     try:
         job.mkdir(parents=True, exist_ok=True)
         with (job / "start.lock").open("wb") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            return _adopt(request, job) or _start_next(request, code, job, hand_over or partial(_detach, turn.fileno()))
+            hand_over = hand_over or partial(_detach, turn.fileno())
+            if not request.is_due:
+                return _adopt(request, job) or _start_next(request, code, job, hand_over)
+            if (execution := Execution(job / str(request.execution))).queued.exists():
+                hand_over(request, execution)
+            return execution
     except OSError as error:
         problem = f"The run cannot be set up in {error.filename or job}: {error.strerror}."
         raise LaunchError(problem, "Make room there, or allow this user to write.") from None
@@ -80,12 +89,14 @@ def _start_next(request: LaunchRequest, code: bytes | None, job: Path, hand_over
     shutil.rmtree(execution.folder, ignore_errors=True)
     execution.scratch.mkdir(parents=True)
     execution.write_request(request)
-    if code:
+    if request.code_of:
+        system.link_or_copy(Execution(job.parent / request.code_of).code, execution.archive)
+    elif code:
         execution.archive.write_bytes(code)
     for older in still_open:
         ending.close(older)
     request = replace(request, execution=number, output=output, cwd=cwd, carried=carried)
-    hand_over(validation.completed(request), execution)
+    hand_over(request, execution)
     return execution
 
 
@@ -107,6 +118,7 @@ def unused_suffix(*folders: str | Path) -> str:
 
 def _detach(turn: int, request: LaunchRequest, execution: Execution) -> None:
     with execution.keep_alive() as alive:
+        request = validation.completed(request)
         given = {"request": to_json(request), "folder": str(execution.folder), "turn": turn, "alive": alive.fileno()}
         answer = subprocess.run(
             [*linger.own_scope(), *supervisor_command("in_background", execution.folder)],
@@ -119,6 +131,6 @@ def _detach(turn: int, request: LaunchRequest, execution: Execution) -> None:
             start_new_session=True,
             check=False,
         )
-    if not execution.record.exists():
+    if not execution.has_had_a_launcher():
         last_line = answer.stdout.decode(errors="replace").strip().rpartition("\n")[2]
         raise LaunchError(f"The run's supervisor did not start: {last_line or 'it was killed'}")

@@ -61,7 +61,7 @@ def prepare(context: NodeContext) -> None:
     context.hooks_file.write_text(inspect.getsource(hooks), encoding="utf-8")
     if request.has_exec_server:
         context.exec_client_file.write_text(inspect.getsource(exec_client), encoding="utf-8")
-    _keep_code(execution)
+    execution.keep_code()
     record = replace(
         RunRecord.of(request),
         world_size=request.nodes * context.allocation.procs,
@@ -76,15 +76,7 @@ def prepare(context: NodeContext) -> None:
     if request.comes_back:
         _save(context)
     execution.write_record(record)
-
-
-def _keep_code(execution: Execution) -> None:
-    if execution.archive.exists() and not execution.code.exists():
-        try:
-            os.link(execution.archive, execution.code)
-        except OSError:  # not every file system has links
-            with suppress(OSError):
-                system.write_bytes(execution.code, execution.archive.read_bytes())
+    system.delete(execution.queued)
 
 
 def _save(context: NodeContext) -> None:
@@ -143,7 +135,7 @@ class Supervisor:
     def run_to_exit(self, alive: int) -> NoReturn:
         """The run is seen to have ended, and its GPUs are free, before the webhook is waited for."""
         self.run()
-        gpus.release()
+        gpus.release(comes_back=self._is_to_come_back())
         os.close(alive)
         self.notices.finish()
         os._exit(comeback.LATER if self._is_to_come_back() else comeback.OVER)
@@ -196,6 +188,7 @@ class Supervisor:
         if now - self._polled_at > 0.5:
             self._polled_at = now
             self.notices.poll()
+            gpus.keep(self._context.request, self._context.allocation.memory)
         for pid, launcher in self._launchers.items():
             if launcher.heartbeat in readable:
                 launcher.heard = now
@@ -278,7 +271,7 @@ def from_saved() -> None:
     comeback.restore(more.get("environment"))
     context = NodeContext(request, execution, leaves_on_term=True, login_variables=more.get("environment"))
     running = Supervisor(context)
-    if execution.exists():
+    if execution.has_had_a_launcher():
         context.is_back, context.mounts, context.tag = True, more["mounts"], execution.read_record()[0].tag
         if (code := comeback.obstacle(execution, request, context.mounts, lambda: _claim_again(context))) is not None:
             alive.close()

@@ -7,9 +7,9 @@ import socket
 import sys
 from dataclasses import replace
 
-from .. import system
+from .. import store, system
 from ..errors import LaunchError
-from ..protocol import LaunchRequest, with_output
+from ..protocol import Earlier, LaunchRequest, with_folders
 from .group import network
 
 # Each rank's output has a pipe, and one message carries them all to torchrun.
@@ -22,8 +22,10 @@ def completed(request: LaunchRequest) -> LaunchRequest:
         port, *spares = request.ports if request.port else network.launcher_ports()
         request = replace(request, port=port, spare_ports=spares, token=request.token or os.urandom(32).hex())
 
+    needs = [replace(need, runs=[_as_seen_here(need.runs[0], request.root)]) for need in request.needs]
+
     def filled(text: str) -> str:
-        return with_output(text, request.output)
+        return with_folders(text, request.output, needs)
 
     request = replace(
         request,
@@ -40,6 +42,13 @@ def completed(request: LaunchRequest) -> LaunchRequest:
     )
     _validate(request)
     return request
+
+
+def _as_seen_here(earlier: Earlier, root: str) -> Earlier:
+    """With no volume, each host has its own folders."""
+    if root and (record := store.record_of(root, earlier)):
+        return replace(earlier, output=record.output or "", cwd=record.cwd or "")
+    return earlier
 
 
 def _validate(request: LaunchRequest) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from .. import store
 from ..errors import LaunchError
@@ -44,6 +44,12 @@ def reports(root: str, job: str | None = None) -> list[Report]:
     return [report.of(each) for each in latest if each]
 
 
+def trials(root: str, sweep: str) -> list[Report]:
+    """Those that are open."""
+    found = (each for each in reports(root) if each.open)
+    return [each for each in found if each.record.provenance and each.record.provenance.sweep == sweep]
+
+
 def logs(root: str, job: str, execution: int | None, offsets: Mapping[str, int], tail: int | None = None) -> Json:
     found = _require(root, job, execution)
     ranks = report.of(found).record.ranks
@@ -67,6 +73,18 @@ def close(root: str, job: str, execution: int | None = None) -> None:
     ending.clear_broken_starts(store.job_folder(root, job))
     if found := find(root, job, execution):
         ending.close(found)
+
+
+def close_all(root: str, found: Sequence[Report]) -> None:
+    """The queued ones first, or they would take the others' places. Those all get their grace at the same time."""
+    executions = [store.execution_in(root, each.record.job, each.record.execution) for each in found]
+    for execution in sorted(executions, key=lambda each: not each.queued.exists()):
+        if execution.queued.exists():
+            ending.close(execution)
+        elif execution.is_alive():
+            execution.ask_to_stop()
+    for execution in executions:
+        ending.close(execution)
 
 
 def shell_command(root: str, job: str, execution: int | None = None) -> list[str]:

@@ -7,9 +7,9 @@ import shutil
 from .. import linger, store, system
 from ..launch import ending
 from ..launch import verbs as launcher
-from ..protocol import Json
+from ..protocol import Json, Report
 from ..store import Execution
-from . import containers, files, installation, packages, parts, runs, units
+from . import containers, files, installation, packages, parts, queueing, runs, units
 
 
 def close(message: Json) -> None:
@@ -30,10 +30,24 @@ def close(message: Json) -> None:
         linger.release(message["folder"], f"run.{message['job']}")
 
 
+def _close_each(message: Json, reports: list[Report]) -> None:
+    launcher.close_all(message["folder"], reports)
+    # One that has never left the queue has no unit and no container.
+    for record in (each.record for each in reports if each.record.world_size or not each.record.run_id):
+        close({**message, "job": record.job, runs.LAUNCH_ID: record.notes.launch_id or "damaged"})
+
+
+def own_sweep(message: Json) -> None:
+    """Its trials are started one by one. Its resource is there to close them."""
+
+
+def close_sweep(message: Json) -> None:
+    _close_each(message, launcher.trials(message["folder"], message["sweep"]))
+
+
 def _close_all(message: Json) -> None:
-    for report in launcher.reports(message["folder"]):
-        if report.open:
-            close({**message, "job": report.record.job, runs.LAUNCH_ID: report.record.notes.launch_id or "damaged"})
+    _close_each(message, [each for each in launcher.reports(message["folder"]) if each.open])
+    queueing.dismiss(message)
     for folder in (runs.inbox(message), installation.programs(message), files.versions_folder(message)):
         shutil.rmtree(folder, ignore_errors=True)
 

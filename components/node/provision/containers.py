@@ -85,7 +85,7 @@ def options(container: Json, uuids: list[str]) -> list[str]:
     return words + [f"--device={device}" for device in [*nvidia.device_files(uuids), *rdma]]
 
 
-def start(message: Json, staged: Json, request: LaunchRequest, folder: Path, code: Path, unit: Unit | None) -> None:
+def start(message: Json, request: LaunchRequest, folder: Path, code: Path | None, unit: Unit | None) -> None:
     """`folder` has this program, unpacked."""
     client, name, python, program = images.Client(message), _name(message), request.python, ["-I", str(folder)]
 
@@ -95,10 +95,10 @@ def start(message: Json, staged: Json, request: LaunchRequest, folder: Path, cod
         words = ["exec", "--interactive", container, python, *program, "starting.launch"]
         wire.result_of(client.attempt(*words, stdin=stdin))
 
-    if staged["gpuVariable"]:  # The swarm has started the container.
-        launch(_container(client, message), replace(_surveyed(request), gpu_variable=staged["gpuVariable"]))
+    if message["gpuVariable"]:  # The swarm has started the container.
+        launch(_container(client, message), replace(_surveyed(request), gpu_variable=message["gpuVariable"]))
         return
-    container = staged["container"]
+    container = message["container"]
     which = keeper.message(request)
     if container.get("account"):
         container = {**container, "mounts": container["mounts"] + account_mounts(message, container["image"], python)}

@@ -49,12 +49,18 @@ def programs(message: Json) -> Path:
     return Path(message["folder"], "programs")
 
 
+def packed() -> Path:
+    """The zip of the program that is running, which may be an unpacked copy."""
+    return Path(sys.path[0], PROGRAM) if os.path.isdir(sys.path[0]) else Path(sys.path[0])
+
+
 def unpacked(message: Json) -> Path:
     """A copy that never changes, so that an upgrade of trainup cannot upset a run."""
-    copy = programs(message) / system.digest_of(sys.path[0])[:16]
+    copy = programs(message) / system.digest_of(packed())[:16]
     system.make_folders(copy.parent, 0o700)
     with system.locked(copy.parent):
         if not copy.exists():
             shutil.unpack_archive(sys.path[0], copy.with_suffix(".new"), "zip")
+            shutil.copyfile(sys.path[0], copy.with_suffix(".new") / PROGRAM)
             copy.with_suffix(".new").rename(copy)
     return copy

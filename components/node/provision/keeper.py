@@ -31,7 +31,8 @@ def message(request: LaunchRequest) -> str:
 
 
 def _find(which: Json) -> Execution | None:
-    return launcher.find(which["root"], which["job"], which["execution"])
+    found = launcher.find(which["root"], which["job"], which["execution"])
+    return found if found and found.has_had_a_launcher() else None
 
 
 def keep_open(which: Json) -> None:

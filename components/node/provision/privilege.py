@@ -8,12 +8,11 @@ import os
 import shutil
 import sys
 from functools import lru_cache
-from pathlib import Path
 
 from .. import system
 from ..protocol import Json
 from ..system import HostError
-from . import wire
+from . import installation, wire
 
 _LONGEST_WORK = 3600
 
@@ -69,7 +68,7 @@ def _python(words: list[str], first: str) -> str:
 
 def call_as_root(message: Json, verb: str, arguments: Json) -> Json:
     words, first = prefix(message, "Setting the host up")
-    program = base64.b64encode(Path(sys.path[0]).read_bytes()).decode()
+    program = base64.b64encode(installation.packed().read_bytes()).decode()
     argv = [*words, _python(words, first), *wire.CARRIED[1:], verb]
     stdin = f"{first}{program}\n{json.dumps(arguments)}\n"
     return wire.result_of(system.attempt(argv, stdin, timeout=_LONGEST_WORK))

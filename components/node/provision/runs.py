@@ -10,6 +10,7 @@ import json
 from pathlib import Path
 
 from .. import system
+from ..launch import report
 from ..launch import verbs as launcher
 from ..protocol import Json, LaunchRequest, to_json
 from . import files
@@ -28,17 +29,16 @@ def waiting(message: Json) -> tuple[Path, Path]:
     return code.with_suffix(".json"), code
 
 
-def launch_message(request: LaunchRequest, code: Path) -> str:
-    return json.dumps({"request": to_json(request), "code": str(code)}) + "\n"
+def launch_message(request: LaunchRequest, code: Path | None) -> str:
+    return json.dumps({"request": to_json(request), "code": code and str(code)}) + "\n"
 
 
 def started(message: Json) -> int | None:
     """The number of the execution with that launch id, if that is the job's latest."""
-    for report in launcher.reports(message["folder"]):
-        record = report.record
+    if latest := launcher.find(message["folder"], message["job"]):
+        record = (found := report.of(latest)).record
         # A damaged record has no launch id, and no other execution starts while it is open.
-        is_meant = record.notes.launch_id == message[LAUNCH_ID] if record.run_id else report.open
-        if record.job == message["job"] and is_meant:
+        if record.notes.launch_id == message[LAUNCH_ID] if record.run_id else found.open:
             return record.execution
     return None
 
@@ -46,7 +46,7 @@ def started(message: Json) -> int | None:
 def listing(message: Json) -> Json:
     reports = launcher.reports(message["folder"], message["job"])
     staged = {file.stem for file in inbox(message).glob("*/*.json")}
-    staged -= {report.record.notes.launch_id for report in reports}
+    staged -= {each.record.notes.launch_id for each in reports}
     return {"reports": to_json(reports), "waiting": sorted(staged), "files": files.versions(message)}
 
 

@@ -9,14 +9,16 @@ from .. import nvidia_smi, system
 from ..launch import starting, workdir
 from ..launch.group import network
 from ..launch.workers import gpus
-from ..protocol import Json
+from ..protocol import Json, LaunchRequest, from_json, with_folders
+from ..queue.line import Line
 from . import containers, environments, files, runs
 
 
 def gpu_holders(message: Json) -> Json:
-    """For each of the GPUs, the run or the program that holds it, or None."""
+    """For each of the GPUs, the run or the program that holds it, or None; and how many runs wait for them."""
     busy = nvidia_smi.busy(nvidia_smi.gpus())
-    return {"holders": [gpus.holder(uuid) or busy.get(uuid) for uuid in message["gpus"]]}
+    holders = [gpus.holder(uuid, or_keeper=True) or busy.get(uuid) for uuid in message["gpus"]]
+    return {"holders": holders, "waiting": len(Line("").others()) if gpus.locks().exists() else 0}
 
 
 def torch_ceiling(message: Json) -> Json:
@@ -46,9 +48,12 @@ def reserve(message: Json) -> Json:
 
 
 def link(message: Json) -> None:
-    """On the server of a share, whose clients can make no links."""
-    os.makedirs(message["cwd"], exist_ok=True)
-    workdir.Workdir(message["cwd"], lambda _: None).put_links(message["links"])
+    """On the server of a share, whose clients can make no links. Relative, since it may have another path there."""
+    request = from_json(LaunchRequest, message["request"])
+    targets = {name: with_folders(target, request.output, request.needs) for name, target in request.links.items()}
+    links = {name: os.path.relpath(each, os.path.dirname(f"{request.cwd}/{name}")) for name, each in targets.items()}
+    os.makedirs(request.cwd, exist_ok=True)
+    workdir.Workdir(request.cwd, lambda _: None).put_links(links)
 
 
 def stage(message: Json) -> None:

@@ -1,6 +1,6 @@
-"""The second step of a run's start: handing what waits in the inbox to the launcher.
+"""The second step of a run's start: handing what waits in the inbox to the launcher, or to the queue.
 
-The run waits for this, so what only containers need is imported only for them.
+The run waits for this, so what only containers or the queue need is imported only for them.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from .. import store, system
-from ..launch import starting
+from ..launch import starting, validation
 from ..launch import verbs as launcher
 from ..launch.workers import environment
 from ..protocol import Json, LaunchRequest, from_json
@@ -28,33 +28,59 @@ def start(message: Json) -> None:
     staged = system.load(file)
     if staged and not runs.started(message):
         request = from_json(LaunchRequest, staged["request"]).with_secrets(message["secrets"])
-        execution = Execution(store.job_folder(request.root, request.job) / str(request.execution))
-        program, is_a_task = installation.unpacked(message), bool(staged["gpuVariable"])
-        if execution.folder.exists():  # a start that was cut short
-            units.remove(message, execution)
-        unit = None if is_a_task else units.choose(message, execution, request.in_container)
-        request = replace(request, boot=system.boot(), comes_back=is_a_task or unit is not None)
-        if staged["container"]:
-            from . import containers
+        message = {**message, "container": staged["container"], "gpuVariable": staged["gpuVariable"]}
+        if queue := staged.get("queue"):
+            from . import queueing
 
-            containers.start(message, staged, request, program, code, unit)
-        elif unit:
-            starting.start(request, code.read_bytes() or None, partial(_in_unit, message, unit, program))
+            queueing.submit(message, replace(request, boot=system.boot()), queue, code, partial(_begin, message, code))
         else:
-            words = [sys.executable, "-I", str(program), "starting.launch"]
-            locale = {"LC_ALL": os.environ.get("LC_ALL", "")}
-            wire.result_of(system.attempt(words, runs.launch_message(request, code), locale, timeout=600))
+            _begin(message, code, request)
     for each in (file, code):
         system.delete(each)
 
 
+def start_due(message: Json) -> None:
+    _begin(message, None, from_json(LaunchRequest, message["request"]))
+
+
+def _begin(message: Json, code: Path | None, request: LaunchRequest) -> None:
+    execution = store.execution_in(request.root, request.job, request.execution)
+    program, is_a_task = installation.unpacked(message), bool(message["gpuVariable"])
+    if request.is_due and not execution.queued.exists():
+        return
+    if execution.saved.exists() if request.is_due else execution.folder.exists():  # a start that was cut short
+        units.remove(message, execution)
+    unit = None if is_a_task else units.choose(message, execution, request.in_container)
+    request = replace(request, boot=system.boot(), comes_back=is_a_task or unit is not None)
+    if message["container"]:
+        from . import containers
+
+        containers.start(message, request, program, code, unit)
+    elif unit:
+        starting.start(request, code.read_bytes() if code else None, partial(_in_unit, message, unit, program))
+    elif request.is_due:
+        starting.start(request, None)
+    else:
+        words = [sys.executable, "-I", str(program), "starting.launch"]
+        locale = {"LC_ALL": os.environ.get("LC_ALL", "")}
+        wire.result_of(system.attempt(words, runs.launch_message(request, code), locale, timeout=600))
+
+
+def of_the_login() -> dict[str, str]:
+    variables = {name: value for name, value in environment.inherited().items() if not name.startswith("SSH_")}
+    return {**variables, "PATH": system.search_path()}
+
+
+def package_in(program: Path) -> Path:
+    return program / __package__.partition(".")[0]
+
+
 def _in_unit(message: Json, unit: units.Unit, program: Path, request: LaunchRequest, execution: Execution) -> None:
-    of_the_login = {name: value for name, value in environment.inherited().items() if not name.startswith("SSH_")}
-    execution.save(request, environment={**of_the_login, "PATH": system.search_path()})
-    command = starting.supervisor_command("from_saved", execution.folder, program / __package__.partition(".")[0])
+    execution.save(request := validation.completed(request), environment=of_the_login())
+    command = starting.supervisor_command("from_saved", execution.folder, package_in(program))
     try:
         unit.start(message, unit.text(request, command))
-        if not system.wait_until(execution.record.exists, _UNIT_STARTS_WITHIN, 0.01):
+        if not system.wait_until(execution.has_had_a_launcher, _UNIT_STARTS_WITHIN, 0.01):
             raise HostError(f"The run's unit {unit.name} does not start its launcher.", "See `journalctl` there.")
     except HostError:
         system.delete(execution.saved)
@@ -64,4 +90,5 @@ def _in_unit(message: Json, unit: units.Unit, program: Path, request: LaunchRequ
 
 def launch(message: Json) -> None:
     """The last step of a start with no unit, or in a container."""
-    launcher.start(from_json(LaunchRequest, message["request"]), Path(message["code"]).read_bytes() or None)
+    code = Path(message["code"]).read_bytes() if message["code"] else None
+    launcher.start(from_json(LaunchRequest, message["request"]), code)

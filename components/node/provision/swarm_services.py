@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from ipaddress import ip_network
 from pathlib import Path
 
 from .. import system
+from ..launch import comeback
 from ..launch.workers import gpus
 from ..protocol import Json
 from ..system import HostError
 from . import containers, daemon_json, docker, images, installation, nvidia, swarm_gpus
 
+NO_ROOM = "insufficient resources"
 _STARTS_WITHIN = 180
 # The task of a run that has just ended holds its GPUs a little longer.
 _FINDS_A_NODE_WITHIN = 8
@@ -88,12 +91,10 @@ def _free_subnet(client: images.Client, pool: str, prefix: int) -> str:
 def deploy(message: Json) -> None:
     """On a manager. Return once each node's container runs."""
     client, name, stack = images.Client(message), message["name"], message["stackFile"]
-    of_the_job = [f"--filter=label={key}={value}" for key, value in message["labels"].items()]
-    its_name = '--format={{.Label "com.docker.stack.namespace"}}'
-    for earlier in _run(client, "network", "ls", *of_the_job, its_name).split():
-        remove({**message, "name": earlier})
+    remove_labelled(message)
     try:
         with system.locked(message["folder"]):
+            _remove_ended_trials(client, message)
             if message["pool"]:
                 subnet = _free_subnet(client, message["pool"], message["prefix"])
                 stack["networks"]["default"]["ipam"] = {"config": [{"subnet": subnet}]}
@@ -102,6 +103,32 @@ def deploy(message: Json) -> None:
     except HostError:
         remove(message)
         raise
+
+
+def deploy_due(message: Json) -> None:
+    """For a run that leaves the queue. Services that are not trainup's may hold its GPUs."""
+    try:
+        deploy(message)
+    except HostError as error:
+        if NO_ROOM not in error.message:
+            raise
+        print("waits for GPUs that other services of the swarm hold", end="", file=sys.stderr)
+        sys.exit(comeback.LATER)
+
+
+def _remove_ended_trials(client: images.Client, message: Json) -> None:
+    """A sweep would use up the addresses for networks. What fails to go now goes before the next trial."""
+    labels = {"trainup.stack": message["stack"], "trainup.sweep": message["sweep"]}
+    for name in _stacks(client, labels) if message["sweep"] else ():
+        states = client.attempt("stack", "ps", "--format={{.Name}} {{.CurrentState}}", name).output.splitlines()
+        latest = {line.split()[0]: line.split()[1] for line in reversed(states)}
+        if set(latest.values()) == {"Complete"} or not client.attempt("stack", "services", "--quiet", name).output:
+            client.attempt("stack", "rm", name)
+
+
+def _stacks(client: images.Client, labels: Json) -> list[str]:
+    filters = [f"--filter=label={key}={value}" for key, value in labels.items()]
+    return _run(client, "network", "ls", *filters, '--format={{.Label "com.docker.stack.namespace"}}').split()
 
 
 def _wait_for_tasks(client: images.Client, name: str, count: int) -> None:
@@ -127,6 +154,16 @@ def own(message: Json) -> None:
     """The services are deployed while the run is staged. Their resource is there to remove them."""
 
 
+def remove_labelled(message: Json) -> None:
+    if _is_manager(client := images.Client(message)):
+        for name in _stacks(client, message["labels"]):
+            remove({**message, "name": name})
+
+
+def _is_manager(client: images.Client) -> bool:
+    return client.attempt("info", "--format={{.Swarm.ControlAvailable}}").output.strip() == "true"
+
+
 def remove(message: Json) -> None:
     """`docker stack rm` returns before the network has gone, and fails while a task still has it."""
     client, ours = images.Client(message), f"--filter=label=com.docker.stack.namespace={message['name']}"
@@ -137,6 +174,5 @@ def remove(message: Json) -> None:
             client.attempt("stack", "rm", message["name"])
         return not left
 
-    is_manager = client.attempt("info", "--format={{.Swarm.ControlAvailable}}").output.strip() == "true"
-    if is_manager and not system.wait_until(is_gone, 120):
+    if _is_manager(client) and not system.wait_until(is_gone, 120):
         raise HostError(f"The swarm does not remove {message['name']}.", "See `docker stack ps` for it, and try again.")

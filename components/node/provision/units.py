@@ -45,7 +45,8 @@ class Unit:
         is_shared = not self.of_system and not mounts.survey([str(_home())]).get(str(_home()), "/").startswith(_DISKS)
         hosts = filter(None, [(system.read_text("/etc/machine-id") or "").strip(), socket.gethostname() * is_shared])
         tries = int(request.rejoin_timeout / pause + 100) * (request.restarts + 1)
-        unit = [f"Description=trainup: execution {request.execution} of job {request.job}"]
+        what = f"execution {request.execution} of job {request.job}" if request.job else f"the queue of {request.owner}"
+        unit = [f"Description=trainup: {what}"]
         unit += [f"ConditionHost={host}" for host in hosts]
         unit += ["StartLimitIntervalSec=infinity", f"StartLimitBurst={min(tries, 1 << 30)}"]
         unit += ["CollectMode=inactive-or-failed", "After=network.target remote-fs.target"]
@@ -150,7 +151,7 @@ def uninstall(about: Json) -> None:
         _systemctl(about, "daemon-reload")
 
 
-def _lingers() -> bool:
+def lingers() -> bool:
     is_running = os.path.exists(f"/run/user/{os.getuid()}/systemd/private")
     return os.getuid() != 0 and is_running and linger.is_on(pwd.getpwuid(os.getuid()).pw_name)
 
@@ -159,7 +160,7 @@ def obstacle(message: Json) -> Json:
     """Why no run can have a unit here, if so. It changes nothing."""
     if not system.has_systemd():
         return {"why": "it has no systemd"}
-    is_possible = _lingers() or not privilege.obstacle(message) or linger.can_switch_on()
+    is_possible = lingers() or not privilege.obstacle(message) or linger.can_switch_on()
     return {"why": None if is_possible else "the user's lingering is off, and only root may turn it on"}
 
 
@@ -167,11 +168,11 @@ def choose(message: Json, execution: Execution, in_container: bool) -> Unit | No
     """A container's is the system's where that can be, since only there can it follow Docker's own unit."""
     if not system.has_systemd():
         return None
-    if (in_container or not _lingers()) and not privilege.obstacle(message):
+    if (in_container or not lingers()) and not privilege.obstacle(message):
         return Unit(execution, of_system=True)
     if in_container:
         linger.claim(message["folder"], f"run.{message['job']}")
-    return Unit(execution, of_system=False) if _lingers() else None
+    return Unit(execution, of_system=False) if lingers() else None
 
 
 def remove(message: Json, execution: Execution) -> None:

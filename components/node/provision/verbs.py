@@ -25,8 +25,11 @@ _STORED = {
     "remove": "parts.remove",
     "start-run": "starting.start",
     "close-run": "closing.close",
+    "own-sweep": "closing.own_sweep",
+    "close-sweep": "closing.close_sweep",
     "own-services": "swarm_services.own",
     "remove-services": "swarm_services.remove",
+    "remove-labelled-services": "swarm_services.remove_labelled",
 }
 _SECRET_KEYS = ("secrets", "sudoPassword")
 

@@ -16,8 +16,9 @@ from pydantic.alias_generators import to_camel
 from ...command_line import is_refresh_or_destroy, of_the_engine
 from ...project.wrapper import REPORT_ONLY
 from ...runs import staleness
+from ...runs.lifecycle import Step
+from ...runs.run import Run
 from ...runs.status import RunStatus
-from ...spec.job import Job
 from ...spec.problems import Problem, Refusal, refusal
 from ...targets.backend import Resources
 from .. import engine, job, job_diff
@@ -83,7 +84,7 @@ class TrainingTarget(pulumi.ComponentResource):
             if is_refresh_or_destroy():
                 return self._only_look(previous)
             prepared, who = prepare_stack(previous, self._amend)
-            self._refuse_circles(prepared.stack.settings.jobs)
+            self._refuse_circles(prepared.runs)
             report_only = REPORT_ONLY in os.environ
             return await deploy(prepared, who, previous, report_only=report_only, opts=beside, job_for=self._job_for)
         except Refusal as refused:
@@ -125,8 +126,10 @@ class TrainingTarget(pulumi.ComponentResource):
         ours = {key: _as_written(value, key) for key, value in given.items() if value is not None}
         return {**config, **ours, "jobs": {**listed, **jobs}}
 
-    def _refuse_circles(self, jobs: Mapping[str, Job]) -> None:
-        graph = graphlib.TopologicalSorter({name: each.after for name, each in jobs.items()})
+    def _refuse_circles(self, runs: Mapping[str, Run]) -> None:
+        graph = graphlib.TopologicalSorter[str]()
+        for run in runs.values():
+            graph.add(run.group, *(runs[name].group if name in runs else name for name in run.job.earlier))
         for name, waiting in self._jobs.items():
             graph.add(name, *(other for other, each in self._jobs.items() if each.is_named_in(waiting)))
         try:
@@ -221,22 +224,24 @@ class TrainingJob(job.TrainingJob):
         if not await self._is_begun:
             return self._found
         await self.settled
-        return self.summary()
+        return self.summary(self._job)
 
     async def _is_known(self) -> bool:
-        return not (await self._is_begun and self._step.starts and pulumi.runtime.is_dry_run())
+        return not (await self._is_begun and self._starts and pulumi.runtime.is_dry_run())
 
     async def _is_ready(self) -> bool:
         """An edit that is held back leaves the earlier run, which counts here."""
         entry = await self._entry()
-        if not (is_begun := await self._is_begun) or (pulumi.runtime.is_dry_run() and self._step.starts):
+        if not (is_begun := await self._is_begun) or (pulumi.runtime.is_dry_run() and self._starts):
             return is_begun
-        return entry["state"] == "succeeded" or (entry["state"], self._step.run.job.wait) == ("running", "started")
+        return entry["state"] in {"queued": ("queued", "running"), "started": ("running",)}.get(self._wait_for, ()) or (
+            entry["state"] == "succeeded"
+        )
 
     def _inside(self) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=self._depends_on)
 
-    async def _may_start(self) -> bool:
+    async def _may_start(self, steps: Sequence[Step]) -> bool:
         # It is known only when the resources that this depends on are there. Another job has none until it starts.
         await self.urn.future()
         listed: Any = await pulumi.Output.from_input(self._depends_on or []).future()
@@ -245,7 +250,7 @@ class TrainingJob(job.TrainingJob):
             message = f"not started, since it depends on {' and '.join(missing)}."
             self._warn(Problem(f"jobs.{self._job}", message, "A `pulumi up` starts it once that is ready."))
             return False
-        return await super()._may_start()
+        return await super()._may_start(steps)
 
 
 def _as_written(value: Any, path: str) -> Any:

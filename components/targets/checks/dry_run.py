@@ -22,7 +22,7 @@ def changes(backend: Backend, runs: Mapping[str, Run], statuses: Mapping[str, Ru
         for job, status in statuses.items()
         if job in settings.jobs
     }
-    plan = lifecycle.plan(settings.jobs, runs, known)
+    plan = lifecycle.plan(settings, runs, known)
     found: Changes = infrastructure_for(settings.kind)(backend, ()).plan(plan)
     return Changes(problems=[*plan.problems, *found.problems], warnings=found.warnings)
 

@@ -78,11 +78,13 @@ class HostsBackend(Backend):
         about: Json = {LAUNCH_ID: status.notes.launch_id, "cause": status.cause * (status.state == "failed")}
 
         def stop(host: Remote) -> Json:
+            if status.is_waiting:  # which takes no time, and there may be hundreds
+                return host.call("runs.stop", job=status.job, **about)
             with host.apart() as call:
                 return call("runs.stop", job=status.job, **about)
 
         refuse_any(errors.problems(self._on_its_hosts(status, stop)))
-        return self.list().latest[status.job]
+        return self.list(status.job).latest[status.job]
 
     def places(self, status: RunStatus) -> Sequence[Place]:
         found: dict[tuple[str, str], Place] = {}

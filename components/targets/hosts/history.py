@@ -14,7 +14,7 @@ from ...spec.problems import Problem
 from ..backend import Resources
 from .placement import on_volume
 
-RUN = "run."
+RUN, SWEEP = "run.", "sweep."
 _STEM = 6
 _JOB = "trainup:index:TrainingJob"
 
@@ -29,6 +29,18 @@ def _reported(previous: Resources) -> Mapping[str, Any]:
     return (stack.get("outputs") or {}).get("runs") or {}
 
 
+def _inputs(previous: Resources) -> dict[str, Mapping[str, Any]]:
+    """By job. A sweep's have the execution of each trial."""
+    found: dict[str, Mapping[str, Any]] = {}
+    for each in (each for each in previous if each["type"] == _JOB):
+        name, own = each["urn"].rpartition("::")[2], each.get("inputs") or {}
+        if isinstance(trials := own.get("execution"), Mapping):
+            found |= {trial: {"execution": number, "sweep": name} for trial, number in trials.items()}
+        else:
+            found[name] = own
+    return found
+
+
 def with_the_lost(previous: Resources, fleet: Fleet, found: Mapping[str, RunStatus]) -> dict[str, RunStatus]:
     """`found` on the hosts that answer, and what the state says of runs whose every record has left with its host."""
     lost = {
@@ -36,8 +48,7 @@ def with_the_lost(previous: Resources, fleet: Fleet, found: Mapping[str, RunStat
         for left in stored_commands(previous)
         if left.host in fleet.abandoned and left.thing.startswith(RUN)
     }
-    inputs = {each["urn"].rpartition("::")[2]: each.get("inputs") or {} for each in previous if each["type"] == _JOB}
-    reported, statuses = _reported(previous), dict(found)
+    inputs, reported, statuses = _inputs(previous), _reported(previous), dict(found)
     for job in {*lost, *(job for job, run in reported.items() if run["state"] in ENDED)}:
         stored, run, other = inputs.get(job, {}), reported.get(job, {}), found.get(job)
         number = int(stored.get("execution") or 1)
@@ -90,17 +101,27 @@ def lost_volumes(previous: Resources, wanted: Setup) -> Iterator[Problem]:
                 )
 
 
+def _last_seen_on(host: str, status: RunStatus | None, reported: Mapping[str, Any]) -> str:
+    """A trial that no other host has may be on that one."""
+    if status and status.open:
+        return status.state if host in status.notes.hosts else "stopped"
+    return str(reported.get("state", "queued"))
+
+
 def stranded(previous: Resources, hosts: Collection[str], statuses: Mapping[str, RunStatus]) -> Iterator[Problem]:
     """Such a host cannot be asked, so its run must be known to have ended: from its other hosts, or from `runs`."""
     reported = _reported(previous)
     for left in stored_commands(previous):
-        if left.host in hosts or left.abandoned or not left.thing.startswith(RUN):
+        if left.host in hosts or left.abandoned or not left.thing.startswith((RUN, SWEEP)):
             continue
-        job, launch_id = left.thing.removeprefix(RUN), left.triggers[1]
-        status = statuses.get(job)
-        if status and status.notes.launch_id == launch_id:
+        job = left.thing.partition(".")[2]
+        if left.thing.startswith(SWEEP):
+            trials = (name for name, each in _inputs(previous).items() if each.get("sweep") == job)
+            states = (_last_seen_on(left.host, statuses.get(name), reported.get(name, {})) for name in trials)
+            state = next((each for each in states if each not in ENDED), "stopped")
+        elif (status := statuses.get(job)) and status.notes.launch_id == left.triggers[1]:
             state = status.state
-        elif job in reported and reported[job]["id"][:_STEM] == launch_id[:_STEM]:
+        elif job in reported and reported[job]["id"][:_STEM] == left.triggers[1][:_STEM]:
             state = reported[job]["state"]
         else:
             state = "queued"

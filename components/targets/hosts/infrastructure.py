@@ -1,14 +1,14 @@
 """What an `up` finds on the hosts, and what it would change there."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pulumi
 
 from ...machines import parts, setup
 from ...machines.errors import HostError
 from ...machines.fleet import stored_commands
-from ...machines.reach import Remote, ask_all
+from ...machines.reach import Remote, ask_all, on_each
 from ...machines.ssh.client import check_agent
 from ...node import errors
 from ...node.protocol import Json
@@ -18,7 +18,8 @@ from ...spec.job import Job
 from ...spec.problems import Problem, refusal, refuse_any
 from ...volumes.sync import harm
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation
-from . import history, placement
+from . import assignment, history, placement, staging
+from .assignment import Assigner, Assignment
 from .backend import HostsBackend
 from .images import HostImages
 
@@ -26,6 +27,9 @@ from .images import HostImages
 @dataclass(kw_only=True)
 class HostsChanges(Changes):
     setup: setup.Setup
+    assigned: Mapping[str, Assignment] = field(default_factory=dict)
+    hosts_of: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Of every job, after this `up`."""
 
 
 class HostsInfrastructure(Infrastructure[HostsChanges]):
@@ -40,6 +44,10 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         ask_all(fleet.hosts.values(), Remote.check_for_pulumi)
         refuse_any([*fleet.mix_ups(stored_commands(self.previous)), *fleet.exposed_keys()])
         listing = self.backend.list()
+        queued = {host for each in listing.executions if each.is_waiting for host in each.native or ()}
+        if queued and not pulumi.runtime.is_dry_run():
+            on_each((fleet.hosts[name] for name in queued), lambda host: host.call("queueing.wake"))
+            listing = self.backend.list()
         refuse_any([*listing.warnings, *history.stranded(self.previous, settings.target.hosts, listing.latest)])
         statuses = history.with_the_lost(self.previous, fleet, listing.latest)
         images = HostImages(fleet, settings.mirrors) if settings.target.runtime == "docker" else None
@@ -58,7 +66,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
     def declare(self, changes: HostsChanges, opts: pulumi.ResourceOptions) -> Deployment:
         from .deployment import HostsDeployment
 
-        return HostsDeployment(self.backend, self.previous, changes.setup, opts)
+        return HostsDeployment(self.backend, self.previous, changes, opts)
 
     def _changes(self, plan: Plan, wanted: setup.Setup) -> HostsChanges:
         fleet, stack = self.backend.fleet, self.backend.stack
@@ -74,12 +82,17 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         starting = [step.run.job for step in plan.steps.values() if step.starts]
         changes.problems += placement.gpu_troubles(fleet, starting, stack.settings.target.runtime == "docker")
         gpus = {name: len(host.facts.gpus) for name, host in fleet.hosts.items()}
-        idle = {host: placement.HostCapacity(count, count) for host, count in gpus.items()}
-        for name, step in plan.steps.items():
-            if step.starts:
-                shortages = list(placement.shortages(name, step.run.job, gpus, stack.name))
-                changes.problems += shortages or placement.out_of_reach(step, fleet, placement.place(step, fleet, idle))
-                changes.warnings += self._remarks(step.run)
+        holders = on_each((host for host in fleet.hosts.values() if host.facts.gpus and starting), staging.gpu_holders)
+        assigner = Assigner(fleet, stack.settings, plan, assignment.capacities(fleet, plan, holders))
+        for name, steps in plan.groups.items():
+            if any(step.starts for step in steps):
+                changes.problems += (shortages := list(placement.shortages(name, steps[0].run.job, gpus, stack.name)))
+                changes.warnings += self._remarks(steps[0].run)
+                if not shortages:
+                    assigner.assign(name, steps)
+        changes.assigned, changes.kept_back = assigner.assigned, assigner.kept_back
+        changes.hosts_of = {name: assigner.hosts_of(step) for name, step in plan.steps.items()}
+        changes.problems += assigner.problems
         changes.warnings += self._not_coming_back([job for job in starting if job.restarts])
         for status in plan.undisturbed.values():
             for host, change in wanted.harm(status.notes.hosts):
@@ -102,9 +115,9 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
         fleet = self.backend.fleet
         if run.job.nodes > 1 and (run.job.restarts or run.job.resume) and not fleet.output_volume:
             message = "with no volume, each host has an output folder of its own, and lacks the others' checkpoints."
-            yield Problem(f"jobs.{run.name}", message, "Add one under trainup:volumes.")
+            yield Problem(f"jobs.{run.group}", message, "Add one under trainup:volumes.")
         if run.requirements is not None and (
             own := [name for name, host in fleet.hosts.items() if host.settings.python]
         ):
             message = f"nothing is installed on {', '.join(own)}, where the settings name a Python."
-            yield Problem(f"jobs.{run.name}.requirements", message)
+            yield Problem(f"jobs.{run.group}.requirements", message)

@@ -1,14 +1,11 @@
-"""Which hosts and folders a run gets, and whether a `resume` can reach the earlier ones.
-
-Nothing queues: if too few GPUs are free, the launcher says who holds them.
-"""
+"""Which hosts and folders a run gets, and whether a `resume` can reach the earlier ones."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...machines.fleet import Fleet
-from ...node.protocol import OUTPUT, with_output
+from ...node.protocol import OUTPUT
 from ...runs.lifecycle import Step
 from ...runs.run import Run
 from ...spec.job import Job
@@ -50,11 +47,12 @@ def choose(job: Job, capacities: Mapping[str, HostCapacity], earlier: Sequence[s
     names = list(dict.fromkeys([*(name for name in earlier if name in allowed and name in capacities), *allowed]))
     needs = gpus_needed(job, {name: host.gpus for name, host in capacities.items()})
 
-    def drawbacks(name: str) -> tuple[bool, bool, bool, bool, int]:
+    def drawbacks(name: str) -> tuple[bool, bool, bool, bool, float]:
         host = capacities[name]
         lacks_free_gpus = gpus_taken(job, host.gpus) > host.free_gpus
         wastes_gpus = bool(host.gpus) and not needs
-        return needs > host.gpus, name not in earlier, lacks_free_gpus, wastes_gpus, host.runs
+        seats = max(1, host.gpus // max(1, gpus_taken(job, host.gpus))) if needs and lacks_free_gpus else 1
+        return needs > host.gpus, name not in earlier, lacks_free_gpus, wastes_gpus, host.runs / seats
 
     return sorted(sorted(names, key=drawbacks)[: job.nodes], key=names.index)
 
@@ -133,10 +131,6 @@ def preferred_hosts(step: Step, volumes: Mapping[str, Volume]) -> list[str]:
     return hosts_of_checkpoints(step, volumes)
 
 
-def place(step: Step, fleet: Fleet, free: Mapping[str, HostCapacity]) -> list[str]:
-    return choose(step.run.job, free, preferred_hosts(step, fleet.volumes))
-
-
 def out_of_reach(step: Step, fleet: Fleet, chosen: Sequence[str]) -> Iterator[Problem]:
     latest, path = step.latest, f"jobs.{step.run.name}.resume"
     if not (step.run.job.resume and latest) or resumed_volume(step, fleet.volumes):
@@ -163,14 +157,7 @@ def unfit_links(run: Run, volume: Volume | None) -> Iterator[Problem]:
     if volume is None or volume.kind != "samba":
         return
     for name, target in run.links.items():
-        if not f"{os.path.normpath(target)}/".startswith((f"{volume.mount}/", f"{OUTPUT}/")):
+        if not f"{os.path.normpath(target)}/".startswith((f"{volume.mount}/", f"{OUTPUT}/", "${jobs.")):
             message = f"{target} is outside {volume.mount}, the Samba share that holds the working folder."
             remedy = "Put the data on that volume, give the script the path itself, or keep the outputs on NFS."
-            yield Problem(f"jobs.{run.name}.links.{name}", message, remedy)
-
-
-def for_the_server(run: Run, chosen: Mapping[str, str]) -> dict[str, object]:
-    """Relative, since the share may have another path on its server."""
-    targets = {name: with_output(target, chosen["output"]) for name, target in run.links.items()}
-    links = {name: os.path.relpath(each, os.path.dirname(f"{chosen['cwd']}/{name}")) for name, each in targets.items()}
-    return {"cwd": chosen["cwd"], "links": links}
+            yield Problem(f"jobs.{run.group}.links.{name}", message, remedy)

@@ -45,8 +45,10 @@ class HostsProfile(Profile):
     def validate(self, runs: Mapping[str, Run]) -> Iterator[Problem]:
         yield from self._fleet.validate()
         yield from sources.validate(self._fleet.volumes, self._fleet.root)
-        for name, run in runs.items():
-            yield from placement.validate(name, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name)
+        for run in runs.values():
+            yield from placement.validate(
+                run.group, run.job, [*self._fleet.hosts, *self._fleet.abandoned], self.stack.name
+            )
             yield from _validate_hold(run, runs)
             if len(self._fleet.hosts) > 1:
                 yield from placement.unfit_links(run, self._fleet.output_volume)
@@ -84,12 +86,12 @@ class HostsProfile(Profile):
 
 
 def _validate_hold(run: Run, runs: Mapping[str, Run]) -> Iterator[Problem]:
-    job, path = run.job, f"jobs.{run.name}"
+    job, path = run.job, f"jobs.{run.group}"
     if job.hold and job.wait == "finished":
         yield Problem(f"{path}.wait", "finished, but a held job never finishes.", "Use wait: started.")
     if job.hold and job.launcher not in TORCH_LAUNCHERS and (run.script or job.module or run.command):
         remedy = f"Remove hold, or leave the script out and start it from `trainup shell {run.name}`."
         yield Problem(f"{path}.hold", f"true, but {job.launcher} cannot start a held job.", remedy)
-    for name in job.after:
+    for name in job.earlier:
         if name in runs and runs[name].job.hold:
             yield Problem(f"{path}.after", f"{name} is held, and so never succeeds.", "Take it off the list.")

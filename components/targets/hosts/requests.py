@@ -45,6 +45,7 @@ class Placement:
     makes_links: bool = True
     earlier_hosts: Collection[str] = ()
     manager: str | None = None
+    slots: int | None = None
 
 
 def launch_requests(run: Run, stack: Stack, placed: Placement) -> list[LaunchRequest]:
@@ -60,6 +61,7 @@ def launch_requests(run: Run, stack: Stack, placed: Placement) -> list[LaunchReq
         cwd=placed.folders.get("cwd", ""),
         shared_output=bool(placed.folders),
         makes_links=placed.makes_links,
+        slots=placed.slots,
         leader=placed.nodes[0].address,
         port=placed.port,
         spare_ports=placed.spare_ports,

@@ -11,11 +11,14 @@ from ...machines.fleet import natural
 from ...machines.reach import Remote, ask_all
 from ...node.protocol import Json, LaunchRequest, to_json
 from ...node.provision.runs import LAUNCH_ID
+from ...runs import ordering
 from ...runs.lifecycle import Step
 from ...spec.machines import Volume
 from ...spec.problems import Problem, refusal
 from ...spec.settings import Settings
 from . import placement, requests
+from .assignment import Assignment
+from .queueing import Errand
 from .requests import Node, Placement
 
 
@@ -28,12 +31,28 @@ class Launch:
     """Tells this execution from every other, on all hosts."""
     volume: Volume | None
     """The one that takes its output."""
-    server: Remote | None = None
+    server: Remote | None
     """That volume's, if it is a Samba share."""
+    assignment: Assignment
+
+    @property
+    def waits_for_jobs(self) -> bool:
+        return bool(self.assignment.slots) or ordering.verdict(self.step.run.needs).met is None
+
+    @property
+    def takes_gpus(self) -> bool:
+        return any(placement.gpus_taken(self.step.run.job, len(host.facts.gpus)) for host in self.hosts)
 
 
-def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> tuple[Placement, dict[str, Json]]:
-    """Fetch what the job runs in, and reserve its port and folders. Also returns each host's container, if any."""
+@dataclass(frozen=True)
+class Fetched:
+    answers: Mapping[str, Json]
+    """Each host's `python`, and its `image` if it has one."""
+    digest: str | None
+
+
+def fetch_all(launch: Launch, settings: Settings, warn: Callable[[Problem], None]) -> Fetched:
+    """What the job runs in."""
     run = launch.step.run
     torch_below = _torch_ceiling(launch) if settings.target.runtime == "process" else None
 
@@ -49,7 +68,12 @@ def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None])
         run = replace(run, image_digest=first)
         ready = ask_all(launch.hosts, fetch)
     images = {host: answer["image"] for host, answer in ready.items() if "image" in answer}
-    digest = _common_digest(run.name, images, warn) if images else None
+    return Fetched(ready, _common_digest(run.group, images, warn) if images else None)
+
+
+def prepare(launch: Launch, settings: Settings, fetched: Fetched) -> tuple[Placement, dict[str, Json]]:
+    """Reserve its port and folders. Also returns each host's container, if any."""
+    ready, digest = fetched.answers, fetched.digest
     (port, *spares), shared = _reserve(launch, settings)
     nodes = [
         Node(host.name, host.address, host.facts.folder, ready[host.name]["python"], len(host.facts.gpus))
@@ -58,23 +82,35 @@ def prepare(launch: Launch, settings: Settings, warn: Callable[[Problem], None])
     earlier = launch.step.latest.notes.hosts if launch.step.latest else ()
     makes_links = launch.server is None
     placed = Placement(launch.step.execution, launch.id, nodes, shared, port, spares, digest, makes_links, earlier)
-    container = requests.container(run, settings) or {}
-    return placed, {host: {**container, "image": image["id"]} for host, image in images.items()}
+    container = requests.container(launch.step.run, settings)
+    containers = {host: {**container, "image": each["image"]["id"]} for host, each in ready.items() if container}
+    return replace(placed, slots=launch.assignment.slots), containers
+
+
+def link(launch: Launch, request: LaunchRequest) -> list[Errand]:
+    """Have the share's server make the run's links: now, or once it is known which trial they lead to."""
+    run = launch.step.run
+    if not launch.server or not (run.links or run.job.resume):
+        return []
+    if any(need.metric and f"${{jobs.{need.name}." in str(run.links) for need in run.needs):
+        return [Errand(launch.server, "links", "staging.link")]
+    ask(launch.server, "staging.link", request=to_json(request))
+    return []
 
 
 def stage(
-    launch: Launch, wanted: Sequence[LaunchRequest], containers: Mapping[str, Json], gpu_variable: str | None = None
+    launch: Launch, wanted: Sequence[LaunchRequest], more: Mapping[str, Json], code_of: Mapping[str, str]
 ) -> None:
-    """Leave the code and its request in each host's inbox. With a `gpu_variable`, a swarm has the containers."""
-    run, token = launch.step.run, secrets.token_hex(32)
-    code, by_host = run.snapshot.archive if run.snapshot else b"", {each.host: each for each in wanted}
-    about = {"job": run.name, LAUNCH_ID: launch.id, "digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
+    """Leave the code, its request and `more` in each host's inbox. Those in `code_of` have the code already."""
+    run, token, by_host = launch.step.run, secrets.token_hex(32), {each.host: each for each in wanted}
 
     def leave(host: Remote) -> Json:
+        code = run.snapshot.archive if run.snapshot and host.name not in code_of else b""
+        about = {"job": run.name, LAUNCH_ID: launch.id, "digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
         # A host may have GPUs that nvidia-smi does not know, such as AMD's, and those are left as they are.
         choices = host.facts.gpus if host.facts.gpus or host.settings.gpus is not None else None
-        request = to_json(replace(by_host[host.name], token=token, gpu_choices=choices))
-        staged = {"request": request, "container": containers.get(host.name), "gpuVariable": gpu_variable}
+        request = replace(by_host[host.name], token=token, gpu_choices=choices, code_of=code_of.get(host.name, ""))
+        staged = {"request": to_json(request), **more[host.name]}
         with host.apart() as call:
             return call("staging.stage", [code], staged=staged, **about)
 
@@ -126,15 +162,12 @@ def _reserve(launch: Launch, settings: Settings) -> tuple[list[int], dict[str, s
         name = str(step.latest.output).removeprefix(f"{volume.mount}/outputs/")
     wanted = placement.on_volume(volume.mount, name) if volume else {}
     resumed = [wanted["output"]] if resumes and step.latest and step.latest.attempt else []
-    reserved = _ask(leader, "staging.reserve", folders=[] if resumes else list(wanted.values()), resumed=resumed)
+    reserved = ask(leader, "staging.reserve", folders=[] if resumes else list(wanted.values()), resumed=resumed)
     for folder in reserved["missing"]:
         remedy = "Copy it there from the volume's earlier server. To start from nothing, remove resume for one run."
         raise refusal(f"jobs.{step.run.name}.resume", f"true, but {folder} is not there.", remedy)
-    chosen = {key: folder + reserved["suffix"] for key, folder in wanted.items()}
-    if launch.server and (step.run.links or resumes):
-        _ask(launch.server, "staging.link", **placement.for_the_server(step.run, chosen))
-    return reserved["ports"], chosen
+    return reserved["ports"], {key: folder + reserved["suffix"] for key, folder in wanted.items()}
 
 
-def _ask(host: Remote, verb: str, **fields: Any) -> Json:
+def ask(host: Remote, verb: str, **fields: Any) -> Json:
     return ask_all([host], lambda _: host.call(verb, **fields))[host.name]

@@ -166,6 +166,9 @@ class ClusterDeployment(Deployment):
 
         return Output.from_input(create())
 
+    def sweep(self, trials: Any, opts: ResourceOptions) -> Output[Any]:
+        raise NotImplementedError
+
     def keep(self, step: Step, opts: ResourceOptions) -> None:
         assert step.latest is not None
         record = step.latest.native

@@ -91,6 +91,7 @@ class LocalBackend(Backend):
             release=run.release(),
             python=python_of(self.stack) or "",
             host="this machine",
+            slots=run.job.parallel,
             source=str(run.snapshot.folder) if run.snapshot else "",
             notes=Notes(volumes=sorted(run.job.named_volumes)),
         )

@@ -1,6 +1,6 @@
 """What an `up` does on this machine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,8 +10,12 @@ import pulumi
 
 from ... import diffs, store
 from ...deferred import after
-from ...node import linger
+from ...node import linger, nvidia_smi
+from ...node.errors import LaunchError
 from ...node.launch import verbs
+from ...node.launch.workers import gpus
+from ...node.protocol import LaunchRequest
+from ...node.queue import submitting
 from ...node.store import numbers_in
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
@@ -19,18 +23,21 @@ from ...runs.status import RunStatus
 from ...spec.problems import Problem, Refusal
 from ...volumes import sources, sync
 from ..backend import Resources
-from ..infrastructure import Changes, Deployment, Infrastructure, Observation
+from ..infrastructure import Changes, Deployment, Infrastructure, Observation, Trials
 from .backend import LocalBackend, explained, real_root, root_of, statuses_in, written_root
-from .provider import Execution, ExecutionProvider, Volume, VolumeProvider
-from .volumes import Folder
+from .provider import Execution, ExecutionProvider, Sweep, SweepProvider, Volume, VolumeProvider
+from .volumes import Folder, versions
 
 _EXECUTION_TYPE = "pulumi-python:dynamic/trainup:LocalExecution"
+_SWEEP_TYPE = "pulumi-python:dynamic/trainup:LocalSweep"
 
 
 @dataclass(kw_only=True)
 class LocalChanges(Changes):
     files: dict[str, sources.Files] = field(default_factory=dict)
     """By volume."""
+    gpus: Sequence[str] = ()
+    """Those that runs may have. nvidia-smi is too slow to ask for each trial."""
 
 
 class LocalInfrastructure(Infrastructure[LocalChanges]):
@@ -40,6 +47,9 @@ class LocalInfrastructure(Infrastructure[LocalChanges]):
         """Outputs and logs outlast a record that was deleted by hand, and their numbers are not used again."""
         if written_root(self.backend.stack).exists():
             self._keep_in_store()
+        if not pulumi.runtime.is_dry_run():
+            with explained("target"):
+                submitting.wake(str(self.backend.root))
         listing, root = self.backend.list(), self.backend.root
         statuses = listing.latest
         for job in self.backend.stack.settings.jobs:
@@ -65,7 +75,7 @@ class LocalInfrastructure(Infrastructure[LocalChanges]):
             changes.warnings += difference.warnings
             changes.copies_files |= bool(difference.copies)
         changes.problems += _left_behind(self.previous, "target.workDir", self.backend.root)
-        changes.problems += self._checkpoints_left_behind(plan)
+        changes.problems += [*self._checkpoints_left_behind(plan), *self._too_few_gpus(plan, changes)]
         if any(step.starts for step in plan.steps.values()) and (peril := linger.peril()):
             changes.warnings.append(Problem("target", *peril))
         return changes
@@ -87,6 +97,15 @@ class LocalInfrastructure(Infrastructure[LocalChanges]):
                 store.keep(stack.folder, written_root(stack))
             self.backend.root = root_of(stack)
 
+    def _too_few_gpus(self, plan: Plan, changes: LocalChanges) -> Iterator[Problem]:
+        for run in (step.run for step in plan.steps.values() if step.starts and step.run.job.resources.gpu != 0):
+            try:
+                if nvidia_smi.VISIBLE not in run.env:
+                    changes.gpus = changes.gpus or nvidia_smi.usable(nvidia_smi.gpus())
+                gpus.demand(_with_gpus(self.backend.request(run, 1), changes.gpus))
+            except LaunchError as error:
+                yield Problem(f"jobs.{run.group}.resources.gpu", error.message, error.remedy)
+
     def _checkpoints_left_behind(self, plan: Plan) -> Iterator[Problem]:
         for name, step in plan.steps.items():
             for old in _roots(self.previous) if step.starts and step.run.job.resume and not step.latest else ():
@@ -102,6 +121,7 @@ class LocalDeployment(Deployment):
     ) -> None:
         self._backend, self._previous, stack = backend, previous, backend.stack
         self._root = sources.portable(written_root(stack), stack.folder)
+        self._gpus = changes.gpus
         self.volumes = self._needs = list[Volume]()
         for name, volume in stack.settings.volumes.items():
             places = sorted(sources.places(volume, stack.folder).items())
@@ -117,7 +137,7 @@ class LocalDeployment(Deployment):
             # With `up --target` the resource may not exist, or still be that of an earlier execution.
             if pulumi.runtime.is_dry_run() or await execution.id.future() != f"{step.run.name}/{step.execution}":
                 return None
-            return await after([], lambda: self._launch(step)).future()
+            return await after([], lambda: self._launch([step], step.run.name)).future()
 
         return pulumi.Output.from_input(launch())
 
@@ -129,21 +149,45 @@ class LocalDeployment(Deployment):
             known = (each["runId"] for each in own)
             self._execution(latest.job, latest.run_id or next(known, ""), latest.execution, opts)
 
+    def sweep(self, trials: Trials, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
+        inputs, root = {"root": self._root, "job": trials.sweep}, str(self._backend.root)
+        owner = Sweep(SweepProvider(), trials.sweep, inputs, opts.merge(pulumi.ResourceOptions(depends_on=self._needs)))
+
+        def launch() -> None:
+            with explained(f"jobs.{trials.sweep}"):
+                for status in trials.leaving:
+                    verbs.close(root, status.job, status.execution)
+            self._launch(trials.starting, f"sweep {trials.sweep}")
+
+        # With `up --target` the resource may not exist.
+        return owner.id.apply(lambda known: after([], launch) if known else None)
+
     def _execution(self, job: str, run_id: str, number: int, opts: pulumi.ResourceOptions) -> Execution:
         inputs = {"root": self._root, "job": job, "runId": run_id, "execution": number}
         return Execution(ExecutionProvider(), job, inputs, opts.merge(pulumi.ResourceOptions(depends_on=self._needs)))
 
-    def _launch(self, step: Step) -> None:
-        run = step.run.with_files(self._backend.list(step.run.name).files)
-        request = self._backend.request(run, step.execution).with_secrets(run.secrets)
-        with explained(f"jobs.{run.name}"):
-            self._backend.root.mkdir(parents=True, exist_ok=True)
-            linger.claim(self._backend.root, run.name)
-            verbs.start(request, run.snapshot.archive if run.snapshot else None)
+    def _launch(self, steps: Sequence[Step], owner: str) -> None:
+        """They all have the same code."""
+        root, code_of = self._backend.root, ""
+        for step in steps:
+            run = step.run.with_files(versions(root))
+            request = _with_gpus(self._backend.request(run, step.execution), self._gpus).with_secrets(run.secrets)
+            with explained(f"jobs.{run.name}"):
+                if step is steps[0]:
+                    root.mkdir(parents=True, exist_ok=True)
+                    linger.claim(root, owner)
+                code = run.snapshot.archive if run.snapshot else None
+                submitting.on_this_machine(replace(request, code_of=code_of), code)
+            code_of = code_of or f"{run.name}/{step.execution}" * bool(run.snapshot)
+
+
+def _with_gpus(request: LaunchRequest, usable: Sequence[str]) -> LaunchRequest:
+    return replace(request, gpu_choices=usable) if usable and nvidia_smi.VISIBLE not in request.env else request
 
 
 def _roots(previous: Resources) -> list[Path]:
-    return sorted(map(real_root, {each["inputs"]["root"] for each in previous if each["type"] == _EXECUTION_TYPE}))
+    ours = (each for each in previous if each["type"] in (_EXECUTION_TYPE, _SWEEP_TYPE))
+    return sorted(map(real_root, {each["inputs"]["root"] for each in ours}))
 
 
 def _left_behind(previous: Resources, setting: str, root: Path | None = None) -> Iterator[Problem]:

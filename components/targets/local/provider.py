@@ -48,6 +48,26 @@ class ExecutionProvider(ResourceProvider):
         linger.release(root, _props["job"])
 
 
+class SweepProvider(ResourceProvider):
+    """Stands for the trials of a sweep, and closes them when deleted."""
+
+    serialize_as_secret_always = False
+
+    def create(self, props: Properties) -> CreateResult:
+        return CreateResult(props["job"], props)
+
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> DiffResult:
+        return DiffResult(changes=bool(_changed(_olds, _news, "root")))
+
+    def update(self, _id: str, _olds: Properties, _news: Properties) -> UpdateResult:
+        return UpdateResult(_news)
+
+    def delete(self, _id: str, _props: Properties) -> None:
+        root = real_root(_props["root"])
+        verbs.close_all(str(root), verbs.trials(str(root), _props["job"]))
+        linger.release(root, f"sweep {_props['job']}")
+
+
 class VolumeProvider(ResourceProvider):
     """A folder with its `files`. Deleting the resource leaves the folder."""
 
@@ -73,6 +93,10 @@ def _compare(props: Properties) -> tuple[Folder, sync.Difference]:
 
 
 class Execution(Resource, module="trainup", name="LocalExecution"):
+    pass
+
+
+class Sweep(Resource, module="trainup", name="LocalSweep"):
     pass
 
 

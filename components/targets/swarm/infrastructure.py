@@ -52,9 +52,9 @@ class SwarmInfrastructure(HostsInfrastructure):
                 changes.problems.append(harm(status, f"make {', '.join(moved)} join the swarm anew"))
         if not members.roles and target.managers > 1:
             changes.warnings.append(Problem("target.managers", "it is not used: the swarm has managers of its own."))
-        for name, step in plan.steps.items():
-            if step.starts and not changes.problems:
-                changes.details[name] = {"services": stack_file.summary(stack, fleet, step.run)}
+        for run in {step.run.group: step.run for step in plan.steps.values() if step.starts}.values():
+            if not changes.problems:
+                changes.details[run.name] = {"services": stack_file.summary(stack, fleet, run)}
         return changes
 
     def declare(self, changes: HostsChanges, opts: pulumi.ResourceOptions) -> Deployment:
@@ -62,7 +62,7 @@ class SwarmInfrastructure(HostsInfrastructure):
 
         if not isinstance(changes, SwarmChanges):  # All hosts are abandoned.
             return super().declare(changes, opts)
-        return SwarmDeployment(self.backend, self.previous, changes.setup, opts, changes.daemon, changes.membership)
+        return SwarmDeployment(self.backend, self.previous, changes, opts)
 
     def _obstacle_to_coming_back(self, host: Remote) -> Json:
         """Docker needs no unit. But only systemd makes the folder of the GPUs' claims at boot."""

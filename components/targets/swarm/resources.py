@@ -12,18 +12,21 @@ from ...machines import commands, parts
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine
 from ...machines.parts import Part
 from ...machines.reach import Remote
-from ...machines.setup import Setup
-from ...node.protocol import Json
+from ...node.protocol import Json, LaunchRequest
 from ...node.provision import swarm_gpus
 from ...runs.lifecycle import Step
+from ...runs.status import RunStatus
 from ...spec.parsing import parse
 from ...spec.problems import Problem, Refusal
 from ...spec.swarm import Target
 from ..backend import Resources
-from ..hosts import staging
+from ..hosts import requests, staging
 from ..hosts.backend import HostsBackend
 from ..hosts.deployment import HostsDeployment
+from ..hosts.queueing import Errand
+from ..infrastructure import Trials
 from . import membership, ports, services, stack_file
+from .infrastructure import SwarmChanges
 from .membership import Membership
 
 
@@ -141,30 +144,57 @@ class SwarmDeployment(HostsDeployment):
     """Starts runs as on hosts, but the swarm starts the containers."""
 
     def __init__(
-        self,
-        backend: HostsBackend,
-        previous: Resources,
-        setup: Setup,
-        opts: pulumi.ResourceOptions,
-        daemon: Mapping[str, Json],
-        members: Membership,
+        self, backend: HostsBackend, previous: Resources, changes: SwarmChanges, opts: pulumi.ResourceOptions
     ) -> None:
-        super().__init__(backend, previous, setup, opts, daemon)
-        self._membership = members
+        super().__init__(backend, previous, changes, opts, changes.daemon)
+        self._membership, self._manager = changes.membership, self._fleet.hosts[changes.membership.manager]
+        self._gpu_variable = swarm_gpus.variable(self._settings.target.gpu_resource)
+        self._prepared: dict[tuple[str, ...], list[services.Prepared]] = {}
         args = SwarmClusterArgs(self._hosts.machines, self._hosts.runtimes, self._settings.target, self._membership)
         self._swarm = SwarmCluster("swarm", args, opts)
 
     def _needed_on(self, hosts: Sequence[str]) -> list[Command]:
         return [*super()._needed_on(hosts), self._swarm.ready]
 
-    def _stage(self, launch: staging.Launch, warn: Callable[[Problem], None]) -> None:
+    def _fetch(self, launch: staging.Launch, warn: Callable[[Problem], None]) -> staging.Fetched:
         for problem in self._swarm.ports.before_a_run(launch.hosts, self._membership.ours):
             warn(problem)
-        manager, target = self._fleet.hosts[self._membership.manager], self._settings.target
-        placed, containers = staging.prepare(launch, self._settings, warn)
-        wanted = stack_file.launch_requests(launch.step.run, self._backend.stack, replace(placed, manager=manager.name))
-        services.deploy(launch, wanted, containers, manager, target)
-        staging.stage(launch, wanted, containers, swarm_gpus.variable(target.gpu_resource))
+        return super()._fetch(launch, warn)
+
+    def _requests(
+        self, launch: staging.Launch, placed: requests.Placement, containers: Mapping[str, Json]
+    ) -> tuple[list[LaunchRequest], list[Errand], bool]:
+        """A service holds its GPUs from the start, so that of a run which has to wait is deployed only in its turn."""
+        run, manager = launch.step.run, self._manager
+        wanted = stack_file.launch_requests(run, self._backend.stack, replace(placed, manager=manager.name))
+        if (key := (run.group, *launch.assignment.hosts)) not in self._prepared:
+            self._prepared[key] = services.prepare(launch, wanted, containers)
+        order = services.order(launch, wanted, containers, self._prepared[key], manager, self._settings.target)
+        waits = launch.waits_for_jobs or (launch.takes_gpus and (run.sweep or not launch.assignment.finds_gpus))
+        if not waits and services.deploy(run.name, order, manager):
+            return wanted, [], False
+        if launch.step.latest and not run.sweep:
+            staging.ask(manager, "swarm_services.remove_labelled", labels=order["labels"])
+        return wanted, [Errand(manager, "services", "swarm_services.deploy_due", order)], True
+
+    def _close(self, status: RunStatus) -> None:
+        super()._close(status)
+        labels = stack_file.selector(self._fleet.stack, job=status.job)
+        staging.ask(self._manager, "swarm_services.remove_labelled", labels=labels)
+
+    def _owners(self, trials: Trials, hosts: Sequence[str], opts: pulumi.ResourceOptions) -> list[Command]:
+        # On another manager it would be a new resource, and the old one's deletion would end the running trials.
+        earlier = (self._fleet.hosts.get(each.notes.manager or "") for each in trials.kept if not each.ended)
+        owner = commands.command(
+            f"services-of-trials.{trials.sweep}",
+            next(filter(None, earlier), self._manager),
+            {"labels": stack_file.selector(self._fleet.stack, sweep=trials.sweep)},
+            pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[self._swarm.ready])),
+            create="own-services",
+            delete="remove-labelled-services",
+        )
+        after_it = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[owner]))
+        return [owner, *super()._owners(trials, hosts, after_it)]
 
     def _commands(
         self,

@@ -40,8 +40,14 @@ def name(job: str, launch_id: str) -> str:
     return f"trainup-{job[:32].replace('.', '-')}-{launch_id}"
 
 
-def labels(stack: str, manager: str, job: str) -> dict[str, str]:
-    return {"trainup.stack": stack, "trainup.job": job, membership.stack_label(stack): manager}
+def labels(stack: str, manager: str, run: Run) -> dict[str, str]:
+    sweep = {"trainup.sweep": run.sweep.name} if run.sweep else {}
+    return {**selector(stack, job=run.name), **sweep, membership.stack_label(stack): manager}
+
+
+def selector(stack: str, **more: str) -> dict[str, str]:
+    """The labels of a `job` or a `sweep`."""
+    return {f"trainup.{key}": value for key, value in {"stack": stack, **more}.items()}
 
 
 def launch_requests(run: Run, stack: Stack, placed: requests.Placement) -> list[LaunchRequest]:
@@ -128,7 +134,7 @@ def _escaped(value: Any) -> Any:
 def as_text(stack: Stack, fleet: Fleet, run: Run) -> str:
     """With a name in angle brackets for what only a host can tell."""
     nodes, manager = _unplaced_nodes(stack, fleet, run), next(iter(fleet.hosts), "")
-    document = render(nodes, stack.settings.target, labels(fleet.stack, manager, run.name))
+    document = render(nodes, stack.settings.target, labels(fleet.stack, manager, run))
     document["x-trainup"] = {"request": to_json(nodes[0].request), "secretEnv": list(run.secret_env)}
     return f"# {run.name}\n{yaml.safe_dump(document, sort_keys=False, allow_unicode=True)}"
 

@@ -12,11 +12,11 @@ import pytest
 import yaml
 
 from tests.support import Project, TimedOut, kill_all, project_in, until
-from tests.support.jobs import processes_of
+from tests.support.jobs import made_up_gpus, processes_of
 
 from .. import hosts, kube, swarm
 from ..hosts import checks
-from ..kube import users
+from ..kube import add_ons, users
 from ..scenarios import Lab
 from ..swarm.looks import docker, swarm_state
 
@@ -63,6 +63,20 @@ class Place:
         self.project.write("set/one", "a file for the volume")
         volumes = yaml.safe_load(self.project.stack_file().read_text())["config"]["trainup:volumes"]
         self.project.set(volumes={"data": volumes["data"] | {"files": {"set": "set"}}})
+
+    def volume_file(self, name) -> Path:
+        return self.outputs.parent / "volumes/data" / name if self.kind == "local" else self.path(f"/data/{name}")
+
+    def add_two_gpus(self):
+        """Made up. Of two hosts, each gets one."""
+        if self.kind == "local":
+            self.project.env |= made_up_gpus(self.project.folder.parent / "gpus", 2, self.project.env)
+        elif self.is_cluster:
+            add_ons.add_gpus(self.lab, 2)
+        else:
+            for host in self.lab.hosts.values():
+                host.give_gpus(1)
+        self.inventory_with_gpus = self.inventory()
 
     def starts(self) -> Counter:
         """How often each node of each witness has begun, by "NAME.NODE"."""

@@ -68,6 +68,11 @@ class Listener:
     def descriptors(self) -> list[int]:
         return [self._listener.fileno(), *(link.socket.fileno() for link in self._callers)]
 
+    def close(self) -> None:
+        for link in self._callers:
+            link.close()
+        self._listener.close()
+
     def arrivals(self, now: float) -> list[tuple[Link, Json]]:
         """Each with its latest status."""
         self._accept(now)

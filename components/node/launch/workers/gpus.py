@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Sequence
+from typing import Iterable, NamedTuple, Sequence
 
 from ... import nvidia_smi
 from ...errors import LaunchError, listing
@@ -20,7 +20,16 @@ from ...protocol import LaunchRequest
 _MEMORY_IS_FREED_WITHIN = 2
 # In MiB. A desktop's share of a GPU's memory varies.
 _LEEWAY = 512
+# A run that systemd or the swarm is to start again keeps its GPUs from queued runs for this many seconds at a time.
+_KEPT_FOR = 30
+_KEPT = b"\nkept"
 _held: list[int] = []
+
+
+class Demand(NamedTuple):
+    pool: Sequence[str]  # the UUIDs that a run may have
+    least: int
+    takes_all: bool  # that no other program uses
 
 
 @dataclass(frozen=True)
@@ -40,20 +49,20 @@ class Allocation:
         return {VISIBLE: ",".join(self.devices[rank]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
-def _locks() -> Path:
+def locks() -> Path:
     """Shared by all of the machine's users, so TMPDIR has no say."""
     return Path(os.environ.get("TRAINUP_GPU_LOCKS") or "/tmp/trainup-gpu-locks")
 
 
 def lock_folder() -> Path:
-    folder = _locks()
+    folder = locks()
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(0o1777)
     return folder
 
 
-def _open(uuid: str) -> int:
+def open_lock(uuid: str) -> int:
     path = lock_folder() / uuid.replace("/", "_")
     # Linux refuses O_CREAT on another user's file in a shared folder, unless it comes with O_EXCL.
     try:
@@ -64,13 +73,26 @@ def _open(uuid: str) -> int:
     return descriptor
 
 
-def holder(uuid: str) -> str | None:
-    with suppress(FileNotFoundError), (_locks() / uuid.replace("/", "_")).open("rb") as lock:
-        try:
+def holder(uuid: str, *, or_keeper: bool = False) -> str | None:
+    with suppress(FileNotFoundError), (locks() / uuid.replace("/", "_")).open("rb") as lock:
+        name, is_kept, _ = lock.read(500).partition(_KEPT)
+        with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return lock.read(500).decode(errors="replace") or "another run"
+            if not (or_keeper and is_kept and abs(time.time() - os.fstat(lock.fileno()).st_mtime) < _KEPT_FOR):
+                return None
+        return name.decode(errors="replace") or "another run"
     return None
+
+
+def keep(request: LaunchRequest, uuids: Iterable[str]) -> None:
+    for uuid in uuids if request.comes_back and request.restarts else ():
+        with suppress(OSError), open(open_lock(uuid), "wb") as lock:
+            if _held or not holder(uuid):
+                lock.write(name_of(request).encode() + _KEPT)
+
+
+def name_of(request: LaunchRequest) -> str:
+    return f"job {request.job}" + f" of {request.owner}" * bool(request.owner)
 
 
 def free(uuids: Sequence[str]) -> list[str]:
@@ -81,7 +103,7 @@ def _take(uuids: list[str], count: int, name: str) -> list[str]:
     """All or none. The locks stay open, and so held, for as long as this process and its forks live."""
     taken: dict[str, int] = {}
     for uuid in uuids:
-        descriptor = _open(uuid)
+        descriptor = open_lock(uuid)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -98,18 +120,51 @@ def _take(uuids: list[str], count: int, name: str) -> list[str]:
     return []
 
 
-def release() -> None:
+def release(*, comes_back: bool) -> None:
     while _held:
+        with suppress(OSError):
+            if not comes_back:
+                os.ftruncate(_held[-1], 0)
         os.close(_held.pop())
+
+
+def _choices(request: LaunchRequest, present: list[Gpu]) -> Sequence[str]:
+    if VISIBLE in request.env:
+        wanted = nvidia_smi.named(present, request.env[VISIBLE].split(","))
+        return [uuid for uuid in wanted if request.gpu_choices is None or uuid in request.gpu_choices]
+    return nvidia_smi.usable(present) if request.gpu_choices is None else request.gpu_choices
+
+
+def _wants_none(request: LaunchRequest) -> bool:
+    return request.gpus == 0 or (request.gpus is None and request.gpu_choices is not None and not request.gpu_choices)
+
+
+def _demand(request: LaunchRequest, present: list[Gpu]) -> Demand | None:
+    nodes = len(request.ranks) or request.nodes
+    names_absent_gpus = present and request.env.get(VISIBLE, "")[:1] not in ("", "-")
+    if request.gpus is None and not request.gpu_choices and not names_absent_gpus:
+        return None
+    # The processes of a single node may each use several, as with DataParallel.
+    each = request.gpus or (request.procs if nodes > 1 else None)
+    return Demand(request.gpu_choices or (), (each or 1) * nodes, each is None)
+
+
+def demand(request: LaunchRequest) -> Demand | None:
+    """What it needs of this machine's GPUs. Raises LaunchError if it could never have that."""
+    if _wants_none(request):
+        return None
+    present = nvidia_smi.gpus() if request.gpu_choices is None or VISIBLE in request.env else []
+    request = replace(request, gpu_choices=_choices(request, present))
+    if (found := _demand(request, present)) and found.least > len(found.pool):
+        raise _shortage(request, found.least)
+    return found
 
 
 def surveyed(request: LaunchRequest, present: list[Gpu]) -> LaunchRequest:
     """With the GPUs that it may have, and those of them that other programs use. A container cannot find that out."""
+    choices = _choices(request, present)
     if VISIBLE in request.env:  # whoever names GPUs for a job means those, even if they are in use
-        wanted = nvidia_smi.named(present, request.env[VISIBLE].split(","))
-        allowed = wanted if request.gpu_choices is None else request.gpu_choices
-        return replace(request, gpu_choices=[uuid for uuid in wanted if uuid in allowed], busy_gpus={})
-    choices = nvidia_smi.usable(present) if request.gpu_choices is None else request.gpu_choices
+        return replace(request, gpu_choices=choices, busy_gpus={})
     deadline = time.monotonic() + _MEMORY_IS_FREED_WITHIN
     while True:
         unclaimed = free(choices)
@@ -137,23 +192,16 @@ def _shortage(request: LaunchRequest, count: int) -> LaunchError:
     sharing = f" To share a GPU with another program, name it in the job's env as {VISIBLE}." * bool(busy)
     return LaunchError(
         f"The run needs {count} of the {len(choices)} GPUs on {request.host}, but {held or 'another run held them'}.",
-        f"Wait for that or stop it, then change this job's `run` to start it again.{sharing}",
+        f"`trainup rerun {request.job}` queues it again.{sharing}",
     )
 
 
 def _divide(request: LaunchRequest, present: list[Gpu]) -> Allocation:
     choices, nodes = request.gpu_choices or (), len(request.ranks)
-    names_absent_gpus = present and request.env.get(VISIBLE, "")[:1] not in ("", "-")
-    if request.gpus is None and not choices and not names_absent_gpus:
+    if not (wanted := _demand(request, present)):
         return Allocation(request.procs or 1, 0, {rank: [] for rank in request.ranks} if present else None)
-    if request.gpus is None and request.procs and nodes == 1:
-        # Its processes may each use several, as with DataParallel.
-        taken = free(idle(request))
-        each = len(taken) or 1
-    else:
-        each = request.gpus or request.procs or max(1, len(idle(request)) // nodes)
-        taken = _take(idle(request), each * nodes, f"job {request.job}" + f" of {request.owner}" * bool(request.owner))
-    if not taken:
+    each = max(wanted.least, len(idle(request)) * wanted.takes_all) // nodes
+    if not (taken := _take(idle(request), each * nodes, name_of(request))):
         raise _shortage(request, each * nodes)
     # DeepSpeed and vLLM take only numbers. But beside a GPU that MIG has split, CUDA counts differently.
     order = [gpu.uuid for gpu in present] or list(choices)  # an image may lack nvidia-smi
@@ -194,7 +242,7 @@ def _as_reserved(request: LaunchRequest) -> LaunchRequest:
 def claim(request: LaunchRequest) -> Allocation:
     """Divide the GPUs among this machine's nodes."""
     request = _as_reserved(request) if request.gpu_variable else request
-    if request.gpus == 0 or (request.gpus is None and request.gpu_choices is not None and not request.gpu_choices):
+    if _wants_none(request):
         return Allocation(request.procs or 1, 0, {rank: [] for rank in request.ranks})
     present = nvidia_smi.gpus()
     request = surveyed(request, present) if request.busy_gpus is None else request

@@ -246,7 +246,7 @@ class FileNotes:
             pass
 
     def _name_of(self, path: Any) -> str | None:
-        if "-packages/" in (whole := os.fsdecode(path)):
+        if "/site-packages/" in (whole := os.fsdecode(path)) or "/dist-packages/" in whole:
             return None
         whole = os.path.abspath(importlib.util.source_from_cache(whole) if whole.endswith(".pyc") else whole) + "/"
         name = next((whole[len(top) : -1] for top in self._tops if whole.startswith(top)), None)

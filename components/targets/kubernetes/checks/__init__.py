@@ -111,7 +111,7 @@ def _capacity(backend: KubernetesBackend, runs: Mapping[str, Run], nodes: Sequen
     statuses = backend.list().latest
     due = {
         name: step
-        for name, step in lifecycle.plan(settings.jobs, runs, statuses).steps.items()
+        for name, step in lifecycle.plan(settings, runs, statuses).steps.items()
         if step.starts or (step.latest and step.latest.state == "queued")
     }
     if not due:

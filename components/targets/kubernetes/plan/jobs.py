@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 from ....images.references import pinned
 from ....node.pod_files import CODE_FILE, SCRATCH
-from ....node.protocol import TORCH_LAUNCHERS, LaunchRequest, to_json, with_output
+from ....node.protocol import TORCH_LAUNCHERS, LaunchRequest, to_json, with_folders
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.job import DEFAULT_IMAGE
@@ -115,8 +115,8 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         volume = _check_torchtune(blueprint, run, key(selected).name)
         workspace = (volume, output.removeprefix(f"{volume.path}/"))
         support.append(site.access.applied_to(workloads.torchtune_runtime(selected, nodes, restarts, workspace)))
-        words = [with_output(word, output) for word in (*run.command[len(workloads.TORCHTUNE_COMMAND) :], *run.args)]
-        env = {name: with_output(value, output) for name, value in run.env.items()}
+        words = [with_folders(word, output) for word in (*run.command[len(workloads.TORCHTUNE_COMMAND) :], *run.args)]
+        env = {name: with_folders(value, output) for name, value in run.env.items()}
         trainer = workloads.torchtune_trainer(name, words, env, list(run.secret_env))
         workload = site.access.applied_to(workloads.train_job(support[0], nodes, procs, list(run.secret_env), trainer))
     else:

@@ -38,4 +38,4 @@ def _encoded(content: bytes) -> str:
 
 
 def launcher_archive() -> bytes:
-    return node_program(_MAIN, "*.py", "launch/**/*.py")
+    return node_program(_MAIN, "*.py", "launch/**/*.py", "queue/*.py")
