@@ -144,7 +144,7 @@ class Target(Model):
     job_defaults: JobSettings = Field(default_factory=JobSettings)
     """Goes under each job's `kubernetes`. A change reaches only runs that start later."""
     pending_timeout: Duration = 60.0
-    """How long a pod may be Pending before `up` reports it, unless a node is being added. Raise it for queues."""
+    """How long a pod may be Pending before `up` reports it, unless it waits for GPUs, a queue or a new node."""
     helper_image: Filled = "busybox:1.37"
     """A BusyBox, for the short-lived pod that copies `files` and reads old logs."""
 

@@ -78,7 +78,7 @@ class JobSettings(Model):
     runtime: ObjectName | None = None
     """One of [Trainer's runtimes](../targets/trainer.md#runtimes)."""
     queue: ObjectName | None = None
-    """Volcano's queue."""
+    """A [queue](../targets/kubernetes.md#queues): Volcano's for a gang, or else a LocalQueue of Kueue."""
     requests: Requests = Field(default_factory=Requests)
     """Where they are to be below the limits in `resources`."""
     gpu_resource: Text = "nvidia.com/gpu"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from ...node.launch.verbs import shell_in
@@ -248,7 +248,16 @@ def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunOb
         if workload or record.submitted or record.ending or not record.run_id:
             own = [each for each in all_pods if label(each, RUN) == record.name]
             groups, runtimes = partial(explaining, "PodGroup"), partial(explaining, "TrainingRuntime", "", selector)
-            yield RunObjects(record, workload, own, time.time(), telling, groups, runtimes)
+            admissions, machines = partial(explaining, "Workload"), partial(_machines, cluster, time.time() // 30)
+            yield RunObjects(record, workload, own, time.time(), telling, groups, runtimes, admissions, machines)
+
+
+@lru_cache(maxsize=1)
+def _machines(cluster: Cluster, _period: float) -> list[Object]:
+    """Once in a period, since the list can be huge and a run may wait for days."""
+    with suppress(KubectlError):
+        return cluster.find("Node")
+    return []
 
 
 def read(cluster: Cluster, seen: RunObjects) -> RunObjects:

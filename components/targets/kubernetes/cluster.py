@@ -13,6 +13,8 @@ from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundErro
 from .objects import Object, dig
 
 REQUEST_SECONDS = 60
+KUEUE_API = "kueue.x-k8s.io/v1beta2"
+VOLCANO_API = "scheduling.volcano.sh/v1beta1"
 _WAY_BACK = (
     "Point KUBECONFIG or target.context at the stack's cluster. If it is gone for good, "
     "run `pulumi stack rm --force --preserve-config` and make the stack anew."
@@ -21,7 +23,8 @@ _GROUPS = {
     "apiextensions.k8s.io/v1": ("CustomResourceDefinition",),
     "coordination.k8s.io/v1": ("Lease",),
     "kubeflow.org/v1": ("PyTorchJob",),
-    "scheduling.volcano.sh/v1beta1": ("PodGroup", "Queue"),
+    KUEUE_API: ("ClusterQueue", "LocalQueue", "Workload"),
+    VOLCANO_API: ("PodGroup", "Queue"),
     "storage.k8s.io/v1": ("CSIDriver", "StorageClass"),
     "topology.volcano.sh/v1alpha1": ("HyperNode",),
     "trainer.kubeflow.org/v1alpha1": ("ClusterTrainingRuntime", "TrainingRuntime", "TrainJob"),

@@ -12,6 +12,8 @@ RUN = "trainup/run"
 PART = "trainup/part"
 FIRST_RANK = "trainup/first-rank"
 """On the pods of an MPI runtime, whose nodes come from two Jobs: what to add to a pod's index."""
+LOCAL_QUEUE = "kueue.x-k8s.io/queue-name"
+"""Kueue's label. It adds that itself in a namespace that has a LocalQueue named `default`."""
 
 
 def files_note(tag: str) -> str:

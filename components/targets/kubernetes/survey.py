@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from . import quantities
-from .cluster import Cluster
+from .cluster import KUEUE_API, Cluster
 from .kubectl import ForbiddenError, NotFoundError
 from .names import OWNER, Owner
 from .objects import Key, Object, annotation, dig, digest, key, label
@@ -21,7 +21,7 @@ class Survey:
         self.cluster = cluster
         self.owner = owner
         self._live: dict[Key, Object | None] = {}
-        self._find, self._read = cache(cluster.find), cache(cluster.read)
+        self._find, self._read = cache(self._find_if_allowed), cache(cluster.read)
 
     @cached_property
     def identity(self) -> dict[str, str]:
@@ -44,10 +44,28 @@ class Survey:
 
     def all(self, kind: str, namespace: str = "", fields: str = "") -> list[Object] | None:
         """Every object of a kind, or None for a user who may not list them."""
+        return self._find(kind, namespace, fields)
+
+    def _find_if_allowed(self, kind: str, namespace: str, fields: str) -> list[Object] | None:
         try:
-            return self._find(kind, namespace, fields=fields)
+            return self.cluster.find(kind, namespace, fields=fields)
         except ForbiddenError:
             return None
+
+    def local_queues(self, namespace: str) -> list[str] | None:
+        """Kueue's. A cluster forbids listing even a kind that it lacks, so that is asked first."""
+        found = self.all("LocalQueue", namespace) if self.serves(KUEUE_API, "LocalQueue") else []
+        return None if found is None else [key(each).name for each in found]
+
+    @cached_property
+    def may_grow(self) -> bool:
+        """Whether an autoscaler adds nodes, or might for all that this user can see."""
+        try:
+            if self._read("/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"):
+                return True
+        except ForbiddenError:
+            return True
+        return any(self.serves(f"karpenter.sh/{version}", "NodePool") for version in ("v1", "v1beta1"))
 
     def look_up(self, objects: Sequence[Object]) -> None:
         """Fetch in one go what `live` will be asked for. Of CRDs, only this stack's are fetched."""

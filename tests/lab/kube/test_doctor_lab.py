@@ -39,9 +39,9 @@ def test_an_empty_cluster_is_fit_and_stays_empty_and_then_three_faults(lab, tmp_
             overrides={"train": {"image": "team/absent:1", "resources": {"gpu": 8}}},
         )
         problems = dict(doctor(project, 1))
-        assert set(problems) == {"storage", "capacity", "images"}
+        assert set(problems) == {"storage", "jobs", "images"}
         assert "no default storage class" in problems["storage"]
-        assert "2 pods of 0.1 CPU, 128 MiB memory, 8 nvidia.com/gpu" in problems["capacity"]
+        assert "2 pods of 8 nvidia.com/gpu, but no node has any" in problems["jobs"]
         assert "team/absent:1 is missing" in problems["images"]
         assert inventory(lab.node) == before
 

@@ -204,7 +204,6 @@ def test_any_job_name_gives_a_distinct_name_that_jobset_accepts(render):
     [
         ({"job": {"kubernetes": {"runtime": "torch-distributd"}}}, "Did you mean torch-distributed?"),
         ({"job": {"kubernetes": {"runtime": "deepspeed-distributed"}}}, "is no torch runtime"),
-        ({"job": {"kubernetes": {"queue": "research"}}}, "is not gang-scheduled"),
         ({"job": {"kubernetes": {"controller": "operator"}}}, "the target has none"),
         ({"job": {"kubernetes": {"runtime": "mine"}}, "target": {"operator": {}}}, "runs as a PyTorchJob"),
         ({"job": {"kubernetes": {"podPatch": {"a": SecretStr("x")}}}}, "stored in the clear"),

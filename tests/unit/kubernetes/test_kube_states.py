@@ -11,6 +11,7 @@ from trainup.node.protocol import Event
 from trainup.spec.problems import Refusal
 from trainup.targets.kubernetes import backend, helper
 from trainup.targets.kubernetes.kubectl import KubectlError
+from trainup.targets.kubernetes.objects import merge
 from trainup.targets.kubernetes.observe import logs, pods, records, status
 from trainup.targets.kubernetes.resources import hooks
 
@@ -72,6 +73,97 @@ def test_an_unschedulable_pod_gets_its_time_and_a_failed_pull_gets_none():
     assert not folded(seen(unplaced, after=59)).stuck
     assert "Insufficient cpu" in folded(seen(unplaced, after=61)).stuck
     assert "ImagePullBackOff" in folded(seen(pod(0, {"waiting": {"reason": "ImagePullBackOff"}}))).stuck
+
+
+TAKEN = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu."
+NOT_READY = "pod group is not ready, 2 Pending, 2 minAvailable"
+QUEUED = merge(RECORD.workload, {"metadata": {"uid": "w", "labels": {"kueue.x-k8s.io/queue-name": "research"}}})
+HELD = merge(QUEUED, {"spec": {"runPolicy": {"suspend": True}}})
+
+
+def having(*conditions):
+    fields = ("type", "status", "reason", "message")
+    told = [{"lastTransitionTime": CREATED, **dict(zip(fields, each, strict=False))} for each in conditions]
+    return {"status": {"conditions": told}}
+
+
+def unplaced_pod(rank, message):
+    spec = {"nodeName": None, "containers": [{"name": "node", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]}
+    return merge(pod(rank), {"spec": spec, **having(("PodScheduled", "False", "Unschedulable", message))})
+
+
+def among(gpus, objects):
+    """None for a user who may not list nodes."""
+    offers = {"status": {"allocatable": {"pods": "9", "nvidia.com/gpu": gpus}}}
+    node = merge({"kind": "Node", "metadata": {"name": "a"}, **offers}, having(("Ready", "True")))
+    return replace(objects, machines=lambda: [node] if gpus else [])
+
+
+def assert_waits(found, progress):
+    assert (found.state, found.stuck, found.warnings) == ("queued", "", ())
+    assert found.progress.startswith(progress)
+
+
+@pytest.mark.parametrize("gpus", [2, None])
+def test_a_run_waits_for_taken_gpus_for_as_long_as_it_takes(gpus):
+    waiting = seen(unplaced_pod(0, f"{TAKEN} preemption: none"), pod(1, RUNNING), after=99999)
+    assert_waits(folded(among(gpus, waiting)), f"waits for 1 GPU: {TAKEN}")
+
+
+def test_a_wait_for_gpus_hides_no_fault():
+    assert TAKEN in folded(among(1, seen(unplaced_pod(0, TAKEN), pod(1, RUNNING), after=61))).stuck
+    unpulled = pod(1, {"waiting": {"reason": "ImagePullBackOff"}})
+    assert "ImagePullBackOff" in folded(among(2, seen(unplaced_pod(0, TAKEN), unpulled))).stuck
+
+
+@pytest.mark.parametrize(
+    ("phase", "topology", "message", "gpus", "waits"),
+    [
+        ("Pending", "hard", NOT_READY, 2, True),
+        ("Pending", None, None, 2, True),
+        ("Inqueue", None, NOT_READY, 2, True),
+        ("Inqueue", "hard", NOT_READY, 2, False),
+        ("Inqueue", None, "0/1 nodes are unavailable: 1 node(s) had untolerated taint.", 2, False),
+        ("Pending", None, NOT_READY, 1, False),
+        (None, None, NOT_READY, 2, False),
+    ],
+)
+def test_a_gang_waits_for_its_turn_if_volcano_has_seen_it_and_it_could_run(phase, topology, message, gpus, waits):
+    spec = {"queue": "research", "networkTopology": {"mode": topology}}
+    group = {"kind": "PodGroup", "metadata": {"name": RECORD.name}, "spec": spec, "status": {"phase": phase}}
+    waiting = seen(*(unplaced_pod(rank, message) for rank in range(2) if message), after=999)
+    found = folded(among(gpus, replace(waiting, pod_groups=lambda: [group])))
+    if waits:
+        assert_waits(found, f"waits for Volcano (PodGroup {phase} in queue research")
+    else:
+        assert message in found.stuck
+
+
+def in_kueue(objects, *conditions):
+    admission = {"metadata": {"labels": {"kueue.x-k8s.io/job-uid": "w"}}, **having(*conditions)}
+    return folded(replace(objects, admissions=lambda: [having(("Admitted", "True")), admission]))
+
+
+def test_a_run_that_kueue_holds_is_queued_with_its_reason_if_that_can_be_read():
+    held = seen(workload=HELD, after=99999)
+    assert_waits(folded(held), "waits for Kueue's queue research")
+    full = ("QuotaReserved", "False", "Pending", "couldn't assign flavors to pod set node: no quota")
+    assert_waits(in_kueue(held, full), "waits for Kueue's queue research: no quota")
+    preempted = in_kueue(held, ("Admitted", "True"), ("Evicted", "True", "Preempted", "for another"))
+    assert_waits(preempted, "waits for Kueue's queue research: evicted (Preempted); for another")
+    assert "still suspended" in in_kueue(held, ("Admitted", "True")).stuck
+
+
+@pytest.mark.parametrize(("after", "is_stuck"), [(630, False), (661, True)])
+def test_the_time_in_kueue_does_not_count_against_the_controller(after, is_stuck):
+    resumed = {"type": "Suspended", "status": "False", "lastTransitionTime": "2026-01-01T00:10Z"}
+    assert bool(folded(seen(workload=QUEUED | {"status": {"conditions": [resumed]}}, after=after)).stuck) == is_stuck
+
+
+def test_under_kueue_only_the_controller_can_say_that_a_run_has_failed():
+    reports = [report("failed", cause="lost node 1")]
+    assert status.ending(seen(workload=QUEUED), reports) is None
+    assert status.ending(seen(workload=QUEUED | having(("Failed", "True"))), reports).cause == "lost node 1"
 
 
 @pytest.mark.parametrize(("pull_second", "is_stuck"), [(None, True), (4, True), (5, False), (6, False)])

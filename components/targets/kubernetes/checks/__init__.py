@@ -12,11 +12,12 @@ from ....spec.problems import Refusal
 from ... import profile_of
 from ...checks import dry_run, images, machine
 from ...checks.findings import CLUSTER, STACK, Finding, Place, Report
+from .. import room
 from ..backend import KubernetesBackend
 from ..kubectl import KubectlError, UnreachableError
-from ..objects import Object, condition, dig, key, label, pod_specs
+from ..objects import Object, condition, dig, key, label
 from ..observe import pods
-from ..plan import jobs
+from ..plan import gpus, jobs
 from ..plan.images import images_on, needed
 from ..site import Site
 from . import capacity, permissions
@@ -74,7 +75,7 @@ def _node(place: Place, node: Object, gpu_resource: str) -> Iterator[Finding]:
             yield place.warning("node", f"{each['type']} is {each['status']}: {each.get('message', '')}", look)
     if dig(node, "spec", "unschedulable"):
         yield place.warning("node", "It is cordoned, and takes no pods.", f"`kubectl uncordon {place.name}` ends that.")
-    offered = capacity.amounts(dig(node, "status", "allocatable"))
+    offered = room.amounts(dig(node, "status", "allocatable"))
     told = {name: offered[name] for name in ("cpu", "memory", gpu_resource) if offered.get(name)}
     yield place.ok("capacity", capacity.shown(told) or "nothing to offer")
     has_card = gpu_resource.startswith("nvidia.") and any(label(node, name) == "true" for name in _HAS_NVIDIA_CARD)
@@ -118,11 +119,11 @@ def _capacity(backend: KubernetesBackend, runs: Mapping[str, Run], nodes: Sequen
         return
     quotas = site.survey.all("ResourceQuota", site.namespace) or ()
     going = site.survey.all("Pod", fields=pods.NOT_ENDED) if nodes else None
-    left = capacity.free(nodes or (), going or ())
+    left = room.free(nodes or (), going or ())
     for name, step in due.items():
-        for pod in pod_specs(jobs.submission(backend.blueprint, step.run, step.execution).objects):
-            if {each.get("name") for each in pod["containers"]} & set(pods.MAIN_CONTAINERS):
-                yield from capacity.of_quotas(name, step.run.job.nodes, pod, quotas)
-                if nodes is not None:
-                    yield capacity.of_nodes(name, step.run.job.nodes, pod, nodes, left)
-                break
+        submission = jobs.submission(backend.blueprint, step.run, step.execution)
+        if pod := jobs.node_pod(submission.objects):
+            yield from capacity.of_quotas(name, step.run.job.nodes, pod, quotas)
+            # The dry run of `up` has told of a job that it refuses.
+            if nodes is not None and not (step.starts and gpus.shortage(site, step.run, submission)):
+                yield capacity.of_nodes(name, step.run.job.nodes, pod, nodes, left)

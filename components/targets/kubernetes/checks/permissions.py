@@ -89,6 +89,9 @@ def needed(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) -
         running["pytorchjobs.kubeflow.org"] = _OWN
     yield from rights("run jobs", here, running)
     yield from rights("say why a job waits", here, {"events": ("list",)}, vital=False)
+    if site.survey.local_queues(here) != []:
+        queues = dict.fromkeys(("localqueues.kueue.x-k8s.io", "workloads.kueue.x-k8s.io"), ("list",))
+        yield from rights("check a queue's name, and say why Kueue holds a job", here, queues, vital=False)
     if any(run.job.restarts for run in runs.values()):
         yield from rights("restart a run whose machine is lost", here, _WARDEN, vital=False)
 

@@ -30,7 +30,7 @@ _FINAL_REASONS = {
 _EVENT_REASONS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 _SCHEDULING_REMEDY = (
     "Lower the job's resources or kubernetes.requests, or check its nodeSelector, tolerations "
-    "and volumes. To wait in a queue, raise target.pendingTimeout."
+    "and volumes. To wait longer, raise target.pendingTimeout."
 )
 # What cluster-autoscaler and Karpenter say of a pod for which they add a machine, and of one for which they cannot.
 _MACHINE_COMES = ("TriggeredScaleUp", "Nominated")
@@ -50,6 +50,8 @@ class Obstacle:
     final: bool = False
     # Somebody is at work on it, and may take that long.
     extra_seconds: float = 0
+    # Others are ahead of the run, which is no fault however long it takes.
+    is_queue: bool = False
 
     def has_lasted(self, waited: float, patience: float) -> bool:
         return self.final or waited > patience + self.extra_seconds
@@ -158,6 +160,12 @@ def waiting_since(pod: Object) -> float:
     return seconds(dig(condition(pod, "PodScheduled"), "lastTransitionTime") or pod["metadata"]["creationTimestamp"])
 
 
+def scheduler_says(pod: Object) -> str:
+    """Why it has not placed the pod."""
+    unplaced = condition(pod, "PodScheduled", status="False") or {}
+    return str(unplaced.get("message") or unplaced.get("reason", "")).split(" preemption:")[0]
+
+
 def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
     status = pod.get("status", {})
     for container in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
@@ -168,8 +176,8 @@ def obstacle(pod: Object, events: list[Object]) -> Obstacle | None:
             # The kubelet flips between ErrImagePull and ImagePullBackOff for as long as it fails.
             return Obstacle(f"{reason}: {said}", _FINAL_REASONS.get(reason, _PULL_REMEDY), final=True)
     own = [each for each in events if dig(each, "involvedObject", "uid") == dig(pod, "metadata", "uid")]
-    if unplaced := condition(pod, "PodScheduled", status="False"):
-        return _no_room(unplaced.get("message") or unplaced.get("reason", ""), own)
+    if condition(pod, "PodScheduled", status="False"):
+        return _no_room(scheduler_says(pod), own)
     if dig(pod, "spec", "nodeName") is None and pod:
         scheduler = dig(pod, "spec", "schedulerName")
         return Obstacle(f"Pending: {scheduler} has not placed it", f"Check that {scheduler} runs.")
@@ -188,7 +196,7 @@ def _no_room(why: str, events: list[Object]) -> Obstacle:
     if latest.get("reason") in _MACHINE_COMES:
         text, remedy = f"a machine is being added: {latest.get('message')}", "Check the autoscaler and its cloud quota."
         return Obstacle(text, remedy, extra_seconds=_MACHINE_SECONDS)
-    return Obstacle(f"Pending: {why.split(' preemption:')[0]} {latest.get('message', '')}".rstrip(), _SCHEDULING_REMEDY)
+    return Obstacle(f"Pending: {why} {latest.get('message', '')}".rstrip(), _SCHEDULING_REMEDY)
 
 
 def _standing_warning(events: list[Object]) -> Obstacle | None:

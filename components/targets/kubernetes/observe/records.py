@@ -70,6 +70,7 @@ class Record:
     cwd: str | None = None
     provenance: Object | None = None
     origin: Object | None = None
+    gpu_resource: str = "nvidia.com/gpu"
     # These are annotations, which are added as the run goes on.
     submitted: bool = field(default=False, compare=False)
     image: str | None = field(default=None, compare=False)

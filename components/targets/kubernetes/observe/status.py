@@ -7,10 +7,11 @@ from typing import get_args
 from ....node.launch.report import damaged
 from ....node.protocol import Event, State, from_json, to_json
 from ....runs.events import lasting
-from ..names import RUN
-from ..objects import Object, annotation, condition, dig, key, label
+from .. import room
+from ..names import LOCAL_QUEUE, RUN
+from ..objects import Object, annotation, condition, dig, key, label, on_the_same_machines, pod_specs
 from ..render.warden import WARDEN
-from . import pods
+from . import kueue, pods
 from .pods import Obstacle
 from .records import Ending, Record
 
@@ -33,6 +34,9 @@ class RunObjects:
     pod_groups: Callable[[], list[Object]] = list
     # And these only for one that has ended.
     runtimes: Callable[[], list[Object]] = list
+    # For one that waits: Kueue's Workloads, and the cluster's nodes. A user who may not list them gets none.
+    admissions: Callable[[], list[Object]] = list
+    machines: Callable[[], list[Object]] = list
 
     @property
     def current_pods(self) -> list[Object]:
@@ -52,6 +56,16 @@ class RunObjects:
         """When the last node started, if all have."""
         times = list(filter(None, map(pods.started_at, self.nodes)))
         return max(times) if len(times) >= self.record.nodes else None
+
+    @property
+    def is_suspended(self) -> bool:
+        """From when it is told to stop until its controller has let it go on."""
+        spec = dig(self.workload, "spec") or {}
+        return bool(spec.get("runPolicy", spec).get("suspend") or condition(self.workload, "Suspended"))
+
+    @property
+    def pod_group(self) -> Object | None:
+        return next((each for each in self.pod_groups() if key(each).name == self.record.name), None)
 
     @property
     def is_swept(self) -> bool:
@@ -104,7 +118,9 @@ def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     failures = [each for each in reports if each["state"] == "failed"]
     failure = condition(seen.workload, "Failed")
     # The controllers say Failed only once every pod is gone, which can take the whole stopGrace.
-    if failure or any(each["final"] for each in failures):
+    # But a node may fail because its peer was preempted a moment before it, and only they can tell.
+    may_be_preempted = seen.is_suspended or label(seen.workload, LOCAL_QUEUE)
+    if failure or (any(each["final"] for each in failures) and not may_be_preempted):
         silent = [pod for pod in seen.current_pods if not pods.report(pod)]
         causes = [*map(_death, silent), *(each["cause"] for each in failures)]
         if "stopped" in states:
@@ -153,11 +169,16 @@ def _progress(seen: RunObjects) -> Iterator[Event]:
     is_running = bool(record.started_at or seen.started_at or restart)
     if record.ending or seen.workload is None:
         is_running, detail = True, "stopping"
-    elif condition(seen.workload, "Suspended"):
+    elif seen.is_suspended:
         is_running, detail = False, "suspended"
+        if label(seen.workload, LOCAL_QUEUE):
+            obstacle, since = kueue.hold(seen.workload, seen.admissions(), seen.now)
     elif not seen.started_at:
         obstacle, since = _obstacle(seen)
     yield Event("running", 0, seen.started_at, seen.attempt) if is_running else Event("queued", attempt=seen.attempt)
+    if obstacle and obstacle.is_queue:
+        yield Event("progress", text=obstacle.text)
+        return
     yield Event("progress", text=f"{detail}; {obstacle.text}" if obstacle else detail)
     if obstacle and not is_running and obstacle.has_lasted(seen.now - since, record.pending_timeout):
         yield Event("blocked", text=f"{obstacle.text}\n  {obstacle.remedy}".rstrip())
@@ -183,11 +204,17 @@ def _death(pod: Object) -> str | None:
 
 def _obstacle(seen: RunObjects) -> tuple[Obstacle | None, float]:
     """What keeps the run from starting, and since when."""
-    since = pods.seconds(dig(seen.workload, "metadata", "creationTimestamp"))
+    resumed = dig(condition(seen.workload, "Suspended", status="False"), "lastTransitionTime")
+    since = pods.seconds(resumed or dig(seen.workload, "metadata", "creationTimestamp"))
     slow = seen.now - since > _CONTROLLER_SECONDS
     events = seen.events() if slow or seen.now - since > seen.record.pending_timeout else []
     waiting = [pod for pod in seen.current_pods if not pods.has_started(pod)]
     found = [(obstacle, pod) for pod in waiting if (obstacle := pods.obstacle(pod, events))]
+    unplaced = [pod for _, pod in found if not dig(pod, "spec", "nodeName")]
+    if unplaced and (turn := _wait_for_gpus(seen, unplaced) or _wait_in_volcano(seen, unplaced)):
+        found = [pair for pair in found if dig(pair[1], "spec", "nodeName")]
+        if not found:
+            return turn, since
     if found:
         # An autoscaler need not mention every pod that the new machines are for.
         obstacle, pod = max(found, key=lambda pair: (pair[0].final, pair[0].extra_seconds, len(pair[0].text)))
@@ -204,19 +231,49 @@ def _obstacle(seen: RunObjects) -> tuple[Obstacle | None, float]:
 
 
 def _missing_pods(seen: RunObjects, events: list[Object]) -> Obstacle:
-    name = seen.record.name
+    # The operator makes no pods until Volcano lets the gang in.
+    name, turn = seen.record.name, _wait_in_volcano(seen, [])
+    passed_over = ("Pod", "PodGroup") if turn else ("Pod",)
     for event in sorted(events, key=pods.time_of, reverse=True):
         about = dig(event, "involvedObject", "name") or ""
-        if f"{about}-".startswith(f"{name}-") and dig(event, "involvedObject", "kind") != "Pod":
+        if f"{about}-".startswith(f"{name}-") and dig(event, "involvedObject", "kind") not in passed_over:
             said = f"{event.get('reason')}: {event.get('message')}"
             return Obstacle(said, _SECURITY_REMEDY if "violates PodSecurity" in said else "")
     remedy = f"Check that the controller of {seen.record.kind}s is running."
-    return Obstacle(f"its pods are not created yet{_gang_verdict(seen)}", remedy)
+    return turn or Obstacle(f"its pods are not created yet{_gang_verdict(seen)}", remedy)
+
+
+def _would_fit(seen: RunObjects, pod: Object) -> bool:
+    """A user who may not list nodes has only the scheduler's word."""
+    machines = seen.machines()
+    return not machines or room.fits_when_idle(seen.record.nodes, pod, machines)
+
+
+def _wait_for_gpus(seen: RunObjects, unplaced: list[Object]) -> Obstacle | None:
+    resource = seen.record.gpu_resource
+    short = next((pod for pod in unplaced if f"Insufficient {resource}" in pods.scheduler_says(pod)), None)
+    if short is None or not _would_fit(seen, short["spec"]):
+        return None
+    count = sum(room.requests(pod["spec"]).get(resource, 0) for pod in unplaced)
+    return Obstacle(f"waits for {count} GPU{'s' * (count > 1)}: {pods.scheduler_says(short)}", is_queue=True)
+
+
+def _wait_in_volcano(seen: RunObjects, unplaced: list[Object]) -> Obstacle | None:
+    """A gang has no phase until Volcano has seen it. Once past Pending, it may still wait for its queue's share."""
+    phase = dig(seen.pod_group, "status", "phase")
+    nodes_decline = any("nodes are" in pods.scheduler_says(pod) for pod in unplaced)
+    # Volcano does not say when a topology is what keeps a gang out.
+    is_confined = dig(seen.pod_group, "spec", "networkTopology", "mode") == "hard"
+    if not phase or (phase != "Pending" and (nodes_decline or (is_confined and unplaced))):
+        return None
+    to_come = (each | on_the_same_machines(each, each["containers"][0]) for each in pod_specs(seen.workload))
+    if (pod := unplaced[0]["spec"] if unplaced else next(to_come, None)) and not _would_fit(seen, pod):
+        return None
+    return Obstacle(f"waits for Volcano{_gang_verdict(seen)}", is_queue=True)
 
 
 def _gang_verdict(seen: RunObjects) -> str:
-    group = next((each for each in seen.pod_groups() if key(each).name == seen.record.name), None)
-    if group is None:
+    if (group := seen.pod_group) is None:
         return ""
     said = [each.get("message") for each in dig(group, "status", "conditions") or []]
     queue = dig(group, "spec", "queue") or "default"

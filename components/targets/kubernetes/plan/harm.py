@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.kubernetes import Volume
-from ....spec.problems import Problem, nearest
+from ....spec.problems import Problem, Refusal, nearest
 from ...backend import Resources
 from ...infrastructure import Changes
 from .. import uploads
@@ -14,7 +14,7 @@ from ..cluster import refuse_another_cluster
 from ..kubectl import KubernetesError
 from ..objects import Object, dig, key, label
 from ..site import Site
-from . import jobs, platform
+from . import gpus, jobs, platform, queues
 
 CLUSTER_TYPE = "trainup:kubernetes:Cluster"
 _FILES_TYPE = "trainup/kubernetes:Files"
@@ -74,13 +74,9 @@ def refuse_unfit(site: Site, run: Run, submission: jobs.Submission) -> None:
         known = [label(node, "kubernetes.io/hostname") or "" for node in nodes]
         for host in sorted(set(run.job.hosts) - set(known)):
             raise KubernetesError(f"{path}.hosts", f"the cluster has no node {host}.", nearest(host, known, "nodes"))
-    queue = jobs.queue_of(submission)
-    # Volcano's scheduler makes the default queue when it first starts.
-    if queue and queue != "default" and (queues := survey.all("Queue")) is not None:
-        opened = [key(each).name for each in queues if dig(each, "status", "state") == "Open"]
-        if queue not in opened:
-            message = f"Volcano has no open queue {queue}."
-            raise KubernetesError(f"{path}.kubernetes.queue", message, nearest(queue, opened, "open queues"))
+    queues.refuse_unknown(site, run.name, submission.objects)
+    if problem := gpus.shortage(site, run, submission):
+        raise Refusal([problem])
 
 
 def outputs(previous: Resources, kind: str) -> list[Object]:

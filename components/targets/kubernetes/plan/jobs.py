@@ -19,6 +19,7 @@ from ..observe.records import Record
 from ..render import delivery, mpi, pods, runtimes, warden, workloads
 from ..render.volumes import Mount
 from ..site import Site
+from . import queues
 from .blueprint import Blueprint
 from .runtimes import runtime_for
 
@@ -100,7 +101,9 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
     parts, code_for_volume = ([], None) if is_torchtune else _code(blueprint, run)
     labels = {names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name}
     mounts, carriers = tuple(blueprint.mounts.values()), delivery.names(name, len(parts))
-    nodes = pods.Nodes(name, site.namespace, labels, job, _image(run, selected), mounts, settings, carriers)
+    if in_kueue := queues.local_queue(site, run.name, settings.queue, selected):
+        settings = settings.model_copy(update={"queue": None})
+    nodes = pods.Nodes(name, site.namespace, labels, job, _image(run, selected), mounts, settings, carriers, in_kueue)
     gpus = _gpus(run, selected)
     procs = (gpus or 1) if job.procs_per_node == "auto" else job.procs_per_node
     restarts = job.restarts
@@ -158,10 +161,11 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         stop_grace=job.stop_grace,
         claim=blueprint.output.claim if blueprint.output else None,
         folder=folder,
-        helper=helper_like(site, _node_pod([*support, workload])),
+        helper=helper_like(site, node_pod([*support, workload])),
         cwd=None if is_torchtune else cwd,
         provenance=to_json(run.launch_request().provenance),
         origin=to_json(run.origin),
+        gpu_resource=settings.gpu_resource,
     )
     return Submission(record, support, run.secrets, code_for_volume)
 
@@ -187,22 +191,13 @@ def helper_pod(site: Site, hosts: tuple[str, ...] = ()) -> Object:
         return helper_like(site, merge(pods.placement(defaults, hosts), defaults.pod_patch))
 
 
-def _node_pod(objects: list[Object]) -> Object:
+def node_pod(objects: list[Object]) -> Object:
     """An initializer's is not one."""
     return next((pod for pod in pod_specs(objects) if any(map(is_main, pod["containers"]))), {})
 
 
 def helper_like(site: Site, pod: Object) -> Object:
     return site.access.applied_to(helper.template(site.target.helper_image, pod, {names.OWNER: site.owner.tag}))
-
-
-def queue_of(submitted: Submission) -> str | None:
-    """The Volcano queue, for a run that is scheduled as a gang."""
-    for item in submitted.support:
-        if runtimes.volcano_policy(item) is not None:
-            return dig(item, "spec", "template", "metadata", "annotations", runtimes.QUEUE) or "default"
-    queue: str | None = dig(submitted.record.workload, "spec", "runPolicy", "schedulingPolicy", "queue")
-    return queue
 
 
 def _output_of(earlier: RunStatus, blueprint: Blueprint) -> str | None:

@@ -109,9 +109,6 @@ def runtime_for(site: Site, own: Mapping[str, Object], run: Run, settings: JobSe
     for step in settings.initializer.model_fields_set - set(render.initializers(runtime)):
         message = f"the runtime {name} has no {step} initializer."
         raise KubernetesError(f"{path}.initializer.{step}", message, "Remove it, or choose another runtime.")
-    if settings.queue and render.volcano_policy(runtime) is None:
-        message = f"a queue is Volcano's, and the runtime {name} is not gang-scheduled."
-        raise KubernetesError(f"{path}.queue", message, f"Add gang to target.trainer.runtimes.{name}.")
     return runtime
 
 

@@ -14,6 +14,7 @@ from ....spec.kubernetes import Limits
 from ....spec.kubernetes_job import JobSettings
 from .. import quantities
 from ..kubectl import KubernetesError
+from ..names import LOCAL_QUEUE
 from ..objects import Object, dig, image_users, merge, pod_specs, without_empty
 from .volumes import Mount, on_nodes
 
@@ -62,6 +63,8 @@ class Nodes:
     settings: JobSettings
     # The ConfigMaps that carry the launcher and the code.
     delivery: tuple[str, ...]
+    # Kueue's. The queue in `settings` is Volcano's.
+    local_queue: str | None = None
 
     @property
     def metadata(self) -> Object:
@@ -69,7 +72,8 @@ class Nodes:
 
     def workload(self, api: str, kind: str, spec: Object) -> Object:
         """The job's patch can change neither its kind nor its name."""
-        patched = merge({"spec": spec}, self.settings.patch)
+        queued = {"metadata": {"labels": {LOCAL_QUEUE: self.local_queue}}} if self.local_queue else {}
+        patched = merge({**queued, "spec": spec}, self.settings.patch)
         return {**patched, "apiVersion": api, "kind": kind, "metadata": merge(patched.get("metadata"), self.metadata)}
 
 
