@@ -2,6 +2,8 @@
 
 import json
 
+from tests.support import until
+
 from . import go_programs
 from .node import MIRROR
 
@@ -35,6 +37,15 @@ def add_storage(lab):
     command.append("--service-account-name=default")
     lab.sandbox.spawn("provisioner", command, env={"KUBECONFIG": str(lab.node.kubeconfig)})
     return folder
+
+
+def add_gpus(lab, count):
+    """Made-up ones, which the scheduler and the kubelet count. A job that holds one must not import torch."""
+    node, offer = lab.node, {"nvidia.com/gpu": str(count)}
+    patch = json.dumps({"status": {"capacity": offer}})
+    node.kubectl("patch", "node", node.name, "--subresource=status", "--type=merge", "-p", patch)
+    # The kubelet adds this, and admits no such pod before.
+    until(lambda: offer.items() <= node.get("node", node.name)["status"]["allocatable"].items(), 60, interval=0.5)
 
 
 def add_mesh(lab):

@@ -9,6 +9,9 @@ import re
 import shutil
 import sys
 import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +53,8 @@ class Program:
 
 TRAINER = "github.com/kubeflow/trainer/v2"
 OPERATOR = "github.com/kubeflow/training-operator"
+KUEUE = "sigs.k8s.io/kueue"
+GENERATOR = "sigs.k8s.io/controller-tools"
 PROVISIONER = "github.com/rancher/local-path-provisioner"
 PROGRAMS = {
     "pulumi-resource-kubernetes": Program(
@@ -66,6 +71,8 @@ PROGRAMS = {
     "training-operator-v1.8.0": Program(
         OPERATOR, "v1.8.0", f"{OPERATOR}/cmd/training-operator.v1", hold_kubernetes_libraries=True
     ),
+    "kueue-v0.17.0": Program(KUEUE, "v0.17.0", f"{KUEUE}/cmd/kueue"),
+    "controller-gen": Program(GENERATOR, "v0.20.1", f"{GENERATOR}/cmd/controller-gen"),
     "local-path-provisioner": Program(PROVISIONER, "v0.0.30", PROVISIONER),
 }
 
@@ -85,7 +92,22 @@ def binary(name: str) -> Path:
     return path
 
 
-def _build(program: Program, destination: Path) -> None:
+def manifests(name: str, folders: list[str]) -> str:
+    """The CRDs and webhook configurations that controller-gen makes of those packages of a program, as YAML."""
+    program, generator = PROGRAMS[name], binary("controller-gen")
+    path = binary(name).with_name(f"manifests-{zlib.crc32(' '.join(folders).encode()):x}.yaml")
+    with locked("go"):
+        if not path.exists():
+            with _module_for(program) as folder:
+                _go(folder, "list", "-mod=mod", "-deps", program.package)
+                paths = [f"paths={program.module}/{each}" for each in folders]
+                words = [generator, "crd:generateEmbeddedObjectMeta=true,maxDescLen=0", "webhook", *paths]
+                path.write_text(packages.run([*words, "output:stdout"], cwd=folder))
+    return path.read_text()
+
+
+@contextmanager
+def _module_for(program: Program) -> Iterator[Path]:
     if shutil.which("go") is None:
         raise LabUnavailable("the Kubernetes lab needs Go on PATH")
     with tempfile.TemporaryDirectory(dir=BINARIES) as name:
@@ -94,6 +116,11 @@ def _build(program: Program, destination: Path) -> None:
         if program.main:
             (folder / "main.go").write_text(program.main)
         _go(folder, "get", f"{program.module}@{program.version}")
+        yield folder
+
+
+def _build(program: Program, destination: Path) -> None:
+    with _module_for(program) as folder:
         _go(
             folder,
             "build",

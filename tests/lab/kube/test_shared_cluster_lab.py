@@ -1,6 +1,6 @@
 """What a shared cluster brings: queues, Pod Security, autoscalers, and kubeconfigs that come and go.
 
-Kueue and the autoscalers do not run here. The tests make their writes to the real API server.
+Kueue and the autoscalers do not run in this file's lab. The tests make their writes to the real API server.
 """
 
 import json
