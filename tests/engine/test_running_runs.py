@@ -78,7 +78,7 @@ def test_a_run_outlives_its_up_and_the_next_one_carries_on(project, how):
     assert is_alive(pid)
 
     again = project.start("pulumi", *UP)
-    next(line for line in again.stdout if "waiting for long" in line)
+    next(line for line in again.stdout if "waits for long" in line)
     end(project, "long")
     output = again.communicate(timeout=120)[0]
     assert again.returncode == 0, output

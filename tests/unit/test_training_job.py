@@ -15,6 +15,7 @@ from trainup.runs.building import RunBuilder
 from trainup.runs.status import RunStatus
 from trainup.spec.job import Job
 from trainup.spec.problems import refusal
+from trainup.spec.settings import Settings
 from trainup.targets.backend import Listing
 
 
@@ -64,22 +65,24 @@ def up(tmp_path, monkeypatch):
     for level in ("warn", "error"):
         monkeypatch.setattr(pulumi.log, level, lambda text, *_: said.append(text))
 
-    async def deploy(settings, states, earlier):
+    async def deploy(settings, states, earlier, on_target):
         pulumi.runtime.set_mocks(Engine(), preview=False)
         jobs = {name: Job.model_validate({"command": "true", **each}) for name, each in settings.items()}
         runs = {name: RunBuilder(tmp_path, {}).build(name, job) for name, job in jobs.items()}
         target = FakeTarget(states, {name: RunStatus(name, "old", 1, state) for name, state in earlier.items()})
-        watch, made = Watch(SimpleNamespace(backend=target, poll=target.list), target.list(), jobs), {}
-        for name, step in lifecycle.plan(jobs, runs, target.statuses).steps.items():
-            made[name] = TrainingJob(name, TrainingJobArgs(target, step, watch, [made[e] for e in jobs[name].after]))
+        whole = Settings(None, jobs)
+        watch, made = Watch(SimpleNamespace(backend=target, poll=target.list), target.list(), whole), {}
+        for name, step in lifecycle.plan(whole, runs, target.statuses).steps.items():
+            after = {each: made[each] for each in jobs[name].after}
+            made[name] = TrainingJob(name, TrainingJobArgs(target, [step], watch, after, waits_on_target=on_target))
         await asyncio.gather(*(job.settled for job in made.values()))
-        shown = {name: job.summary()["state"] for name, job in made.items()}
+        shown = {name: job.summary(name)["state"] for name, job in made.items()}
         return SimpleNamespace(calls=target.calls, states=shown, said=" ".join(said), failed=bool(failures))
 
-    return lambda settings, states, **earlier: asyncio.run(deploy(settings, states, earlier))
+    return lambda settings, states, on_target=True, **earlier: asyncio.run(deploy(settings, states, earlier, on_target))
 
 
-@pytest.mark.parametrize(("wait", "state"), [("started", "running"), ("finished", "succeeded")])
+@pytest.mark.parametrize(("wait", "state"), [("queued", "queued"), ("started", "running"), ("finished", "succeeded")])
 def test_it_waits_as_far_as_its_wait_says(up, wait, state):
     done = up({"a": {"wait": wait}}, {"a": ["queued", "running", "running", "succeeded"]})
 
@@ -87,8 +90,8 @@ def test_it_waits_as_far_as_its_wait_says(up, wait, state):
 
 
 @pytest.mark.parametrize("end", ["succeeded", "failed"])
-def test_a_later_job_starts_only_after_a_success(up, end):
-    done = up({"a": {}, "b": {"after": ["a"]}}, {"a": ["running", "running", end], "b": ["running"]})
+def test_a_job_that_cannot_wait_on_the_target_starts_only_after_a_success(up, end):
+    done = up({"a": {}, "b": {"after": ["a"]}}, {"a": ["running", "running", end], "b": ["running"]}, on_target=False)
 
     assert (("start", "b") in done.calls, done.failed) == (end == "succeeded", end == "failed")
     assert ("the run failed. Boom." in done.said and "a must succeed first" in done.said) == done.failed

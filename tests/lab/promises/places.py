@@ -76,6 +76,7 @@ class Place:
         else:
             for host in self.lab.hosts.values():
                 host.give_gpus(1)
+                host.run(["install", "-d", "-m", "1777", "/tmp/trainup-gpu-locks"])  # all stacks share it, so it stays
         self.inventory_with_gpus = self.inventory()
 
     def starts(self) -> Counter:

@@ -6,6 +6,7 @@ from trainup.runs.building import RunBuilder
 from trainup.runs.releases import passed_releases
 from trainup.runs.status import Provenance, RunStatus
 from trainup.spec.job import Job
+from trainup.spec.settings import Settings
 from trainup.spec.problems import Refusal
 from trainup.spec.promotion import Promotion
 
@@ -113,6 +114,6 @@ def test_a_skipped_job_is_not_interrupted(tmp_path):
     jobs = {"edited": Job(command=("a",), interrupt=True), "off": Job(command=("a",), interrupt=True, enabled=False)}
     runs = {"edited": RunBuilder(tmp_path, {}).build("edited", jobs["edited"])}
     going = {name: RunStatus(name, "earlier", 1, "running") for name in jobs}
-    assert len(lifecycle.plan(jobs, runs, going).stopping) == 2
-    plan = lifecycle.plan(jobs, runs, going, skipped=jobs)
+    assert len(lifecycle.plan(Settings(None, jobs), runs, going).stopping) == 2
+    plan = lifecycle.plan(Settings(None, jobs), runs, going, skipped=jobs)
     assert (plan.stopping, plan.problems, plan.steps["edited"].starts) == ((), (), False)

@@ -12,9 +12,11 @@ OUTPUT = Path(os.environ["TRAINUP_OUTPUT"])
 
 
 def gpu():
-    """In a pod, the cluster only counts them."""
-    if not (number := os.environ.get("CUDA_VISIBLE_DEVICES")) or not shutil.which("nvidia-smi"):
+    """The lab's images have no nvidia-smi, but there a host has only one."""
+    if not (number := os.environ.get("CUDA_VISIBLE_DEVICES")):
         return None
+    if not shutil.which("nvidia-smi"):
+        return os.environ.get("DOCKER_RESOURCE_GPU") or os.uname().nodename
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader,nounits"]
     return subprocess.check_output(query, text=True).split()[int(number)]
 
