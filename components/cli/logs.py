@@ -41,7 +41,8 @@ def show(observed: Observed, job: str | None, *, follow: bool, node: int | None,
 
 def _chosen(observed: Observed, job: str | None) -> RunStatus:
     started = list(observed.started([observed.one(job)] if job else []).values())
-    candidates = [status for status in started if not status.ended] or started
+    going = [status for status in started if not status.ended]
+    candidates = [status for status in going if not status.is_waiting] or going or started
     if not candidates:
         raise refusal("", f"No job has run in the stack {observed.stack.name}.", "`pulumi up` starts them.")
     if len(candidates) > 1:

@@ -20,8 +20,8 @@ from .launch import report, supervisor, validation
 from .launch.notices import Webhook
 from .launch.remote import exec_server
 from .launch.workers import environment
-from .pod_files import CODE_FILE, DELIVERY, GIVE_UP, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE, publish
-from .protocol import HOPELESS, Event, LaunchRequest, from_json, to_json
+from .pod_files import CODE_FILE, DELIVERY, GIVE_UP, NEEDS_FILE, OTHER_SECRETS, SCRATCH, SECRETS, TOKEN_FILE, publish
+from .protocol import HOPELESS, Event, LaunchRequest, Need, from_json, to_json
 from .store import Execution
 
 STOPPED = 143
@@ -36,6 +36,8 @@ _WIDEST = 500
 def main() -> int:
     delivery = json.loads(Path(DELIVERY, "request.json").read_text())
     request, logs = from_json(LaunchRequest, delivery["request"]), Path(delivery["home"], "logs")
+    if met := system.read_text(Path(DELIVERY, NEEDS_FILE)):
+        request = replace(request, needs=[from_json(Need, each) for each in json.loads(met)])
     rank = int(os.environ["PET_NODE_RANK"]) + int(os.environ.get("TRAINUP_POD_FIRST_RANK") or 0)
     if "TRAINUP_POD_FIRST_RANK" in os.environ:
         for name in _TRAINERS_HOSTS:

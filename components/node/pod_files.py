@@ -14,6 +14,8 @@ OTHER_SECRETS = "/trainup/other-secrets"
 SCRATCH = "/trainup/scratch"
 CODE_FILE = "code.tar.gz"
 """In an execution's folder on the volume."""
+NEEDS_FILE = "needs.json"
+"""Beside the request, once the run's waiter knows which trial is the best."""
 TOKEN_FILE = "trainup.token"
 """Among the secrets, under a name that no variable can have."""
 FORMAT = 1

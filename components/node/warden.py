@@ -35,18 +35,22 @@ class Api:
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.load_verify_locations(_ACCOUNT / "ca.crt")
 
-    def call(self, method: str, path: str, body: Json | None = None) -> Any:
+    def call(self, method: str, path: str, body: Json | None = None, accept: str = "*/*") -> Any:
         """None if the object is gone, or another has taken its name."""
+        return json.loads(self.text(method, path, body, accept) or "null")
+
+    def text(self, method: str, path: str, body: Json | None = None, accept: str = "*/*") -> str | None:
         host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
         headers = {
             "Authorization": f"Bearer {(_ACCOUNT / 'token').read_text()}",  # the kubelet renews it
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            "Accept": accept,
         }
         connection = http.client.HTTPSConnection(host, port, context=self._tls, timeout=30)
         try:
             connection.request(method, path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
-            text = response.read().decode()
+            text = response.read().decode(errors="replace")
         finally:
             connection.close()
         if response.status in (404, 409):
@@ -54,7 +58,7 @@ class Api:
         if response.status >= 300:
             raise OSError(f"{method} {path}: {response.status} {text}")
         self.now = parsedate_to_datetime(response.headers["Date"]).timestamp()
-        return json.loads(text)
+        return text
 
 
 def is_overdue(pod: Json, now: float) -> bool:

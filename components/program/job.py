@@ -147,7 +147,7 @@ class TrainingJob(pulumi.ComponentResource):
             }
             needs = ordering.needs_of((step.run.job for step in steps), self._watch.settings, known)
             # One that waits behind a failure starts again with what has failed, and so needs no place in the queue.
-            blocked = [need for need in needs if need.runs and ordering.verdict([need]).is_blocked]
+            blocked = [need for need in needs if ordering.verdict([need]).is_blocked]
             missing = [need.name for need in blocked if is_kept_back or not after[need.runs[0].job]._starts]
         if missing:
             message = f"not started, since {listing(missing)} must succeed first."

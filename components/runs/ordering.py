@@ -33,7 +33,7 @@ def _outcome(status: RunStatus, metric: str) -> Json | None:
 def needs_of(jobs: Iterable[Job], settings: Settings, statuses: Mapping[str, RunStatus]) -> list[Need]:
     """Those that are met stand for one execution already."""
     found = [need(name, settings, statuses) for name in dict.fromkeys(name for job in jobs for name in job.earlier)]
-    return [(verdict([each]).met or [each])[0] for each in found]
+    return [(verdict([each]).met or [each])[0] for each in found if each.runs]
 
 
 def verdict(wanted: Sequence[Need]) -> needs.Verdict:

@@ -214,7 +214,8 @@ class _Parser:
             if earlier not in owners:
                 self.add(path, f"there is no job {earlier}.", nearest(earlier, owners, "jobs"))
             elif other and not other.enabled:
-                remedy = f"Disable {name} too, or take {earlier} out of its settings under trainup:overrides."
+                remedy = f"Disable {name} too, or set its after to [] under trainup:overrides."
+                remedy = f"Disable {name} too, or give it another path." if earlier in job.named_jobs else remedy
                 self.add(path, f"{earlier} is disabled, so {name} would never start.", remedy)
             elif other and earlier in self.sweeps and earlier in job.named_jobs and not other.best:
                 remedy = f"Give {earlier} a best, such as {{min: val_loss}}, or name one of its trials."

@@ -29,9 +29,9 @@ def test_the_commands_work_while_an_up_holds_the_lock(project):
     project.set(overrides={"other": {"nodez": 1}})
     assert project.trainup("stop", "other", "--json", data=True)["other"]["state"] == "stopped"
     assert not is_alive(pid) and (output_of(project, "other") / "checkpoint").exists()
-    assert "was stopped before its end" in up.communicate(timeout=120)[0]
+    assert "it waits for other, which was stopped" in up.communicate(timeout=120)[0]
     assert up.returncode
-    assert project.trainup("status", "--json", code=1, data=True)["later"] is None
+    assert project.trainup("wait", "later", "--json", code=1, data=True)["later"]["state"] == "queued"
 
 
 def test_each_stack_has_runs_of_its_own(project):

@@ -59,7 +59,7 @@ def test_a_failure_fails_up_once_and_then_blocks_only_what_comes_after(project):
     project.set_jobs(jobs | {"other": quick()})
     output = project.up()
     assert "failed earlier" in output
-    assert "jobs.next: not started, since bad must succeed first" in output
+    assert "jobs.next: it waits for bad, which failed" in output
     assert [executions(project, job) for job in ("bad", "next", "other")] == [[1], [], [1]]
 
     project.set_jobs(jobs | {"bad": quick()})

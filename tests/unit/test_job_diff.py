@@ -21,7 +21,7 @@ def run(tmp_path):
 
 
 def test_they_are_the_settings_as_written_and_a_digest_of_each_file(run):
-    inputs = job_diff.inputs(decide(run(args=["--name", "a b"], env={"A": "1"}), None), {}, {"runtime": "x"})
+    inputs = job_diff.inputs([decide(run(args=["--name", "a b"], env={"A": "1"}), None)], {}, {"runtime": "x"})
 
     assert (inputs["args"], inputs["env"], inputs["nodes"]) == ("--name 'a b'", {"A": "1"}, 1)
     assert (list(inputs["files"]), inputs["target"], inputs["execution"]) == (["train.py"], {"runtime": "x"}, 1)
@@ -31,18 +31,18 @@ def test_they_are_the_settings_as_written_and_a_digest_of_each_file(run):
 @pytest.mark.parametrize(("state", "is_shown"), [("running", False), ("succeeded", True)])
 def test_an_edit_shows_only_when_it_starts_a_run(run, state, is_shown):
     first = run(nodes=2)
-    stored = job_diff.inputs(decide(first, None), {}, {})
+    stored = job_diff.inputs([decide(first, None)], {}, {})
 
     step = decide(run(nodes=3), RunStatus("j", first.id, 1, state))
 
-    assert (job_diff.inputs(step, stored, {}) != stored, job_diff.changed(step, stored)) == (is_shown, ["nodes"])
+    assert (job_diff.inputs([step], stored, {}) != stored, job_diff.changed(step, stored)) == (is_shown, ["nodes"])
 
 
 @pytest.mark.parametrize("stored", [{}, {"execution": 1, "nodes": 9}], ids=["from a release", "from a killed up"])
 def test_a_kept_run_that_the_state_does_not_describe_is_described(run, stored):
     step = decide(run(nodes=2), RunStatus("j", run(nodes=2).id, 2, "running"))
 
-    assert job_diff.inputs(step, stored, {})["nodes"] == 2
+    assert job_diff.inputs([step], stored, {})["nodes"] == 2
 
 
 def test_the_fullest_folders_are_one_entry_each_and_the_rest_stay_files():

@@ -54,6 +54,10 @@ def packed() -> Path:
     return Path(sys.path[0], PROGRAM) if os.path.isdir(sys.path[0]) else Path(sys.path[0])
 
 
+def package_in(copy: Path) -> Path:
+    return copy / __package__.partition(".")[0]
+
+
 def unpacked(message: Json) -> Path:
     """A copy that never changes, so that an upgrade of trainup cannot upset a run."""
     copy = programs(message) / system.digest_of(packed())[:16]

@@ -11,11 +11,12 @@ from typing import Callable
 
 from .. import store, system
 from ..launch import mounts
+from ..launch.workers import environment
 from ..protocol import Json, LaunchRequest, Notes, from_json
 from ..queue import entries, peers, submitting
 from ..queue.entries import TELL, Entry, Peer
 from ..store import Execution
-from . import docker, installation, starting, units
+from . import docker, installation, units
 
 
 def contact(message: Json) -> Json:
@@ -31,7 +32,7 @@ def _entry(message: Json, request: LaunchRequest, queue: Json, verb: str) -> Ent
         request,
         [sys.executable, "-I", str(installation.unpacked(message)), verb],
         {key: value for key, value in message.items() if key not in dropped},
-        starting.of_the_login(),
+        environment.of_the_login(),
         peers=[from_json(Peer, each) for each in queue.get("peers", ())],
         address=queue.get("address", ""),
         errand=queue.get("errand", ""),
@@ -69,7 +70,7 @@ def wake(message: Json) -> None:
 
 
 def _spawn(message: Json, root: str) -> None:
-    package, life = starting.package_in(installation.unpacked(message)), f"waiter-{os.urandom(4).hex()}"
+    package, life = installation.package_in(installation.unpacked(message)), f"waiter-{os.urandom(4).hex()}"
     _remove_units(message)
     if not (unit := units.choose(message, own := Execution(entries.folder(root) / life), in_container=False)):
         submitting.in_background(root, package)

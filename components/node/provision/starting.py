@@ -66,18 +66,9 @@ def _begin(message: Json, code: Path | None, request: LaunchRequest) -> None:
         wire.result_of(system.attempt(words, runs.launch_message(request, code), locale, timeout=600))
 
 
-def of_the_login() -> dict[str, str]:
-    variables = {name: value for name, value in environment.inherited().items() if not name.startswith("SSH_")}
-    return {**variables, "PATH": system.search_path()}
-
-
-def package_in(program: Path) -> Path:
-    return program / __package__.partition(".")[0]
-
-
 def _in_unit(message: Json, unit: units.Unit, program: Path, request: LaunchRequest, execution: Execution) -> None:
-    execution.save(request := validation.completed(request), environment=of_the_login())
-    command = starting.supervisor_command("from_saved", execution.folder, package_in(program))
+    execution.save(request := validation.completed(request), environment=environment.of_the_login())
+    command = starting.supervisor_command("from_saved", execution.folder, installation.package_in(program))
     try:
         unit.start(message, unit.text(request, command))
         if not system.wait_until(execution.has_had_a_launcher, _UNIT_STARTS_WITHIN, 0.01):

@@ -23,7 +23,7 @@ from ..backend import Resources
 from ..infrastructure import Deployment, Trials
 from . import history, images, placement, requests, staging
 from .backend import HostsBackend
-from .infrastructure import HostsChanges
+from .changes import HostsChanges
 from .queueing import Errand, Queues
 from .staging import Launch
 

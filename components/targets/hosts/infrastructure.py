@@ -1,7 +1,7 @@
 """What an `up` finds on the hosts, and what it would change there."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import pulumi
 
@@ -17,19 +17,12 @@ from ...runs.run import Run
 from ...spec.job import Job
 from ...spec.problems import Problem, refusal, refuse_any
 from ...volumes.sync import harm
-from ..infrastructure import Changes, Deployment, Infrastructure, Observation
+from ..infrastructure import Deployment, Infrastructure, Observation
 from . import assignment, history, placement, staging
-from .assignment import Assigner, Assignment
+from .assignment import Assigner
 from .backend import HostsBackend
+from .changes import HostsChanges
 from .images import HostImages
-
-
-@dataclass(kw_only=True)
-class HostsChanges(Changes):
-    setup: setup.Setup
-    assigned: Mapping[str, Assignment] = field(default_factory=dict)
-    hosts_of: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Of every job, after this `up`."""
 
 
 class HostsInfrastructure(Infrastructure[HostsChanges]):

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from typing import Any
 from ...node.launch.verbs import shell_in
 from ...node.pod_files import CODE_FILE, SCRATCH
 from ...node.protocol import Event
+from ...node.queue.in_cluster import QUEUE
 from ...node.system import wait_until, without_pulumi
 from ...runs.run import Run
 from ...runs.status import RunStatus
@@ -26,13 +28,14 @@ from . import helper, kubectl
 from .cluster import Cluster
 from .disk import ClaimDisk
 from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundError
-from .names import PART, RUN, dns_label, files_note
+from .names import PART, RUN, dns_label, files_note, of_runs
 from .objects import Object, annotation, dig, key, label
 from .observe import logs, pods, records
 from .observe.records import Ending, Record
 from .observe.status import RunObjects, ending, events
 from .plan.blueprint import Blueprint
 from .plan.jobs import helper_pod, submission
+from .render.warden import WARDEN
 from .scripts import script
 from .site import Site
 
@@ -153,7 +156,14 @@ class KubernetesBackend(Backend):
     def stop(self, status: RunStatus) -> RunStatus:
         if not status.open:
             return status
-        now, cluster = self.list_and_note().latest.get(status.job, status), self.site.cluster
+        cluster, record = self.site.cluster, status.native
+        if status.is_waiting and (record.terms or status.sweep):  # There may be hundreds, so each gets no look at all.
+            end = Ending("stopped", at=time.time())
+            records.note(cluster, record, ending=end)
+            cluster.delete(record.kind, record.name, record.namespace)
+            await_pods_gone(cluster, record.namespace, [record.name], record.stop_grace)
+            return replace(record, ending=end).status()  # type: ignore[no-any-return]
+        now = self.list_and_note().latest.get(status.job, status)
         if now.execution != status.execution:
             return next((each for each in self.list(status.job).executions if each.execution == status.execution), now)
         if now.ended:
@@ -165,7 +175,7 @@ class KubernetesBackend(Backend):
             _keep_logs(cluster, record)
             # Suspending it would not do: Kueue undoes that, and Trainer keeps the PodGroup.
             cluster.delete(record.kind, record.name, record.namespace)
-        await_pods_gone(cluster, record.namespace, record.name, record.stop_grace)
+        await_pods_gone(cluster, record.namespace, [record.name], record.stop_grace)
         stopped = self.list().latest[status.job]
         with suppress(KubernetesError):
             # The pods have taken their last reports with them, and only the volume has a copy.
@@ -230,7 +240,9 @@ def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunOb
     kinds = {kind for each in going for kind in ([each.kind] if each.kind else ["TrainJob", "PyTorchJob"])}
     workloads = {key(each).name: each for kind in kinds for each in cluster.find(kind, found[0].namespace, selector)}
     # Pods after workloads: a workload that has ended is then never seen without its pods' last words.
-    all_pods = cluster.find("Pod", found[0].namespace, selector) if going else []
+    by_run: dict[str | None, list[Object]] = defaultdict(list)
+    for pod in cluster.find("Pod", found[0].namespace, selector) if going else []:
+        by_run[label(pod, RUN) or f"{WARDEN}={label(pod, WARDEN)}"].append(pod)
 
     @cache
     def explaining(kind: str, fields: str = "", labels: str = "") -> list[Object]:
@@ -245,11 +257,13 @@ def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunOb
     for record in found:
         if (workload := workloads.get(record.name)) and not record.kind:
             record = replace(record, workload={**record.workload, "kind": workload["kind"]})
-        if workload or record.submitted or record.ending or not record.run_id:
-            own = [each for each in all_pods if label(each, RUN) == record.name]
+        if workload or record.submitted or record.ending or record.terms or not record.run_id:
+            own, waiters = by_run[record.name], by_run[f"{WARDEN}={label(record.workload, QUEUE)}"]
             groups, runtimes = partial(explaining, "PodGroup"), partial(explaining, "TrainingRuntime", "", selector)
             admissions, machines = partial(explaining, "Workload"), partial(_machines, cluster, time.time() // 30)
-            yield RunObjects(record, workload, own, time.time(), telling, groups, runtimes, admissions, machines)
+            yield RunObjects(
+                record, workload, own, time.time(), telling, groups, runtimes, admissions, machines, waiters
+            )
 
 
 @lru_cache(maxsize=1)
@@ -283,7 +297,7 @@ def note(cluster: Cluster, seen: RunObjects) -> RunObjects:
     seen = read(cluster, seen)
     news = {name: getattr(seen.record, name) for name in ("image", "started_at", "ending")}
     with suppress(ForbiddenError, NotFoundError):
-        records.note(cluster, record, submitted=True, **news)
+        records.note(cluster, record, submitted=not seen.is_held, **news)
         is_stopped = seen.record.ending and seen.record.ending.state == "stopped"
         if seen.workload and (is_stopped or seen.holds_quota) and (_keep_logs(cluster, record) or is_stopped):
             cluster.delete(record.kind, record.name, record.namespace)
@@ -333,9 +347,9 @@ def _pods(cluster: Cluster, record: Record) -> list[Object]:
     return cluster.find("Pod", record.namespace, f"{RUN}={record.name}")
 
 
-def await_pods_gone(cluster: Cluster, namespace: str, run: str, stop_grace: float) -> None:
+def await_pods_gone(cluster: Cluster, namespace: str, runs: Collection[str], stop_grace: float) -> None:
     def running() -> list[Object]:
-        return cluster.find("Pod", namespace, f"{RUN}={run}", pods.NOT_ENDED)
+        return cluster.find("Pod", namespace, of_runs(runs), pods.NOT_ENDED)
 
     if not wait_until(lambda: not running(), stop_grace + 90):
         names = ", ".join(f"{key(pod).name} on {dig(pod, 'spec', 'nodeName')}" for pod in running())

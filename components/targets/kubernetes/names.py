@@ -1,6 +1,7 @@
 """The names and labels of what a stack makes. They are stored in clusters: never change one."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from .objects import Object, digest, merge
@@ -19,6 +20,11 @@ LOCAL_QUEUE = "kueue.x-k8s.io/queue-name"
 def files_note(tag: str) -> str:
     """The annotation on a claim that has the version of the files which that stack has put there."""
     return f"trainup/files.{tag}"
+
+
+def of_runs(names: Collection[str]) -> str:
+    """A selector."""
+    return f"{RUN} in ({','.join(names)})"
 
 
 def dns_label(text: str, limit: int) -> str:
@@ -61,6 +67,10 @@ class Owner:
 
     def claim(self, volume: str) -> str:
         return f"{dns_label(volume, 40)}-{self.tag}"
+
+    def waiter(self, job: str) -> str:
+        """Of a job or a sweep."""
+        return f"{dns_label(job, 20)}-{self.tag}-queue"
 
     def run(self, job: str, execution: int) -> str:
         # JobSet leaves 33 characters for the name of a job that has initializers.

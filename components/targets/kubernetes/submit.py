@@ -1,78 +1,134 @@
 """Opens and closes runs. Code, secrets and the record go by kubectl, and so stay out of Pulumi's state."""
 
 import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from ...node.pod_files import CODE_FILE, TOKEN_FILE
+from ...node.pod_files import TOKEN_FILE
+from ...node.protocol import T
+from ...node.queue.in_cluster import QUEUE
 from ...node.system import wait_until
 from ...spec.problems import Problem
 from . import helper, warden
 from .backend import await_pods_gone, look, note
 from .cluster import Cluster
 from .kubectl import KubectlError, KubernetesError, NotFoundError
-from .names import OWNER, PART, RUN
-from .objects import Object, key, secret
+from .names import OWNER, PART, of_runs
+from .objects import Object, dig, key, label, secret
 from .observe import records
-from .observe.status import events
+from .observe.records import Ending, Record
+from .observe.status import RunObjects, events
 from .plan.jobs import Submission
 from .render.runtimes import is_gang_with_priority
 from .render.warden import is_part
 from .teardown import release_runtime
 
+_AT_ONCE = 50
 
-def prepare(cluster: Cluster, tag: str, submission: Submission) -> list[Problem]:
-    """Make all that the run's workload needs. Its record comes last. Returns warnings."""
-    record = submission.record
-    # Pulumi's state never heard of the executions of an `up` that was killed.
-    for other in records.read_all(cluster, record.namespace, f"{OWNER}={tag}"):
-        if other.job == record.job and other.name != record.name:
-            close(cluster, tag, other.namespace, other.name, other.kind, other.stop_grace)
-    _remove_support(cluster, record.namespace, record.name, record.kind)
-    if record.claim and (code := submission.code_for_volume):
-        pod = helper.for_writing(cluster, record.namespace, record.helper, f"jobs.{record.job}")
-        with helper.mounted(cluster, record.namespace, record.claim, pod) as files:
-            files.write(f"{helper.ROOT}/{record.folder}/{CODE_FILE}", code)
-    # A run's nodes know each other by the token.
-    values = {**submission.secrets, TOKEN_FILE: secrets.token_hex(16)}
-    needed = [each for each in submission.support if not is_part(each)]
-    cluster.apply([*needed, secret(record.name, record.namespace, values, metadata=record.metadata)])
-    _await_admission(cluster, submission)
-    warnings = warden.start(cluster, record.job, submission.support)
-    cluster.apply([records.config_map(record)])
+
+def prepare(cluster: Cluster, tag: str, submissions: Sequence[Submission]) -> list[Problem]:
+    """Make all that the workloads of a job or a sweep's trials need. The records come last. Returns warnings."""
+    first, names = submissions[0].record, {each.record.job: each.record.name for each in submissions}
+    # Pulumi's state never heard of the executions of an `up` that was killed, and knows no trial.
+    found = records.read_all(cluster, first.namespace, f"{OWNER}={tag}")
+    close_all(cluster, tag, [other for other in found if names.get(other.job, other.name) != other.name])
+    if first.claim and (code := submissions[0].code_for_volume):
+        pod = helper.for_writing(cluster, first.namespace, first.helper, f"jobs.{first.job}")
+        with helper.mounted(cluster, first.namespace, first.claim, pod) as files:
+            files.write(f"{helper.ROOT}/{code[0]}", code[1])
+    warnings = []
+    for some in _batches(submissions):
+        _remove_support(cluster, first.namespace, {each.record.name: each.record.kind for each in some})
+        cluster.apply(item for each in some for item in _needed(each))
+        _await_admission(cluster, some[-1])
+        warnings += [problem for each in some for problem in warden.start(cluster, each.record.job, each.support)]
+        cluster.apply(records.config_map(each.record) for each in some)
     return warnings
 
 
-def close(cluster: Cluster, tag: str, namespace: str, run: str, kind: str, stop_grace: float) -> None:
-    """Stop a run, and remove all that it has in the cluster. Safe to call again."""
-    selector = f"{RUN}={run}"
-    found = records.read_all(cluster, namespace, selector)
-    seen = [note(cluster, each) for each in look(cluster, found, selector)]
-    # In the foreground, Trainer 2.1 would recreate the JobSet as fast as it is collected.
-    cluster.delete(kind, run, namespace)
-    await_pods_gone(cluster, namespace, run, stop_grace)
-    for each in seen:
-        if (name := each.record.claim) and (claim := cluster.get("PersistentVolumeClaim", name, namespace)):
-            summary = records.summary(tag, each.record.status(*events(each)), claim)
+def _needed(submission: Submission) -> list[Object]:
+    # A run's nodes know each other by the token.
+    record, values = submission.record, {**submission.secrets, TOKEN_FILE: secrets.token_hex(16)}
+    own = secret(record.name, record.namespace, values, metadata=record.metadata)
+    return [*(each for each in submission.support if not is_part(each)), own]
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))
+
+
+def create(cluster: Cluster, submissions: Sequence[Submission]) -> None:
+    """The workloads of trials that wait for nothing but the cluster."""
+    for some in _batches([each.record for each in submissions if not each.record.terms]):
+        cluster.apply(each.workload for each in some)
+
+
+def start_waiter(cluster: Cluster, objects: Sequence[Object]) -> None:
+    """In place of the one that is there, which may be just about to end."""
+    _, namespace, name = key(objects[-1])
+    warden.remove(cluster, namespace, [name])
+    cluster.apply(objects[:-1])
+    cluster.apply(objects[-1:])
+
+
+def close(cluster: Cluster, tag: str, namespace: str, kinds: Mapping[str, str], stop_grace: float) -> None:
+    """Stop the runs, each given with its kind, and remove all that they have in the cluster. Safe to call again."""
+    selector = of_runs(kinds)
+    seen = list(look(cluster, records.read_all(cluster, namespace, selector), selector))
+
+    def end(each: RunObjects) -> RunObjects:
+        # A waiter leaves alone what has an ending.
+        if each.is_held and not each.record.ending:
+            records.note(cluster, each.record, ending=(stopped := Ending("stopped", at=time.time())))
+            return each.concluded(stopped)
+        return note(cluster, each)
+
+    with ThreadPoolExecutor(8) as threads:
+        seen = list(threads.map(end, seen))
+        # In the foreground, Trainer 2.1 would recreate the JobSet as fast as it is collected.
+        list(threads.map(lambda run: cluster.delete(kinds[run], run, namespace), kinds))
+    await_pods_gone(cluster, namespace, kinds, stop_grace)
+    for name in {each.record.claim for each in seen}:
+        if name and (claim := cluster.get("PersistentVolumeClaim", name, namespace)):
+            statuses = [each.record.status(*events(each)) for each in seen if each.record.claim == name]
             with suppress(NotFoundError):
-                cluster.annotate("PersistentVolumeClaim", name, namespace, summary)
-    _remove_support(cluster, namespace, run, kind)
+                cluster.annotate("PersistentVolumeClaim", name, namespace, records.summaries(tag, statuses, claim))
+    _remove_support(cluster, namespace, kinds)
+    of_jobs = (each.record for each in seen if each.record.terms and not dig(each.record.provenance, "sweep"))
+    if waiters := [str(label(record.workload, QUEUE)) for record in of_jobs]:
+        warden.remove(cluster, namespace, waiters)
     # Ended pods hold their claims, and the garbage collector may not know the workload's kind yet.
     _delete_all(cluster, "pods", namespace, selector)
-    cluster.delete("ConfigMap", run, namespace)
+    _delete_all(cluster, "configmaps", namespace, selector)
 
 
-def _remove_support(cluster: Cluster, namespace: str, run: str, kind: str) -> None:
+def close_all(cluster: Cluster, tag: str, found: Sequence[Record]) -> None:
+    for some in _batches(found):
+        kinds = {each.name: each.kind for each in some}
+        close(cluster, tag, some[0].namespace, kinds, max(each.stop_grace for each in some))
+
+
+def close_sweep(cluster: Cluster, tag: str, namespace: str, waiter: str) -> None:
+    """Its waiter goes first, or it would start the trials that are left."""
+    warden.remove(cluster, namespace, [waiter])
+    found = records.read_all(cluster, namespace, f"{OWNER}={tag},{QUEUE}={waiter}")
+    close_all(cluster, tag, [each for each in found if dig(each.provenance, "sweep") or not each.run_id])
+
+
+def _remove_support(cluster: Cluster, namespace: str, kinds: Mapping[str, str]) -> None:
     def runtimes() -> list[Object]:
-        return cluster.find("TrainingRuntime", namespace, f"{RUN}={run}") if kind == "TrainJob" else []
+        return cluster.find("TrainingRuntime", namespace, of_runs(kinds)) if "TrainJob" in kinds.values() else []
 
-    for runtime in runtimes():
-        cluster.delete("TrainingRuntime", key(runtime).name, namespace)
-        if not wait_until(lambda: not runtimes(), 5):
+    if runtimes():
+        _delete_all(cluster, "trainingruntimes.trainer.kubeflow.org", namespace, of_runs(kinds))
+        for runtime in () if wait_until(lambda: not runtimes(), 5) else runtimes():
             # With Trainer down its webhook refuses this too. The runtime then goes when Trainer does.
             with suppress(KubectlError):
                 release_runtime(cluster, runtime)
-    warden.remove(cluster, namespace, run)
-    _delete_all(cluster, "configmaps,secrets", namespace, f"{RUN}={run},{PART}!=record")
+    warden.remove(cluster, namespace, kinds)
+    _delete_all(cluster, "configmaps,secrets", namespace, f"{of_runs(kinds)},{PART}!=record")
 
 
 def _delete_all(cluster: Cluster, kinds: str, namespace: str, selector: str) -> None:

@@ -1,5 +1,6 @@
 """Starts and removes a run's warden. A user who may not have one still gets the run."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from ...spec.problems import Problem
@@ -24,7 +25,8 @@ def start(cluster: Cluster, job: str, support: list[Object]) -> list[Problem]:
     return []
 
 
-def remove(cluster: Cluster, namespace: str, run: str) -> None:
-    where = [f"--namespace={namespace}", f"--selector={warden.selector(run)}"]
+def remove(cluster: Cluster, namespace: str, runs: Collection[str]) -> None:
+    """Or the waiters of those names."""
+    where = [f"--namespace={namespace}", f"--selector={warden.selector(runs)}"]
     with suppress(ForbiddenError):
-        cluster.run("delete", "jobs.batch,rolebindings,roles,serviceaccounts", *where, "--wait=false")
+        cluster.run("delete", "jobs.batch,rolebindings,roles,serviceaccounts,configmaps", *where, "--wait=false")

@@ -1,7 +1,6 @@
 """What a swarm adds to containers on hosts."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import pulumi
 
@@ -12,17 +11,11 @@ from ...runs.lifecycle import Plan
 from ...spec.problems import Problem
 from ...volumes.sync import harm
 from ..hosts import placement
-from ..hosts.infrastructure import HostsChanges, HostsInfrastructure
+from ..hosts.changes import HostsChanges
+from ..hosts.infrastructure import HostsInfrastructure
 from ..infrastructure import Deployment
 from . import membership, services, stack_file
-from .membership import Membership
-
-
-@dataclass(kw_only=True)
-class SwarmChanges(HostsChanges):
-    membership: Membership
-    daemon: Mapping[str, Json]
-    """By host, what daemon.json needs for the swarm."""
+from .changes import SwarmChanges
 
 
 class SwarmInfrastructure(HostsInfrastructure):

@@ -26,7 +26,7 @@ from ..hosts.deployment import HostsDeployment
 from ..hosts.queueing import Errand
 from ..infrastructure import Trials
 from . import membership, ports, services, stack_file
-from .infrastructure import SwarmChanges
+from .changes import SwarmChanges
 from .membership import Membership
 
 

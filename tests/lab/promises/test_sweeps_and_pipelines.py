@@ -66,7 +66,10 @@ def test_one_up_submits_it_all_and_it_finishes_with_nothing_left_on_the_laptop(p
     def waiting():
         return {name: each["waitsFor"] for name, each in statuses(place, "status").items() if name != "prepare"}
 
-    expected = {**{f"train-lr-{rate}": "waits for prepare" for rate in RATES}, "evaluate": "waits for 8 trials of train"}
+    expected = {
+        **{f"train-lr-{rate}": "waits for prepare" for rate in RATES},
+        "evaluate": "waits for 8 trials of train",
+    }
     until(lambda: waiting() == expected, 120, what=f"{expected}", interval=1)
     assert {each["sweep"] for each in statuses(place, "status", "train").values()} == {"train"}
     project.assert_settled()

@@ -33,7 +33,7 @@ def test_the_folder_of_gpu_claims_is_made_at_boot_until_the_last_stack_goes(entr
     for owner in "ab":
         swarm_gpus.apply(request(owner))
     swarm_gpus.remove(request("a"))
-    assert f"d {gpus._locks()} 1777 root root -" in entry.read_text().splitlines()
+    assert f"d {gpus.locks()} 1777 root root -" in entry.read_text().splitlines()
     assert swarm_gpus.differences(request("b")) == []
     swarm_gpus.remove(request("b"))
     assert list(tmp_path.iterdir()) == []

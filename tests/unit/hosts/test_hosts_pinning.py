@@ -9,6 +9,7 @@ import pytest
 from trainup.runs.lifecycle import decide
 from trainup.spec.problems import Refusal
 from trainup.targets.hosts import staging
+from trainup.targets.hosts.assignment import Assignment
 from trainup.targets.preparation import prepare
 
 FIRST, SECOND = (f"sha256:{letter * 64}" for letter in "ab")
@@ -29,8 +30,9 @@ def host(name, digest_of_the_tag, stale=None):
 def stage(tmp_path, *hosts):
     target = {"kind": "hosts", "runtime": "docker", "hosts": {each.name: {"address": each.name} for each in hosts}}
     ready = prepare("demo", "dev", tmp_path, {"target": target, "jobs": {"a": {"command": "true", "nodes": 2}}})
-    launch = staging.Launch(decide(ready.runs["a"], None), hosts, "id", None)
-    return staging.prepare(launch, ready.stack.settings, [].append)[1]
+    launch = staging.Launch(decide(ready.runs["a"], None), hosts, "id", None, None, Assignment(["h1", "h2"]))
+    fetched = staging.fetch_all(launch, ready.stack.settings, [].append)
+    return staging.prepare(launch, ready.stack.settings, fetched)[1]
 
 
 def test_all_hosts_run_what_the_first_one_got(tmp_path):

@@ -16,6 +16,7 @@ from trainup.node.launch import verbs as launcher
 from trainup.node.provision import installation, verbs, wire
 from trainup.runs.lifecycle import decide
 from trainup.targets.hosts import requests, staging
+from trainup.targets.hosts.assignment import Assignment
 from trainup.targets.preparation import prepare
 
 
@@ -61,9 +62,10 @@ def test_a_fresh_host_has_nothing_and_a_look_leaves_nothing(ready, host, tmp_pat
 def test_a_run_is_staged_started_and_closed(ready, host):
     statuses, run = lambda: ready.backend.list().latest, {"job": "a", "ticket": "t1", "secrets": {}}
     host.call("install", token="first")
-    launch = staging.Launch(decide(ready.runs["a"], None), [host], "t1", None)
-    placed, containers = staging.prepare(launch, ready.stack.settings, print)
-    staging.stage(launch, requests.launch_requests(ready.runs["a"], ready.stack, placed), containers)
+    launch = staging.Launch(decide(ready.runs["a"], None), [host], "t1", None, None, Assignment([host.name]))
+    placed, _ = staging.prepare(launch, ready.stack.settings, staging.fetch_all(launch, ready.stack.settings, print))
+    more = {host.name: {"container": None, "gpuVariable": None}}
+    staging.stage(launch, requests.launch_requests(ready.runs["a"], ready.stack, placed), more, {})
     assert as_a_command(host, "start-run", **run).stderr == ""
     system.wait_until(lambda: statuses()["a"].ended, 120)
     assert (statuses()["a"].state, statuses()["a"].open) == ("succeeded", True)

@@ -311,7 +311,7 @@ def closed_after(count):
     for number in range(1, count + 1):
         folder = f"trainup/demo/dev/train/{number}-1d"
         record = replace(RECORD, execution=number, folder=folder, output=f"/data/{folder}/output")
-        claim["metadata"]["annotations"] |= records.summary("abc123", record.status(Event("running")), claim)
+        claim["metadata"]["annotations"] |= records.summaries("abc123", [record.status(Event("running"))], claim)
     (last,) = records.closed("abc123", claim)
     return last, len(json.dumps(claim))
 

@@ -49,14 +49,14 @@ def test_a_machine_with_too_few_gpus_fails_its_peers_too(machines, group, short)
 @pytest.mark.parametrize(
     ("lines", "request_", "sees", "held"),
     [
-        (UUIDS, {"gpus": None}, ["0,1,2,3", "1"], []),
+        (UUIDS, {"gpus": None}, ["0,1,2,3", "1"], UUIDS),
         (UUIDS, AUTO, ["0,1,2,3", "4"], UUIDS),
         (UUIDS, {"gpus": None, "nodes": 3}, ["0", "1"], [A, B, C]),
         (UUIDS, {"gpus": 1, "gpuChoices": [D]}, ["3", "1"], [D]),
         (UUIDS, {"gpus": 0, "nodes": 2, "procsPerNode": 3}, ["", "3"], []),
         ([f"{A} {TRAINS}", f"{B} memory.used=30000", C, D], {"gpus": 1}, ["2", "1"], [C]),
         ([A, f"{B} {TRAINS}", C], AUTO, ["0,2", "2"], [A, C]),
-        ([f"{A} {TRAINS}", B], {"gpus": None}, ["1", "1"], []),
+        ([f"{A} {TRAINS}", B], {"gpus": None}, ["1", "1"], [B]),
         ([f"{A} memory.used=1500 memory.total=4096 process=remote-desktop:200"], {"gpus": 1}, ["0", "1"], [A]),
         ([A, f"{B} {TRAINS}"], {"gpus": 1, "env": {"CUDA_VISIBLE_DEVICES": "1"}}, ["1", "1"], [B]),
         (UUIDS, {**AUTO, "env": {"CUDA_VISIBLE_DEVICES": ""}}, ["", "1"], []),

@@ -6,9 +6,9 @@ from trainup.runs.building import RunBuilder
 from trainup.runs.releases import passed_releases
 from trainup.runs.status import Provenance, RunStatus
 from trainup.spec.job import Job
-from trainup.spec.settings import Settings
 from trainup.spec.problems import Refusal
 from trainup.spec.promotion import Promotion
+from trainup.spec.settings import Settings
 
 JOBS = {
     "train": Job(command=("train",), args=("${volumes.data}",)),

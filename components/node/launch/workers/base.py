@@ -16,7 +16,7 @@ from ...protocol import Json
 from ..context import NodeContext
 from ..group import causes, hopeless
 from ..output.writer import Log, Stream
-from . import environment, hooks, processes
+from . import environment, gpus, hooks, processes
 
 # For this long, a traceback is taken for the reason of what follows.
 _RECENT = 10
@@ -152,7 +152,7 @@ class Workers(ABC):
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=keep,
+                pass_fds=[*keep, *gpus.claims()],
                 start_new_session=True,
             )
         except OSError as error:

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 
 from ...protocol import LaunchRequest
-from ...system import without_pulumi
+from ...system import search_path, without_pulumi
 
 TAG = "TRAINUP_TAG"
 _NVIDIA_ENTRY_POINTS = ("/opt/nvidia/nvidia_entrypoint.sh", "/usr/local/bin/nvidia_entrypoint.sh")
@@ -54,6 +54,14 @@ def inherited() -> dict[str, str]:
     """An operator's variables would misdirect torchrun."""
     return {
         name: value for name, value in without_pulumi().items() if not name.startswith("PET_") and name not in RESERVED
+    }
+
+
+def of_the_login() -> dict[str, str]:
+    """For what starts later, with no SSH login around it."""
+    return {
+        **{name: value for name, value in inherited().items() if not name.startswith("SSH_")},
+        "PATH": search_path(),
     }
 
 

@@ -120,6 +120,11 @@ def _take(uuids: list[str], count: int, name: str) -> list[str]:
     return []
 
 
+def claims() -> list[int]:
+    """For the job's own processes too, so that no queued run gets the GPUs of one that has outlived its launcher."""
+    return list(_held)
+
+
 def release(*, comes_back: bool) -> None:
     while _held:
         with suppress(OSError):

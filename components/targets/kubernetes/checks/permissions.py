@@ -69,6 +69,11 @@ def examine(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) 
         yield place.ok("permissions", "permissions")
 
 
+def may_have_a_waiter(site: Site) -> bool:
+    rights = [Right(verb, resource, site.namespace, "") for resource in _WARDEN for verb in _WARDEN[resource]]
+    return site.offline or not _lacking(site.cluster, rights)
+
+
 def _lacking(cluster: Cluster, rights: Sequence[Right]) -> list[Right]:
     options = ("--validate=false", "--output=jsonpath={.status.allowed} ")
     answers = cluster.run("create", *options, "-f", "-", stdin=listing(right.review() for right in rights)).split()
@@ -94,6 +99,8 @@ def needed(site: Site, volumes: Mapping[str, Volume], runs: Mapping[str, Run]) -
         yield from rights("check a queue's name, and say why Kueue holds a job", here, queues, vital=False)
     if any(run.job.restarts for run in runs.values()):
         yield from rights("restart a run whose machine is lost", here, _WARDEN, vital=False)
+    if any(run.sweep or run.job.earlier for run in runs.values()):
+        yield from rights("let jobs wait for each other in the cluster", here, _WARDEN, vital=False)
 
     if volumes:
         made = any(not volume.existing_claim for volume in volumes.values())

@@ -38,6 +38,14 @@ class RunObjects:
     admissions: Callable[[], list[Object]] = list
     machines: Callable[[], list[Object]] = list
 
+    waiters: Sequence[Object] = ()
+    """The pods of the one that holds it."""
+
+    @property
+    def is_held(self) -> bool:
+        """Its waiter has yet to create its workload."""
+        return bool(self.record.terms) and not self.record.submitted and self.workload is None
+
     @property
     def current_pods(self) -> list[Object]:
         latest = max(map(pods.attempt, self.pods), default=0)
@@ -71,6 +79,7 @@ class RunObjects:
     def is_swept(self) -> bool:
         """The cluster has cleaned up before its ending was noted, so only the volume has its nodes' reports."""
         is_over = self.workload is None or (not self.pods and condition(self.workload, *_SUCCESS, "Failed"))
+        is_over = is_over and not (self.is_held or self.record.reports)
         return bool(is_over and self.record.logs and not self.record.ending) and self.pods_have_ended
 
     @property
@@ -100,8 +109,9 @@ class RunObjects:
 
 def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     """`reports` are what the nodes left on ending."""
-    if not seen.record.run_id or (seen.workload is None and not seen.pods_have_ended):
+    if not seen.record.run_id or seen.is_held or (seen.workload is None and not seen.pods_have_ended):
         return None
+    reports = list(seen.record.reports) or reports
     attempt = max([seen.attempt, *(each["attempt"] for each in reports)])
     reports = sorted((each for each in reports if each["attempt"] == attempt), key=lambda each: each["rank"])
     metrics = next((each["metrics"] for each in reports if each.get("metrics")), None)
@@ -139,6 +149,9 @@ def events(seen: RunObjects, of_node: Sequence[Event] = ()) -> Iterator[Event]:
     if not record.run_id:
         yield damaged(record.job, f"Its record, ConfigMap {record.name}, is damaged.")
         return
+    if seen.is_held:
+        yield from (Event("queued"), _in_the_queue(seen))
+        return
     if not record.ending and (lost := [pod for pod in seen.pods if pods.is_out_of_reach(pod, seen.now)]):
         silent = f"the machine {dig(lost[0], 'spec', 'nodeName')} does not answer."
         if annotation(seen.workload, WARDEN) and not any(pods.is_overdue(pod, seen.now) for pod in lost):
@@ -159,6 +172,19 @@ def events(seen: RunObjects, of_node: Sequence[Event] = ()) -> Iterator[Event]:
     if awaited and seen.started_at and seen.now - seen.started_at > _CONTROLLER_SECONDS:
         unmet = f"These nodes have not reached node 0, though their pods run: {', '.join(map(str, awaited[:32]))}."
         yield Event("warning", text=f"{unmet} Check NetworkPolicies, the cluster's DNS and its firewalls.")
+
+
+def _in_the_queue(seen: RunObjects) -> Event:
+    """What its waiter says, or why that says nothing."""
+    waiters = [pod for pod in seen.waiters if not pods.is_leaving(pod) and not pods.has_ended(pod)]
+    since = pods.waiting_since(waiters[0]) if waiters else pods.seconds(seen.record.created_at)
+    if not any(map(pods.has_started, waiters)):
+        gone = Obstacle("there is none", "`pulumi up` starts it again.")
+        obstacle = pods.obstacle(waiters[0], []) if waiters else gone
+        if obstacle and obstacle.has_lasted(seen.now - since, seen.record.pending_timeout):
+            return Event("blocked", text=f"it waits for the pod of its queue: {obstacle.text}\n  {obstacle.remedy}")
+    text, is_blocked = seen.record.waits or ("waits for the pod of its queue", False)
+    return Event("blocked" if is_blocked else "progress", text=text)
 
 
 def _progress(seen: RunObjects) -> Iterator[Event]:

@@ -1,11 +1,12 @@
 """From a run to the objects that start it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from ....images.references import pinned
 from ....node.pod_files import CODE_FILE, SCRATCH
 from ....node.protocol import TORCH_LAUNCHERS, LaunchRequest, to_json, with_folders
+from ....node.queue.in_cluster import QUEUE
 from ....runs.run import Run
 from ....runs.status import RunStatus
 from ....spec.job import DEFAULT_IMAGE
@@ -16,7 +17,7 @@ from ..kubectl import KubernetesError, shaped
 from ..objects import Object, containers, dig, digest, key, merge, pod_specs
 from ..observe.pods import is_main
 from ..observe.records import Record
-from ..render import delivery, mpi, pods, runtimes, warden, workloads
+from ..render import delivery, mpi, pods, runtimes, waiter, warden, workloads
 from ..render.volumes import Mount
 from ..site import Site
 from . import queues
@@ -35,7 +36,10 @@ class Submission:
     support: list[Object]
     """What the workload needs, and is made before it. The Secret is not among these."""
     secrets: Mapping[str, str]
-    code_for_volume: bytes | None = None
+    code_for_volume: tuple[str, bytes] | None = None
+    """With its path on the claim."""
+    waiter: Sequence[Object] = ()
+    """For a run that has terms: the objects of its job's or its sweep's."""
 
     @property
     def objects(self) -> list[Object]:
@@ -80,13 +84,16 @@ def validate(site: Site, run: Run) -> Iterator[Problem]:
             yield Problem(f"{path}.launcher", message, remedy)
 
 
-def submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStatus | None = None) -> Submission:
+def submission(
+    blueprint: Blueprint, run: Run, execution: int, earlier: RunStatus | None = None, *, is_held: bool = False
+) -> Submission:
+    """The workload of a run that `is_held` is created by a waiter in the cluster."""
     settings = settings_of(blueprint.site, run)
-    with shaped(f"jobs.{run.name}.kubernetes", patched=bool(settings.patch or settings.pod_patch)):
-        return _submission(blueprint, run, execution, earlier)
+    with shaped(f"jobs.{run.group}.kubernetes", patched=bool(settings.patch or settings.pod_patch)):
+        return _submission(blueprint, run, execution, earlier, is_held)
 
 
-def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStatus | None) -> Submission:
+def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStatus | None, is_held: bool) -> Submission:
     site, job = blueprint.site, run.job
     name = site.owner.run(run.name, execution)
     folder = f"trainup/{site.owner}/{run.name}/{execution}-{run.id}"
@@ -100,8 +107,13 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
     is_torchtune = selected is not None and runtimes.is_torchtune(selected)
     parts, code_for_volume = ([], None) if is_torchtune else _code(blueprint, run)
     labels = {names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name}
+    labels |= {QUEUE: site.owner.waiter(run.group)} if is_held or run.sweep else {}
+    # A sweep's trials share theirs.
+    code_path = (
+        f"trainup/{site.owner}/{run.group}/code-{run.code_digest}.tar.gz" if run.sweep else f"{folder}/{CODE_FILE}"
+    )
     mounts, carriers = tuple(blueprint.mounts.values()), delivery.names(name, len(parts))
-    if in_kueue := queues.local_queue(site, run.name, settings.queue, selected):
+    if in_kueue := queues.local_queue(site, run.group, settings.queue, selected):
         settings = settings.model_copy(update={"queue": None})
     nodes = pods.Nodes(name, site.namespace, labels, job, _image(run, selected), mounts, settings, carriers, in_kueue)
     gpus = _gpus(run, selected)
@@ -118,8 +130,11 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         volume = _check_torchtune(blueprint, run, key(selected).name)
         workspace = (volume, output.removeprefix(f"{volume.path}/"))
         support.append(site.access.applied_to(workloads.torchtune_runtime(selected, nodes, restarts, workspace)))
-        words = [with_folders(word, output) for word in (*run.command[len(workloads.TORCHTUNE_COMMAND) :], *run.args)]
-        env = {name: with_folders(value, output) for name, value in run.env.items()}
+        words = [
+            with_folders(word, output, run.needs)
+            for word in (*run.command[len(workloads.TORCHTUNE_COMMAND) :], *run.args)
+        ]
+        env = {name: with_folders(value, output, run.needs) for name, value in run.env.items()}
         trainer = workloads.torchtune_trainer(name, words, env, list(run.secret_env))
         workload = site.access.applied_to(workloads.train_job(support[0], nodes, procs, list(run.secret_env), trainer))
     else:
@@ -140,8 +155,8 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
             join_timeout=_JOIN_SECONDS,
             rejoin_timeout=job.rejoin_timeout if "rejoin_timeout" in job.model_fields_set else _JOIN_SECONDS,
         )
-        code_path = f"{home}/{CODE_FILE}" if code_for_volume else None
-        support += delivery.config_maps(nodes, {"request": to_json(request), "home": home, "code": code_path}, parts)
+        code = f"{blueprint.output.path}/{code_path}" if code_for_volume and blueprint.output else None
+        support += delivery.config_maps(nodes, {"request": to_json(request), "home": home, "code": code}, parts)
         if restarts and (selected or blueprint.output):
             workload, support = warden.guarded(nodes, workload, support)
     record = Record(
@@ -167,18 +182,40 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         origin=to_json(run.origin),
         gpu_resource=settings.gpu_resource,
     )
-    return Submission(record, support, run.secrets, code_for_volume)
+    made = Submission(record, support, run.secrets, (code_path, code_for_volume) if code_for_volume else None)
+    return _held(site, run, made, nodes, gpus) if is_held else made
+
+
+def _held(site: Site, run: Run, made: Submission, nodes: pods.Nodes, gpus: int | None) -> Submission:
+    is_gang = any(runtimes.volcano_policy(each) is not None for each in made.support)
+    has_a_queue = is_gang or nodes.local_queue or nodes.settings.queue
+    terms = {
+        "needs": to_json(run.needs),
+        "slots": run.job.parallel,
+        "sweep": run.group,
+        "at": run.provenance.submitted_at,
+        "nodes": run.job.nodes,
+        "startsAlone": bool(gpus and run.job.nodes > 1 and not has_a_queue),
+        # Its logs would go with its pods if it had no volume.
+        "isGang": bool(is_gang and run.sweep and made.record.logs),
+    }
+    kinds = {"trainjobs": site.target.wanted_trainer, "pytorchjobs": site.target.operator}
+    used = {f"{made.record.kind.lower()}s", *(kind for kind, wanted in kinds.items() if wanted)}
+    objects = waiter.objects(site.owner.waiter(run.group), nodes, made.objects, used)
+    return replace(made, record=replace(made.record, terms=terms), waiter=objects)
 
 
 def _code(blueprint: Blueprint, run: Run) -> tuple[list[bytes], bytes | None]:
     """The parts that go by ConfigMaps, or else the whole that goes by the volume."""
     code = run.snapshot.archive if run.snapshot else b""
-    if len(code) <= delivery.MAX_CODE_BYTES:
+    copies = len(run.sweep.trials) if run.sweep else 1
+    if len(code) * copies <= delivery.MAX_CODE_BYTES:
         return [code[start : start + delivery.PART_BYTES] for start in range(0, len(code), delivery.PART_BYTES)], None
     if blueprint.output is None:
+        size = f"{len(code) * copies >> 20} MiB{' for all trials' * (copies > 1)}"
         raise KubernetesError(
-            f"jobs.{run.name}.code",
-            f"it packs to {len(code) >> 20} MiB, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
+            f"jobs.{run.group}.code",
+            f"it packs to {size}, and more than {delivery.MAX_CODE_BYTES >> 20} travel by a volume.",
             "Add one under trainup:volumes, or list what is not code in .trainupignore.",
         )
     return [], code
@@ -235,6 +272,9 @@ def _check_torchtune(blueprint: Blueprint, run: Run, name: str) -> Mount:
     if given := list(run.job.model_dump(include=of_launcher, exclude_defaults=True, by_alias=True)):
         message = f"the runtime {name} runs torchtune with no launcher, and so cannot honour it."
         raise KubernetesError(f"{path}.{given[0]}", message, "Remove it.")
+    if any(need.metric for need in run.needs if need.name in run.job.named_jobs):
+        message = f"the runtime {name} runs torchtune with no launcher, and so cannot learn which trial is the best."
+        raise KubernetesError(path, message, "Run `pulumi up` again when the sweep has ended.")
     if blueprint.output is None:
         message = f"the runtime {name} keeps the model and the data set on a volume."
         raise KubernetesError(path, message, "Add one under trainup:volumes.")

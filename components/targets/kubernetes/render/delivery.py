@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ....programs import node_program
 from ..objects import Object
@@ -22,10 +23,7 @@ def names(run: str, parts: int) -> tuple[str, ...]:
 
 def config_maps(nodes: Nodes, wanted: Object, parts: Sequence[bytes]) -> list[Object]:
     """`wanted` is what node/pod.py is to do."""
-    launcher = {
-        "data": {"request.json": json.dumps({"format": FORMAT, **wanted}, indent=1)},
-        "binaryData": {"trainup.pyz": _encoded(launcher_archive())},
-    }
+    launcher = {**program(), "data": {"request.json": json.dumps({"format": FORMAT, **wanted}, indent=1)}}
     code = [{"binaryData": {f"code.{number:03}": _encoded(part)}} for number, part in enumerate(parts)]
     return [
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {**nodes.metadata, "name": name}, **content}
@@ -33,6 +31,11 @@ def config_maps(nodes: Nodes, wanted: Object, parts: Sequence[bytes]) -> list[Ob
     ]
 
 
+def program() -> Object:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "binaryData": {"trainup.pyz": _encoded(launcher_archive())}}
+
+
+@lru_cache(maxsize=16)
 def _encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
 

@@ -144,8 +144,14 @@ class RunProvider(_HookProvider):
 
     @_plainly()
     def delete(self, _id: str, _props: Inputs) -> None:
-        place = (_props["namespace"], _props["name"], _props["kind"])
-        submit.close(_cluster(_props), _props["owner"], *place, _props["stopGrace"])
+        kinds = {_props["name"]: _props["kind"]}
+        submit.close(_cluster(_props), _props["owner"], _props["namespace"], kinds, _props["stopGrace"])
+
+
+class SweepProvider(_HookProvider):
+    @_plainly()
+    def delete(self, _id: str, _props: Inputs) -> None:
+        submit.close_sweep(_cluster(_props), _props["owner"], _props["namespace"], _props["name"])
 
 
 def _refuse_if_used(inputs: Inputs) -> None:
@@ -188,6 +194,12 @@ class Guard(_Hook, module="trainup/kubernetes", name="Guard"):
 
 class Files(_Hook, module="trainup/kubernetes", name="Files"):
     provider_class = FilesProvider
+
+
+class Sweep(_Hook, module="trainup/kubernetes", name="Sweep"):
+    """Stops and closes the trials of a sweep."""
+
+    provider_class = SweepProvider
 
 
 class Run(_Hook, module="trainup/kubernetes", name="Run"):
