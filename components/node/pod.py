@@ -78,12 +78,13 @@ def main() -> int:
         warnings = latest.get("checked", Event("checked")).value or []
         cause = "\n".join([latest.get("failed", Event("failed")).text, *(f"Warning: {each}" for each in warnings)])
         metrics = latest.get("metrics", Event("metrics")).value
+        started_at = latest.get("started", Event("started")).at
         own_attempt = latest.get("started", Event("started")).attempt
         is_hopeless = latest.get("failed", Event("failed")).value == HOPELESS
         is_hopeless |= deadline is not None and time.time() >= deadline
     except (LaunchError, OSError, EOFError, tarfile.TarError) as error:
         code, cause, own_attempt, metrics, is_hopeless = 1, _explained(error, rank), 1, None, True
-        kept = []
+        kept, started_at = [], None
         print(cause, flush=True)
         if rank == 0:
             webhook = Webhook(request.with_secrets(_secrets()), print)
@@ -98,6 +99,7 @@ def main() -> int:
         "cause": cause if state == "failed" else "",
         "metrics": metrics if rank == 0 else None,
         "at": time.time(),
+        "startedAt": started_at,
         "output": request.output,
         "events": to_json(kept),
     }

@@ -43,6 +43,8 @@ class Ending:
     at: float | None = None
     events: Sequence[Object] = ()
     """What lasts of its nodes' own."""
+    started_at: float | None = None
+    """For a run whose pods were gone before anybody looked."""
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ class RunObjects:
         """With what its pods show added to its record."""
         record = self.record
         image = record.image or next(filter(None, map(pods.image_id, self.nodes)), None)
-        started_at = record.started_at or self.started_at
+        started_at = record.started_at or self.started_at or (end.started_at if end else None)
         return replace(self, record=replace(record, image=image, started_at=started_at, ending=record.ending or end))
 
 
@@ -111,16 +111,21 @@ def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     """`reports` are what the nodes left on ending."""
     if not seen.record.run_id or seen.is_held or (seen.workload is None and not seen.pods_have_ended):
         return None
-    reports = list(seen.record.reports) or reports
+    reports = (
+        list({each["rank"]: each for each in (*reports, *seen.record.reports)}.values())
+        if seen.record.reports
+        else reports
+    )
     attempt = max([seen.attempt, *(each["attempt"] for each in reports)])
     reports = sorted((each for each in reports if each["attempt"] == attempt), key=lambda each: each["rank"])
     metrics = next((each["metrics"] for each in reports if each.get("metrics")), None)
     told = [from_json(Event, event) for each in reports for event in each.get("events", ())]
     stamp = dig(condition(seen.workload, *_SUCCESS, "Failed"), "lastTransitionTime")
     at = max((each["at"] for each in reports), default=pods.seconds(stamp) if stamp else seen.now)
+    started_at = max(filter(None, (each.get("startedAt") for each in reports)), default=None)
 
     def ended(state: State, cause: str = "") -> Ending:
-        return Ending(state, cause, metrics, attempt, at, to_json(lasting(told)))
+        return Ending(state, cause, metrics, attempt, at, to_json(lasting(told)), started_at)
 
     states = {each["state"] for each in reports}
     if condition(seen.workload, *_SUCCESS) or (seen.workload is None and states == {"succeeded"}):

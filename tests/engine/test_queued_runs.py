@@ -1,0 +1,90 @@
+"""Sweeps and pipelines under the real engine. tests/lab/promises has the whole story on every target."""
+
+from tests.support import until
+from tests.support.jobs import end, executions, made_up_gpus, output_of, processes_of, quick, shell, starts, steered
+
+
+def test_a_queued_run_is_replaced_by_an_edit_in_its_place_and_one_too_large_is_refused(project):
+    project.env |= made_up_gpus(project.folder.with_name("gpus"), 1, project.env)
+    project.write("code/README.md", "")
+    project.create({"first": steered()})
+    project.up()
+    queued = {
+        "second": steered(wait="queued", code="code"),
+        "third": steered(wait="queued"),
+        "gone": quick(wait="queued"),
+    }
+    project.set_jobs({"first": steered(), "second": queued["second"]})
+    project.up()
+    project.set_jobs({"first": steered(), **queued})
+    project.up()
+
+    project.write("code/README.md", "edited")
+    project.assert_settled()
+    project.write("code/model.py", "")
+    project.set_jobs({"first": steered(), **queued, "gone": quick(resources={"gpu": 2})})
+    assert "jobs.gone.resources.gpu: The run needs 2 GPUs on this machine, which has 1" in project.refused()
+    project.set_jobs({"first": steered(), **queued, "gone": quick(enabled=False)})
+    assert "second is queued anew, because of model.py" in project.up()
+
+    end(project, "first")
+    starts(project, "second", 2)
+    assert (project.status("third")["state"], project.status("gone")["state"]) == ("queued", "stopped")
+    project.destroy()
+    until(lambda: not processes_of(project), 10)
+    assert [executions(project, job) for job in ("second", "gone")] == [[2], []]
+
+
+def test_rerun_takes_along_the_jobs_that_name_its_folders_and_no_other(project):
+    reader = shell('cp "${jobs.make.output}/starts" "$TRAINUP_OUTPUT"', wait="finished")
+    project.create({"make": quick(), "read": reader, "later": quick(after="make")})
+    project.up()
+
+    project.trainup("rerun", "make")
+
+    assert [executions(project, job) for job in ("make", "read", "later")] == [[1, 2], [1, 2], [1]]
+    assert starts(project, "read", 2) == starts(project, "make", 2) != starts(project, "read", 1)
+    project.assert_settled()
+
+
+def test_up_outlasts_a_failed_trial_and_takes_numbers_as_they_are_typed(project):
+    trial = 'echo "loss: ${matrix.lr}"; echo ${matrix.lr} > "$TRAINUP_OUTPUT/lr"; [ ${matrix.lr} != 1e-5 ]'
+    project.create(
+        {
+            "t": shell(trial, matrix={"lr": "RATES"}, parallel=1, best={"min": "loss"}, wait="finished"),
+            "e": shell('cp "${jobs.t.output}/lr" "$TRAINUP_OUTPUT"', wait="finished"),
+        }
+    )
+    file = project.folder / "Pulumi.yaml"
+    file.write_text(file.read_text().replace("RATES", "[1e-5, 0.10, 3e-4]"))
+
+    assert "jobs.t-lr-1e-5: the run failed" in project.refused()
+
+    assert (output_of(project, "e") / "lr").read_text() == "3e-4\n"
+    assert sorted(project.runs()) == ["e", "t-lr-0.10", "t-lr-1e-5", "t-lr-3e-4"]
+    assert project.trainup("logs", "t").startswith("loss: 3e-4")
+    file.write_text(file.read_text().replace("min:", "max:"))
+    project.up()
+    assert (output_of(project, "e", 2) / "lr").read_text() == "0.10\n"
+
+
+def test_stopping_all_starts_nothing_and_a_running_trial_is_not_removed_by_accident(project):
+    sweep = steered(args="${matrix.n}", matrix={"n": [1, 2, 3]}, parallel=1, best={"min": "loss"}, wait="queued")
+    project.create({"t": sweep, "e": quick(after="t", wait="queued")})
+    project.up()
+    starts(project, "t-n-1")
+
+    project.set(overrides={"t": {"matrix": {"n": [2, 3]}}})
+    assert "jobs.t-n-1: it was removed, but is still running" in project.refused()
+    project.set(overrides={"t": {"parallel": 2}})
+    project.up()
+    starts(project, "t-n-2", 2)
+
+    ended = project.trainup("stop", "--all", "--json", data=True)
+    assert {name: bool(each["startedAt"]) for name, each in ended.items()} == {
+        "t-n-1": True,
+        "t-n-2": True,
+        "t-n-3": False,
+        "e": False,
+    }
+    until(lambda: not processes_of(project), 10)
