@@ -1,7 +1,7 @@
-"""The machine has one made-up GPU, and each trial is a shell that notes the time when it begins and when it ends. The
+"""All runs want the same made-up GPU. Each trial is a shell that notes the time when it begins and when it ends. The
 pause is from one trial's last note to the next one's first. Memory is the sum of the resident sizes of all that waits,
-and its share of a core is taken over 20 s. Each timed `up` queues a new sweep behind a run that holds the GPU. On hosts,
-the trials are on the lab's first host, which has systemd."""
+and its share of a core is taken over 20 s. Each timed `up` queues a new sweep behind a run that holds the GPU. On
+hosts, the trials are on the lab's first host, which has systemd."""
 
 import time
 from collections.abc import Iterator

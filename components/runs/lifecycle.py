@@ -164,7 +164,7 @@ def plan(
         elif status.is_waiting or (job and job.interrupt and status.state != "unknown"):
             stopping.append(status)
         else:
-            problems.append(_removal(status, disabled=job is not None))
+            problems.append(_removal(status, disabled=name in jobs))
     return Plan(steps, tuple(stopping), undisturbed, tuple(problems), tuple(leaving))
 
 
@@ -227,4 +227,5 @@ def _removal(status: RunStatus, *, disabled: bool) -> Problem:
         message = f"it was {how}, but may still be running: {status.cause}"
         return Problem(path, message, "Try again when the target answers. For a lost host, set abandon: true on it.")
     keep = "add interrupt: true to it" if disabled else "put it back with enabled: false and interrupt: true"
+    keep = f"set interrupt: true on the sweep {status.sweep}" if status.sweep else keep
     return Problem(path, f"it was {how}, but is still {status.state}.", f"Run `trainup stop {status.job}`, or {keep}.")

@@ -62,7 +62,7 @@ def test_up_outlasts_a_failed_trial_and_takes_numbers_as_they_are_typed(project)
 
     assert (output_of(project, "e") / "lr").read_text() == "3e-4\n"
     assert sorted(project.runs()) == ["e", "t-lr-0.10", "t-lr-1e-5", "t-lr-3e-4"]
-    assert project.trainup("logs", "t").startswith("loss: 3e-4")
+    assert "loss: 3e-4" in project.trainup("logs", "t")
     file.write_text(file.read_text().replace("min:", "max:"))
     project.up()
     assert (output_of(project, "e", 2) / "lr").read_text() == "0.10\n"

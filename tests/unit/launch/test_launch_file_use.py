@@ -157,6 +157,13 @@ def test_code_that_is_read_from_the_project_itself_counts(study, monkeypatch):
     assert study.counted(*edited) == ["conf/a.yaml", "src/lib/__init__.py"]
 
 
+def test_a_project_may_be_in_a_folder_that_is_named_like_pythons_own(machine, tmp_path):
+    study = Study(machine, tmp_path / "my-packages/code")
+    study.run(sys.executable, "-c", "import model", env={"PYTHONPATH": str(study.folder), "PYTHONSAFEPATH": "1"})
+
+    assert study.counted("model.py", "sample.py") == ["model.py"]
+
+
 def test_what_a_shell_only_tests_for_counts(study):
     study.write({"run.sh": '[ -f "conf/$1.env" ]; [ -s marker ]; [ -x sample.py ]; true'})
     study.run("sh", "run.sh", "big")

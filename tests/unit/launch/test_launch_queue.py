@@ -51,8 +51,8 @@ def waits(machine, job, text):
 
 
 def waiters(machine):
-    found = psutil.process_iter(["cmdline", "status"])
-    return [each.pid for each in found if each.info["cmdline"][-3:] == ["trainup-queue", "", str(machine.root)]]
+    found = psutil.process_iter(["cmdline"])
+    return [each.pid for each in found if (each.info["cmdline"] or [])[-3:] == ["trainup-queue", "", str(machine.root)]]
 
 
 def after(*jobs, **more):

@@ -1,8 +1,7 @@
+import random
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from trainup.node.protocol import Earlier, Need, with_folders
 from trainup.runs.building import RunBuilder
@@ -43,9 +42,15 @@ def test_a_trials_id_depends_on_no_other_trial_and_not_on_how_the_sweep_is_run(t
     assert before.items() < after.items() and len(set(after.values())) == 3
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.lists(st.tuples(st.text("aA1-e. /é", max_size=40), st.text("ab-1", max_size=4)), unique=True, max_size=8))
-def test_names_are_valid_and_differ_even_where_case_does_not_count(pairs):
+def test_names_are_valid_and_differ_even_where_case_does_not_count():
+    draw = random.Random(1)
+
+    def text():
+        return "".join(
+            draw.choices(["a", "A", "1", "-", "e", "-b-", ".", " ", "/", "é", "x" * 30], k=draw.randrange(4))
+        )
+
+    pairs = {(text(), text()) for _ in range(2000)}
     names = [trial_name("train", {"a": first, "b": second}) for first, second in pairs]
     assert len({name.lower() for name in names}) == len(names)
     assert all(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name) for name in names)
