@@ -134,6 +134,9 @@ class TrainingJob(pulumi.ComponentResource):
     async def _may_start(self, steps: Sequence[Step]) -> bool:
         after, is_preview = self._args.after, pulumi.runtime.is_dry_run()
         missing = [name for name, job in after.items() if name not in await job._on_target]
+        if self._wait_for == "queued":
+            # Nobody may be there to run `up` again. If the earlier job comes to the edit, the next `up` reruns both.
+            missing = [name for name in missing if not _is_held_back_in_doubt(after[name]._steps[name])]
         is_kept_back = self._is_kept_back(steps)
         if after and is_kept_back and not missing and not is_preview:
             self._progress.say(f"waiting for {listing(job._job for job in after.values())}")
@@ -247,6 +250,10 @@ class TrainingJob(pulumi.ComponentResource):
 
     def _warn(self, problem: Problem) -> None:
         pulumi.log.warn(str(problem), self)
+
+
+def _is_held_back_in_doubt(step: Step) -> bool:
+    return bool(step.action is Action.HOLD_BACK and not step.outdated and step.edit and step.edit.may_not_matter)
 
 
 def _may_use_an_edit(step: Step) -> bool:

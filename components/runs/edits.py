@@ -21,6 +21,7 @@ Listing = Mapping[str, str]
 SETTLES_WITHIN = 600
 """Seconds. Until then a run may not have come to all its code, and has little to lose."""
 _PROSE = re.compile(r"(?i).*\.(md|rst|adoc|pdf)|(.*/)?(readme|notes?|todo|license|changelog)(\.txt)?")
+_JUST_BEGUN = "edited, and the run has only just begun"
 _LARGEST_TEXT = 1 << 20
 _EMPTY = hashlib.sha256().hexdigest()
 _WORD = re.compile(rb"[\w.+-]+")
@@ -45,6 +46,11 @@ class Edit:
     @property
     def matters(self) -> bool:
         return bool(self.settings or self.counted or self.doubt)
+
+    @property
+    def may_not_matter(self) -> bool:
+        """It counts only because the run is too young to tell."""
+        return not (self.settings or self.doubt) and set(self.counted.values()) == {_JUST_BEGUN}
 
     @property
     def names(self) -> list[str]:
@@ -79,7 +85,7 @@ def between(run: Run, latest: RunStatus, before: Listing | None) -> Edit:
     counted = Use(Usage(trees={""}) if doubt else latest.usage, run, latest.state == "failed").counted(before, now)
     others = [name for name in sorted({*before, *now}) if before.get(name) != now.get(name) and name not in counted]
     if latest.is_waiting or (not latest.ended and time.time() - (latest.started_at or 0) < SETTLES_WITHIN):
-        why = f"edited, and the run {'is still queued' if latest.is_waiting else 'has only just begun'}"
+        why = "edited, and the run is still queued" if latest.is_waiting else _JUST_BEGUN
         counted |= {name: why for name in others if not _PROSE.fullmatch(name)}
     return Edit(settings, counted, tuple(name for name in others if name not in counted), doubt, before)
 

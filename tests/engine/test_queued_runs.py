@@ -35,6 +35,23 @@ def test_a_queued_run_is_replaced_by_an_edit_in_its_place_and_one_too_large_is_r
     assert [executions(project, job) for job in ("second", "gone")] == [[2], []]
 
 
+def test_the_evaluation_can_be_edited_while_the_sweep_goes_on(project):
+    project.write("code/evaluate.sh", "exit 1")
+    sweep = steered(args="${matrix.n}", matrix={"n": [1, 2]}, parallel=1, code="code", wait="queued")
+    project.create({"t": sweep, "e": {"command": "sh evaluate.sh", "code": "code", "after": "t", "wait": "queued"}})
+    project.up()
+    until(lambda: project.status("t-n-1")["state"] == "running")
+
+    project.write("code/evaluate.sh", "exit 0")
+    project.up()
+    end(project, "t-n-1")
+    end(project, "t-n-2", execution=2)
+
+    project.trainup("wait", "--timeout", "1m")
+    assert "runs again" not in project.up()
+    assert [executions(project, job) for job in ("t-n-1", "t-n-2", "e")] == [[1], [2], [2]]
+
+
 def test_rerun_takes_along_the_jobs_that_name_its_folders_and_no_other(project):
     reader = shell('cp "${jobs.make.output}/starts" "$TRAINUP_OUTPUT"', wait="finished")
     project.create({"make": quick(), "read": reader, "later": quick(after="make")})
