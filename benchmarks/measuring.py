@@ -26,7 +26,7 @@ class Figure:
         return statistics.median(self.values)
 
     def __str__(self) -> str:
-        digits = 2 if self.unit == "s" and self.median < 10 else 1 if self.unit == "s" else 0
+        digits = 2 if self.unit == "s" and self.median < 10 else 1 if self.unit in ("s", "%") else 0
         median, low, high = (f"{value:,.{digits}f}" for value in (self.median, min(self.values), max(self.values)))
         return f"{median} {self.unit}".strip() + (f" ({low} to {high})" if low != high else "")
 

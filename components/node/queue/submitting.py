@@ -10,9 +10,9 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Callable
+from typing import Callable, List
 
-from .. import linger, system
+from .. import linger, nvidia_smi, system
 from ..errors import LaunchError
 from ..launch import mounts, starting, validation
 from ..launch.workers import environment, gpus
@@ -23,6 +23,7 @@ from .entries import Entry
 
 _STARTS_WITHIN = 60
 Spawn = Callable[[str], None]
+Survey = Callable[[], List[nvidia_smi.Gpu]]
 
 
 def waiter_command(root: str, life: str = "", package: Path | None = None) -> list[str]:
@@ -48,11 +49,17 @@ def wake(root: str, spawn: Spawn = in_background) -> None:
                 raise LaunchError("The queue's process does not start.", f"See {entries.folder(root)}/waiter.log.")
 
 
-def submit(entry: Entry, code: bytes | None, start: Callable[[LaunchRequest], object], spawn: Spawn) -> None:
+def submit(
+    entry: Entry,
+    code: bytes | None,
+    start: Callable[[LaunchRequest], object],
+    spawn: Spawn,
+    survey: Survey = nvidia_smi.gpus,
+) -> None:
     """`start` starts it now, as the entry's `command` does later."""
     request = entry.request
     try:
-        demand = gpus.demand(validation.completed(request))
+        demand = gpus.demand(validation.completed(request), survey)
     except LaunchError:
         start(request)  # and its launcher records why it cannot run
         return
@@ -92,10 +99,10 @@ def _start_if_first(request: LaunchRequest, demand: Json, start: Callable[[Launc
     return True
 
 
-def on_this_machine(request: LaunchRequest, code: bytes | None) -> None:
+def on_this_machine(request: LaunchRequest, code: bytes | None, survey: Survey = nvidia_smi.gpus) -> None:
     """With no unit and no container."""
     entry = Entry(request, starting.node_command("queue.submitting", "start_due"), environment=environment.inherited())
-    submit(entry, code, lambda now: starting.start(now, code), in_background)
+    submit(entry, code, lambda now: starting.start(now, code), in_background, survey)
 
 
 def start_due() -> None:

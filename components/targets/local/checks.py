@@ -3,20 +3,19 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from ...node import nvidia_smi
 from ...node.errors import LaunchError
 from ...node.launch.group import network
 from ...node.provision import examination
 from ...runs.run import Run
 from ..checks import dry_run, machine
-from ..checks.findings import HERE, STACK, Finding, Place, Report
+from ..checks.findings import HERE, Finding, Place, Report
 from .backend import LocalBackend, python_of
 
 
 def examine(backend: LocalBackend, runs: Mapping[str, Run] | None, *, measure: bool) -> Report:
     findings = list(_machine(backend, runs or {}))
     if runs is not None:
-        findings += [*dry_run.findings(backend, runs), *_shortages(runs)]
+        findings += dry_run.findings(backend, runs)
     return Report(findings)
 
 
@@ -34,16 +33,3 @@ def _machine(backend: LocalBackend, runs: Mapping[str, Run]) -> Iterator[Finding
         yield place.ok("ports", "ports")
     except LaunchError as error:
         yield place.problem("ports", error.message, error.remedy)
-
-
-def _shortages(runs: Mapping[str, Run]) -> Iterator[Finding]:
-    wanted = {name: run.job.nodes * run.job.resources.gpu for name, run in runs.items() if run.job.resources.gpu}
-    try:
-        present = len(nvidia_smi.usable(nvidia_smi.gpus())) if wanted else 0
-    except LaunchError as error:
-        yield Place(STACK).problem("capacity", error.message, error.remedy)
-        return
-    for name, count in wanted.items():
-        if count > present:
-            message = f"jobs.{name}.resources.gpu: its nodes need {count} in all, but this machine has {present}."
-            yield Place(STACK).problem("capacity", message, "Lower it or nodes under trainup:overrides.")

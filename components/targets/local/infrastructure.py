@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from ...node import linger, nvidia_smi
 from ...node.errors import LaunchError
 from ...node.launch import verbs
 from ...node.launch.workers import gpus
-from ...node.protocol import LaunchRequest
 from ...node.queue import submitting
 from ...node.store import numbers_in
 from ...runs.lifecycle import Plan, Step
@@ -36,8 +36,8 @@ _SWEEP_TYPE = "pulumi-python:dynamic/trainup:LocalSweep"
 class LocalChanges(Changes):
     files: dict[str, sources.Files] = field(default_factory=dict)
     """By volume."""
-    gpus: Sequence[str] = ()
-    """Those that runs may have. nvidia-smi is too slow to ask for each trial."""
+    survey: submitting.Survey = field(default_factory=lambda: cache(nvidia_smi.gpus))
+    """nvidia-smi is too slow to ask for each trial."""
 
 
 class LocalInfrastructure(Infrastructure[LocalChanges]):
@@ -98,11 +98,9 @@ class LocalInfrastructure(Infrastructure[LocalChanges]):
             self.backend.root = root_of(stack)
 
     def _too_few_gpus(self, plan: Plan, changes: LocalChanges) -> Iterator[Problem]:
-        for run in (step.run for step in plan.steps.values() if step.starts and step.run.job.resources.gpu != 0):
+        for run in (step.run for step in plan.steps.values() if step.starts):
             try:
-                if nvidia_smi.VISIBLE not in run.env:
-                    changes.gpus = changes.gpus or nvidia_smi.usable(nvidia_smi.gpus())
-                gpus.demand(_with_gpus(self.backend.request(run, 1), changes.gpus))
+                gpus.demand(self.backend.request(run, 1), changes.survey)
             except LaunchError as error:
                 yield Problem(f"jobs.{run.group}.resources.gpu", error.message, error.remedy)
 
@@ -121,7 +119,7 @@ class LocalDeployment(Deployment):
     ) -> None:
         self._backend, self._previous, stack = backend, previous, backend.stack
         self._root = sources.portable(written_root(stack), stack.folder)
-        self._gpus = changes.gpus
+        self._survey = changes.survey
         self.volumes = self._needs = list[Volume]()
         for name, volume in stack.settings.volumes.items():
             places = sorted(sources.places(volume, stack.folder).items())
@@ -171,18 +169,14 @@ class LocalDeployment(Deployment):
         root, code_of = self._backend.root, ""
         for step in steps:
             run = step.run.with_files(versions(root))
-            request = _with_gpus(self._backend.request(run, step.execution), self._gpus).with_secrets(run.secrets)
+            request = self._backend.request(run, step.execution).with_secrets(run.secrets)
             with explained(f"jobs.{run.name}"):
                 if step is steps[0]:
                     root.mkdir(parents=True, exist_ok=True)
                     linger.claim(root, owner)
                 code = run.snapshot.archive if run.snapshot else None
-                submitting.on_this_machine(replace(request, code_of=code_of), code)
+                submitting.on_this_machine(replace(request, code_of=code_of), code, self._survey)
             code_of = code_of or f"{run.name}/{step.execution}" * bool(run.snapshot)
-
-
-def _with_gpus(request: LaunchRequest, usable: Sequence[str]) -> LaunchRequest:
-    return replace(request, gpu_choices=usable) if usable and nvidia_smi.VISIBLE not in request.env else request
 
 
 def _roots(previous: Resources) -> list[Path]:

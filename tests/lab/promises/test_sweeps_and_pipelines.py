@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import pytest
@@ -16,7 +16,7 @@ place = places.fixture(in_ci=("local", "cpu-hosts", "trainer"))
 RATES = [f"0.{digit}" for digit in range(1, 9)]
 
 
-def configure(place, rates=RATES):
+def configure(place, rates=RATES, **more):
     common = {"code": "steps", "wait": "queued", "stopGrace": 5, "resources": {"gpu": 0}, **place.job_settings}
     train = {
         "command": "python train.py ${matrix.lr}",
@@ -27,7 +27,7 @@ def configure(place, rates=RATES):
     }
     evaluate = {"command": "python evaluate.py ${jobs.train.output}/model", "links": {"best": "${jobs.train.output}"}}
     jobs = {"prepare": {"command": "python prepare.py ${volumes.data}/set/go"}, "train": train, "evaluate": evaluate}
-    place.project.set_jobs({name: common | job for name, job in jobs.items()})
+    place.project.set_jobs({name: common | job for name, job in (jobs | more).items()})
 
 
 def notes(place, step):
@@ -148,6 +148,23 @@ def test_a_failed_step_leaves_the_others_queued_where_they_can_be_stopped_and_re
         "evaluate": "queued",
     }
     assert counts(place)[1:] == before[1:]
+
+
+@pytest.mark.extended_on_trainer
+@pytest.mark.parametrize(("gpu", "settings"), [(0, {"parallel": 1}), (1, {})], ids=["parallel", "gpus"])
+def test_trials_of_two_nodes_take_turns(place, gpu, settings):
+    name, line = f"pair{gpu}", 'cd "$TRAINUP_OUTPUT"; date +%s > "pair-$PET_NODE_RANK"; sleep 3; : ${matrix.n}'
+    job = {"command": ["sh", "-c", line], "nodes": 2, "resources": {"gpu": gpu}, "matrix": {"n": [1, 2, 3]}}
+    configure(place, RATES[2:5], **{name: {**job, **settings}})
+
+    place.project.up()
+    ended = statuses(place, "wait", name, "--timeout", "6m")
+
+    began = sorted(
+        [int(each.read_text()) for each in place.path(run["output"]).glob("pair-*")] for run in ended.values()
+    )
+    assert [len(each) for each in began] == [2, 2, 2]
+    assert all(min(later) >= max(earlier) + 3 for earlier, later in pairwise(began))
 
 
 def test_destroy_takes_what_is_queued_along_and_the_numbers_go_on(place):

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Iterable, NamedTuple, Sequence
+from typing import Callable, Iterable, NamedTuple, Sequence
 
 from ... import nvidia_smi
 from ...errors import LaunchError, listing
@@ -154,11 +154,11 @@ def _demand(request: LaunchRequest, present: list[Gpu]) -> Demand | None:
     return Demand(request.gpu_choices or (), (each or 1) * nodes, each is None)
 
 
-def demand(request: LaunchRequest) -> Demand | None:
+def demand(request: LaunchRequest, survey: Callable[[], list[Gpu]] = nvidia_smi.gpus) -> Demand | None:
     """What it needs of this machine's GPUs. Raises LaunchError if it could never have that."""
     if _wants_none(request):
         return None
-    present = nvidia_smi.gpus() if request.gpu_choices is None or VISIBLE in request.env else []
+    present = survey() if request.gpu_choices is None or VISIBLE in request.env else []
     request = replace(request, gpu_choices=_choices(request, present))
     if (found := _demand(request, present)) and found.least > len(found.pool):
         raise _shortage(request, found.least)
