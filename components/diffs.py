@@ -20,10 +20,14 @@ def inputs_of(settings: BaseModel, **options: Any) -> dict[str, Any]:
     return inputs
 
 
+def secret_digest(secret: str) -> str:
+    return short_digest(secret, 32)
+
+
 def shown(value: Any) -> Any:
     """A secret becomes its digest, which Pulumi encrypts. So the diff says that it has changed, and no more."""
     if isinstance(value, SecretStr):
-        return pulumi.Output.secret(short_digest(value.get_secret_value(), 32))
+        return pulumi.Output.secret(secret_digest(value.get_secret_value()))
     if isinstance(value, Mapping):
         return {shown(str(key)): shown(item) for key, item in value.items() if item not in (None, {}, [], ())}
     if isinstance(value, list | tuple):

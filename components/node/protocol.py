@@ -17,6 +17,8 @@ Json = Dict[str, Any]
 T = TypeVar("T")
 
 TORCH_LAUNCHERS = ("torchrun", "torch-launch")
+GIVES_WAY = "An update has taken it out of the queue."
+"""The cause of a stop that is not the user's. The next `up` queues the job again. It is stored: never change it."""
 OUTPUT = "${TRAINUP_OUTPUT}"
 FOLDER_OF_A_JOB = r"\$\{jobs\.([^}]*)\.(output|cwd)\}"
 ENDED = ("succeeded", "failed", "stopped")
@@ -64,6 +66,7 @@ class Provenance:
     inputs: str = ""  # a digest of the executions whose folders it names
     sweep: str = ""  # that it is a trial of
     submitted_at: float = 0  # its place in the queue, which an edit does not cost it
+    resumes_once: bool = False  # by `trainup rerun --resume`, which an edit in the queue does not undo
 
 
 @dataclass(frozen=True)
@@ -232,6 +235,7 @@ class RunRecord:
     created_at: float = 0
 
     # Of use only on the launcher's own machine.
+    slots: int | None = None
     host: str = ""
     boot: str = ""
     port: int = 0

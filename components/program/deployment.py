@@ -47,6 +47,7 @@ async def deploy(
     left_out = selection.skipped_jobs(selection.engine_arguments(), previous, {run.group for run in runs.values()})
     skipped = {*settings.jobs, *statuses} if report_only else left_out
     skipped |= {member for name in left_out for member in settings.members(name)}
+    runs = job_diff.with_new_secrets(runs, statuses, previous)
     edits = reruns.edits_of(runs, statuses, prepared.backend)
     plan = reruns.with_origins(lifecycle.plan(settings, runs, statuses, skipped, who.owner, edits, again))
     refuse_any(() if takes_over else lifecycle.foreign(plan, statuses, who.owner, is_new=who.is_new))

@@ -44,18 +44,20 @@ def _exit() -> NoReturn:
     os._exit(_ALREADY_REPORTED)
 
 
-def previous_state() -> Future[Resources]:
+def previous_state(*, with_secrets: bool = False) -> Future[Resources]:
     """The stack's resources before this `up`. They are read in the background, while the program is imported."""
     # A file back end from before project-scoped stacks knows only the short name.
     names = (f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}", pulumi.get_stack())
     # The wrapper has set up our environment for this very stack, and need not start again.
-    return ThreadPoolExecutor(1).submit(resources_of, *names, program=os.environ.get(REAL_PULUMI, "pulumi"))
+    program = os.environ.get(REAL_PULUMI, "pulumi")
+    return ThreadPoolExecutor(1).submit(resources_of, *names, program=program, with_secrets=with_secrets)
 
 
-def resources_of(*names: str, program: str = "pulumi") -> Resources:
+def resources_of(*names: str, program: str = "pulumi", with_secrets: bool = False) -> Resources:
     """Of the first stack that can be read."""
     for name in names:
-        if not (done := pulumi_command("stack", "export", "--stack", name, program=program)).returncode:
+        done = pulumi_command("stack", "export", "--stack", name, *["--show-secrets"] * with_secrets, program=program)
+        if not done.returncode:
             resources: Resources = (json.loads(done.stdout)["deployment"] or {}).get("resources") or []
             return resources
     raise refusal("", f"The stack's state cannot be read: {done.stderr.strip()}", "Check `pulumi stack export`.")

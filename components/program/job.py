@@ -118,7 +118,7 @@ class TrainingJob(pulumi.ComponentResource):
         for reason in notices.reasons(steps, lambda step: job_diff.changed(step, stored)):
             pulumi.log.info(reason, self)
         starting = [step for step in steps if step.starts]
-        started = await self._declare(starting if starting and await self._may_start(starting) else [])
+        started = await self._declare(starting and await self._that_may_start(starting))
         for step in (each for each in steps if not each.starts):
             if step.action in (Action.HOLD_BACK, Action.SKIP):
                 self._warn(lifecycle.held_back(step, job_diff.changed(step, stored)))
@@ -131,36 +131,54 @@ class TrainingJob(pulumi.ComponentResource):
         """By a job before it, whose failure an earlier `up` may have reported."""
         return bool(step.latest and step.latest.stuck and step.run.provenance.after)
 
-    async def _may_start(self, steps: Sequence[Step]) -> bool:
+    async def _that_may_start(self, steps: Sequence[Step]) -> list[Step]:
+        """The trials of a sweep may each come after another job."""
+        missing = await self._missing(steps)
+        ready = [step for step in steps if missing.isdisjoint([*step.run.provenance.after, *step.run.job.earlier])]
+        if missing:
+            left = sorted({step.run.name for step in steps} - {step.run.name for step in ready})
+            which = f"{listing(left)}: " * bool(ready)
+            message = f"{which}not started, since {listing(sorted(missing))} must succeed first."
+            self._warn(Problem(f"jobs.{self._job}", message, "A `pulumi up` after that starts it."))
+        interrupted = [self._watch.statuses[step.run.name] for step in ready if step.action is Action.INTERRUPT]
+        for problem in await self._watch.stop_all(interrupted):
+            self._watch.fail(problem, self)
+            return []
+        return ready
+
+    async def _missing(self, steps: Sequence[Step]) -> set[str]:
+        """The earlier jobs and sweeps that there is no use in waiting for on the target."""
         after, is_preview = self._args.after, pulumi.runtime.is_dry_run()
         missing = [name for name, job in after.items() if name not in await job._on_target]
         if self._wait_for == "queued":
             # Nobody may be there to run `up` again. If the earlier job comes to the edit, the next `up` reruns both.
             missing = [name for name in missing if not _is_held_back_in_doubt(after[name]._steps[name])]
         is_kept_back = self._is_kept_back(steps)
-        if after and is_kept_back and not missing and not is_preview:
+        if (
+            after
+            and is_kept_back
+            and not is_preview
+            and any(set(missing).isdisjoint(s.run.provenance.after) for s in steps)
+        ):
             self._progress.say(f"waiting for {listing(job._job for job in after.values())}")
             await asyncio.gather(*(job._ended() for job in set(after.values())))
-            missing = [name for name, job in after.items() if job._has_used_an_edit(name)]
-            missing += [name for name in after if not self._watch.statuses[name].ended]
-        if not missing:
-            # In a preview, how a new run of an earlier job goes is not known.
-            known = {
-                name: self._watch.statuses[name] for name, job in after.items() if not (is_preview and job._starts)
-            }
-            needs = ordering.needs_of((step.run.job for step in steps), self._watch.settings, known)
-            # One that waits behind a failure starts again with what has failed, and so needs no place in the queue.
-            blocked = [need for need in needs if ordering.verdict([need]).is_blocked]
-            missing = [need.name for need in blocked if is_kept_back or not after[need.runs[0].job]._starts]
-        if missing:
-            message = f"not started, since {listing(missing)} must succeed first."
-            self._warn(Problem(f"jobs.{self._job}", message, "A `pulumi up` after that starts it."))
-            return False
-        interrupted = [self._watch.statuses[step.run.name] for step in steps if step.action is Action.INTERRUPT]
-        for problem in await self._watch.stop_all(interrupted):
-            self._watch.fail(problem, self)
-            return False
-        return True
+            there = [name for name in after if name not in missing]
+            missing += [
+                name for name in there if after[name]._has_used_an_edit(name) or not self._watch.statuses[name].ended
+            ]
+        # In a preview, how a new run of an earlier job goes is not known.
+        known = {
+            name: self._watch.statuses[name]
+            for name, job in after.items()
+            if name not in missing and not (is_preview and job._steps[name].starts)
+        }
+        needs = ordering.needs_of((step.run.job for step in steps), self._watch.settings, known)
+        # One that waits behind a failure starts again with what has failed, and so needs no place in the queue.
+        for need in (each for each in needs if ordering.verdict([each]).is_blocked):
+            members = self._watch.settings.members(need.name)
+            if is_kept_back or not any(after[name]._steps[name].starts for name in members):
+                missing.append(need.name)
+        return set(missing)
 
     def _is_kept_back(self, steps: Sequence[Step]) -> bool:
         """Whether `up` itself waits for the earlier jobs."""

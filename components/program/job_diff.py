@@ -1,5 +1,6 @@
 """A job's inputs in the state. They describe the execution that it has, so their diff is that of the next one."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +13,11 @@ from pydantic import SecretStr
 from .. import diffs
 from ..runs.lifecycle import Action, Step
 from ..runs.run import Run
+from ..runs.status import RunStatus
 from ..spec.job import Job
 from ..targets.backend import Resources
 from ..text import SECRET_FILE
+from . import engine
 from .state import JOB_TYPE, SECRET_TYPE
 
 KEYS = (*(each.alias or name for name, each in Job.model_fields.items()), "execution", "files", "target")
@@ -36,12 +39,36 @@ def inputs(steps: Sequence[Step], stored: Mapping[str, Any], details: Mapping[st
 
 def declare_secrets(job: pulumi.Resource, run: Run) -> None:
     """Each is a resource, since Pulumi's diff hides which of a resource's secrets has changed."""
-    secrets = {f"env.{name}": value for name, value in run.secret_env.items()}
     shipped = run.snapshot.digests if run.snapshot else {}
-    secrets |= {f"files.{name}": digest for name, digest in shipped.items() if SECRET_FILE.fullmatch(name)}
-    for name, value in secrets.items():
-        label, digest = f"{run.group}.{quote(os.fsencode(name))}", {"digest": diffs.shown(SecretStr(value))}
+    files = {_label(run, f"files.{name}"): digest for name, digest in shipped.items() if SECRET_FILE.fullmatch(name)}
+    for label, value in (_secrets(run) | files).items():
+        digest = {"digest": diffs.shown(SecretStr(value))}
         pulumi.ComponentResource(SECRET_TYPE, label, digest, pulumi.ResourceOptions(parent=job)).register_outputs({})
+
+
+def _label(run: Run, name: str) -> str:
+    return f"{run.group}.{quote(os.fsencode(name))}"
+
+
+def _secrets(run: Run) -> dict[str, str]:
+    named = {f"env.{name}": value for name, value in run.secret_env.items()} | {"notify": run.webhook}
+    return {_label(run, name): value for name, value in named.items() if value or name != "notify"}
+
+
+def with_new_secrets(runs: Mapping[str, Run], statuses: Mapping[str, RunStatus], previous: Resources) -> dict[str, Run]:
+    """A queued run has a copy of each, and a token that was replaced may be revoked by the time that it starts."""
+    queued = {run.group: run for name, run in runs.items() if name in statuses and statuses[name].is_waiting}
+    known = stored_in(previous)
+    if not (watched := {group: _secrets(run) for group, run in queued.items() if run.secrets and group in known}):
+        return dict(runs)
+    stored = (each for each in engine.previous_state(with_secrets=True).result() if each["type"] == SECRET_TYPE)
+    digests = {each["urn"].rpartition("::")[2]: json.loads(each["inputs"]["digest"]["plaintext"]) for each in stored}
+    new = {
+        group
+        for group, secrets in watched.items()
+        if any(digests.get(label) != diffs.secret_digest(value) for label, value in secrets.items())
+    }
+    return {name: replace(run, has_new_secrets=True) if run.group in new else run for name, run in runs.items()}
 
 
 def changed(step: Step, stored: Mapping[str, Any]) -> list[str]:

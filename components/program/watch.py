@@ -5,10 +5,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import pulumi
 
+from ..node.protocol import GIVES_WAY
 from ..runs import ordering, staleness
 from ..runs.status import RunStatus
 from ..spec.problems import Problem, Refusal
@@ -73,6 +75,7 @@ class Watch:
             )
             return ()
         pulumi.log.info(f"Stopping the run {status.run_id} of {status.job}", ephemeral=status.is_waiting)
+        status = replace(status, cause=GIVES_WAY) if status.is_waiting else status
         try:
             loop = asyncio.get_running_loop()
             self.statuses[status.job] = await loop.run_in_executor(_THREADS, self._backend.stop, status)

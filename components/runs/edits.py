@@ -81,11 +81,12 @@ def between(run: Run, latest: RunStatus, before: Listing | None) -> Edit:
         return Edit(settings)
     if before is None:
         return Edit(settings, doubt="" if settings else "the code of its run is no longer on the target")
-    doubt = "" if settings or latest.is_waiting else _doubt(latest)
+    never_began = latest.state in ("queued", "stopped") and not latest.started_at
+    doubt = "" if settings or never_began else _doubt(latest)
     counted = Use(Usage(trees={""}) if doubt else latest.usage, run, latest.state == "failed").counted(before, now)
     others = [name for name in sorted({*before, *now}) if before.get(name) != now.get(name) and name not in counted]
-    if latest.is_waiting or (not latest.ended and time.time() - (latest.started_at or 0) < SETTLES_WITHIN):
-        why = "edited, and the run is still queued" if latest.is_waiting else _JUST_BEGUN
+    if never_began or (not latest.ended and time.time() - (latest.started_at or 0) < SETTLES_WITHIN):
+        why = "edited, and the run had not begun" if never_began else _JUST_BEGUN
         counted |= {name: why for name in others if not _PROSE.fullmatch(name)}
     return Edit(settings, counted, tuple(name for name in others if name not in counted), doubt, before)
 

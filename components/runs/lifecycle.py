@@ -92,13 +92,17 @@ def _outdated(run: Run, latest: RunStatus) -> str:
     others = [job for job in {**now.after, **then.after} if now.after.get(job) != then.after.get(job)]
     if then.inputs != now.inputs and then.inputs and now.inputs:
         return f"it reads from {listing(run.job.named_jobs)}, and {listing(others, 3) or 'best'} has changed"
-    if others and not latest.started_at and latest.state in ("queued", "stopped") and then.after:
-        return f"it had not begun, and {listing(others, 3)} has changed"
-    if latest.is_waiting and latest.origin:
-        old, new = latest.origin.settings, run.settings
-        if changed := [key for key in sorted(NOT_IN_ID) if old.get(key) != new.get(key)]:
-            return f"it had not begun, and its {listing(changed)} has changed"
-    return ""
+    if not latest.is_waiting:
+        return "an earlier update has taken it out of the queue" * latest.has_given_way
+    old, new = latest.origin.settings if latest.origin else run.settings, run.settings
+    own = [f"its {key}" for key in sorted(NOT_IN_ID) if old.get(key) != new.get(key)]
+    changed = (others if then.after else []) or own or ["a secret"] * run.has_new_secrets
+    return f"it had not begun, and {listing(changed, 3)} has changed" if changed else ""
+
+
+def _in_the_queue(latest: RunStatus | None) -> Provenance:
+    """Of the queued execution whose place a new one would take."""
+    return (latest and (latest.is_waiting or latest.has_given_way) and latest.provenance) or Provenance()
 
 
 def _provenance(
@@ -113,9 +117,9 @@ def _provenance(
         )
         for name in run.job.named_jobs
     ]
-    place = latest.provenance.submitted_at if latest and latest.is_waiting and latest.provenance else 0
+    place = _in_the_queue(latest).submitted_at or time.time()
     digest, sweep_name = fingerprint(inputs)[:12] if inputs else "", run.sweep.name if run.sweep else ""
-    return Provenance(owner, after, inputs=digest, sweep=sweep_name, submitted_at=place or time.time())
+    return Provenance(owner, after, inputs=digest, sweep=sweep_name, submitted_at=place, resumes_once=run.resumes_once)
 
 
 def plan(
@@ -133,7 +137,8 @@ def plan(
     the only other jobs that start are those that must follow them.
     """
     steps: dict[str, Step] = {}
-    for name, run in runs.items():
+    for name, written in runs.items():
+        run = written.resuming() if _in_the_queue(statuses.get(name)).resumes_once and name not in again else written
         marked = replace(run, provenance=_provenance(run, settings, steps, statuses.get(name), owner))
         step = decide(marked, statuses.get(name), (edits or {}).get(name), again=name in again)
         new = [earlier for earlier in marked.provenance.after if steps[earlier].starts]

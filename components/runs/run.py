@@ -64,6 +64,8 @@ class Run:
     """Set when it is about to start."""
     resumes_once: bool = False
     """Its job has `resume` only by `trainup rerun --resume`."""
+    has_new_secrets: bool = False
+    """Since the last `up`. It is known only where its job has a queued run."""
     sweep: Sweep | None = field(default=None, repr=False, compare=False)
     """That it is a trial of."""
     needs: Sequence[Need] = ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..node.launch.recording.results import numbers
-from ..node.protocol import ENDED, Event, Json, Notes, Origin, Provenance, State
+from ..node.protocol import ENDED, GIVES_WAY, Event, Json, Notes, Origin, Provenance, State
 from ..node.usage import Usage
 
 MAX_METRICS_DEPTH = 16
@@ -84,6 +84,11 @@ class RunStatus:
     def is_waiting(self) -> bool:
         """It has done no work yet, and so loses nothing if it is stopped."""
         return self.state == "queued" and not self.started_at
+
+    @property
+    def has_given_way(self) -> bool:
+        """An `up` has stopped it in the queue, and has not come to start its successor."""
+        return self.open and self.state == "stopped" and self.cause == GIVES_WAY
 
     @property
     def sweep(self) -> str:

@@ -127,7 +127,7 @@ class Backend(ABC):
 
     @abstractmethod
     def stop(self, status: RunStatus) -> RunStatus:
-        """Send SIGTERM, and return when the run has ended. Its record stays open."""
+        """Send SIGTERM, and return when the run has ended. Its record stays open. A queued run's gets `cause`."""
 
     @abstractmethod
     def places(self, status: RunStatus) -> Sequence[Place]:

@@ -105,3 +105,59 @@ def test_stopping_all_starts_nothing_and_a_running_trial_is_not_removed_by_accid
         "e": False,
     }
     until(lambda: not processes_of(project), 10)
+
+
+def test_an_up_that_is_killed_between_two_executions_loses_no_trial(project):
+    sweep = steered(args="${matrix.n}", matrix={"n": [1, 2, 3, 4]}, parallel=1, code="code", wait="queued")
+    project.write("code/README.md", "")
+    project.create({"t": sweep, "e": quick(after="t-n-3", wait="queued")})
+    project.up()
+    project.trainup("stop", "t-n-4")
+    entries = project.store / project.name / project.stack / "queue/entries"
+
+    project.write("code/README.md", "edited")
+    project.set(overrides={"t": {"parallel": 2}})
+    project.kill_up_when(lambda: not (entries / "t-n-3@1.json").exists())
+    project.set(overrides={"t": {"parallel": 1}})
+    project.up()
+
+    states = {name: each["state"] for name, each in project.runs().items()}
+    assert states == {"t-n-1": "running", "t-n-2": "queued", "t-n-3": "queued", "t-n-4": "stopped", "e": "queued"}
+
+
+def test_a_stopped_job_stays_so_and_a_failed_trial_holds_up_only_its_own_successor(project):
+    trials = {"matrix": {"n": [1, 2]}, "wait": "queued"}
+    reader = shell('ls "${jobs.t-n-${matrix.n}.output}"', **trials)
+    jobs = {"a": steered(interrupt=True), "b": quick(after="a", wait="queued")}
+    project.create({**jobs, "t": shell("[ ${matrix.n} = 1 ]", **trials), "e": reader})
+    project.up()
+    project.trainup("stop", "b")
+    project.trainup("wait", "t", "e", "--keep-going", code=1)
+
+    project.set(overrides={job: {"env": {"EDITED": "yes"}} for job in ("a", "e")})
+    assert "e-n-2: not started, since t-n-2 must succeed first" in project.up()
+
+    project.trainup("wait", "e-n-1")
+    assert [project.status(job)["execution"] for job in ("a", "b", "e-n-1", "e-n-2")] == [2, 1, 2, 1]
+
+
+def test_a_queued_run_gets_a_new_secret_and_still_resumes(project):
+    project.env |= made_up_gpus(project.folder.with_name("gpus"), 1, project.env)
+    project.env["PULUMI_CONFIG_PASSPHRASE"] = "only for this test"
+    noting = shell('echo "$TOKEN" >> "$TRAINUP_OUTPUT/tokens"', wait="queued")
+    project.create({"a": noting})
+    project.set(overrides={"a": {"env": {"TOKEN": project.secret("first-token")}}})
+    project.up()
+    project.trainup("wait")
+    project.set_jobs({"a": noting, "long": steered()})
+    project.up()
+    project.trainup("rerun", "a", "--resume")
+    project.assert_settled()
+
+    project.set(overrides={"a": {"env": {"TOKEN": project.secret("second-token")}}})
+    assert "a secret has changed" in project.up()
+    end(project, "long")
+    project.trainup("wait")
+
+    assert (output_of(project, "a") / "tokens").read_text().split() == ["first-token", "second-token"]
+    project.assert_settled()

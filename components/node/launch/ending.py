@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import store
 from ..errors import DamagedError, LaunchError
-from ..protocol import Event, RunRecord
+from ..protocol import GIVES_WAY, Event, RunRecord
 from ..queue import entries
 from ..store import Execution
 from ..system import delete, wait_until
@@ -27,11 +27,12 @@ def stop(execution: Execution, wait: bool, cause: str = "") -> None:
     record, original = None, None
     with suppress(DamagedError):
         record, original = execution.read_record()
+    failure = "" if cause == GIVES_WAY else cause
     if record and execution.queued.exists():
-        execution.ask_to_stop(cause)  # for a launcher that is starting just now
+        execution.ask_to_stop(failure)  # for a launcher that is starting just now
         entries.end(execution, cause)
     if execution.is_alive() or execution.saved.exists():
-        execution.ask_to_stop(cause)
+        execution.ask_to_stop(failure)
         if not wait:
             return
     wait_until(lambda: not execution.is_alive(), (record or RunRecord).stop_grace + _MARGIN, 0.02)

@@ -28,14 +28,16 @@ def _entry(message: Json, request: LaunchRequest, queue: Json, verb: str) -> Ent
     is_docker_open = not request.in_container or os.access(docker.SOCKET, os.W_OK)
     needs_root = not is_docker_open or (system.has_systemd() and not units.lingers() and not queue.get("errand"))
     dropped = {"secrets", "request", "queue", *["sudoPassword"] * (not needs_root)}
+    program = [sys.executable, "-I", str(installation.unpacked(message))]
     return Entry(
         request,
-        [sys.executable, "-I", str(installation.unpacked(message)), verb],
+        [*program, verb],
         {key: value for key, value in message.items() if key not in dropped},
         environment.of_the_login(),
         peers=[from_json(Peer, each) for each in queue.get("peers", ())],
         address=queue.get("address", ""),
         errand=queue.get("errand", ""),
+        undo=[*program, queue["undo"]] if queue.get("undo") else (),
         board=queue.get("board", ""),
     )
 

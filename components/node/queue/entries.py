@@ -14,7 +14,7 @@ from typing import Mapping, Sequence
 
 from .. import store, system
 from ..errors import LaunchError
-from ..protocol import Event, Json, LaunchRequest, RunRecord, from_json, to_json
+from ..protocol import GIVES_WAY, Event, Json, LaunchRequest, RunRecord, from_json, to_json
 from ..store import Execution
 
 TELL = "tell"
@@ -44,6 +44,7 @@ class Entry:
     peers: Sequence[Peer] = field(default=(), metadata={"shape": Peer})
     address: str = ""  # at which they reach this machine
     errand: str = ""  # it is no node of the run, but work that this machine has to do before those start
+    undo: Sequence[str] = ()  # the command that takes that work back
     mounts: Mapping[str, str] = field(default_factory=dict)
     board: str = ""  # a folder that all hosts share, in which they tell each other how runs have ended
 
@@ -81,9 +82,11 @@ def load(root: str, key: str) -> Entry | None:
 
 
 def end(execution: Execution, cause: str) -> None:
-    """Take a run out of the queue. With a cause, it has failed."""
+    """Take a run out of the queue. With any other cause than GIVES_WAY, it has failed."""
     for rank in execution.read_record()[0].ranks:
-        execution.add(Event("failed" if cause else "stopped", rank, time.time(), text=cause, agreed=True))
+        execution.add(
+            Event("stopped" if cause in ("", GIVES_WAY) else "failed", rank, time.time(), text=cause, agreed=True)
+        )
     system.delete(execution.queued)
     if not execution.is_alive() and not execution.saved.exists():
         shutil.rmtree(execution.scratch, ignore_errors=True)

@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -30,7 +31,8 @@ _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 class _Run:
     about: Json  # the metadata of its record
     path: str  # of its kind of workload
-    terms: Json  # `needs`, `slots`, `at`, and whether it `startsAlone` or `isGang`
+    needs: str  # as JSON
+    terms: Json  # `slots`, `at`, and whether it `startsAlone` or `isGang`
     has_launcher: bool
 
     @property
@@ -69,8 +71,9 @@ class Waiter:
         held = [each for each in runs if each.terms and not each.note(SUBMITTED)]
         # Two runs of several pods could each get a part of the GPUs, and wait for the rest for ever.
         unplaced = next((each for each in going if each.terms.get("startsAlone") and not self._is_placed(each)), None)
+        judge = lru_cache(maxsize=None)(self._judge)  # the trials of a sweep have the same needs
         for run in held:
-            met, text, is_blocked = needs.judge([from_json(Need, each) for each in run.terms["needs"]], self._outcome)
+            met, text, is_blocked = judge(run.needs)
             if met is not None and len(going) >= (run.terms.get("slots") or len(runs)):
                 text = f"waits for another trial of {run.terms['sweep']} to end"
             elif met is not None and unplaced:
@@ -82,6 +85,9 @@ class Waiter:
             if text and run.note(WAITS) != [text, is_blocked]:
                 self._annotate(run.name, WAITS, [text, is_blocked])
         return bool(held) or any(each.terms.get("isGang") for each in going)
+
+    def _judge(self, wanted: str) -> needs.Verdict:
+        return needs.judge([from_json(Need, each) for each in json.loads(wanted)], self._outcome)
 
     def _list(self, path: str, selector: str, accept: str = "application/json") -> list[Json]:
         found = self._api.call("GET", f"{path}?{urlencode({'labelSelector': selector})}", accept=accept)
@@ -103,7 +109,9 @@ class Waiter:
         if name not in self._runs and (content := self._content(name)):
             workload = content["workload"]
             path = f"/apis/{workload['apiVersion']}/namespaces/{self._namespace}/{workload['kind'].lower()}s"
-            self._runs[name] = _Run({}, path, content.get("terms") or {}, bool(content.get("cwd")))
+            terms = content.get("terms") or {}
+            wanted = sys.intern(json.dumps(terms.pop("needs", ())))
+            self._runs[name] = _Run({}, path, wanted, terms, bool(content.get("cwd")))
         if run := self._runs.get(name):
             run.about = self._records[name]
         return run

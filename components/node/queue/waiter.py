@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -57,7 +57,8 @@ class _Waiting:
     try_at: float = 0
     confirmed_at: float = 0  # when all its peers last had it due
     peers_text: str = ""
-    errand_result: Json = field(default_factory=dict)
+    errand: Future[Json] | None = None
+    in_turn: ThreadPoolExecutor = field(default_factory=partial(ThreadPoolExecutor, 1))  # does and undoes that
 
     @property
     def leads(self) -> bool:
@@ -76,6 +77,7 @@ class Waiter:
         self._line = line.Line(system.fingerprint([root, os.getuid()])[:16])
         self._outcomes = outcomes.Outcomes(root)
         self._running: dict[str, list[Execution]] = {}  # by sweep
+        self._needs: dict[str, Sequence[Need]] = {}
         self._missing: dict[str, str] = {}  # by each set of mounts, the one that does not answer
         self._heard: set[str] = set()  # the peers that have ever answered
         self._threads: list[threading.Thread] = []
@@ -119,6 +121,9 @@ class Waiter:
         # A run's record is written just after its entry.
         if not (entry := entries.load(self._root, key)) or not (entry.errand or entry.execution.exists()):
             return
+        # The trials of a sweep share theirs, which may name hundreds of runs.
+        shared = self._needs.setdefault(system.fingerprint(to_json(entry.request.needs)), entry.request.needs)
+        entry = replace(entry, request=replace(entry.request, needs=shared))
         self._waiting[key] = new = _Waiting(
             entry, line.ticket_of(entry.request, entry.demand) if entry.demand else None
         )
@@ -156,12 +161,15 @@ class Waiter:
         slots = Counter({sweep: len(own) for sweep, own in self._running.items()})
         self._outcomes.expire()
         due = []
+        verdicts: dict[int, needs.Verdict] = {}
         for each in runs:
             entry, request, was_due = each.entry, each.entry.request, each.is_due
             each.is_blocked = False
             if each.met is None:
-                look = partial(self._outcomes.look, has_board=bool(entry.board))
-                each.met, each.text, each.is_blocked = needs.judge(request.needs, look)
+                if id(request.needs) not in verdicts:
+                    look = partial(self._outcomes.look, has_board=bool(entry.board))
+                    verdicts[id(request.needs)] = needs.judge(request.needs, look)
+                each.met, each.text, each.is_blocked = verdicts[id(request.needs)]
             missing = self._missing.get(str(entry.mounts), "its volumes") if entry.mounts else ""
             is_early = each.ticket and request.boot not in ("", self._boot) and now - self._began < _SETTLES_AFTER_BOOT
             is_held, each.is_due = each.held_until > now, False
@@ -230,7 +238,7 @@ class Waiter:
                 self._decide(waiting, to_json(waiting.met))
             if waiting.leads:
                 self._tell_all(waiting, "go", entry.peers)
-            self._carry_out(waiting)
+            self._carry_out(waiting, entry.command)
             if execution.queued.exists():
                 raise LaunchError("its launcher has not started.")
         except (LaunchError, OSError) as error:
@@ -250,13 +258,13 @@ class Waiter:
             waiting.met, waiting.goes, waiting.peers_text = [from_json(Need, each) for each in met], True, ""
             waiting.held_until = math.inf if waiting.given is not None else 0
 
-    def _carry_out(self, waiting: _Waiting) -> subprocess.CompletedProcess[bytes]:
+    def _carry_out(self, waiting: _Waiting, command: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
         entry = waiting.entry
         request = replace(entry.request, needs=waiting.met or (), is_due=True)
         if waiting.ticket and not entry.message.get("gpuVariable"):  # a swarm chooses for itself
             request = self._line.limited(request, waiting.ticket, waiting.given or ())
         message = json.dumps({**entry.message, "request": to_json(request)}).encode()
-        done = subprocess.run(entry.command, input=message, capture_output=True, cwd="/", env=entry.environment)
+        done = subprocess.run(command, input=message, capture_output=True, cwd="/", env=entry.environment)
         if done.returncode not in (0, comeback.LATER * bool(entry.errand)):
             raise LaunchError(done.stderr.decode(errors="replace").strip()[-2000:] or "its start was killed.")
         return done
@@ -323,24 +331,27 @@ class Waiter:
         return {"holds": waiting.given is not None, "text": waiting.text}
 
     def _answer_of_errand(self, waiting: _Waiting, verb: str, met: list[Json]) -> Json:
-        def work() -> None:
+        def work(command: Sequence[str]) -> Json:
             try:
-                done = self._carry_out(waiting)
-                waiting.errand_result = {"holds": not done.returncode, "text": done.stderr.decode(errors="replace")}
+                done = self._carry_out(waiting, command)
             except (LaunchError, OSError) as error:
-                waiting.errand_result = {"cause": str(error)}
+                return {"cause": str(error)}
+            return {"holds": not done.returncode, "text": done.stderr.decode(errors="replace")}
 
-        if verb in ("go", "drop"):
-            system.delete(waiting.entry.file)
-        elif verb == "release":
-            waiting.errand_result = {}
-        elif not waiting.errand_result and not waiting.is_busy:
+        entry = waiting.entry
+        if verb == "hold" and not waiting.errand:
             waiting.met = [from_json(Need, each) for each in met]
-            self._in_thread(waiting, work)
-        return waiting.errand_result or {
-            "isAtWork": True,
-            "text": waiting.text or f"waits for {waiting.entry.request.host}",
-        }
+            waiting.errand = waiting.in_turn.submit(work, entry.command)
+            self._in_thread(waiting, waiting.errand.result)
+        elif verb in ("release", "drop") and waiting.errand:
+            waiting.errand = None
+            if entry.undo:
+                self._in_thread(waiting, waiting.in_turn.submit(work, entry.undo).result)
+        if verb in ("go", "drop"):
+            system.delete(entry.file)
+        if waiting.errand and waiting.errand.done():
+            return waiting.errand.result()
+        return {"isAtWork": True, "text": f"waits for {entry.request.host}"}
 
     def _call_the_roll(self) -> None:
         """One question to each host, however many runs wait."""

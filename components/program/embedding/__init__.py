@@ -241,7 +241,7 @@ class TrainingJob(job.TrainingJob):
     def _inside(self) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=self._depends_on)
 
-    async def _may_start(self, steps: Sequence[Step]) -> bool:
+    async def _that_may_start(self, steps: Sequence[Step]) -> list[Step]:
         # It is known only when the resources that this depends on are there. Another job has none until it starts.
         await self.urn.future()
         listed: Any = await pulumi.Output.from_input(self._depends_on or []).future()
@@ -249,8 +249,8 @@ class TrainingJob(job.TrainingJob):
         if missing := [each._job for each in jobs if not await each._is_ready()]:
             message = f"not started, since it depends on {' and '.join(missing)}."
             self._warn(Problem(f"jobs.{self._job}", message, "A `pulumi up` starts it once that is ready."))
-            return False
-        return await super()._may_start(steps)
+            return []
+        return await super()._that_may_start(steps)
 
 
 def _as_written(value: Any, path: str) -> Any:

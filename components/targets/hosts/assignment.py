@@ -74,20 +74,35 @@ class Assigner:
     def _shares(self, job: Job, steps: Sequence[Step]) -> dict[tuple[str, ...], int]:
         """`parallel`, split among groups that have no host in common. So each host can count by itself."""
         assert job.parallel
-        groups, gpus = list[tuple[str, ...]](), {name: host.gpus for name, host in self.capacities.items()}
+        gpus = {name: host.gpus for name, host in self.capacities.items()}
         needs, wants_none = placement.gpus_needed(job, gpus), job.resources.gpu == 0
         left = [name for name in job.hosts or gpus if gpus[name] >= needs]
-        in_use = [tuple(self.hosts_of(step)) for step in steps if _goes_on(step)]
-        while len(groups) < job.parallel and len(left) >= job.nodes:
-            fitting = (each for each in in_use if len(each) == job.nodes and set(each) <= set(left))
-            groups.append(next(fitting, tuple(placement.choose(_on(job, left), self.capacities))))
-            left = [name for name in left if name not in groups[-1]]
-        shares = dict.fromkeys(sorted(groups), 1)
-        for _ in range(min(job.parallel, len(steps) * len(groups)) - len(groups)):
-            shares[
-                min(shares, key=lambda each: (shares[each] + 1) / (1 if wants_none else self._seats(job, each)))
-            ] += 1
+        taken, shares = self._slots_taken(steps, job.parallel), dict[tuple[str, ...], int]()
+        for group, slots in taken.items():
+            if len(group) == job.nodes and set(group) <= set(left) and len(shares) < job.parallel:
+                shares[group], left = slots, [name for name in left if name not in group]
+        # Trials on hosts that the new ones cannot use count too, but must not keep those out.
+        free = max(job.parallel - sum(taken.values()), not shares)
+        while free and len(left) >= job.nodes:
+            group = tuple(placement.choose(_on(job, left), self.capacities))
+            shares[group], left, free = 1, [name for name in left if name not in group], free - 1
+        shares = dict(sorted(shares.items()))
+        for _ in range(min(free, len(steps) * len(shares))):
+            least = min(shares, key=lambda each: (shares[each] + 1) / (1 if wants_none else self._seats(job, each)))
+            shares[least] += 1
         return shares
+
+    def _slots_taken(self, steps: Sequence[Step], parallel: int) -> Counter[tuple[str, ...]]:
+        """By the trials that have their hosts already. Running ones count only while they are within `parallel`."""
+        running, given = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        for step in steps:
+            if _goes_on(step) and step.latest:
+                hosts, records = tuple(self.hosts_of(step)), (step.latest.native or {}).values()
+                running[hosts] += not step.latest.is_waiting
+                given |= Counter({hosts: max([1, *(each.slots or 1 for each in records if step.latest.is_waiting)])})
+            elif step.starts and (pinned := tuple(placement.preferred_hosts(step, self.fleet.volumes))):
+                given |= Counter([pinned])
+        return given | running if (given | running).total() <= parallel else given
 
     def hosts_of(self, step: Step) -> Sequence[str]:
         if step.run.name in self.assigned:

@@ -75,7 +75,8 @@ class HostsBackend(Backend):
 
     def stop(self, status: RunStatus) -> RunStatus:
         # The stragglers of a run that has failed are to say so too.
-        about: Json = {LAUNCH_ID: status.notes.launch_id, "cause": status.cause * (status.state == "failed")}
+        cause = status.cause * (status.state == "failed" or status.is_waiting)
+        about: Json = {LAUNCH_ID: status.notes.launch_id, "cause": cause}
 
         def stop(host: Remote) -> Json:
             if status.is_waiting:  # which takes no time, and there may be hundreds

@@ -17,6 +17,8 @@ class Errand:
     name: str
     verb: str
     message: Json = field(default_factory=dict)
+    undo: str = ""
+    """The verb for when the run does not start after all."""
 
 
 class Queues:
@@ -35,7 +37,7 @@ class Queues:
         new = {host for host, _ in parties if host.name not in self._contacts}
         self._contacts |= ask_all(new, lambda host: host.call("queueing.contact"))
         for each in errands:
-            queue = {"errand": each.name, "verb": each.verb, "address": each.host.address}
+            queue = {"errand": each.name, "verb": each.verb, "undo": each.undo, "address": each.host.address}
             about = {**each.message, "queue": queue, "request": to_json(request)}
             _ask(each.host, "queueing.add_errand", about)
         peers = [

@@ -28,7 +28,7 @@ from . import helper, kubectl
 from .cluster import Cluster
 from .disk import ClaimDisk
 from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundError
-from .names import PART, RUN, dns_label, files_note, of_runs
+from .names import PART, RUN, files_note, job_label, of_runs
 from .objects import Object, annotation, dig, key, label
 from .observe import logs, pods, records
 from .observe.records import Ending, Record
@@ -50,7 +50,10 @@ class KubernetesBackend(Backend):
         super().__init__(stack)
         self.site = site = Site.of(stack)
         self.blueprint = Blueprint(site, stack.settings.volumes)
-        self._jobs = {dns_label(name, limit): name for name in stack.settings.jobs for limit in (48, 63)}
+        trials = {name for sweep in stack.settings.sweeps for name in stack.settings.members(sweep)}
+        self._jobs = {
+            job_label(name, limit, is_trial=name in trials): name for name in stack.settings.jobs for limit in (48, 63)
+        }
         self._asked: dict[str, tuple[float, str, list[Event]]] = {}
         self._disks: dict[str, ClaimDisk] = {}
         self._one_helper = threading.Lock()
@@ -158,7 +161,7 @@ class KubernetesBackend(Backend):
             return status
         cluster, record = self.site.cluster, status.native
         if status.is_waiting and (record.terms or status.sweep):  # There may be hundreds, so each gets no look at all.
-            end = Ending("stopped", at=time.time())
+            end = Ending("stopped", status.cause, at=time.time())
             records.note(cluster, record, ending=end)
             cluster.delete(record.kind, record.name, record.namespace)
             await_pods_gone(cluster, record.namespace, [record.name], record.stop_grace)
@@ -170,7 +173,8 @@ class KubernetesBackend(Backend):
             return now
         record = now.native
         # First, so that nobody takes the pods' deaths for a failure.
-        records.note(cluster, record, ending=Ending("stopped", attempt=now.attempt, at=time.time()))
+        cause = status.cause * (status.is_waiting and now.is_waiting)
+        records.note(cluster, record, ending=Ending("stopped", cause, attempt=now.attempt, at=time.time()))
         if record.kind:
             _keep_logs(cluster, record)
             # Suspending it would not do: Kueue undoes that, and Trainer keeps the PodGroup.

@@ -143,11 +143,11 @@ class KubernetesInfrastructure(Infrastructure[ClusterChanges]):
         held = (each.latest for each in steps if each.latest and each.latest.is_waiting and each.latest.native.terms)
         if is_held:
             changes.waiters[name] = made[0].waiter
-        elif any(not each.native.submitted for each in held) and not self._has_waiter(name):
+        elif any(not each.native.submitted for each in held) and not self._has_waiter(steps[0].run):
             changes.waiters[name] = self.submission(steps[0], is_held=True).waiter
 
-    def _has_waiter(self, group: str) -> bool:
-        selector = f"{WARDEN}={self._site.owner.waiter(group)}"
+    def _has_waiter(self, run: Run) -> bool:
+        selector = f"{WARDEN}={self._site.owner.waiter(run.group, is_sweep=bool(run.sweep))}"
         return bool(self._site.cluster.find("Pod", self._site.namespace, selector, NOT_ENDED))
 
     def submission(self, step: Step, *, is_held: bool) -> jobs.Submission:
@@ -217,7 +217,9 @@ class ClusterDeployment(Deployment):
 
     def sweep(self, trials: Trials, opts: ResourceOptions) -> Output[Any]:
         site = self._cluster.site
-        inputs = self._cluster.hook_inputs(name=site.owner.waiter(trials.sweep), namespace=site.namespace)
+        inputs = self._cluster.hook_inputs(
+            name=site.owner.waiter(trials.sweep, is_sweep=True), namespace=site.namespace
+        )
         closer = hooks.Sweep(
             trials.sweep, inputs, ResourceOptions.merge(opts, ResourceOptions(depends_on=self.volumes))
         )
@@ -261,7 +263,8 @@ class ClusterDeployment(Deployment):
         assert step.latest is not None
         record = step.latest.native
         if record.terms:
-            self._once_there(self._closer(record, opts), lambda: self._submit(step.run.group, []))
+            revived = self._once_there(self._closer(record, opts), lambda: self._submit(step.run.group, []))
+            revived.apply(lambda refused: refused and pulumi.log.error(str(refused)))
             return
         stored = [each["inputs"] for each in self._previous if each.get("id") == f"{record.namespace}/{record.name}"]
         if step.latest.is_damaged:

@@ -27,12 +27,17 @@ def of_runs(names: Collection[str]) -> str:
     return f"{RUN} in ({','.join(names)})"
 
 
-def dns_label(text: str, limit: int) -> str:
+def dns_label(text: str, limit: int, digits: int = 4) -> str:
     """`text` itself where Kubernetes accepts it as a name, else a likeness that stays unique."""
     if len(text) <= limit and re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", text):
         return text
     plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).lstrip("-0123456789") or "x"
-    return f"{plain[: limit - 5].rstrip('-')}-{digest(text, 4)}"
+    return f"{plain[: limit - 1 - digits].rstrip('-')}-{digest(text, digits)}"
+
+
+def job_label(job: str, limit: int, *, is_trial: bool) -> str:
+    """Hundreds of trials may begin alike."""
+    return dns_label(job, limit, 10 if is_trial else 4)
 
 
 @dataclass(frozen=True)
@@ -68,10 +73,10 @@ class Owner:
     def claim(self, volume: str) -> str:
         return f"{dns_label(volume, 40)}-{self.tag}"
 
-    def waiter(self, job: str) -> str:
-        """Of a job or a sweep."""
-        return f"{dns_label(job, 20)}-{self.tag}-queue"
+    def waiter(self, group: str, *, is_sweep: bool) -> str:
+        """A job that becomes a sweep is deleted after the sweep has got its waiter."""
+        return f"{dns_label(group, 20)}-{self.tag}-{'sweep' if is_sweep else 'queue'}"
 
-    def run(self, job: str, execution: int) -> str:
+    def run(self, job: str, execution: int, *, is_trial: bool = False) -> str:
         # JobSet leaves 33 characters for the name of a job that has initializers.
-        return f"{dns_label(job, 20)}-{self.tag}-{execution}"
+        return f"{job_label(job, 20, is_trial=is_trial)}-{self.tag}-{execution}"

@@ -121,7 +121,7 @@ class LocalBackend(Backend):
 
     def stop(self, status: RunStatus) -> RunStatus:
         with explained(f"jobs.{status.job}"):
-            return fold(verbs.stop(*self._about(status)))
+            return fold(verbs.stop(*self._about(status), cause=status.cause * status.is_waiting))
 
     def places(self, status: RunStatus) -> Sequence[Place]:
         return [*folders(_DISK, status.output, status.cwd), *beside_the_logs(_DISK, status.logs)]

@@ -175,7 +175,7 @@ class SwarmDeployment(HostsDeployment):
             return wanted, [], False
         if launch.step.latest and not run.sweep:
             staging.ask(manager, "swarm_services.remove_labelled", labels=order["labels"])
-        return wanted, [Errand(manager, "services", "swarm_services.deploy_due", order)], True
+        return wanted, [Errand(manager, "services", "swarm_services.deploy_due", order, "swarm_services.remove")], True
 
     def _close(self, status: RunStatus) -> None:
         super()._close(status)

@@ -51,6 +51,10 @@ def seen(host, output, count) -> list[dict]:
     return [json.loads(note.read_text()) for note in until(notes, 180, what=f"{count} ranks in {output}")]
 
 
+def waits_for(project, job, text):
+    until(lambda: text in (project.status(job)["waitsFor"] or ""), 60, what=text, interval=0.5)
+
+
 def pids(host, pattern) -> list[str]:
     rows = (row.split(None, 1) for row in host.run(["ps", "-ewwo", "pid=,args="]).splitlines())
     return [pid for pid, arguments in rows if pattern in arguments]

@@ -90,9 +90,11 @@ def test_two_stacks_never_get_the_same_gpu(lab, new_project):
     assert numbers == ["0,1", "0", "3"]
     assert sorted(uuid for each in given for uuid in each["DeviceRequests"][0]["DeviceIDs"]) == uuids[:3]
 
-    first.jobs["greedy"] = probe(FOR_EVER, nodes=2, resources={"gpu": 2})
-    assert "job c of trainup/second holds 1" in " ".join(first.up(code=None).split())
-    # It has let go of the other host's GPUs, which the next job finds by itself.
+    first.jobs["greedy"] = probe(FOR_EVER, nodes=2, resources={"gpu": 2}, wait="queued")
+    first.up()
+    checks.waits_for(first, "greedy", "job c of trainup/second holds 1")
+    first.trainup("stop", "greedy")
+    # The next job finds the other host's GPUs by itself.
     second.jobs["d"] = probe(resources={"gpu": 2}, wait="finished")
     second.up()
     assert checks.seen(h2, second.runs()["d"]["output"], 1)[0]["host"] == "h2"

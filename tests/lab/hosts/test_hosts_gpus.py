@@ -43,8 +43,9 @@ def test_a_container_gets_listed_gpus_that_are_idle_and_the_hosts_nccl_settings(
     assert container["HostConfig"]["DeviceRequests"][0]["DeviceIDs"] == [uuids[3]]
     assert (env["CUDA_VISIBLE_DEVICES"], env["NCCL_SOCKET_IFNAME"], "NCCL_TOPO_FILE" in env) == ("0", "eth1", False)
 
-    project.jobs["two"] = probe(FOR_EVER, resources={"gpu": 1})
-    assert "ollama (process 4242) holds 1" in " ".join(project.up(code=None).split())
+    project.jobs["two"] = probe(FOR_EVER, resources={"gpu": 1}, wait="queued")
+    project.up()
+    checks.waits_for(project, "two", "ollama (process 4242) holds 1")
     project.target["hosts"]["h1"]["gpus"] = [1, 7]
     assert "gpus lists 7" in project.refused_early()
 

@@ -11,6 +11,7 @@ import pytest
 from tests.support import until
 
 from . import checks, start
+from .checks import waits_for
 
 pytestmark = pytest.mark.slow
 SEEDS = [
@@ -59,10 +60,6 @@ def order(lab):
 
 def statuses(project):
     return json.loads(project.attempt("trainup", "status", "--json", errors=-1).stdout)
-
-
-def waits_for(project, job, text):
-    until(lambda: text in (project.status(job)["waitsFor"] or ""), 60, what=text, interval=0.5)
 
 
 def claims(host):
@@ -155,6 +152,24 @@ def test_a_run_whose_other_host_is_off_holds_nobody_up_and_starts_after_the_rebo
 
     second.trainup("wait", "--timeout", "2m")
     assert order(lab) == ["long", "small", "wide", "next"]
+
+
+@pytest.mark.extended
+def test_parallel_holds_when_a_host_and_more_values_come_while_trials_wait(lab, stacks):
+    sweep = {**racer("t${matrix.n}", 600, 0, ["h1"]), "matrix": {"n": [1, 2, 3]}, "parallel": 2}
+    del sweep["hosts"]
+    project = stacks("growing", t=sweep)
+    hosts = dict(project.target["hosts"])
+    project.use_hosts("h1")
+    project.up()
+
+    project.target["hosts"] = hosts
+    project.jobs["t"]["matrix"] = {"n": [1, 2, 3, 4, 5]}
+    project.up()
+
+    for job in ("t-n-3", "t-n-4", "t-n-5"):
+        waits_for(project, job, "another trial of t")
+    assert [each["state"] for each in statuses(project).values()].count("running") == 2
 
 
 def test_with_no_disk_in_common_a_pipeline_is_refused_and_after_is_left_to_up(lab, stacks):

@@ -89,6 +89,22 @@ def test_a_user_who_may_not_make_roles_gets_the_run_without_its_warden(lab, plat
     assert "editor" not in lab.node.kubectl("get", "trainjobs,jobs,serviceaccounts", "-n", NAMESPACE, "-oyaml")
 
 
+def test_a_pipeline_waits_in_the_cluster_for_an_owner_and_in_up_for_a_user_who_may_not_make_roles(lab, owner, tmp_path):
+    first = {"command": ["sh", "-c", 'sleep 5; touch "$TRAINUP_OUTPUT/made"'], "wait": "queued"}
+    jobs = {"first": first, "second": {"command": "test -f ${jobs.first.output}/made", "wait": "queued"}}
+    owner.set_jobs(jobs)
+    owner.up()
+    owner.trainup("wait", "--timeout", "3m")
+
+    with project_of(lab, tmp_path, "author", "edit") as author:
+        author.set_jobs(jobs)
+        assert "queued, but it cannot wait for other jobs on the target" in author.refused()
+        author.set(overrides={"second": {"wait": "finished"}})
+        author.up()
+        assert author.runs()["second"]["state"] == "succeeded"
+        author.destroy()
+
+
 def test_a_gang_can_have_a_priority_class(lab, platform, owner):
     kubectl = lab.node.kubectl
     kubectl("create", "clusterrole", "runtimes", "--verb=list", "--resource=clustertrainingruntimes")

@@ -143,11 +143,11 @@ def test_too_many_gpus_are_refused_and_taken_ones_name_their_holders(story):
     story.project.jobs["three"] = checks.probe(resources={"gpu": 5})
     assert "h2 has 4" in story.project.refused_early()
 
-    story.project.jobs["three"] = checks.probe(resources={"gpu": 1})
-    said = " ".join(story.project.up(code=None).split())
+    story.project.jobs["three"] = checks.probe(resources={"gpu": 1}, wait="queued")
+    story.project.up()
+    checks.waits_for(story.project, "three", "on h2: job one of trainup/lab holds 2")
     del story.project.jobs["three"]
 
-    assert "On h2, job one of trainup/lab holds 2." in said
     assert not [name for name in docker(story.h1, "service", "ls", "--format={{.Name}}") if "three" in name]
 
 
@@ -198,6 +198,26 @@ def test_deepspeed_open_mpi_and_horovod_each_finish_on_two_nodes(story):
     assert (runs["ds"]["metrics"]["worldSize"], runs["ds"]["metrics"]["error"] < 0.05) == (2, True)
     assert runs["mpi"]["metrics"] == {"worldSize": 4, "sum": 10}
     assert runs["hvd"]["metrics"] == {"worldSize": 2, "sum": 3}
+
+
+@pytest.mark.extended
+def test_a_run_waits_for_a_service_that_is_not_trainups(story):
+    project = story.project
+    project.trainup("stop", "two")
+    kind = nodes(story.h1)["h2"]["Description"]["Resources"]["GenericResources"][0]["NamedResourceSpec"]["Kind"]
+    image = story.h2.run(["sh", "-c", "docker ps --format={{.Image}} --filter=name=one"]).strip()
+    options = ["--name=foreign", "--no-resolve-image", f"--generic-resource={kind}=2", "--stop-grace-period=1s"]
+    docker(story.h1, "service", "create", *options, "--entrypoint=sleep", image, "600")
+    project.jobs["late"] = checks.probe(resources={"gpu": 1}, wait="queued")
+    project.jobs["never"] = checks.probe(resources={"gpu": 1}, wait="queued")
+
+    project.up()
+    checks.waits_for(project, "late", "GPUs that other services of the swarm hold")
+    project.trainup("stop", "never")
+    docker(story.h1, "service", "rm", "foreign")
+
+    project.trainup("wait", "late", "--timeout", "3m")
+    until(lambda: "never" not in "".join(docker(story.h1, "service", "ls", "--format={{.Name}}")), 60)
 
 
 def test_destroy_lets_the_jobs_save_and_leaves_nothing(story):

@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from trainup.runs.status import RunStatus
 from trainup.spec.problems import Refusal
-from trainup.targets.kubernetes.names import dns_label
+from trainup.targets.kubernetes.names import Owner, dns_label
 from trainup.targets.kubernetes.objects import containers, merge
 from trainup.targets.kubernetes.plan import jobs
 from trainup.targets.kubernetes.plan.blueprint import Blueprint
@@ -192,6 +192,13 @@ def test_an_mpi_runtime_keeps_a_user_that_is_not_upstreams_and_its_launcher_beco
         {"pool": "gpu"},
         own["securityContext"],
     )
+
+
+def test_trials_that_begin_alike_get_distinct_names_and_a_sweep_not_the_waiter_of_a_job():
+    owner = Owner("demo", "dev")
+    names = {owner.run(f"sweep-batch_size-16-seed-{seed}", 1, is_trial=True) for seed in range(5000)}
+    assert len(names) == 5000 and all(dns_label(name, 33) == name for name in names)
+    assert owner.waiter("train", is_sweep=True) != owner.waiter("train", is_sweep=False)
 
 
 def test_any_job_name_gives_a_distinct_name_that_jobset_accepts(render):

@@ -20,7 +20,7 @@ from ....runs.run import with_image
 from ....runs.status import RunStatus
 from ..cluster import Cluster
 from ..kubectl import KubernetesError
-from ..names import JOB, PART, dns_label
+from ..names import JOB, PART, dns_label, job_label
 from ..objects import Object, annotation, dig, label
 
 FORMAT = 1
@@ -188,7 +188,7 @@ def _changed(tag: str, claim: Object, changes: Iterable[tuple[RunStatus, str | N
     found, packs = dict[str, str | None](), _packs(tag, claim)
     touched = set[str]()
     for status, text in changes:
-        key = _summary_key(tag, status.job)
+        key = _summary_key(tag, status)
         touched.update(name for name, pack in packs.items() if pack.pop(key, None))
         found[key] = None if status.sweep else text
         if status.sweep and text:
@@ -235,7 +235,7 @@ def _summary(status: RunStatus, last: Record | None) -> str:
 
 def without(tag: str, claim: Object, gone: Sequence[RunStatus]) -> dict[str, str | None]:
     """The change to the claim's annotations by which those executions of one job are forgotten."""
-    content = json.loads(_all_summaries(tag, claim).get(_summary_key(tag, gone[0].job), "{}"))
+    content = json.loads(_all_summaries(tag, claim).get(_summary_key(tag, gone[0]), "{}"))
     folders = {each.native.folder for each in gone}
     if not content or content["folder"] in folders:
         return _changed(tag, claim, [(gone[0], None)])
@@ -275,8 +275,8 @@ def beside(last: Record, name: str) -> Record:
     return _partial(**known, folder=f"{place}/{name}", output=f"{home}/output", logs=f"{home}/logs", open=False)
 
 
-def _summary_key(tag: str, job: str) -> str:
-    return f"{_summary_prefix(tag)}{dns_label(job, 48)}"
+def _summary_key(tag: str, status: RunStatus) -> str:
+    return f"{_summary_prefix(tag)}{job_label(status.job, 48, is_trial=bool(status.sweep))}"
 
 
 def _summary_prefix(tag: str) -> str:

@@ -95,7 +95,7 @@ def submission(
 
 def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStatus | None, is_held: bool) -> Submission:
     site, job = blueprint.site, run.job
-    name = site.owner.run(run.name, execution)
+    name = site.owner.run(run.name, execution, is_trial=bool(run.sweep))
     folder = f"trainup/{site.owner}/{run.name}/{execution}-{run.id}"
     home = f"{blueprint.output.path}/{folder}" if blueprint.output else f"{SCRATCH}/run"
     output = (job.resume and earlier and _output_of(earlier, blueprint)) or f"{home}/output"
@@ -106,8 +106,9 @@ def _submission(blueprint: Blueprint, run: Run, execution: int, earlier: RunStat
         selected = mpi.as_group(selected, name, job.nodes)
     is_torchtune = selected is not None and runtimes.is_torchtune(selected)
     parts, code_for_volume = ([], None) if is_torchtune else _code(blueprint, run)
-    labels = {names.OWNER: site.owner.tag, names.JOB: names.dns_label(run.name, 63), names.RUN: name}
-    labels |= {QUEUE: site.owner.waiter(run.group)} if is_held or run.sweep else {}
+    job_label = names.job_label(run.name, 63, is_trial=bool(run.sweep))
+    labels = {names.OWNER: site.owner.tag, names.JOB: job_label, names.RUN: name}
+    labels |= {QUEUE: site.owner.waiter(run.group, is_sweep=bool(run.sweep))} if is_held or run.sweep else {}
     # A sweep's trials share theirs.
     code_path = (
         f"trainup/{site.owner}/{run.group}/code-{run.code_digest}.tar.gz" if run.sweep else f"{folder}/{CODE_FILE}"
@@ -201,7 +202,7 @@ def _held(site: Site, run: Run, made: Submission, nodes: pods.Nodes, gpus: int |
     }
     kinds = {"trainjobs": site.target.wanted_trainer, "pytorchjobs": site.target.operator}
     used = {f"{made.record.kind.lower()}s", *(kind for kind, wanted in kinds.items() if wanted)}
-    objects = waiter.objects(site.owner.waiter(run.group), nodes, made.objects, used)
+    objects = waiter.objects(site.owner.waiter(run.group, is_sweep=bool(run.sweep)), nodes, made.objects, used)
     return replace(made, record=replace(made.record, terms=terms), waiter=objects)
 
 
