@@ -59,7 +59,7 @@ def _read(file: Path) -> list[Ticket]:
 class Line:
     def __init__(self, name: str) -> None:
         self._name = f"line-{name}.json"
-        self._published: tuple[Sequence[Ticket], float] = ((), 0)
+        self._published: tuple[Sequence[Ticket], float] = ([], 0)
         self._others: dict[Path, tuple[object, list[Ticket]]] = {}
         self._holders: dict[str, str | None] = {}
         self._busy: dict[str, str] = {}

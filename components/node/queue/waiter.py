@@ -34,6 +34,8 @@ from .entries import TELL, Entry, Peer
 
 _TICK = 0.25
 _HOLDS_FOR = 15
+# The nodes of a queued run start together. If one dies before they have met, the others must not keep their GPUs long.
+_MEET_WITHIN = 90
 # A run whose other hosts do not have it in their lines for this long stands aside, and holds nobody up.
 _STANDS_ASIDE_AFTER = 15
 _ROLL_CALL_EVERY = 3
@@ -193,7 +195,8 @@ class Waiter:
 
     def _allot(self, wanting: Sequence[_Waiting], holding: _Waiting | None, now: float) -> None:
         def tickets() -> list[line.Ticket]:
-            own = ((each.ticket, each) for each in wanting if each.ticket)
+            # The other nodes of a run that goes are waiting for this one, which may have lost its hold by a kill.
+            own = ((each.ticket._replace(at=0) if each.goes else each.ticket, each) for each in wanting if each.ticket)
             return [
                 ticket._replace(held=each.given) if each.given and each.held_until > now else ticket
                 for ticket, each in own
@@ -260,7 +263,7 @@ class Waiter:
 
     def _carry_out(self, waiting: _Waiting, command: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
         entry = waiting.entry
-        request = replace(entry.request, needs=waiting.met or (), is_due=True)
+        request = replace(entry.request, needs=waiting.met or (), is_due=True, join_timeout=_MEET_WITHIN)
         if waiting.ticket and not entry.message.get("gpuVariable"):  # a swarm chooses for itself
             request = self._line.limited(request, waiting.ticket, waiting.given or ())
         message = json.dumps({**entry.message, "request": to_json(request)}).encode()
@@ -306,7 +309,7 @@ class Waiter:
 
     def _tell_all(self, waiting: _Waiting, verb: str, told: Sequence[Peer], **more: object) -> None:
         """A waiter that was killed has the time to come back."""
-        deadline = time.monotonic() + _HOLDS_FOR
+        deadline = time.monotonic() + _MEET_WITHIN / 2
         while told and time.monotonic() < deadline:
             answers = self._ask_all(waiting, verb, told, **more)
             told = [peer for peer, answer in zip(told, answers) if answer.get("isSilent") and verb == "go"]

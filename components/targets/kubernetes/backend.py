@@ -164,7 +164,8 @@ class KubernetesBackend(Backend):
             end = Ending("stopped", status.cause, at=time.time())
             records.note(cluster, record, ending=end)
             cluster.delete(record.kind, record.name, record.namespace)
-            await_pods_gone(cluster, record.namespace, [record.name], record.stop_grace)
+            if record.submitted:
+                await_pods_gone(cluster, record.namespace, [record.name], record.stop_grace)
             return replace(record, ending=end).status()  # type: ignore[no-any-return]
         now = self.list_and_note().latest.get(status.job, status)
         if now.execution != status.execution:

@@ -87,8 +87,15 @@ def close(cluster: Cluster, tag: str, namespace: str, kinds: Mapping[str, str], 
 
     with ThreadPoolExecutor(8) as threads:
         seen = list(threads.map(end, seen))
+        # Most trials that were queued have no workload.
+        absent = {each.record.name for each in seen if each.record.terms and not each.record.submitted}
+        absent -= {
+            key(each).name
+            for kind in {kinds[run] for run in absent}
+            for each in cluster.find(kind, namespace, selector)
+        }
         # In the foreground, Trainer 2.1 would recreate the JobSet as fast as it is collected.
-        list(threads.map(lambda run: cluster.delete(kinds[run], run, namespace), kinds))
+        list(threads.map(lambda run: cluster.delete(kinds[run], run, namespace), kinds.keys() - absent))
     await_pods_gone(cluster, namespace, kinds, stop_grace)
     for name in {each.record.claim for each in seen}:
         if name and (claim := cluster.get("PersistentVolumeClaim", name, namespace)):

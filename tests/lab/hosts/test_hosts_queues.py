@@ -117,12 +117,12 @@ def test_stacks_that_race_with_kills_never_share_a_gpu_and_all_get_their_turn(la
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda each: each.up(), projects))
-        waits = [threads.submit(each.attempt, "trainup", "wait", "-k", "--timeout", "8m") for each in projects]
+        waits = [threads.submit(each.attempt, "trainup", "wait", "-k", "--timeout", "4m") for each in projects]
         while len(killed) < 12 and not all(each.done() for each in waits):
             kill_some()
-    until(lambda: all(each["state"] in ("succeeded", "failed") for p in projects for each in statuses(p).values()), 60)
 
     ends = [each for project in projects for each in statuses(project).values()]
+    assert all(each["state"] in ("succeeded", "failed") for each in ends), [p.trainup("status") for p in projects]
     starts = [(each["name"], each["host"]) for each in notes(lab)]
     harmed = len(killed) - killed.count("trainup-queue")
     assert len(killed) >= 6 and [each for each in notes(lab) if each["isShared"]] == []

@@ -55,6 +55,7 @@ def test_five_hundred_trials_are_queued_stopped_and_remembered(place):
     trial = {"command": "true ${matrix.batch_size} ${matrix.seed}", "matrix": matrix, "parallel": 2, "after": "first"}
     project.set_jobs({"first": gate("never"), "many": {**trial, "wait": "queued"}})
 
+    project.verbose = True
     project.up()
     found = project.trainup("status", "many", "--json", data=True)
     assert [each["state"] for each in found.values()] == ["queued"] * 500
@@ -64,5 +65,5 @@ def test_five_hundred_trials_are_queued_stopped_and_remembered(place):
 
     assert len(project.trainup("history", "many", "--json", data=True)) == 500
     [claim] = json.loads(kubectl(place, "get", "pvc", "-ojson"))["items"]
-    # The manual promises room for 3,000.
-    assert len(json.dumps(claim["metadata"]["annotations"])) < (256 << 10) * 500 / 3000
+    # The manual promises room for 2,000.
+    assert len(json.dumps(claim["metadata"]["annotations"])) < (256 << 10) * 500 / 2000

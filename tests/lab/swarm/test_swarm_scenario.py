@@ -205,9 +205,15 @@ def test_a_run_waits_for_a_service_that_is_not_trainups(story):
     project = story.project
     project.trainup("stop", "two")
     kind = nodes(story.h1)["h2"]["Description"]["Resources"]["GenericResources"][0]["NamedResourceSpec"]["Kind"]
-    image = story.h2.run(["sh", "-c", "docker ps --format={{.Image}} --filter=name=one"]).strip()
-    options = ["--name=foreign", "--no-resolve-image", f"--generic-resource={kind}=2", "--stop-grace-period=1s"]
-    docker(story.h1, "service", "create", *options, "--entrypoint=sleep", image, "600")
+    options = [
+        "--name=foreign",
+        "--detach",
+        "--no-resolve-image",
+        f"--generic-resource={kind}=2",
+        "--stop-grace-period=1s",
+    ]
+    docker(story.h1, "service", "create", *options, "--entrypoint=sleep", IMAGE, "600")
+    until(lambda: docker(story.h2, "ps", "-q", "--filter=name=foreign"), 60)
     project.jobs["late"] = checks.probe(resources={"gpu": 1}, wait="queued")
     project.jobs["never"] = checks.probe(resources={"gpu": 1}, wait="queued")
 

@@ -188,6 +188,8 @@ def _in_the_queue(seen: RunObjects) -> Event:
         obstacle = pods.obstacle(waiters[0], []) if waiters else gone
         if obstacle and obstacle.has_lasted(seen.now - since, seen.record.pending_timeout):
             return Event("blocked", text=f"it waits for the pod of its queue: {obstacle.text}\n  {obstacle.remedy}")
+    if not waiters:
+        return Event("progress", text="its queue has no pod. Unless one is at work, run `pulumi up`.")
     text, is_blocked = seen.record.waits or ("waits for the pod of its queue", False)
     return Event("blocked" if is_blocked else "progress", text=text)
 
