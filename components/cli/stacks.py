@@ -6,7 +6,6 @@ import json
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -93,8 +92,7 @@ class Observed:
         latest = self.backend.list().latest
         self._refuse_unknown(jobs := self._with_trials(jobs, latest.values()), latest)
         unread = [job for job in dict.fromkeys(jobs or latest) if job not in self._histories]
-        with ThreadPoolExecutor(8) as threads:
-            self._histories.update(zip(unread, threads.map(self.backend.list, unread), strict=True))
+        self._histories.update(self.backend.histories(unread) if unread else {})
         listings = [self._histories[job] for job in dict.fromkeys(jobs or latest)]
         self.warnings[:] = dict.fromkeys(warning for each in listings for warning in each.warnings)
         found = (status for each in listings for status in each.executions if status.execution)

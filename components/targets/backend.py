@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -103,6 +104,11 @@ class Backend(ABC):
 
         Each status is made by `runs.events.fold`.
         """
+
+    def histories(self, jobs: Sequence[str]) -> Mapping[str, Listing]:
+        """As `list` for each."""
+        with ThreadPoolExecutor(8) as threads:
+            return dict(zip(jobs, threads.map(self.list, jobs), strict=True))
 
     def events(self, status: RunStatus) -> Sequence[Event]:
         """Those of that execution by now, from old to new."""

@@ -67,34 +67,53 @@ class KubernetesBackend(Backend):
         return blueprint.as_yaml([item for run in runs.values() for item in submission(blueprint, run, 1).objects])
 
     def list(self, job: str | None = None) -> Listing:
-        return self._listing(read, job)
+        return self.histories([job])[job] if job else self._latest(read)
 
     def list_and_note(self) -> Listing:
         """For `up` and `stop`: what is seen is added to the records, so that it outlives the pods. See `note`."""
-        return self._listing(note, None)
+        return self._latest(note)
 
-    def _listing(self, conclude: Callable[[Cluster, RunObjects], RunObjects], job: str | None) -> Listing:
+    def _latest(self, conclude: Callable[[Cluster, RunObjects], RunObjects]) -> Listing:
+        found, closed, files = self._records()
+        return Listing([*{each.job: each for each in self._statuses(found, closed, conclude)}.values()], files)
+
+    def histories(self, jobs: Sequence[str]) -> Mapping[str, Listing]:
+        """With one look at the cluster and one helper pod for each claim, since a sweep has hundreds of jobs."""
+        found, closed, files = self._records()
+        found, closed = ([each for each in kind if each.job in jobs] for kind in (found, closed))
+        earlier: list[Record] = []
+        warnings: list[Problem] = []
+        for claim in {each.claim for each in closed if each.run_id}:
+            lasts = [each for each in closed if each.run_id and each.claim == claim]
+            saved: Sequence[Mapping[str, logs.Saved]] = [{}] * len(lasts)
+            try:
+                saved = _saved(self.site.cluster, [self._reachable(each) for each in lasts])
+            except KubernetesError as error:
+                warnings += error.problems
+            earlier += [each for last, left in zip(lasts, saved, strict=True) for each in _history(last, left)]
+        by_job: dict[str, dict[int, RunStatus]] = {job: {} for job in jobs}
+        for status in self._statuses(found, [*closed, *earlier], read):
+            by_job[status.job][status.execution] = status
+        return {job: Listing([*each.values()], files, warnings) for job, each in by_job.items()}
+
+    def _records(self) -> tuple[Sequence[Record], Sequence[Record], dict[str, str]]:
+        """The open ones, each job's last closed ones, and the version of each volume's files."""
         cluster, namespace, owner = self.site.cluster, self.site.namespace, self.site.owner
         # A record is deleted after its summary is written, so in this order no run is missed.
         found = [self._named(each) for each in records.read_all(cluster, namespace, owner.selector)]
         claims = cluster.find("PersistentVolumeClaim", namespace)
         closed = [self._named(each) for claim in claims for each in records.closed(owner.tag, claim)]
-        warnings: list[Problem] = []
-        if job:
-            found, closed = ([each for each in kind if each.job == job] for kind in (found, closed))
-            for last in [each for each in closed if each.run_id]:
-                saved: dict[str, logs.Saved] = {}
-                try:
-                    saved = _saved(cluster, self._reachable(last))
-                except KubernetesError as error:
-                    warnings += error.problems
-                closed += _history(last, saved)
-        with ThreadPoolExecutor() as pool:
-            going = pool.map(lambda seen: self._status(conclude(cluster, seen)), look(cluster, found, owner.selector))
-            both = sorted([*going, *map(Record.status, closed)], key=lambda each: (each.execution, not each.open))
         versions = {key(claim).name: annotation(claim, files_note(owner.tag)) for claim in claims}
         files = {name: version for name, each in self.blueprint.mounts.items() if (version := versions.get(each.claim))}
-        return Listing([*{each.execution if job else each.job: each for each in both}.values()], files, warnings)
+        return found, closed, files
+
+    def _statuses(
+        self, found: Sequence[Record], closed: Sequence[Record], conclude: Callable[[Cluster, RunObjects], RunObjects]
+    ) -> Sequence[RunStatus]:
+        cluster, selector = self.site.cluster, self.site.owner.selector
+        with ThreadPoolExecutor() as pool:
+            going = pool.map(lambda seen: self._status(conclude(cluster, seen)), look(cluster, found, selector))
+            return sorted([*going, *map(Record.status, closed)], key=lambda each: (each.execution, not each.open))
 
     def _named(self, record: Record) -> Record:
         """A damaged one has the job's name only as a label allows it."""
@@ -192,7 +211,7 @@ class KubernetesBackend(Backend):
         record = self._reachable(status.native)
         if not (record.ending and record.logs and record.started_at):
             return status
-        left = _saved(self.site.cluster, record).get(posixpath.basename(record.folder), logs.Saved())
+        left = _saved(self.site.cluster, [record])[0].get(posixpath.basename(record.folder), logs.Saved())
         if not left.reports or not (told := ending(RunObjects(record, None, [], 0), left.reports)):
             return status
         end = replace(record.ending, metrics=told.metrics, events=told.events)
@@ -237,7 +256,7 @@ class KubernetesBackend(Backend):
                 )
 
 
-def look(cluster: Cluster, found: list[Record], selector: str) -> Iterator[RunObjects]:
+def look(cluster: Cluster, found: Sequence[Record], selector: str) -> Iterator[RunObjects]:
     """A record whose workload was never created counts for nothing: the next `up` begins it again."""
     # The operator cleans up after a PyTorchJob that has ended by itself.
     going = [each for each in found if not each.ending or each.ending.state == "stopped" or each.kind != "PyTorchJob"]
@@ -295,7 +314,7 @@ def note(cluster: Cluster, seen: RunObjects) -> RunObjects:
     record = seen.record
     try:
         if seen.is_swept:
-            saved = _saved(cluster, record).get(posixpath.basename(record.folder), logs.Saved())
+            saved = _saved(cluster, [record])[0].get(posixpath.basename(record.folder), logs.Saved())
             seen = seen.concluded(ending(seen, saved.reports))
     except KubernetesError as error:
         return seen.concluded(Ending("unknown", f"its {record.kind} is gone, and its logs cannot be read: {error}"))
@@ -319,11 +338,12 @@ def _keep_logs(cluster: Cluster, record: Record) -> bool:
     return False
 
 
-def _saved(cluster: Cluster, record: Record) -> dict[str, logs.Saved]:
-    if not (record.claim and cluster.get("PersistentVolumeClaim", record.claim, record.namespace)):
-        return {}
-    with helper.mounted(cluster, record.namespace, record.claim, record.helper) as files:
-        return logs.saved(files, record.folder)
+def _saved(cluster: Cluster, of_one_claim: Sequence[Record]) -> list[dict[str, logs.Saved]]:
+    first = of_one_claim[0]
+    if not (first.claim and cluster.get("PersistentVolumeClaim", first.claim, first.namespace)):
+        return [{} for _ in of_one_claim]
+    with helper.mounted(cluster, first.namespace, first.claim, first.helper) as files, ThreadPoolExecutor(8) as pool:
+        return list(pool.map(lambda record: logs.saved(files, record.folder), of_one_claim))
 
 
 def _history(last: Record, saved: Mapping[str, logs.Saved]) -> Iterator[Record]:

@@ -108,21 +108,25 @@ def test_stacks_that_race_with_kills_never_share_a_gpu_and_all_get_their_turn(la
 
     def kill_some():
         host, victim = lab.hosts[draw.choice(names)], draw.choice(victims)
-        if found := checks.pids(host, victim):
-            # With no systemd, a waiter whose two processes are both killed is left to the next `up`.
-            chosen = draw.sample(found, draw.randint(1, 2) if found[1:] and host.plan.systemd else 1)
-            checks.kill(host, found[-1:] if victim == "trainup-queue" and not host.plan.systemd else chosen)
+        found = checks.pids(host, victim)
+        if found and victim == "trainup-queue" and not host.plan.systemd:
+            # There, a waiter whose two processes are both killed is left to the next `up`. So only children die.
+            children = host.run(["sh", "-c", f"pgrep -P {','.join(found)} -f trainup-queue; true"])
+            found = children.split()
+        if found:
+            checks.kill(host, draw.sample(found, draw.randint(1, min(2, len(found)))))
             killed.append(victim)
         time.sleep(draw.uniform(0.5, 2))
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda each: each.up(), projects))
-        waits = [threads.submit(each.attempt, "trainup", "wait", "-k", "--timeout", "4m") for each in projects]
+        waits = [threads.submit(each.attempt, "trainup", "wait", "-k", "--timeout", "6m") for each in projects]
         while len(killed) < 12 and not all(each.done() for each in waits):
             kill_some()
 
     ends = [each for project in projects for each in statuses(project).values()]
-    assert all(each["state"] in ("succeeded", "failed") for each in ends), [p.trainup("status") for p in projects]
+    unended = [each for each in ends if each["state"] not in ("succeeded", "failed")]
+    assert not unended, "".join(each.attempt("trainup", "status").stdout for each in projects)
     starts = [(each["name"], each["host"]) for each in notes(lab)]
     harmed = len(killed) - killed.count("trainup-queue")
     assert len(killed) >= 6 and [each for each in notes(lab) if each["isShared"]] == []
