@@ -27,7 +27,7 @@ def test_up_brings_back_a_deleted_waiter_and_trials_share_large_code(place):
     project.set_jobs({"first": gate("one-more"), "t": {**trials, "wait": "queued"}})
     project.up()
 
-    kubectl(place, "delete", "jobs", "--selector=trainup/warden", "--cascade=foreground")
+    kubectl(place, "delete", "jobs", "--selector=trainup/part=warden", "--cascade=foreground")
     place.volume_file("set/one-more").touch()
     until(lambda: "pulumi up" in project.attempt("trainup", "status").stdout, 90, interval=2)
     project.up()
