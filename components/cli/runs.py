@@ -80,7 +80,9 @@ def _blocked(statuses: Mapping[str, RunStatus]) -> set[str]:
     """The runs that will not start without help, and those that wait for them. An earlier job comes first."""
     found = set[str]()
     for each in statuses.values():
-        if each.stuck or (each.is_waiting and each.provenance and not found.isdisjoint(each.provenance.after)):
+        # Nodes that cannot reach each other go on trying, and give up by themselves.
+        needs_help = each.stuck and any(event.kind == "blocked" for event in each.events)
+        if needs_help or (each.is_waiting and each.provenance and not found.isdisjoint(each.provenance.after)):
             found.add(each.job)
     return found
 
