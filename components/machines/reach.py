@@ -162,3 +162,7 @@ def ask_all(remotes: Iterable[Remote], work: Callable[[Remote], T]) -> dict[str,
     answers = on_each(remotes, work)
     refuse_any(problems(answers))
     return {name: answer for name, answer in answers.items() if not isinstance(answer, HostError)}
+
+
+def ask(host: Remote, verb: str, **fields: Any) -> Json:
+    return ask_all([host], lambda _: host.call(verb, **fields))[host.name]

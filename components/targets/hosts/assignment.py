@@ -44,12 +44,11 @@ class Assigner:
         shares = self._shares(job, steps) if job.parallel else {}
         counts = Counter(tuple(self.hosts_of(each)) for each in steps if _goes_on(each))
         for step in starting:
-            if shares and not placement.preferred_hosts(step, self.fleet.volumes):
+            preferred = placement.preferred_hosts(step, self.fleet.volumes)
+            if shares and not preferred:
                 hosts = min(shares, key=lambda group: (counts[group] + 1) / min(shares[group], self._seats(job, group)))
             else:
-                hosts = tuple(
-                    placement.choose(job, self.capacities, placement.preferred_hosts(step, self.fleet.volumes))
-                )
+                hosts = tuple(placement.choose(job, self.capacities, preferred))
             counts[hosts] += 1
             self.assigned[step.run.name] = Assignment(
                 hosts, job.parallel and shares.get(hosts, 1), self._take(job, hosts)

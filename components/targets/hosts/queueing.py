@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...machines.fleet import Fleet
-from ...machines.reach import Remote, ask_all
+from ...machines.reach import Remote, ask, ask_all
 from ...node.protocol import Json, LaunchRequest, to_json
 from ...runs.run import Run
 
@@ -39,7 +39,7 @@ class Queues:
         for each in errands:
             queue = {"errand": each.name, "verb": each.verb, "undo": each.undo, "address": each.host.address}
             about = {**each.message, "queue": queue, "request": to_json(request)}
-            _ask(each.host, "queueing.add_errand", about)
+            ask(each.host, "queueing.add_errand", **about)
         peers = [
             {"name": h.name, "address": h.address, "errand": errand, **self._contacts[h.name]} for h, errand in parties
         ]
@@ -62,8 +62,4 @@ class Queues:
                 for name in filter(self._fleet.hosts.__contains__, first):
                     by_host.setdefault(name, []).append([earlier.job, earlier.execution, earlier.launch_id])
         for name, executions in by_host.items():
-            _ask(self._fleet.hosts[name], "queueing.tell", {**self._board, "executions": executions})
-
-
-def _ask(host: Remote, verb: str, fields: Json) -> None:
-    ask_all([host], lambda _: host.call(verb, **fields))
+            ask(self._fleet.hosts[name], "queueing.tell", **self._board, executions=executions)

@@ -4,11 +4,10 @@ import hashlib
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ...machines import bundled
 from ...machines.fleet import natural
-from ...machines.reach import Remote, ask_all
+from ...machines.reach import Remote, ask, ask_all
 from ...node.protocol import Json, LaunchRequest, to_json
 from ...node.provision.runs import LAUNCH_ID
 from ...runs import ordering
@@ -167,7 +166,3 @@ def _reserve(launch: Launch, settings: Settings) -> tuple[list[int], dict[str, s
         remedy = "Copy it there from the volume's earlier server. To start from nothing, remove resume for one run."
         raise refusal(f"jobs.{step.run.name}.resume", f"true, but {folder} is not there.", remedy)
     return reserved["ports"], {key: folder + reserved["suffix"] for key, folder in wanted.items()}
-
-
-def ask(host: Remote, verb: str, **fields: Any) -> Json:
-    return ask_all([host], lambda _: host.call(verb, **fields))[host.name]

@@ -11,7 +11,7 @@ from ...deferred import after
 from ...machines import commands, parts
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine
 from ...machines.parts import Part
-from ...machines.reach import Remote
+from ...machines.reach import Remote, ask
 from ...node.protocol import Json, LaunchRequest
 from ...node.provision import swarm_gpus
 from ...runs.lifecycle import Step
@@ -174,13 +174,13 @@ class SwarmDeployment(HostsDeployment):
         if not waits and services.deploy(run.name, order, manager):
             return wanted, [], False
         if launch.step.latest and not run.sweep:
-            staging.ask(manager, "swarm_services.remove_labelled", labels=order["labels"])
+            ask(manager, "swarm_services.remove_labelled", labels=order["labels"])
         return wanted, [Errand(manager, "services", "swarm_services.deploy_due", order, "swarm_services.remove")], True
 
     def _close(self, status: RunStatus) -> None:
         super()._close(status)
         labels = stack_file.selector(self._fleet.stack, job=status.job)
-        staging.ask(self._manager, "swarm_services.remove_labelled", labels=labels)
+        ask(self._manager, "swarm_services.remove_labelled", labels=labels)
 
     def _owners(self, trials: Trials, hosts: Sequence[str], opts: pulumi.ResourceOptions) -> list[Command]:
         # On another manager it would be a new resource, and the old one's deletion would end the running trials.
