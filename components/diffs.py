@@ -8,7 +8,7 @@ from typing import Any
 import pulumi
 from pydantic import BaseModel, SecretStr
 
-from .text import SECRET_FILE
+from .text import secret_files
 
 MOST_FILES = 2000
 """Each takes some 40 bytes of the state, which Pulumi writes whole after every step."""
@@ -39,9 +39,10 @@ def shown(value: Any) -> Any:
 def files(digests: Mapping[str, str]) -> dict[str, str]:
     """A short digest by each path. Past MOST_FILES, the fullest folders at the top count as one entry each."""
     folders: dict[str, dict[str, str]] = {}
-    for name, digest in sorted(digests.items()):
+    secret = set(secret_files(digests))
+    for name in sorted(digests):
         # A digest would confirm a guess at a short password.
-        mark = "[secret]" if SECRET_FILE.fullmatch(name) else digest[:8]
+        mark = "[secret]" if name in secret else digests[name][:8]
         folders.setdefault(name.partition("/")[0] + "/" if "/" in name else "./", {})[name] = mark
     listed: dict[str, str] = {}
     for folder, inside in sorted(folders.items(), key=lambda each: len(each[1])):

@@ -95,8 +95,8 @@ class ProjectFiles:
             message = f"{self._output.name} would lie in the code of {run.name}, and be shipped with it."
             raise refusal("", message, f"Name a file outside {folder}.")
         if self._name_of(folder):
-            for name, entry in run.snapshot.files.items():
-                self.add_file(folder / name, entry.content, entry.executable)
+            for name in run.snapshot.listing:
+                self.add_file(folder / name, run.snapshot.read(name), run.snapshot.is_executable(name))
 
     def _add_build(self, build: Build) -> None:
         """The far side builds nothing, but works the image's name out from these files, so none may be missing."""

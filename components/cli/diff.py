@@ -1,11 +1,11 @@
 """`trainup diff`."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from ..node.launch.recording.results import numbers
 from ..runs import snapshot
-from ..runs.snapshot import Entry
+from ..runs.snapshot import Snapshot
 from ..runs.status import RunStatus
 from ..text import SECRET_FILE
 from . import history, report
@@ -56,24 +56,26 @@ def _code(observed: Observed, old: RunStatus, new: RunStatus) -> Iterator[str]:
     if old.origin and new.origin and old.origin.code == new.origin.code:
         yield "(no difference)"
         return
-    sides: list[Mapping[str, Entry]] = []
+    sides: list[Snapshot] = []
     for status in (old, new):
         found = snapshot.unpacked(observed.backend.code(status))
         if found is None and (status.origin is None or status.origin.code):
             yield f"The code of {status.name} has not been kept."
             return
-        sides.append(found.files if found else {})
-    for name in sorted({*sides[0], *sides[1]}):
-        if (before := sides[0].get(name)) != (after := sides[1].get(name)):
-            yield from _file(name, before, after, old.name, new.name)
+        sides.append(found or Snapshot())
+    before, after = sides
+    for name in sorted({*before.listing, *after.listing}):
+        if before.listing.get(name) != after.listing.get(name):
+            yield from _file(name, sides, old.name, new.name)
 
 
-def _file(name: str, before: Entry | None, after: Entry | None, old: str, new: str) -> Iterator[str]:
-    contents = [each.content if each else b"" for each in (before, after)]
+def _file(name: str, sides: list[Snapshot], old: str, new: str) -> Iterator[str]:
+    before, after = (each.listing.get(name) for each in sides)
+    contents = [each.read(name) if name in each.listing else b"" for each in sides]
     how = "is new" if before is None else "was removed" if after is None else "has changed"
-    if before and after and before.executable != after.executable:
-        yield f"{name} {'has become' if after.executable else 'is no longer'} executable."
-    if before and after and before.content == after.content:
+    if before and after and before[0] != after[0]:
+        yield f"{name} {'has become' if sides[1].is_executable(name) else 'is no longer'} executable."
+    if before and after and before[1:] == after[1:]:
         return
     is_text = not any(b"\0" in each or len(each) > _LARGEST_TEXT for each in contents)
     left, right = (each.decode(errors="replace").splitlines() for each in contents)

@@ -207,7 +207,7 @@ def pack_image_code(folder: Path, archive: Path, image: Path = Path("/")) -> dic
     """
     links, entries, room = {}, 0, _MOST_BYTES
     waiting = deque(each for each in _entries(folder) if folder != image or each.name not in _SYSTEM.split())
-    with tarfile.open(archive, "w") as packed:
+    with tarfile.open(archive, "w", dereference=True) as packed:
         while waiting:
             path = waiting.popleft()
             name, about, entries = str(path.relative_to(folder)), path.stat(), entries + 1

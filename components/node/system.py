@@ -237,11 +237,15 @@ def store(path: str | Path, record: Json, mode: int = 0o600) -> None:
     write_text(path, json.dumps({**record, "format": FORMAT}, sort_keys=True), mode)
 
 
+def pieces_of(path: str | Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(1 << 20), b"")
+
+
 def digest_of(path: str | Path) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        for chunk in iter(lambda: file.read(1 << 20), b""):
-            digest.update(chunk)
+    for piece in pieces_of(path):
+        digest.update(piece)
     return digest.hexdigest()
 
 

@@ -29,7 +29,7 @@ class Usage:
             getattr(self, name).update(names)
 
     def is_in_tree(self, name: str) -> bool:
-        return not self.trees.isdisjoint(folders_of(name))
+        return bool(self.trees) and not self.trees.isdisjoint(folders_of(name))
 
     def packed(self) -> str:
         """While it is too large, the folder with the most names becomes a tree."""
@@ -57,6 +57,10 @@ def folders_of(name: str) -> list[str]:
     """Outermost first."""
     steps = name.split("/")
     return ["/".join(steps[:count]) for count in range(len(steps))]
+
+
+def all_folders_of(names: Iterable[str]) -> set[str]:
+    return {folder for parent in {name[: name.rfind("/") + 1] for name in names} for folder in folders_of(parent)}
 
 
 def _fullest(names: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ from ..runs.run import Run
 from ..runs.status import RunStatus
 from ..spec.job import Job
 from ..targets.backend import Resources
-from ..text import SECRET_FILE
+from ..text import secret_files
 from . import engine
 from .state import JOB_TYPE, SECRET_TYPE
 
@@ -39,8 +39,7 @@ def inputs(steps: Sequence[Step], stored: Mapping[str, Any], details: Mapping[st
 
 def declare_secrets(job: pulumi.Resource, run: Run) -> None:
     """Each is a resource, since Pulumi's diff hides which of a resource's secrets has changed."""
-    shipped = run.snapshot.digests if run.snapshot else {}
-    files = {_label(run, f"files.{name}"): digest for name, digest in shipped.items() if SECRET_FILE.fullmatch(name)}
+    files = {_label(run, f"files.{name}"): run.listing[name][1:] for name in secret_files(run.listing)}
     for label, value in (_secrets(run) | files).items():
         digest = {"digest": diffs.shown(SecretStr(value))}
         pulumi.ComponentResource(SECRET_TYPE, label, digest, pulumi.ResourceOptions(parent=job)).register_outputs({})

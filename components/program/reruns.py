@@ -16,7 +16,7 @@ from ..runs.lifecycle import Plan
 from ..runs.run import Run
 from ..runs.status import RunStatus
 from ..spec.problems import Refusal, refusal
-from ..store.files import read, write
+from ..store.files import read
 from ..targets.backend import Backend
 
 
@@ -54,14 +54,17 @@ def _edit(run: Run, latest: RunStatus, backend: Backend) -> Edit:
 
 
 def with_origins(plan: Plan) -> Plan:
-    """For the runs that start."""
+    """For the runs that start, whose code it freezes. Raises Refusal."""
     commits: dict[int, tuple[str | None, bool]] = {}
 
     def marked(run: Run) -> Run:
         if id(code := run.snapshot) not in commits:
-            commits[id(code)] = git.commit_of(code.folder, code.files) if code else git.commit_of(Path.cwd(), ())
-            if code:
-                _remember(code)
+            with ThreadPoolExecutor(1) as thread:
+                commit = thread.submit(git.commit_of, code.folder if code else Path.cwd(), run.listing)
+                if code:
+                    code.freeze()
+                    _remember(code)
+                commits[id(code)] = commit.result()
         return replace(run, origin=Origin(run.settings, run.code_digest, *commits[id(code)]))
 
     return plan.with_runs(marked(step.run) for step in plan.steps.values() if step.starts)
@@ -72,8 +75,6 @@ def _cached(digest: str) -> Path:
 
 
 def _remember(code: snapshot.Snapshot) -> Listing:
-    """That spares a later `up` fetching the code again. Only the user may read it: a file may hold a password."""
-    with suppress(OSError):
-        (file := _cached(code.digest)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write(file, {"files": code.listing})
+    """That spares a later `up` fetching the code again."""
+    snapshot.remember(_cached(code.digest), {"files": code.listing})
     return code.listing

@@ -50,8 +50,9 @@ class Pull:
             raise refusal("", f"The folders of {status.name} cannot be found.", _where(status))
         self._begin(f"{backend.stack.home} {status.name} {status.run_id}")
         try:
-            for name, entry in code.files.items() if code else ():
-                self._put_code(name, entry)
+            if code:
+                for name in code.listing:
+                    self._put_code(name, code.read(name), code.is_executable(name))
             for place, files in listings:
                 if files is None:
                     self.say(f"{place.path} is not there. {_where(status)}")
@@ -100,14 +101,14 @@ class Pull:
             return True
         return False
 
-    def _put_code(self, name: str, entry: snapshot.Entry) -> None:
-        if (path := self._path(f"code/{name}")).is_file() and path.read_bytes() == entry.content:
+    def _put_code(self, name: str, content: bytes, executable: bool) -> None:
+        if (path := self._path(f"code/{name}")).is_file() and path.read_bytes() == content:
             self.unchanged += 1
         elif os.path.lexists(path):
             self.edited.append(f"code/{name}")
         else:
-            (part := self.folder / _PARTS / "code").write_bytes(entry.content)
-            self._place(part, f"code/{name}", File(name, 0o100 * entry.executable, len(entry.content), 0))
+            (part := self.folder / _PARTS / "code").write_bytes(content)
+            self._place(part, f"code/{name}", File(name, 0o100 * executable, len(content), 0))
 
     def _fetch(self, place: Place, prefix: str, files: Sequence[File]) -> None:
         due = [each for each in files if each.is_plain and self._is_due(f"{prefix}/{each.name}", each.stamp)]
@@ -184,12 +185,13 @@ def _written(place: Place, files: Sequence[File], status: RunStatus, code: snaps
     for file in files:
         if file.name in links or re.search(r"(^|/)(\.trainup-|__pycache__/)", file.name):
             continue
-        entry = code.files.get(file.name) if code else None
         if file.name not in digests or not file.is_plain:
             yield file
         elif is_idle:
             yield from [file] * (found[f"{place.path}/{file.name}"] != digests[file.name])
-        elif file.changed_at > unpacked_at or (entry and len(entry.content) != file.size):
+        elif file.changed_at > unpacked_at or (
+            code and file.name in code.listing and code.size_of(file.name) != file.size
+        ):
             yield file
 
 

@@ -118,7 +118,7 @@ class RunBuilder:
         if not script.is_relative_to(folder):
             raise refusal(f"{at}.script", f"{job.script} is not in {job.code}.", "Name a folder above it as code.")
         code, name = self._snapshot(at, folder, job), script.relative_to(folder).as_posix()
-        if name not in code.files:
+        if name not in code.listing:
             remedy = f"Add the line !{name} to .trainupignore, or move it out of any output folder or link."
             raise refusal(f"{at}.script", f"{job.script} is among the files that are not shipped.", remedy)
         return code, name

@@ -3,12 +3,14 @@
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
@@ -34,12 +36,35 @@ class CodeFile(NamedTuple):
     path: str
     size: int
     executable: bool
+    changed_at: int
+    stamp: str
+    """Any change to the file changes this, unless it comes just after the last one."""
 
     def read(self) -> bytes | None:
-        """None if it has gone since, as an editor's or a build's temporary file does."""
-        with _explained(), suppress(FileNotFoundError):
-            return Path(self.path).read_bytes()
+        """None if it has gone since."""
+        with explained(), suppress(FileNotFoundError):
+            return b"".join(pieces_of(self.path))
         return None
+
+
+def pieces_of(path: str) -> Iterable[bytes]:
+    """A list, unless the file is large."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        pieces: list[bytes] = []
+        while len(pieces) < 16:
+            if not (piece := os.read(descriptor, 1 << 16)):
+                return pieces
+            pieces.append(piece)
+        return _with_the_rest(pieces, open(os.dup(descriptor), "rb"))
+    finally:
+        os.close(descriptor)
+
+
+def _with_the_rest(pieces: list[bytes], file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        yield from pieces
+        yield from iter(lambda: file.read(1 << 20), b"")
 
 
 @dataclass(frozen=True)
@@ -73,13 +98,23 @@ class Rules:
         # The user named this folder, so a file that ignores all of it does not count.
         return cls(tuple(file for file in rules.files if not Rules((file,)).ignorer(f"{folder}/")))
 
+    @cached_property
+    def may_name(self) -> Callable[[str], object]:
+        """A quick test for one step of a path. Unless it holds for some step, no line is about that path."""
+        steps = {_last_step(line) for file in self.files for line in file.lines}
+        endings = "|".join(step[2:] for step in steps if step.startswith(".*"))
+        others = [step for step in steps if not step.startswith(".*")]
+        return re.compile(
+            "|".join([*others, f".*(?:{endings})" if steps.difference(others) else "/"]), re.DOTALL
+        ).fullmatch
+
     def within(self, folder: str) -> "Rules":
         found = []
         for name in (GIT, OURS):
-            if (path := Path(folder, name)).is_file():
-                text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
+            if os.access(path := f"{folder}/{name}", os.F_OK) and os.path.isfile(path):
+                text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
                 lines = tuple(filter(_is_pattern, text.splitlines()))
-                found.append(_File(name, os.path.join(folder, ""), lines, GitIgnoreSpec.from_lines(lines)))
+                found.append(_File(name, os.path.join(folder, ""), lines, _spec(lines)))
         return Rules((*self.files, *found)) if found else self
 
     def ignorer(self, path: str, of_its_folder: str | None = None) -> str | None:
@@ -111,10 +146,23 @@ class Rules:
         return next(filter(None, lines), None)
 
 
+def _spec(lines: Iterable[str]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(lines, backend="simple")  # Hyperscan takes a tenth of a second to get ready.
+
+
+def _last_step(line: str) -> str:
+    """A regular expression for the line's last step that is not all stars. It may match more than that step does."""
+    plain = re.sub(r"\[[\w.-]+\]", "?", line.removeprefix("!").rstrip())
+    steps = [step for step in plain.split("/") if step.strip("*")]
+    if not steps or plain[0].isspace() or "[" in plain or "\\" in plain:
+        return ".*"
+    return re.sub(r"(\\\*)+", ".*", re.escape(steps[-1])).replace("\\?", ".")
+
+
 def _is_pattern(line: str) -> bool:
     """Git passes over a line that it cannot read."""
     with suppress(ValueError, re.error):
-        return any(pattern.include is not None for pattern in GitIgnoreSpec.from_lines([line]).patterns)
+        return any(pattern.include is not None for pattern in _spec([line]).patterns)
     return False
 
 
@@ -130,43 +178,49 @@ class Walk:
 
     def files(self, folder: Path, project: Path) -> Iterator[CodeFile]:
         top = os.path.abspath(folder)
-        with _explained():
-            yield from self._in(top, "", Rules.above(Path(top), project), Trail.at(top), None)
+        with explained():
+            rules = Rules.above(Path(top), project)
+            steps = top.removeprefix(rules.files[0].folder).split("/") if rules.files else []
+            yield from self._in(top, "", rules, Trail.at(top), None, any(map(rules.may_name, steps)))
 
-    def _in(self, folder: str, prefix: str, rules: Rules, trail: Trail, ignorer: str | None) -> Iterator[CodeFile]:
+    def _in(
+        self, folder: str, prefix: str, rules: Rules, trail: Trail, ignorer: str | None, is_named: bool
+    ) -> Iterator[CodeFile]:
+        """`is_named` says whether the rules may be about the folder, or one above it."""
         self._folders += not ignorer
         if self._folders > MAX_FOLDERS:
             message = f"holds more than {MAX_FOLDERS:,} folders, with those that links lead to, such as {prefix}."
             raise CodeError(message, f"List what is not code in {OURS}.")
         rules = rules.within(folder)
         with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+            entries = sorted(listing, key=attrgetter("name"))
         for entry in entries:
-            with suppress(FileNotFoundError):
-                yield from self._of(entry, prefix + entry.name, rules, trail, ignorer)
-
-    def _of(
-        self, entry: os.DirEntry[str], name: str, rules: Rules, trail: Trail, ignorer: str | None
-    ) -> Iterator[CodeFile]:
-        is_broken = entry.is_symlink() and not os.path.exists(entry)
-        slash = "/" * (not is_broken and entry.is_dir())
-        is_clutter = _CLUTTER.fullmatch(entry.name) or (slash and _is_environment(entry.path))
-        if entry.name in _STATE or name in self._replaced or (is_clutter and not rules.asks_for(entry.path + slash)):
-            return
-        if slash and os.path.realpath(entry) in self._excluded:
-            return
-        ignorer = rules.ignorer(entry.path + slash, ignorer)
-        if ignorer and not (slash and rules.may_ship_from(entry.path + slash)):
-            self.left_out[name + slash] = f"{ignorer} lists it"
-        elif is_broken:
-            self.left_out[name] = "it is a link that leads nowhere"
-        elif slash and (inner := trail.into(entry)):
-            yield from self._in(entry.path, name + slash, rules, inner, ignorer)
-        elif slash:
-            self.left_out[name + slash] = "it is a link that leads in a circle"
-        elif entry.is_file():
-            about = entry.stat()
-            yield CodeFile(name, entry.path, about.st_size, bool(about.st_mode & stat.S_IXUSR))
+            own, path = entry.name, entry.path
+            name, is_broken = prefix + own, entry.is_symlink() and not os.path.exists(entry)
+            slash = "/" if not is_broken and entry.is_dir() else ""
+            is_clutter = _CLUTTER.fullmatch(own) or (slash and _is_environment(path))
+            if own in _STATE or name in self._replaced or (is_clutter and not rules.asks_for(path + slash)):
+                continue
+            if slash and trail.real(entry) in self._excluded:
+                continue
+            may_be_named = is_named or bool(rules.may_name(own))
+            by = rules.ignorer(path + slash, ignorer) if may_be_named else ignorer
+            try:
+                if by and not (slash and rules.may_ship_from(path + slash)):
+                    self.left_out[name + slash] = f"{by} lists it"
+                elif is_broken:
+                    self.left_out[name] = "it is a link that leads nowhere"
+                elif slash and (inner := trail.into(entry)):
+                    yield from self._in(path, name + slash, rules, inner, by, may_be_named)
+                elif slash:
+                    self.left_out[name + slash] = "it is a link that leads in a circle"
+                elif entry.is_file():
+                    about = entry.stat()
+                    size, written, changed = about.st_size, about.st_mtime_ns, about.st_ctime_ns
+                    stamp = f"{name}/{about.st_ino} {about.st_mode} {size} {written} {changed}"
+                    yield CodeFile(name, path, size, bool(about.st_mode & stat.S_IXUSR), max(written, changed), stamp)
+            except FileNotFoundError:
+                pass
 
 
 def is_never_code(path: Path) -> bool:
@@ -174,11 +228,11 @@ def is_never_code(path: Path) -> bool:
 
 
 def _is_environment(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
+    return os.access(f"{folder}/pyvenv.cfg", os.F_OK) or os.access(f"{folder}/conda-meta", os.F_OK)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:

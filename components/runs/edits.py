@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from ..node.errors import listing
-from ..node.usage import Usage, folders_of
+from ..node.usage import Usage, all_folders_of, folders_of
 from .run import NOT_IN_ID, Run
 from .status import RunStatus
 
@@ -84,11 +84,15 @@ def between(run: Run, latest: RunStatus, before: Listing | None) -> Edit:
     never_began = latest.state in ("queued", "stopped") and not latest.started_at
     doubt = "" if settings or never_began else _doubt(latest)
     counted = Use(Usage(trees={""}) if doubt else latest.usage, run, latest.state == "failed").counted(before, now)
-    others = [name for name in sorted({*before, *now}) if before.get(name) != now.get(name) and name not in counted]
+    others = [name for name in _differing(before, now) if name not in counted]
     if never_began or (not latest.ended and time.time() - (latest.started_at or 0) < SETTLES_WITHIN):
         why = "edited, and the run had not begun" if never_began else _JUST_BEGUN
         counted |= {name: why for name in others if not _PROSE.fullmatch(name)}
     return Edit(settings, counted, tuple(name for name in others if name not in counted), doubt, before)
+
+
+def _differing(before: Listing, now: Listing) -> list[str]:
+    return sorted([*(name for name, mark in now.items() if before.get(name) != mark), *(before.keys() - now.keys())])
 
 
 def _doubt(latest: RunStatus) -> str:
@@ -111,9 +115,9 @@ class Use:
         return name in self.usage.opened or name == self.run.script or self.usage.is_in_tree(name)
 
     def counted(self, before: Listing, now: Listing) -> dict[str, str]:
-        folders = [{folder for name in files for folder in folders_of(name)} for files in (before, now)]
+        folders = [all_folders_of(files) for files in (before, now)]
         reasons = {}
-        for name in sorted(name for name in {*before, *now} if before.get(name) != now.get(name)):
+        for name in _differing(before, now):
             how = "new" if name not in before else "removed" if name not in now else "changed"
             if self.usage.is_in_tree(name):
                 reasons[name] = how
@@ -175,9 +179,10 @@ class Use:
 
     @cached_property
     def _texts(self) -> dict[str, bytes]:
-        files = self.run.snapshot.files if self.run.snapshot else {}
-        contents = {name: files[name].content for name in self.usage.opened & files.keys()}
-        return {name: content for name, content in contents.items() if len(content) <= _LARGEST_TEXT}
+        code = self.run.snapshot
+        return (
+            {name: code.glance(name, _LARGEST_TEXT) for name in self.usage.opened & code.listing.keys()} if code else {}
+        )
 
     @cached_property
     def _text_outside(self) -> bytes:

@@ -21,6 +21,8 @@ def commit_of(folder: Path, shipped: Collection[str]) -> tuple[str | None, bool]
         for commit in git("rev-parse", "--verify", "--quiet", "HEAD"):
             status = git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
             edited = (line for line in status if line and not re.fullmatch(r"...(.*/)?Pulumi[^/]*\.ya?ml", line))
-            added = set(git("ls-files", "-z", "--others", "--exclude-standard"))
-            return commit, any(edited) or any(os.fsencode(name).decode(errors="replace") in added for name in shipped)
+            added = set(git("ls-files", "-z", "--others", "--exclude-standard")) - {""}
+            return commit, any(edited) or any(
+                os.fsencode(name).decode(errors="replace") in added for name in shipped if added
+            )
     return None, False

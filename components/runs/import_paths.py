@@ -22,7 +22,7 @@ def files_of(module: str) -> list[str]:
 def build_text(code: Snapshot, project: str) -> str:
     """All the build files in that folder of the code."""
     paths = (os.path.normpath(f"{project}/{name}") for name in BUILD_FILES)
-    return "\n".join(decoded(code.files[each].content) for each in paths if each in code.files)
+    return "\n".join(decoded(code.read(each)) for each in paths if each in code.listing)
 
 
 def name_in(build_files: str) -> str:
@@ -33,7 +33,7 @@ def name_in(build_files: str) -> str:
 
 def of(code: Snapshot, module: str | None, installed: Sequence[str]) -> list[str]:
     """`installed` are the projects that the requirements name."""
-    paths = ["src"] if module and any(f"src/{name}" in code.files for name in files_of(module)) else []
+    paths = ["src"] if module and any(f"src/{name}" in code.listing for name in files_of(module)) else []
     for project in dict.fromkeys([*installed, "."]):
         paths += _of_project(code, project, project in installed)
     return list(dict.fromkeys(paths))
@@ -52,15 +52,15 @@ def _of_project(code: Snapshot, project: str, is_installed: bool) -> Iterator[st
         yield inside(declared[1])
         return
     src, name = inside("src"), name_in(build)
-    sources = [each for each in code.files if each.endswith(".py")]
+    sources = [each for each in code.listing if each.endswith(".py")]
     is_a_package = is_installed or re.search(r"(?m)^\[build-system\]|\bsetup\(", build)
     if name and any(each.lower() == inside(f"{name}/__init__.py").lower() for each in sources):
         yield project
     elif (
         is_a_package
-        and f"{src}/__init__.py" not in code.files
+        and f"{src}/__init__.py" not in code.listing
         and any(each.startswith(f"{src}/") for each in sources)
-        and not any(_IMPORTS_SRC.search(code.files[each].content) for each in sources)
+        and not any(b" src" in text and _IMPORTS_SRC.search(text) for text in map(code.read, sources))
     ):
         yield src
     elif is_installed:

@@ -4,8 +4,8 @@ import base64
 import hashlib
 import json
 import math
-import posixpath
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
@@ -18,7 +18,7 @@ from ..node.usage import Usage
 from ..spec.job import Job
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
 from ..spec.promotion import Gate, Promotion
-from ..text import SECRET_FILE
+from ..text import secret_files
 from . import staleness
 from .edits import Edit, Listing, Use
 from .run import Run
@@ -117,15 +117,17 @@ def _in_short(files: Listing) -> dict[str, str]:
     """Short digests by file or, where the files are too many for Pulumi's state, by folder."""
     groupings: tuple[Callable[[str], str], ...] = (
         lambda name: name,
-        lambda name: f"{posixpath.dirname(name) or '.'}/",
+        lambda name: f"{name.rpartition('/')[0] or '.'}/",
         lambda name: f"{name.partition('/')[0] if '/' in name else '.'}/",
     )
+    secret = set(secret_files(files))
     for group_of in groupings:
-        groups: dict[str, list[str]] = {}
+        groups: defaultdict[str, list[str]] = defaultdict(list)
         for name, mark in files.items():
-            digest = "" if SECRET_FILE.fullmatch(name) else mark[1:]
-            groups.setdefault(group_of(name), []).append(f"{name!a}{mark[0] == '1'}{digest}")
-        if len(groups) <= MAX_LISTED_FILES:
+            groups[group_of(name)].append(f"{name!a}{mark[0] == '1'}{'' if name in secret else mark[1:]}")
+            if len(groups) > MAX_LISTED_FILES:
+                break
+        else:
             return {group: hashlib.sha256("".join(parts).encode()).hexdigest()[:8] for group, parts in groups.items()}
     return {"./": fingerprint(files)[:8]}
 

@@ -204,7 +204,7 @@ class _Reader:
     def _name_in_code(self, path: Path) -> str | None:
         if self._code and path.is_relative_to(self._code.folder):
             name = path.relative_to(self._code.folder).as_posix()
-            if any(name in (".", each) or each.startswith(f"{name}/") for each in self._code.files):
+            if any(name in (".", each) or each.startswith(f"{name}/") for each in self._code.listing):
                 return name
         return None
 

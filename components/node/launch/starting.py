@@ -13,7 +13,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Callable, Mapping
+from typing import Callable, Iterable, Mapping
 
 from .. import linger, store, system
 from ..errors import LaunchError
@@ -39,7 +39,7 @@ def supervisor_command(function: str, folder: Path, package: Path | None = None)
     return node_command("launch.supervisor", function, "trainup-launcher", str(folder), package=package)
 
 
-def start(request: LaunchRequest, code: bytes | None, hand_over: HandOver | None = None) -> Execution:
+def start(request: LaunchRequest, code: Iterable[bytes] | None, hand_over: HandOver | None = None) -> Execution:
     """By default the supervisor is a process in the background. `hand_over` starts it in another way, or queues it."""
     validation.completed(request)
     job = store.job_folder(request.root, request.job)
@@ -66,7 +66,7 @@ def _adopt(request: LaunchRequest, job: Path) -> Execution | None:
     return None
 
 
-def _start_next(request: LaunchRequest, code: bytes | None, job: Path, hand_over: HandOver) -> Execution:
+def _start_next(request: LaunchRequest, code: Iterable[bytes] | None, job: Path, hand_over: HandOver) -> Execution:
     earlier = store.executions(job)
     outputs, cwds = (job.parent.parent / kind / job.name for kind in ("outputs", "cwd"))
     latest = int(earlier[-1].folder.name) if earlier else 0
@@ -92,7 +92,10 @@ def _start_next(request: LaunchRequest, code: bytes | None, job: Path, hand_over
     if request.code_of:
         system.link_or_copy(Execution(job.parent / request.code_of).code, execution.archive)
     elif code:
-        execution.archive.write_bytes(code)
+        with execution.archive.open("wb") as archive:
+            archive.writelines(code)
+        if not execution.archive.stat().st_size:
+            execution.archive.unlink()
     for older in still_open:
         ending.close(older)
     request = replace(request, execution=number, output=output, cwd=cwd, carried=carried)

@@ -33,7 +33,7 @@ def start(request: LaunchRequest, code_tar_gz: bytes | None) -> Report:
     """Return once the run has a supervisor, without waiting for its workers."""
     from . import starting  # here, so that the reading verbs load fast
 
-    return report.of(starting.start(request, code_tar_gz))
+    return report.of(starting.start(request, [code_tar_gz or b""]))
 
 
 def reports(root: str, job: str | None = None) -> list[Report]:

@@ -10,14 +10,12 @@ import hashlib
 import itertools
 import os
 import shutil
-import tarfile
 import threading
-import zlib
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Callable, Iterator, Mapping
+from typing import Callable, Iterable, Iterator, Mapping
 
-from .. import store, walking
+from .. import archives, store, walking
 from ..errors import DamagedError, LaunchError
 from ..protocol import Json, LaunchRequest
 from ..system import digest_of, wait_until
@@ -27,6 +25,7 @@ from .preflight import findings
 _CODE = walking.MANIFEST
 LINKS = ".trainup-links.json"
 _SHOWS_WITHIN = 3
+_EMPTY = hashlib.sha256().hexdigest()
 
 
 class Workdir:
@@ -49,28 +48,43 @@ class Workdir:
         links = tuple(f"{name}/" for name in self._manifest(LINKS).get("links", {}))
         for name in before.keys() - {name for name, _, _ in _members(archive)} if before else ():
             self._remove_if_unchanged(name, before[name])
-        for name, content, mode in _members(archive):
-            if f"{name}/".startswith(links):
+        top, made = f"{self.path}/", ""
+        for name, executable, pieces in _members(archive):
+            if links and f"{name}/".startswith(links):
                 continue
-            if content is None:
-                self._make_folder(self.path / name)
+            if (folder := name if pieces is None else name.rpartition("/")[0]) != made:
+                self._make_folder(self.path / (made := folder))
+            if pieces is None:
                 continue
-            path, digest = self.path / name, hashlib.sha256(content).hexdigest()
-            shipped[name] = digest
-            self._make_folder(path.parent)
-            if os.path.lexists(path):
-                if digest == before.get(name) or (found := _digest(path)) == digest:
-                    if os.access(path, os.X_OK) != (mode == 0o755):
-                        with suppress(OSError):
-                            path.chmod(mode)
+            mode = 0o755 if executable else 0o644
+            # With one write, a kill leaves the file whole or empty.
+            if isinstance(pieces, list) and name not in before:
+                try:
+                    shipped[name] = _create(top + name, mode, pieces)
                     continue
-                if found != before.get(name, "no digest"):
-                    self._set_aside(path)
-            draft = path.with_name(f".trainup-{os.urandom(4).hex()}")
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-                file.write(content)
-            draft.replace(path)
+                except FileExistsError:
+                    pass
+            shipped[name] = self._update(self.path / name, mode, pieces, before.get(name))
         store.write(self.path / _CODE, {"execution": execution, "files": shipped})
+
+    def _update(self, path: Path, mode: int, pieces: Iterable[bytes], before: str | None) -> str:
+        draft = path.with_name(f".trainup-{os.urandom(4).hex()}")
+        is_small = isinstance(pieces, list)
+        digest = hashlib.sha256(b"".join(pieces)).hexdigest() if is_small else _create(str(draft), mode, pieces)
+        if os.path.lexists(path):
+            if digest == before or (found := _digest(path)) == digest:
+                if os.access(path, os.X_OK) != (mode == 0o755):
+                    with suppress(OSError):
+                        path.chmod(mode)
+                if not is_small:
+                    draft.unlink()
+                return digest
+            if found != (before or _EMPTY):
+                self._set_aside(path)
+        if is_small:
+            _create(str(draft), mode, pieces)
+        draft.replace(path)
+        return digest
 
     def put_links(self, links: Mapping[str, str]) -> None:
         """Before the code, which must never be written through an earlier link."""
@@ -148,20 +162,26 @@ def _digest(path: Path) -> str | None:
     return digest_of(path) if path.is_file() and not path.is_symlink() else None
 
 
-def _members(archive: Path) -> Iterator[tuple[str, bytes | None, int]]:
-    """By hand, since Python 3.8 has no safe extraction. A folder has no content."""
-    if not archive.exists():
-        return
+def _create(path: str, mode: int, pieces: Iterable[bytes]) -> str:
+    """Returns the digest."""
+    descriptor, digest = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), hashlib.sha256()
     try:
-        with tarfile.open(archive) as packed:
-            for member in packed:
-                name = PurePosixPath(member.name)
-                if name.is_absolute() or ".." in name.parts:
-                    raise LaunchError(f"the job's code has a file outside its folder: {member.name}.")
-                if (content := packed.extractfile(member)) or member.isdir():
-                    yield str(name), content.read() if content else None, 0o755 if member.mode & 0o100 else 0o644
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise LaunchError(f"the job's code arrived damaged: {error}.") from None
+        for piece in pieces:
+            digest.update(piece)
+            while piece:
+                piece = piece[os.write(descriptor, piece) :]
+    except BaseException:
+        os.unlink(path)
+        raise
+    finally:
+        os.close(descriptor)
+    return digest.hexdigest()
+
+
+def _members(archive: Path) -> Iterator[tuple[str, bool, Iterable[bytes] | None]]:
+    if archive.exists():
+        with archive.open("rb") as file:
+            yield from archives.members(file)
 
 
 class Unpacking:

@@ -46,7 +46,7 @@ def submit(
     message: Json, request: LaunchRequest, queue: Json, code: Path, start: Callable[[LaunchRequest], object]
 ) -> None:
     entry = _entry(message, request, queue, "starting.start_due")
-    submitting.submit(entry, code.read_bytes(), start, partial(_spawn, message))
+    submitting.submit(entry, system.pieces_of(code), start, partial(_spawn, message))
 
 
 def add_errand(message: Json) -> None:

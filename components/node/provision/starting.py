@@ -13,7 +13,6 @@ from pathlib import Path
 
 from .. import store, system
 from ..launch import starting, validation
-from ..launch import verbs as launcher
 from ..launch.workers import environment
 from ..protocol import Json, LaunchRequest, from_json
 from ..store import Execution
@@ -57,7 +56,7 @@ def _begin(message: Json, code: Path | None, request: LaunchRequest) -> None:
 
         containers.start(message, request, program, code, unit)
     elif unit:
-        starting.start(request, code.read_bytes() if code else None, partial(_in_unit, message, unit, program))
+        starting.start(request, system.pieces_of(code) if code else None, partial(_in_unit, message, unit, program))
     elif request.is_due:
         starting.start(request, None)
     else:
@@ -81,5 +80,5 @@ def _in_unit(message: Json, unit: units.Unit, program: Path, request: LaunchRequ
 
 def launch(message: Json) -> None:
     """The last step of a start with no unit, or in a container."""
-    code = Path(message["code"]).read_bytes() if message["code"] else None
-    launcher.start(from_json(LaunchRequest, message["request"]), code)
+    code = system.pieces_of(message["code"]) if message["code"] else None
+    starting.start(from_json(LaunchRequest, message["request"]), code)

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Callable, List
+from typing import Callable, Iterable, List
 
 from .. import linger, nvidia_smi, system
 from ..errors import LaunchError
@@ -51,7 +51,7 @@ def wake(root: str, spawn: Spawn = in_background) -> None:
 
 def submit(
     entry: Entry,
-    code: bytes | None,
+    code: Iterable[bytes] | None,
     start: Callable[[LaunchRequest], object],
     spawn: Spawn,
     survey: Survey = nvidia_smi.gpus,
@@ -99,7 +99,7 @@ def _start_if_first(request: LaunchRequest, demand: Json, start: Callable[[Launc
     return True
 
 
-def on_this_machine(request: LaunchRequest, code: bytes | None, survey: Survey = nvidia_smi.gpus) -> None:
+def on_this_machine(request: LaunchRequest, code: Iterable[bytes] | None, survey: Survey = nvidia_smi.gpus) -> None:
     """With no unit and no container."""
     entry = Entry(request, starting.node_command("queue.submitting", "start_due"), environment=environment.inherited())
     submit(entry, code, lambda now: starting.start(now, code), in_background, survey)

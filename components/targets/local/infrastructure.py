@@ -174,7 +174,7 @@ class LocalDeployment(Deployment):
                 if step is steps[0]:
                     root.mkdir(parents=True, exist_ok=True)
                     linger.claim(root, owner)
-                code = run.snapshot.archive if run.snapshot else None
+                code = run.snapshot.packed(travels=False) if run.snapshot else None
                 submitting.on_this_machine(replace(request, code_of=code_of), code, self._survey)
             code_of = code_of or f"{run.name}/{step.execution}" * bool(run.snapshot)
 

@@ -35,7 +35,7 @@ def submit():
             "command": [sys.executable, "-S", "main.py"],
             "provenance": {"submittedAt": next(order), "sweep": sweep},
         }
-        submitting.on_this_machine(machine.request(job, **about | fields), archive({"main.py": program(source)}))
+        submitting.on_this_machine(machine.request(job, **about | fields), [archive({"main.py": program(source)})])
 
     return submit
 

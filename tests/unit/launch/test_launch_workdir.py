@@ -52,6 +52,26 @@ def test_new_code_replaces_only_code(ship, folder):
     assert not (folder / "gone").exists() and len(said) == 2
 
 
+def test_large_files_are_replaced_and_kept_as_small_ones_are(ship, folder):
+    old, new = "1" * (2 << 20), "2" * (2 << 20)
+    ship({"same": old, "edited": old, "both": old})
+    for name in ("same", "both"):
+        (folder / name).write_text("the job's")
+
+    ship({"same": old, "edited": new, "both": new})
+
+    assert contents(folder) == {"same": "the job's", "edited": new, "both": new, "both.kept-1": "the job's"}
+    assert len(list(folder.glob(".trainup*"))) == 1
+
+
+def test_an_unpacking_that_was_killed_is_finished_without_a_trace(ship, folder):
+    (folder / "whole").write_text("1")
+    (folder / "begun").touch()
+
+    assert ship({"whole": "1", "begun": "2", "due": "3"}) == []
+    assert contents(folder) == {"whole": "1", "begun": "2", "due": "3"}
+
+
 def test_code_is_never_written_through_a_link(ship, folder, tmp_path):
     (data := tmp_path / "data").mkdir()
     (data / "prepare.py").write_text("on the volume")

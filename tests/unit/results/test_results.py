@@ -15,14 +15,16 @@ from trainup.node.provision import disk as on_machine
 from trainup.results import pulling
 from trainup.results.pulling import Pull
 from trainup.results.series import Reader
-from trainup.runs.snapshot import Entry, Snapshot
+from trainup.runs.snapshot import Snapshot
 from trainup.runs.status import RunStatus
 from trainup.spec.problems import Refusal
 from trainup.targets.backend import LogBatch
 from trainup.targets.disks import MachineDisk, Place
 from trainup.targets.kubernetes.disk import ClaimDisk
 
-CODE = Snapshot({"cache.txt": Entry(b"old", False), "run.sh": Entry(b"true", True)})
+CODE = Snapshot()
+CODE.add("cache.txt", False, [b"old"])
+CODE.add("run.sh", True, [b"true"])
 ODD = os.fsdecode(b"a b\n$(c) '\xff-*.pt")
 
 

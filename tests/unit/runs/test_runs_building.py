@@ -75,9 +75,9 @@ def test_only_volumes_are_substituted(build):
 
 
 def test_what_is_shipped(build):
-    assert list(build().snapshot.files) == ["pkg/run.py", "train.py"]
+    assert list(build().snapshot.listing) == ["pkg/run.py", "train.py"]
     assert build(code=".").script == "src/train.py"
-    assert "src/pkg/run.py" in build(script=None, module="src.pkg.run").snapshot.files
+    assert "src/pkg/run.py" in build(script=None, module="src.pkg.run").snapshot.listing
     assert build(script=None, module="installed.elsewhere").snapshot is None
     on_volume = build(script="${volumes.data}/x.py")
     assert (on_volume.script, on_volume.snapshot, on_volume.release()) == ("/mnt/my data/x.py", None, None)
@@ -137,5 +137,5 @@ def test_the_output_folder_is_left_for_the_launcher_to_fill_in(build):
 def test_a_link_takes_the_place_of_what_the_code_has_there(build):
     run = build(links={"./pkg/": "${volumes.data}/x"})
     assert (run.links, run.job.named_volumes) == ({"pkg": "/mnt/my data/x"}, {"data"})
-    assert "pkg/run.py" in build().snapshot.files and "pkg/run.py" not in run.snapshot.files
+    assert "pkg/run.py" in build().snapshot.listing and "pkg/run.py" not in run.snapshot.listing
     assert run.id != build().id == build(keepOutput=False).id

@@ -221,7 +221,7 @@ def test_with_wheels_of_its_own_everything_is_installed_beside_the_code(build):
 )
 def test_a_folder_is_on_the_path_only_where_it_holds_the_projects_packages(build, files, settings, expected):
     run = build(files, **settings)
-    assert run.import_paths == expected and set(files) <= set(run.snapshot.files)
+    assert run.import_paths == expected and set(files) <= set(run.snapshot.listing)
 
 
 @pytest.mark.parametrize(

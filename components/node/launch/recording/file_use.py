@@ -17,7 +17,7 @@ from pathlib import Path
 from ... import store, walking
 from ...errors import DamagedError
 from ...protocol import Json
-from ...usage import Usage, folders_of
+from ...usage import Usage, all_folders_of
 from ..context import NodeContext
 from ..output.writer import Masker
 from . import inotify
@@ -67,7 +67,7 @@ class FileUse:
         self._shipped = set(store.read(Path(manifest)).get("files", {}))
         if not self._shipped:
             return
-        self._kernel, folders = inotify.Inotify(), {each for name in self._shipped for each in folders_of(name)}
+        self._kernel, folders = inotify.Inotify(), all_folders_of(self._shipped)
         present = (each for each in folders if os.path.isdir(os.path.join(top, each)))
         self._folders = {self._kernel.watch(os.path.join(top, each), _OF_FOLDERS): each for each in present}
         self._manifest = self._kernel.watch(manifest, inotify.OPENED | inotify.CLOSED)
@@ -138,7 +138,7 @@ class FileUse:
         explained = {posixpath.dirname(name) for name in imported}
         if self._request.shared_output and not self._request.makes_links:
             # A share's server lists a folder whenever one of its clients looks for a file there, and opens those in it.
-            explained |= {folder for name in looked_up | imported | opened for folder in folders_of(name)}
+            explained |= all_folders_of(looked_up | imported | opened)
             explained |= {folder for folder in listed if posixpath.dirname(folder) in explained}
         by_python = self._noted.get("open", set())
         usage = Usage(
