@@ -16,16 +16,17 @@ class Trail:
     def at(cls, top: str | os.PathLike[str]) -> "Trail":
         return cls((os.path.realpath(top),))
 
-    def real(self, folder: os.DirEntry[str]) -> str:
+    def real(self, folder: str | os.PathLike[str]) -> str:
         """The real path of something in the last folder."""
-        return os.path.realpath(folder) if folder.is_symlink() else os.path.join(self.folders[-1], folder.name)
+        path = os.path.join(self.folders[-1], os.path.basename(folder))
+        return os.path.realpath(path) if os.path.islink(path) else path
 
-    def into(self, folder: os.DirEntry[str]) -> "Trail | None":
+    def into(self, folder: str | os.PathLike[str]) -> "Trail | None":
         """None where that would close a circle.
 
         Of folders that all link to each other, each is seen through the others once, and not in every order.
         """
-        real, is_link = self.real(folder), folder.is_symlink()
+        real, is_link = self.real(folder), os.path.islink(folder)
         if real in self.folders or (is_link and self.is_linked and self._is_reached_from(real)):
             return None
         return Trail((*self.folders, real), self.is_linked or is_link)
