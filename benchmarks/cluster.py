@@ -12,7 +12,7 @@ from tests.support import project_in
 
 from . import by_hand
 from .measuring import Bench, UpToTheEnd, seconds
-from .table import Row, at_most_more
+from .table import Row, at_most
 
 NODES = 4
 
@@ -40,7 +40,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             up = UpToTheEnd(project, "sum")
             ours, typed = bench.compare(up, with_kubectl)
             title = f"`up` to a finished all-reduce, {NODES} nodes, Kubernetes"
-            yield at_most_more(5, title, ours, "`kubectl apply` and `wait`", typed).profiled(up.profile())
+            yield at_most(1.25, title, ours, "`kubectl apply` and `wait`", typed).profiled(up.profile())
 
 
 def _train_job(name: str, image: str) -> dict[str, Any]:

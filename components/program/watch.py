@@ -86,10 +86,12 @@ class Watch:
     async def _read(self) -> None:
         async with self._one_at_a_time:
             pause = self._backend.pause(time.monotonic() - self._began)
-            await asyncio.sleep((self._read_at or 0) + pause - time.monotonic())
+            loop = asyncio.get_running_loop()
+            if (left := (self._read_at or 0) + pause - time.monotonic()) > 0:
+                await loop.run_in_executor(_THREADS, self._backend.rest, left)
             self._next = None
             try:
-                listing = await asyncio.get_running_loop().run_in_executor(_THREADS, self._poll)
+                listing = await loop.run_in_executor(_THREADS, self._poll)
                 self.statuses, self.files = self.statuses | listing.latest, listing.files
             except Refusal as refused:
                 self.statuses = {job: status.out_of_sight(str(refused)) for job, status in self.statuses.items()}

@@ -1,6 +1,7 @@
 """What a target does about runs with no Pulumi and no lock. tests/contract holds every back end to this."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -154,3 +155,7 @@ class Backend(ABC):
     def pause(self, waited: float) -> float:
         """Seconds until the next look. Each takes a little from the ranks, and after a while nobody minds a second."""
         return max(self.poll_seconds, min(1, waited / 30))
+
+    def rest(self, seconds: float) -> None:
+        """Between two looks. A target that tells of its changes may cut it short."""
+        time.sleep(seconds)

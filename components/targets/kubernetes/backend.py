@@ -1,6 +1,7 @@
 """The states of a stack's runs, and stopping them."""
 
 import base64
+import math
 import posixpath
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from ...spec.problems import Problem
 from ..backend import Backend, Listing, LogBatch, Stack
 from ..disks import Place, folders
 from . import helper, kubectl
-from .cluster import Cluster
+from .cluster import WATCH_SECONDS, Cluster
 from .disk import ClaimDisk
 from .executions import await_pods_gone, history, keep_logs, left_on_volume, look, note, pods_of, read
 from .kubectl import ForbiddenError, KubernetesError
@@ -54,10 +55,24 @@ class KubernetesBackend(Backend):
         self._asked: dict[str, tuple[float, str, list[Event]]] = {}
         self._disks: dict[str, ClaimDisk] = {}
         self._one_helper = threading.Lock()
+        self._a_pod_changed, self._watched_at = threading.Event(), -math.inf
 
     def pause(self, waited: float) -> float:
         """A look is five requests to a server that others use too."""
         return max(self.poll_seconds, min(3, waited / 60))
+
+    def rest(self, seconds: float) -> None:
+        def watch() -> None:
+            for _ in self.site.cluster.changes("Pod", self.site.namespace, self.site.owner.selector):
+                self._a_pod_changed.set()
+
+        if time.monotonic() - self._watched_at > WATCH_SECONDS:
+            self._watched_at = time.monotonic()
+            threading.Thread(target=watch, daemon=True).start()
+        # The pods of a large run change all the time.
+        time.sleep(seconds / 4)
+        self._a_pod_changed.wait(seconds * 3 / 4)
+        self._a_pod_changed.clear()
 
     def render(self, runs: Mapping[str, Run]) -> str:
         blueprint = Blueprint(replace(self.site, offline=True), self.stack.settings.volumes)

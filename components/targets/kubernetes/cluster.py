@@ -2,17 +2,19 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import quote, urlencode, urlsplit
 
 from . import kubectl
 from .kubectl import ForbiddenError, KubectlError, KubernetesError, NotFoundError
-from .objects import Object, dig
+from .objects import Object, dig, key, new
+from .proxy import REQUEST_SECONDS, Proxy
 
-REQUEST_SECONDS = 60
 KUEUE_API = "kueue.x-k8s.io/v1beta2"
 VOLCANO_API = "scheduling.volcano.sh/v1beta1"
 _WAY_BACK = (
@@ -21,23 +23,35 @@ _WAY_BACK = (
 )
 _GROUPS = {
     "apiextensions.k8s.io/v1": ("CustomResourceDefinition",),
+    "batch/v1": ("Job",),
     "coordination.k8s.io/v1": ("Lease",),
     "kubeflow.org/v1": ("PyTorchJob",),
     KUEUE_API: ("ClusterQueue", "LocalQueue", "Workload"),
     VOLCANO_API: ("PodGroup", "Queue"),
+    "rbac.authorization.k8s.io/v1": ("Role", "RoleBinding"),
     "storage.k8s.io/v1": ("CSIDriver", "StorageClass"),
     "topology.volcano.sh/v1alpha1": ("HyperNode",),
     "trainer.kubeflow.org/v1alpha1": ("ClusterTrainingRuntime", "TrainingRuntime", "TrainJob"),
 }
 """Every other kind is in the core group."""
 _GROUP_OF = {kind: group for group, kinds in _GROUPS.items() for kind in kinds}
+_ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"}
+WATCH_SECONDS = 600
 
 
-def _path(kind: str, namespace: str = "", name: str = "") -> str:
-    """Requests by path spare kubectl its discovery, which it would repeat for a missing kind or a silent server."""
-    api = f"apis/{_GROUP_OF[kind]}" if kind in _GROUP_OF else "api/v1"
-    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
-    return "/".join(filter(None, [f"/{api}", namespace and f"namespaces/{namespace}", plural, quote(name, safe="")]))
+def _path(kind: str, namespace: str = "", name: str = "", api: str = "", plural: str = "") -> str:
+    api, plural = api or _GROUP_OF.get(kind, "v1"), plural or kind.lower() + ("es" if kind.endswith("s") else "s")
+    return "/".join(filter(None, [_root(api), namespace and f"namespaces/{namespace}", plural, quote(name, safe="")]))
+
+
+def _root(api: str) -> str:
+    return f"/apis/{api}" if "/" in api else f"/api/{api}"
+
+
+def _as_yaml(item: Object) -> bytes:
+    """JSON that is YAML too, which has no surrogate pairs, and takes some characters only as escapes."""
+    text = re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(item, ensure_ascii=False))
+    return re.sub("[\x7f-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
 def listing(objects: Iterable[Object]) -> bytes:
@@ -50,6 +64,7 @@ class Cluster:
 
     kubeconfig: str | None = None
     context: str | None = None
+    _resources: dict[tuple[str, str], Object] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def flags(self) -> list[str]:
@@ -64,11 +79,10 @@ class Cluster:
     def server(self) -> str:
         return self.run("config", "view", "--minify", "-ojsonpath={..cluster.server}")
 
-    def raw(self, verb: str, path: str, *options: str, stdin: bytes = b"") -> str:
-        # A gateway such as Rancher has a path in its address. Left alone, kubectl 1.32 drops that and 1.34 adds it.
-        prefix = urlsplit(self.server).path.rstrip("/") if "://" in self.server else ""
-        origin = [f"--server={self.server.rstrip('/').removesuffix(prefix)}"] if prefix else []
-        return self.run(verb, *origin, f"--raw={prefix}{path}", *options, stdin=stdin)
+    @cached_property
+    def api(self) -> Proxy:
+        # A gateway such as Rancher has a path in its address, which the proxy leaves to its clients.
+        return Proxy(self.flags, urlsplit(self.server).path.rstrip("/") if "://" in self.server else "")
 
     def pinned(self) -> "Cluster":
         """This cluster under the name of its context, which `destroy` will go by later."""
@@ -91,9 +105,9 @@ class Cluster:
             uid = ""
         return {"uid": uid or "", "server": self.server}
 
-    def read(self, path: str) -> Object | None:
+    def read(self, path: str, headers: Mapping[str, str] | None = None) -> Object | None:
         try:
-            found: Object = json.loads(self.raw("get", path))
+            found: Object = json.loads(self.api.request("GET", path, headers=headers))
         except NotFoundError:
             return None
         return found
@@ -106,47 +120,76 @@ class Cluster:
         found = self.read(f"{_path(kind, namespace)}?{query}") or {}
         return [{"apiVersion": found["apiVersion"], "kind": kind, **item} for item in found.get("items") or []]
 
+    def names(self, kind: str, namespace: str = "", labels: str = "") -> dict[str, Object]:
+        """Each with its labels. The rest is not fetched, since it can be huge."""
+        found = self.read(f"{_path(kind, namespace)}?{urlencode({'labelSelector': labels})}", _ONLY_METADATA)
+        return {each["metadata"]["name"]: each["metadata"].get("labels", {}) for each in dig(found, "items") or ()}
+
+    def changes(self, kind: str, namespace: str, labels: str) -> Iterator[bytes]:
+        """A line for each such object, and for each change in the next minutes. None without the right to watch."""
+        query = urlencode({"labelSelector": labels, "watch": "true", "timeoutSeconds": WATCH_SECONDS})
+        return self.api.lines(f"{_path(kind, namespace)}?{query}", WATCH_SECONDS)
+
     def log(self, pod: str, namespace: str, options: Mapping[str, object]) -> str:
-        return self.raw("get", f"{_path('Pod', namespace, pod)}/log?{urlencode(options)}")
+        path = f"{_path('Pod', namespace, pod)}/log?{urlencode(options)}"
+        return self.api.request("GET", path).decode(errors="replace")
+
+    def _path_of(self, item: Object) -> str:
+        """Of any kind that the cluster serves."""
+        api, (kind, namespace, name) = item["apiVersion"], key(item)
+        if (api, kind) not in self._resources:
+            served = dig(self.read(_root(api)), "resources") or ()
+            self._resources.update({(api, each["kind"]): each for each in served if "/" not in each["name"]})
+        if not (resource := self._resources.get((api, kind))):
+            raise KubectlError(f"the kind {kind} is not found in {api}")
+        return _path(kind, namespace if resource["namespaced"] else "", name, api, resource["name"])
 
     def live(self, objects: Sequence[Object]) -> list[Object]:
         """The cluster's copies of those of the objects that exist."""
-        text = objects and self.run("get", "-f", "-", "--ignore-not-found", "-ojson", stdin=listing(objects))
-        found = json.loads(text or '{"items": []}')
-        return list(found.get("items", [found]))
+        with ThreadPoolExecutor(8) as threads:
+            return list(filter(None, threads.map(self.read, map(self._path_of, objects))))
 
     def apply(self, objects: Iterable[Object], *options: str) -> None:
-        manner = ["--server-side", "--force-conflicts", "--field-manager=trainup"]
-        self.run("apply", *manner, *options, "-f", "-", stdin=listing(objects))
+        """One after the other, on the server's side."""
+        query = "&".join(["fieldManager=trainup", "force=true", "fieldValidation=Strict", *options])
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        for item in objects:
+            self.api.request("PATCH", f"{self._path_of(item)}?{query}", _as_yaml(item), headers)
 
     def objection(self, item: Object) -> str:
         """What the cluster says against it in a dry run."""
         try:
-            self.apply([item], "--dry-run=server")
+            self.apply([item], "dryRun=All")
         except KubectlError as error:
             return error.said
         return ""
 
-    def patch(self, kind: str, name: str, namespace: str, patch: Object) -> None:
-        """`kind` may also be the name of a CRD."""
-        resource = f"{kind}.{_GROUP_OF[kind].partition('/')[0]}" if kind in _GROUP_OF else kind
-        options = [f"--namespace={namespace}", "--type=merge", "--patch-file=/dev/stdin"]
-        self.run("patch", resource, name, *options, stdin=json.dumps(patch).encode())
+    def patch(self, item: Object, patch: Object) -> None:
+        path, headers = (
+            f"{self._path_of(item)}?fieldManager=kubectl-patch",
+            {"Content-Type": "application/merge-patch+json"},
+        )
+        self.api.request("PATCH", path, json.dumps(patch).encode(), headers)
 
     def annotate(self, kind: str, name: str, namespace: str, values: Mapping[str, str | None]) -> None:
         """None removes one."""
-        self.patch(kind, name, namespace, {"metadata": {"annotations": values}})
+        self.patch(new(kind, name, namespace, _GROUP_OF.get(kind, "v1")), {"metadata": {"annotations": values}})
 
     def delete(self, kind: str, name: str, namespace: str = "") -> None:
         """Ask for a deletion, and leave what the object owns to the garbage collector."""
         with suppress(NotFoundError):
-            self.raw("delete", _path(kind, namespace, name), "-f", "-", stdin=b'{"propagationPolicy": "Background"}')
+            self.api.request("DELETE", f"{_path(kind, namespace, name)}?propagationPolicy=Background")
+
+    def delete_all(self, kind: str, namespace: str, labels: str) -> None:
+        """One by one, since few users have the right to delete a collection."""
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(lambda name: self.delete(kind, name, namespace), self.names(kind, namespace, labels)))
 
 
 def refuse_another_cluster(before: Mapping[str, str], now: Mapping[str, str]) -> None:
     """Contexts of different clusters often have the same name."""
-    field = "uid" if before["uid"] and now["uid"] else "server"
-    if before[field] != now[field]:
+    sign = "uid" if before["uid"] and now["uid"] else "server"
+    if before[sign] != now[sign]:
         raise KubernetesError(
             "target.context",
             f"this stack lives on the cluster that context {before['context']} had at {before['server']}, "

@@ -26,6 +26,7 @@ from .render.warden import is_part
 from .teardown import release_runtime
 
 _AT_ONCE = 50
+_SOON = 0.05
 
 
 def prepare(cluster: Cluster, tag: str, submissions: Sequence[Submission]) -> list[Problem]:
@@ -61,16 +62,14 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 def create(cluster: Cluster, submissions: Sequence[Submission]) -> None:
     """The workloads of trials that wait for nothing but the cluster."""
-    for some in _batches([each.record for each in submissions if not each.record.terms]):
-        cluster.apply(each.workload for each in some)
+    cluster.apply(each.record.workload for each in submissions if not each.record.terms)
 
 
 def start_waiter(cluster: Cluster, objects: Sequence[Object]) -> None:
     """In place of the one that is there, which may be just about to end."""
     _, namespace, name = key(objects[-1])
     warden.remove(cluster, namespace, [name])
-    cluster.apply(objects[:-1])
-    cluster.apply(objects[-1:])
+    cluster.apply(objects)
 
 
 def close(cluster: Cluster, tag: str, namespace: str, kinds: Mapping[str, str], stop_grace: float) -> None:
@@ -107,8 +106,8 @@ def close(cluster: Cluster, tag: str, namespace: str, kinds: Mapping[str, str], 
     if waiters := [str(label(record.workload, QUEUE)) for record in of_jobs]:
         warden.remove(cluster, namespace, waiters)
     # Ended pods hold their claims, and the garbage collector may not know the workload's kind yet.
-    _delete_all(cluster, "pods", namespace, selector)
-    _delete_all(cluster, "configmaps", namespace, selector)
+    cluster.delete_all("Pod", namespace, selector)
+    cluster.delete_all("ConfigMap", namespace, selector)
 
 
 def close_all(cluster: Cluster, tag: str, found: Sequence[Record]) -> None:
@@ -129,17 +128,14 @@ def _remove_support(cluster: Cluster, namespace: str, kinds: Mapping[str, str]) 
         return cluster.find("TrainingRuntime", namespace, of_runs(kinds)) if "TrainJob" in kinds.values() else []
 
     if runtimes():
-        _delete_all(cluster, "trainingruntimes.trainer.kubeflow.org", namespace, of_runs(kinds))
-        for runtime in () if wait_until(lambda: not runtimes(), 5) else runtimes():
+        cluster.delete_all("TrainingRuntime", namespace, of_runs(kinds))
+        for runtime in () if wait_until(lambda: not runtimes(), 5, _SOON) else runtimes():
             # With Trainer down its webhook refuses this too. The runtime then goes when Trainer does.
             with suppress(KubectlError):
                 release_runtime(cluster, runtime)
     warden.remove(cluster, namespace, kinds)
-    _delete_all(cluster, "configmaps,secrets", namespace, f"{of_runs(kinds)},{PART}!=record")
-
-
-def _delete_all(cluster: Cluster, kinds: str, namespace: str, selector: str) -> None:
-    cluster.run("delete", kinds, f"--namespace={namespace}", f"--selector={selector}", "--wait=false")
+    for kind in ("ConfigMap", "Secret"):
+        cluster.delete_all(kind, namespace, f"{of_runs(kinds)},{PART}!=record")
 
 
 def _await_admission(cluster: Cluster, submission: Submission) -> None:
@@ -160,4 +156,4 @@ def _await_admission(cluster: Cluster, submission: Submission) -> None:
             raise KubectlError(said, f"jobs.{record.job}", f"the cluster refuses its {record.kind}")
         return not said
 
-    wait_until(knows_runtime, 20)
+    wait_until(knows_runtime, 20, _SOON)

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import quantities
 from .cluster import KUEUE_API, Cluster
-from .kubectl import ForbiddenError, NotFoundError
+from .kubectl import ForbiddenError
 from .names import OWNER, Owner
 from .objects import Key, Object, annotation, dig, digest, key, label
 
@@ -34,13 +34,11 @@ class Survey:
 
     @cached_property
     def definitions(self) -> dict[str, str | None]:
-        """Each CRD's name, with the tag of the stack that made it. A table, since CRDs are huge."""
+        """Each CRD's name, with the tag of the stack that made it."""
         try:
-            table = self.cluster.run("get", "crd", "--no-headers", f"--label-columns={OWNER}")
-        except (ForbiddenError, NotFoundError):
+            return {name: labels.get(OWNER) for name, labels in self.cluster.names(_DEFINITION).items()}
+        except ForbiddenError:
             return {}
-        rows = [line.split() for line in table.splitlines()]
-        return {row[0]: row[-1] if len(row[-1]) == len(self.owner.tag) else None for row in rows}
 
     def all(self, kind: str, namespace: str = "", fields: str = "") -> list[Object] | None:
         """Every object of a kind, or None for a user who may not list them."""

@@ -74,7 +74,7 @@ def release_runtime(cluster: Cluster, runtime: Object) -> None:
     if RUNTIME_FINALIZER in (finalizers := dig(runtime, "metadata", "finalizers") or []):
         patch = {"metadata": {"finalizers": [each for each in finalizers if each != RUNTIME_FINALIZER]}}
         with suppress(NotFoundError):
-            cluster.patch(runtime["kind"], key(runtime).name, key(runtime).namespace, patch)
+            cluster.patch(runtime, patch)
 
 
 def remove_objects(cluster: Cluster, tag: str, stubs: Sequence[Object]) -> None:
@@ -93,8 +93,7 @@ def remove_definitions(cluster: Cluster, tag: str, names: Sequence[str]) -> None
     """Their controllers are gone by now, so a finalizer on what is left would never be taken off."""
 
     def remaining() -> list[str]:
-        listed = cluster.run("get", "crd", f"--selector={OWNER}={tag}", "--no-headers").splitlines()
-        return [name for name in names if any(line.startswith(f"{name} ") for line in listed)]
+        return [name for name in cluster.names("CustomResourceDefinition", labels=f"{OWNER}={tag}") if name in names]
 
     if not (ours := remaining()):
         return
@@ -104,7 +103,7 @@ def remove_definitions(cluster: Cluster, tag: str, names: Sequence[str]) -> None
     for name in remaining():
         for item in _instances(cluster, name):
             with suppress(NotFoundError):
-                cluster.patch(name, key(item).name, key(item).namespace, {"metadata": {"finalizers": []}})
+                cluster.patch(item, {"metadata": {"finalizers": []}})
     if not wait_until(lambda: not remaining(), 120):
         raise KubernetesError("target", f"the CRD {remaining()[0]} is still being deleted.", "Try again.")
 

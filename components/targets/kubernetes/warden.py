@@ -14,8 +14,7 @@ def start(cluster: Cluster, job: str, support: list[Object]) -> list[Problem]:
     """Returns warnings."""
     if parts := list(filter(warden.is_part, support)):
         try:
-            cluster.apply(parts[:-1])
-            cluster.apply(parts[-1:])
+            cluster.apply(parts)
         except KubectlError as error:
             message = (
                 "if a machine is lost, the run waits until somebody removes its pod, "
@@ -27,6 +26,6 @@ def start(cluster: Cluster, job: str, support: list[Object]) -> list[Problem]:
 
 def remove(cluster: Cluster, namespace: str, runs: Collection[str]) -> None:
     """Or the waiters of those names."""
-    where = [f"--namespace={namespace}", f"--selector={warden.selector(runs)}"]
-    with suppress(ForbiddenError):
-        cluster.run("delete", "jobs.batch,rolebindings,roles,serviceaccounts,configmaps", *where, "--wait=false")
+    for kind in ("Job", "RoleBinding", "Role", "ServiceAccount", "ConfigMap"):
+        with suppress(ForbiddenError):
+            cluster.delete_all(kind, namespace, warden.selector(runs))

@@ -16,6 +16,7 @@ from .users import beginnings, inventory, on_volume, pods_of
 
 PASSWORD = "planted-7f3a9c-$(HOME)"
 TEAM_TARGET = {"kind": "kubernetes", "namespace": "training"}
+NOT_YAML = "\x01\x7f\x85\u2028\ufffe\U0001f600 \\u00e9"
 AWKWARD = ["$(HOME)", "$$", "a b", "", "'\"", "é\n✓"]
 
 
@@ -74,10 +75,20 @@ def test_one_up_takes_an_empty_cluster_to_a_trained_classifier(lab, platform):
 
 
 def test_the_kubeflow_sdk_lists_our_runtimes_and_jobs(lab, platform):
+    lab.node.kubectl("wait", "trainjobs", "--all", "--namespace=training", "--for=condition=Complete", "--timeout=60s")
     listed = sdk.listing(lab, "training")
     assert {"torch-distributed", "deepspeed-distributed", "torchtune-qwen2.5-1.5b"} <= set(listed["runtimes"])
     jobs = {name.split("-")[0]: about for name, about in listed["jobs"].items()}
     assert jobs == {"allreduce": ["Complete", 4], "digits": ["Complete", 2]}
+
+
+def test_any_text_survives_being_applied(lab, platform):
+    program = (
+        "from trainup.targets.kubernetes import cluster, objects; lab = cluster.Cluster(); "
+        f"sent = objects.new('ConfigMap', 'text', 'default', data={{'a': {NOT_YAML!a}}}); lab.apply([sent]); "
+        "print(ascii(lab.live([sent])[0]['data']['a'])); lab.delete('ConfigMap', 'text', 'default')"
+    )
+    assert platform.run("python", "-c", program).strip() == ascii(NOT_YAML)
 
 
 def test_changes_by_hand_are_shown_and_repaired_but_a_job_that_was_cleaned_up_is_not_rerun(lab, platform):

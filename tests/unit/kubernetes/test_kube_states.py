@@ -13,6 +13,7 @@ from trainup.targets.kubernetes import executions, helper
 from trainup.targets.kubernetes.kubectl import KubectlError
 from trainup.targets.kubernetes.objects import merge
 from trainup.targets.kubernetes.observe import logs, pods, records, status
+from trainup.targets.kubernetes.render import runtimes
 from trainup.targets.kubernetes.resources import hooks
 
 CREATED = "2026-01-01T00:00:00Z"
@@ -259,6 +260,36 @@ def test_a_pod_on_a_silent_machine_is_out_of_reach_and_one_that_is_merely_not_re
 def test_a_failure_ends_the_run_only_when_no_restart_is_left():
     assert status.ending(seen(pod(0, RUNNING)), [report("failed", final=False)]) is None
     assert status.ending(seen(pod(0, RUNNING)), [report("failed", cause="why")]).cause == "why"
+
+
+@pytest.mark.parametrize(
+    ("phases", "steps", "workload", "has_succeeded"),
+    [
+        (["Succeeded", "Succeeded"], ["trainer"], {}, True),
+        (["Succeeded", "Succeeded"], ["model-initializer", "trainer"], {}, True),
+        (["Succeeded", "Running"], ["trainer"], {}, False),
+        (["Succeeded", "Failed"], ["trainer"], {}, False),
+        (["Succeeded"], ["trainer"], {}, False),
+        (["Succeeded", "Succeeded"], ["trainer", "exporter"], {}, False),
+        (["Succeeded", "Succeeded"], [], {}, False),
+        (["Succeeded", "Succeeded"], ["trainer"], QUEUED, False),
+        (["Succeeded", "Succeeded"], ["trainer"], {"spec": {"suspend": True}}, False),
+        (["Succeeded", "Succeeded"], ["trainer"], having(("Failed", "True")), False),
+    ],
+)
+def test_a_run_succeeds_before_its_controller_says_so_only_if_nothing_can_follow(
+    phases, steps, workload, has_succeeded
+):
+    jobs = [{"template": {"metadata": {"labels": {runtimes.STEP: step}}}} for step in steps]
+    runtime = {
+        "metadata": {"labels": {"trainup/run": RECORD.name}},
+        "spec": {"template": {"spec": {"replicatedJobs": jobs}}},
+    }
+    objects = seen(
+        *(pod(rank, phase=each) for rank, each in enumerate(phases)), workload=merge(RECORD.workload, workload)
+    )
+    end = status.ending(replace(objects, runtimes=lambda: [runtime]), [report("succeeded")])
+    assert (end is not None and end.state == "succeeded") == has_succeeded
 
 
 def test_a_pod_killed_for_memory_is_the_cause_and_not_its_peers_complaint():

@@ -23,7 +23,7 @@ from ..site import Site
 from . import capacity, permissions
 
 _PLACE = Place(CLUSTER)
-_FIRST_ANSWER = "--request-timeout=5s"
+_FIRST_ANSWER_SECONDS = 5
 # A kubelet writes its own time into its lease every 10 s, and is ready for up to 50 s after the last.
 _LEASE_AGE = 50
 _HAS_NVIDIA_CARD = ("nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present")
@@ -33,7 +33,7 @@ def examine(backend: KubernetesBackend, runs: Mapping[str, Run] | None, *, measu
     report, site = Report(), backend.site
     try:
         # First, and briefly: every later question to a silent cluster would take a minute.
-        site.cluster.raw("get", "/api", _FIRST_ANSWER)
+        site.cluster.api.request("GET", "/api", seconds=_FIRST_ANSWER_SECONDS)
         version = dig(site.cluster.read("/version"), "gitVersion")
         report.findings.append(_PLACE.ok("access", f"Kubernetes {version} in context {site.cluster.context}"))
         report.findings += permissions.examine(site, backend.stack.settings.volumes, runs or {})

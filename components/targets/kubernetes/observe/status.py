@@ -10,6 +10,7 @@ from ....runs.events import lasting
 from .. import room
 from ..names import LOCAL_QUEUE, RUN
 from ..objects import Object, annotation, condition, dig, key, label, on_the_same_machines, pod_specs
+from ..render import runtimes
 from ..render.warden import WARDEN
 from . import kueue, pods
 from .pods import Obstacle
@@ -93,6 +94,16 @@ class RunObjects:
         return any(dig(each, "spec", "podGroupPolicy") for each in own)
 
     @property
+    def is_all_but_complete(self) -> bool:
+        """Every pod of a TrainJob has succeeded, and no other is to come. Its controllers take a while to say so."""
+        if self.record.kind != "TrainJob" or {dig(pod, "status", "phase") for pod in self.pods} != {"Succeeded"}:
+            return False
+        if {*map(pods.node_rank, self.nodes)} != {*range(self.record.nodes)} or condition(self.workload, "Failed"):
+            return False
+        own = [each for each in self.runtimes() if label(each, RUN) == self.record.name]
+        return [len(runtimes.replicated_jobs(each)) - len(runtimes.initializers(each)) for each in own] == [1]
+
+    @property
     def pods_have_ended(self) -> bool:
         return all(map(pods.has_ended, self.pods))
 
@@ -128,13 +139,15 @@ def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
         return Ending(state, cause, metrics, attempt, at, to_json(lasting(told)), started_at)
 
     states = {each["state"] for each in reports}
-    if condition(seen.workload, *_SUCCESS) or (seen.workload is None and states == {"succeeded"}):
+    may_be_preempted = seen.is_suspended or label(seen.workload, LOCAL_QUEUE)
+    if condition(seen.workload, *_SUCCESS):
+        return ended("succeeded")
+    if states == {"succeeded"} and (seen.workload is None or (not may_be_preempted and seen.is_all_but_complete)):
         return ended("succeeded")
     failures = [each for each in reports if each["state"] == "failed"]
     failure = condition(seen.workload, "Failed")
     # The controllers say Failed only once every pod is gone, which can take the whole stopGrace.
     # But a node may fail because its peer was preempted a moment before it, and only they can tell.
-    may_be_preempted = seen.is_suspended or label(seen.workload, LOCAL_QUEUE)
     if failure or (any(each["final"] for each in failures) and not may_be_preempted):
         silent = [pod for pod in seen.current_pods if not pods.report(pod)]
         causes = [*map(_death, silent), *(each["cause"] for each in failures)]

@@ -11,7 +11,7 @@ from .... import diffs
 from ....spec.kubernetes import Volume
 from ....volumes import sources
 from .. import quantities, uploads
-from ..objects import Object, dig, key
+from ..objects import Object, dig
 from ..plan import volumes as plan
 from ..plan.jobs import helper_pod
 from ..render import volumes as render
@@ -52,7 +52,7 @@ class SharedVolume(pulumi.ComponentResource):
                 last = cluster.retain(name, item, self, self.ready)
             self.ready = [last]
             if dig(cluster.survey.live(item), "status", "phase") == "Released":
-                self.ready = after([last], partial(site.cluster.patch, item["kind"], key(item).name, "", _FORGET_CLAIM))
+                self.ready = after([last], partial(site.cluster.patch, item, _FORGET_CLAIM))
         if volume.files:
             # A claim that was deleted and made anew needs its files again.
             uid: Input[str] = dig(plan.live_claim(site, name, volume), "metadata", "uid")
