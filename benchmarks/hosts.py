@@ -1,9 +1,11 @@
-"""The lab's hosts run jobs as processes and share a Samba volume. All of them share this machine's cores, and
-pulumi-command is the lab's stand-in. By hand, the code is on the hosts already. `peers/playbook.yaml` checks what an
-idle `up` checks, with pipelining, shared connections and one fork for each host. Connections are counted by each host's
-firewall, and the busiest host stands in the table."""
+"""The lab's hosts run jobs as processes and share a Samba volume, which holds the working folder. All of them share
+this machine's cores, and pulumi-command is the lab's stand-in. Each round edits the script, whose output must show the
+edit. By hand, each host gets an `rsync` to its own disk and then an `ssh`, all hosts at once. `peers/playbook.yaml`
+checks what an idle `up` checks, with pipelining, shared connections and one fork for each host. Connections are counted
+by each host's firewall, and the busiest host stands in the table."""
 
 import json
+import secrets
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +14,11 @@ from typing import Any
 from tests.lab import hosts, packages
 from tests.lab.hosts.host import Plan
 from tests.lab.sandbox import require_root
-from tests.support import Project, project_in
+from tests.support import CHECKOUT, Project, project_in
 
 from . import by_hand
 from .measuring import Bench, Figure, UpToTheEnd, idle_up, seconds, side_by_side
-from .table import Row, at_most, at_most_more
+from .table import Row, at_most
 
 FEW, MANY = 3, 8
 _NEW_LOGINS = ["INPUT", "-p", "tcp", "--dport", "22", "--syn"]
@@ -24,13 +26,17 @@ _NEW_LOGINS = ["INPUT", "-p", "tcp", "--dport", "22", "--syn"]
 
 def measure(bench: Bench) -> Iterator[Row]:
     require_root()
+    packages.apt("rsync")
     plans = [Plan(f"h{number}", number, ("eth0", "eth1"), systemd=False) for number in range(1, MANY + 1)]
     with hosts.start("cpu-hosts", plans) as lab:
         for host in lab.hosts.values():
             host.run(["iptables", "--insert", *_NEW_LOGINS])
         with _project(bench, lab, FEW) as project:
             few = _connections(lab, project)
-            yield _all_reduce(bench, lab, project)
+            yield _all_reduce(bench, lab, project, "")
+            project.set(volumes=None)
+            project.up()
+            yield _all_reduce(bench, lab, project, ", with no volume")
         with _project(bench, lab, MANY) as project:
             many = _connections(lab, project)
             yield _nothing_to_do(bench, lab, project)
@@ -58,24 +64,38 @@ def _connections(lab: Any, project: Project) -> Figure:
     return Figure([busiest], "")
 
 
-def _all_reduce(bench: Bench, lab: Any, project: Project) -> Row:
-    chosen, ssh_config = list(lab.hosts.values())[:FEW], lab.env["LAB_SSH_CONFIG"]
-    copy = 'tar -c payloads | ssh -F "$0" "$1" tar -x'
-    side_by_side(project, [["sh", "-c", copy, ssh_config, host.name] for host in chosen])
+def _all_reduce(bench: Bench, lab: Any, project: Project, how: str) -> Row:
+    chosen, ssh = list(lab.hosts.values())[:FEW], shlex.join(["ssh", "-F", lab.env["LAB_SSH_CONFIG"]])
     environment = ["env", f"PATH={packages.torch_env()}/bin:/usr/bin:/bin", "GLOO_SOCKET_IFNAME=eth0"]
+    script, up = str(by_hand.ALLREDUCE["script"]), UpToTheEnd(project, "sum")
+    text = (CHECKOUT / script).read_text()
+
+    def edit() -> str:
+        word = secrets.token_hex(4)
+        project.write(script, text.replace("    return 0\n", f"    job.say('{word}')\n    return 0\n"))
+        return word
+
+    def with_up() -> float:
+        word, taken = edit(), up()
+        assert project.trainup("logs", "sum").count(word) == FEW
+        return taken
 
     def over_ssh() -> float:
-        nodes = by_hand.torchruns(FEW, [str(by_hand.ALLREDUCE["script"])], chosen[0].address)
+        word, nodes, said = edit(), by_hand.torchruns(FEW, [script], chosen[0].address), list[str]()
+        typed = f'rsync -a -e "$0" payloads "$1": && {ssh} "$1" "$2"'
         commands = [
-            ["ssh", "-F", ssh_config, host.name, shlex.join([*environment, *words])]
+            ["sh", "-c", typed, ssh, host.name, shlex.join([*environment, *words])]
             for host, words in zip(chosen, nodes, strict=True)
         ]
-        return seconds(lambda: by_hand.assert_all_reduced(side_by_side(project, commands), FEW))
+        taken = seconds(lambda: said.append(side_by_side(project, commands)))
+        by_hand.assert_all_reduced(said[0], FEW)
+        assert said[0].count(word) == FEW
+        return taken
 
-    up = UpToTheEnd(project, "sum")
-    ours, typed = bench.compare(up, over_ssh)
-    title = f"`up` to a finished all-reduce, {FEW} prepared hosts"
-    return at_most_more(5, title, ours, "ssh with torchrun", typed).profiled(up.profile())
+    over_ssh()
+    ours, theirs = bench.compare(with_up, over_ssh)
+    title = f"`up` to a finished all-reduce, {FEW} prepared hosts, after an edit{how}"
+    return at_most(1.35, title, ours, "`rsync`, then `ssh` with torchrun", theirs).profiled(up.profile())
 
 
 def _nothing_to_do(bench: Bench, lab: Any, project: Project) -> Row:

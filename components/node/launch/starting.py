@@ -39,7 +39,9 @@ def supervisor_command(function: str, folder: Path, package: Path | None = None)
     return node_command("launch.supervisor", function, "trainup-launcher", str(folder), package=package)
 
 
-def start(request: LaunchRequest, code: Iterable[bytes] | None, hand_over: HandOver | None = None) -> Execution:
+def start(
+    request: LaunchRequest, code: Iterable[bytes] | None, hand_over: HandOver | None = None, package: Path | None = None
+) -> Execution:
     """By default the supervisor is a process in the background. `hand_over` starts it in another way, or queues it."""
     validation.completed(request)
     job = store.job_folder(request.root, request.job)
@@ -47,7 +49,7 @@ def start(request: LaunchRequest, code: Iterable[bytes] | None, hand_over: HandO
         job.mkdir(parents=True, exist_ok=True)
         with (job / "start.lock").open("wb") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            hand_over = hand_over or partial(_detach, turn.fileno())
+            hand_over = hand_over or partial(_detach, turn.fileno(), package)
             if not request.is_due:
                 return _adopt(request, job) or _start_next(request, code, job, hand_over)
             if (execution := Execution(job / str(request.execution))).queued.exists():
@@ -119,12 +121,12 @@ def unused_suffix(*folders: str | Path) -> str:
     return next(each for each in suffixes if not any(os.path.exists(f"{folder}{each}") for folder in folders))
 
 
-def _detach(turn: int, request: LaunchRequest, execution: Execution) -> None:
+def _detach(turn: int, package: Path | None, request: LaunchRequest, execution: Execution) -> None:
     with execution.keep_alive() as alive:
         request = validation.completed(request)
         given = {"request": to_json(request), "folder": str(execution.folder), "turn": turn, "alive": alive.fileno()}
         answer = subprocess.run(
-            [*linger.own_scope(), *supervisor_command("in_background", execution.folder)],
+            [*linger.own_scope(), *supervisor_command("in_background", execution.folder, package)],
             input=json.dumps(given).encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

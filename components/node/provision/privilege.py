@@ -68,7 +68,7 @@ def _python(words: list[str], first: str) -> str:
 
 def call_as_root(message: Json, verb: str, arguments: Json) -> Json:
     words, first = prefix(message, "Setting the host up")
-    program = base64.b64encode(installation.packed().read_bytes()).decode()
+    program = base64.b64encode(installation.use_bytecode(message["folder"]).read_bytes()).decode()
     argv = [*words, _python(words, first), *wire.CARRIED[1:], verb]
     stdin = f"{first}{program}\n{json.dumps(arguments)}\n"
     return wire.result_of(system.attempt(argv, stdin, timeout=_LONGEST_WORK))

@@ -6,7 +6,6 @@ The run waits for this, so what only containers or the queue need is imported on
 from __future__ import annotations
 
 import os
-import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from ..launch.workers import environment
 from ..protocol import Json, LaunchRequest, from_json
 from ..store import Execution
 from ..system import HostError
-from . import installation, runs, units, wire
+from . import installation, runs, units
 
 _UNIT_STARTS_WITHIN = 120
 
@@ -55,14 +54,10 @@ def _begin(message: Json, code: Path | None, request: LaunchRequest) -> None:
         from . import containers
 
         containers.start(message, request, program, code, unit)
-    elif unit:
-        starting.start(request, system.pieces_of(code) if code else None, partial(_in_unit, message, unit, program))
-    elif request.is_due:
-        starting.start(request, None)
     else:
-        words = [sys.executable, "-I", str(program), "starting.launch"]
-        locale = {"LC_ALL": os.environ.get("LC_ALL", "")}
-        wire.result_of(system.attempt(words, runs.launch_message(request, code), locale, timeout=600))
+        os.environ["PATH"] = system.search_path()
+        hand_over = partial(_in_unit, message, unit, program) if unit else None
+        starting.start(request, system.pieces_of(code) if code else None, hand_over, installation.package_in(program))
 
 
 def _in_unit(message: Json, unit: units.Unit, program: Path, request: LaunchRequest, execution: Execution) -> None:
@@ -79,6 +74,6 @@ def _in_unit(message: Json, unit: units.Unit, program: Path, request: LaunchRequ
 
 
 def launch(message: Json) -> None:
-    """The last step of a start with no unit, or in a container."""
+    """The last step of a start in a container."""
     code = system.pieces_of(message["code"]) if message["code"] else None
     starting.start(from_json(LaunchRequest, message["request"]), code)

@@ -46,7 +46,7 @@ def _secrets(value: Any, inside: bool = False) -> Iterator[str]:
 
 
 def _function(verb: str) -> Any:
-    """Its module is loaded only now: a zip keeps no bytecode, so each start compiles all that it imports."""
+    """Its module is loaded only now, when there may be bytecode for it."""
     module, _, name = _STORED.get(verb, verb).partition(".")
     return getattr(import_module(f".{module}", __package__), name)
 
@@ -57,6 +57,7 @@ def _answer(verb: str, message: Json) -> Json:
             raise HostError("trainup's program on this host is too old.", "Run `pulumi up`.")
         if "workDir" in message:
             message["folder"] = str(installation.folder(message))
+            installation.use_bytecode(message["folder"])
         return {"result": _function(verb)(message) or {}}
     except LaunchError as error:
         text, remedy = error.message, error.remedy

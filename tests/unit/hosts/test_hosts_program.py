@@ -81,6 +81,18 @@ def test_only_the_copy_that_was_sent_confirms_itself(host):
     assert "not brought up to date" in as_a_command(host, "confirm", token="second").stderr
 
 
+def test_an_installed_host_compiles_only_the_entry_and_does_without_its_bytecode_too(host):
+    host.call("install", token="first")
+    (compiled,) = Path(host.facts.folder, "programs").iterdir()
+    program = [sys.executable, "-I", "-v", f"{host.facts.folder}/{installation.PROGRAM}", "runs.listing"]
+    message = json.dumps(host.message(job=None))
+    for is_there in (True, False):
+        done = subprocess.run(program, input=message, capture_output=True, text=True, check=True)
+        assert wire.unwrap(wire.find_reply(done.stdout))["reports"] == []
+        assert bool(re.search(r"import 'trainup_node.store' # .*/proc/self/fd/", done.stderr)) == is_there
+        compiled.unlink(missing_ok=True)
+
+
 def test_the_program_can_be_deleted_twice(host, tmp_path):
     host.call("install", token="first")
     words = [*wire.IF_INSTALLED, f"{host.facts.folder}/{installation.PROGRAM}", "uninstall"]
