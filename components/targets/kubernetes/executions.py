@@ -4,7 +4,6 @@ import posixpath
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -108,8 +107,8 @@ def left_on_volume(cluster: Cluster, of_one_claim: Sequence[Record]) -> list[dic
     first = of_one_claim[0]
     if not (first.claim and cluster.get("PersistentVolumeClaim", first.claim, first.namespace)):
         return [{} for _ in of_one_claim]
-    with helper.mounted(cluster, first.namespace, first.claim, first.helper) as files, ThreadPoolExecutor(8) as pool:
-        return list(pool.map(lambda record: logs.saved(files, record.folder), of_one_claim))
+    with helper.mounted(cluster, first.namespace, first.claim, first.helper) as files:
+        return list(logs.saved(files, [each.folder for each in of_one_claim]))
 
 
 def history(last: Record, saved: Mapping[str, logs.Saved]) -> Iterator[Record]:

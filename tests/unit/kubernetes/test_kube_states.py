@@ -1,6 +1,7 @@
 """A run's state, from what the cluster shows."""
 
 import json
+import subprocess
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -349,6 +350,17 @@ def closed_after(count):
 
 def test_a_jobs_summary_does_not_grow_with_its_executions():
     assert closed_after(40)[1] == closed_after(90)[1]
+
+
+def test_what_many_jobs_have_left_on_a_volume_is_read_in_few_commands(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "ROOT", tmp_path)
+    folders = [f"job {number}/1-ab" for number in range(30)]
+    for number in range(1, 30, 2):
+        (tmp_path / folders[number] / "logs").mkdir(parents=True)
+        (tmp_path / folders[number] / "logs/node-0.starts").write_text(f"{number}\n99\n")
+    files = Mock(run=Mock(side_effect=lambda *words: subprocess.check_output(words)))
+    starts = [each["1-ab"].starts for each in logs.saved(files, folders)]
+    assert starts == [[number] * (number % 2) for number in range(30)] and files.run.call_count == 2
 
 
 def test_earlier_executions_are_told_from_the_summary_and_the_volume():

@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -27,6 +27,8 @@ from .records import Record
 # Of all nodes together. A Secret holds 1 MiB.
 _KEPT_BYTES = 900 << 10
 _KEPT_LINES = 10_000
+# A command's words travel in an address, of which a gateway may take only 8 KiB.
+_FOLDERS_AT_ONCE = 25
 
 
 def from_pods(
@@ -131,10 +133,16 @@ class Saved:
     origin: Object | None = None
 
 
-def saved(files: Helper, folder: str) -> dict[str, Saved]:
-    """Of the execution in that folder and of the job's others, by the names of their folders."""
+def saved(files: Helper, folders: Sequence[str]) -> Iterator[dict[str, Saved]]:
+    """For the execution in each folder: its own and those of the job's others, by the names of their folders."""
+    for start in range(0, len(folders), _FOLDERS_AT_ONCE):
+        jobs = [f"{ROOT}/{posixpath.dirname(each)}" for each in folders[start : start + _FOLDERS_AT_ONCE]]
+        listed = files.run(*script("reports"), *jobs).decode(errors="replace")
+        yield from map(_saved, re.split(r"(?m)^\n", listed)[:-1])
+
+
+def _saved(listed: str) -> dict[str, Saved]:
     found: dict[str, Saved] = defaultdict(Saved)
-    listed = files.run(*script("reports"), f"{ROOT}/{posixpath.dirname(folder)}").decode(errors="replace")
     for name, file, line in re.findall(r"^(\d+-\w+)/(\S+)\t(.*)", listed, re.MULTILINE):
         with suppress(ValueError):
             if file == "output":
