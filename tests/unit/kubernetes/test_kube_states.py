@@ -263,34 +263,40 @@ def test_a_failure_ends_the_run_only_when_no_restart_is_left():
     assert status.ending(seen(pod(0, RUNNING)), [report("failed", cause="why")]).cause == "why"
 
 
+def exited(rank, phase="Succeeded", code=0):
+    return pod(rank, {"terminated": {"exitCode": code}}, phase=phase)
+
+
+WITH_A_SIDECAR = merge(exited(1, "Running"), {"spec": {"containers": [{"name": "uploader"}]}})
+
+
 @pytest.mark.parametrize(
-    ("phases", "steps", "workload", "has_succeeded"),
+    ("second", "changes", "has_succeeded"),
     [
-        (["Succeeded", "Succeeded"], ["trainer"], {}, True),
-        (["Succeeded", "Succeeded"], ["model-initializer", "trainer"], {}, True),
-        (["Succeeded", "Running"], ["trainer"], {}, False),
-        (["Succeeded", "Failed"], ["trainer"], {}, False),
-        (["Succeeded"], ["trainer"], {}, False),
-        (["Succeeded", "Succeeded"], ["trainer", "exporter"], {}, False),
-        (["Succeeded", "Succeeded"], [], {}, False),
-        (["Succeeded", "Succeeded"], ["trainer"], QUEUED, False),
-        (["Succeeded", "Succeeded"], ["trainer"], {"spec": {"suspend": True}}, False),
-        (["Succeeded", "Succeeded"], ["trainer"], having(("Failed", "True")), False),
+        (exited(1), {}, True),
+        (exited(1), {"final": False, "steps": ["model-initializer", "trainer"]}, True),
+        (exited(1, "Running"), {}, True),
+        (exited(1, "Running"), {"final": False}, False),
+        (exited(1, "Running", 1), {}, False),
+        (exited(1, "Failed"), {}, False),
+        (exited(0), {}, False),
+        (pod(1, RUNNING), {}, False),
+        (WITH_A_SIDECAR, {}, False),
+        (exited(1), {"steps": ["trainer", "exporter"]}, False),
+        (exited(1), {"workload": QUEUED}, False),
+        (exited(1), {"workload": {"spec": {"suspend": True}}}, False),
+        (exited(1), {"workload": having(("Failed", "True"))}, False),
     ],
 )
-def test_a_run_succeeds_before_its_controller_says_so_only_if_nothing_can_follow(
-    phases, steps, workload, has_succeeded
-):
-    jobs = [{"template": {"metadata": {"labels": {runtimes.STEP: step}}}} for step in steps]
-    runtime = {
-        "metadata": {"labels": {"trainup/run": RECORD.name}},
-        "spec": {"template": {"spec": {"replicatedJobs": jobs}}},
-    }
-    objects = seen(
-        *(pod(rank, phase=each) for rank, each in enumerate(phases)), workload=merge(RECORD.workload, workload)
-    )
-    end = status.ending(replace(objects, runtimes=lambda: [runtime]), [report("succeeded")])
+def test_a_run_succeeds_before_its_controller_says_so_only_if_nothing_can_follow(second, changes, has_succeeded):
+    jobs = [{"template": {"metadata": {"labels": {runtimes.STEP: each}}}} for each in changes.get("steps", ["trainer"])]
+    spec = {"template": {"spec": {"replicatedJobs": jobs}}, "podGroupPolicy": {"volcano": {}}}
+    runtime = {"metadata": {"labels": {"trainup/run": RECORD.name}}, "spec": spec}
+    objects = seen(exited(0), second, workload=merge(RECORD.workload, changes.get("workload", {})))
+    objects = replace(objects, runtimes=lambda: [runtime])
+    end = status.ending(objects, [report("succeeded", changes.get("final", True))])
     assert (end is not None and end.state == "succeeded") == has_succeeded
+    assert not (has_succeeded and objects.concluded(end).holds_quota)
 
 
 def test_a_pod_killed_for_memory_is_the_cause_and_not_its_peers_complaint():

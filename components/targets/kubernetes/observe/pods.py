@@ -117,6 +117,12 @@ def has_ended(pod: Object) -> bool:
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
+def has_exited_well(pod: Object) -> bool:
+    """All its containers have. The kubelet gives it its last phase only a second later, when it has cleaned up."""
+    codes = [dig(each, "state", "terminated", "exitCode") for each in dig(pod, "status", "containerStatuses") or ()]
+    return codes == [0] * len(pod["spec"]["containers"]) and dig(pod, "status", "phase") != "Failed"
+
+
 def is_leaving(pod: Object) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 

@@ -88,15 +88,16 @@ class RunObjects:
         """Trainer leaves a PodGroup behind, and Volcano reserves room for one unless all its pods are there."""
         if not (end := self.record.ending) or self.workload is None or self.record.kind != "TrainJob":
             return False
-        if end.state == "succeeded" and len(self.nodes) >= self.record.nodes and self.pods_have_ended:
+        are_over = all(pods.has_ended(each) or pods.has_exited_well(each) for each in self.pods)
+        if end.state == "succeeded" and len(self.nodes) >= self.record.nodes and are_over:
             return False
         own = (each for each in self.runtimes() if label(each, RUN) == self.record.name)
         return any(dig(each, "spec", "podGroupPolicy") for each in own)
 
     @property
     def is_all_but_complete(self) -> bool:
-        """Every pod of a TrainJob has succeeded, and no other is to come. Its controllers take a while to say so."""
-        if self.record.kind != "TrainJob" or {dig(pod, "status", "phase") for pod in self.pods} != {"Succeeded"}:
+        """Every pod of a TrainJob has exited well, and no other is to come. Its controllers take a while to say so."""
+        if self.record.kind != "TrainJob" or not all(map(pods.has_exited_well, self.pods)):
             return False
         if {*map(pods.node_rank, self.nodes)} != {*range(self.record.nodes)} or condition(self.workload, "Failed"):
             return False
@@ -142,7 +143,9 @@ def ending(seen: RunObjects, reports: list[Object]) -> Ending | None:
     may_be_preempted = seen.is_suspended or label(seen.workload, LOCAL_QUEUE)
     if condition(seen.workload, *_SUCCESS):
         return ended("succeeded")
-    if states == {"succeeded"} and (seen.workload is None or (not may_be_preempted and seen.is_all_but_complete)):
+    # A pod that is deleted before it has its last phase counts as failed, and would cost a restart.
+    may_run_again = may_be_preempted or not (seen.pods_have_ended or all(each["final"] for each in reports))
+    if states == {"succeeded"} and (seen.workload is None or (not may_run_again and seen.is_all_but_complete)):
         return ended("succeeded")
     failures = [each for each in reports if each["state"] == "failed"]
     failure = condition(seen.workload, "Failed")
