@@ -13,7 +13,7 @@ from tests.lab import LabUnavailable
 from .measuring import Bench
 from .table import Row, markdown
 
-GROUPS = ("local", "training", "scale", "code", "history", "queue", "diagnose", "hosts", "cluster")
+GROUPS = ("local", "training", "restart", "scale", "code", "history", "queue", "diagnose", "hosts", "cluster")
 
 
 def main() -> int:

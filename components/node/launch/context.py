@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ class NodeContext:
     login_variables: dict[str, str] | None = None  # for a unit, which would have none of them
     mounts: dict[str, str] = field(default_factory=dict)  # as they were at the start
     packages: str = ""  # that the job's layers have
+    forks: bool = sys.platform == "linux"  # macOS's own libraries do not survive a fork
     forker: socket.socket | None = None
     python_folder: int | None = None  # a descriptor
 

@@ -26,7 +26,7 @@ from .workers import nccl
 from .workers.worker_group import WorkerGroup
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "stopped": 128 + signal.SIGTERM}
-_TICK = 0.1
+_SHORTEST_WAIT, _TICK, _LONGEST_WAIT = 0.01, 0.1, 0.5
 _TELLS_ITS_REFUSAL_FOR = 8
 _SAYS_GOODBYE_FOR = 2
 _MOST_FAILURES = 16
@@ -62,7 +62,8 @@ class Node:
         self._got_term = self._leaves = False
         self._shares_a_folder = bool(self._request.notes.launch_id and self._request.mounts)
         self._word: Json = {}  # of an end that was decided without this node
-        self._alone_since = self._next_dial = self._next_look = 0.0
+        self._alone_since = self._next_dial = self._next_look = self._changed_at = 0.0
+        self._last_seen: object = None
 
     def _start_exec_server(self) -> ExecServer | None:
         try:
@@ -84,8 +85,9 @@ class Node:
         if self._shares_a_folder and self._rank == 0:
             comeback.watch_for_word(self._request, self._word.update)
         while not self._outcome:
-            self._step(self._clock.now())
-            self._wait(0 if self._outcome else _TICK / 10 if self._unpacking.is_busy else _TICK)
+            self._step(now := self._clock.now())
+            # Each step takes a little from the ranks, so it rests the longer, the longer nothing has happened.
+            self._wait(0 if self._outcome else min(max(_SHORTEST_WAIT, (now - self._changed_at) / 10), _LONGEST_WAIT))
         self._workers.kill()
         self._check(None, 0)
         self._client.close()
@@ -136,8 +138,11 @@ class Node:
             self._wanted_end or self._leaves or self._client.instruction["phase"] == "stop"
         ):
             self._stop(now)
-        self._client.tell(self._status(), now)
+        self._client.tell(status := self._status(), now)
         self._journal.save()
+        failures = self._coordinator and self._coordinator.failures_heard
+        if (seen := ({**status, "printed": None}, self._client.instruction, failures)) != self._last_seen:
+            self._last_seen, self._changed_at = seen, now
 
     def _pass_on_inspections(self, coordinator: Coordinator) -> None:
         while coordinator.inspected:

@@ -10,7 +10,6 @@ import select
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
 import traceback
@@ -30,7 +29,7 @@ from .node import EXIT_CODES, Node
 from .notices import Notices
 from .output.writer import Masker
 from .remote import exec_client
-from .workers import agent, environment, gpus, hooks, processes
+from .workers import agent, environment, gpus, hooks, processes, torchrun
 
 _CRASHED = 70
 _OPEN_FILES = 1 << 20
@@ -119,7 +118,8 @@ class Supervisor:
     def run(self) -> int:
         processes.adopt_orphans()
         try:
-            self._start_forker()
+            if not (self._context.request.layers or self._context.refusal):
+                torchrun.start_forker(self._context)  # so that it imports torch while the nodes meet
             for rank in self._context.request.ranks:
                 self._start(rank)
             while self._launchers:
@@ -143,23 +143,6 @@ class Supervisor:
     def _is_to_come_back(self) -> bool:
         request = self._context.request
         return request.comes_back and not self._context.execution.ending(request.ranks[0])
-
-    def _start_forker(self) -> None:
-        """Only on Linux: macOS's own libraries do not survive a fork."""
-        context, request = self._context, self._context.request
-        if sys.platform != "linux" or len(request.ranks) == 1 or request.command or request.layers or context.refusal:
-            return
-        context.forker, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, suppress(OSError):  # the nodes then start agents of their own, and report what is wrong
-            subprocess.Popen(
-                [request.python, str(context.agent_file), "fork", str(theirs.fileno())],
-                cwd=request.cwd,
-                env=environment.of_job(request, context.tag),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), *gpus.claims()],
-            )
 
     def _start(self, rank: int) -> None:
         ours, theirs = socket.socketpair()

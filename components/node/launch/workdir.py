@@ -197,10 +197,6 @@ class Unpacking:
         self._follows = rank != 0 and self._request.shared_output
         self._has_begun = self.is_done
 
-    @property
-    def is_busy(self) -> bool:
-        return self._has_begun and not (self.is_done or self.problem)
-
     def step(self, node_0_is_done: bool) -> None:
         if not self._has_begun and (node_0_is_done or not self._follows):
             self._has_begun = True

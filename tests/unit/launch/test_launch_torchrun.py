@@ -67,6 +67,25 @@ def test_blocked_ranks_restart_when_a_rank_or_its_agent_is_killed_or_suspended(m
     assert "Attempt 3 failed. torchrun on node 1 (alpha) has been silent" in machine.log()
 
 
+def test_a_restart_forks_its_agent_and_needs_no_forker_to_go_on(machine):
+    source = """
+        def parent_of(pid):
+            return int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
+        note(f"seen-{attempt}", [parent_of(os.getppid()), "torch" in sys.modules, os.getcwd()])
+        block() if attempt < 3 else None
+    """
+    record = machine.start(source, torchrun=True, restarts=2)
+    os.kill(machine.noted("ready-1-0")["pid"], signal.SIGKILL)
+    second, (forker, *_) = machine.noted("ready-2-0"), machine.noted("seen-1")
+    assert b"fork" in Path(f"/proc/{forker}/cmdline").read_bytes().split(b"\0")
+    assert machine.noted("seen-2") == [forker, False, record.cwd]
+
+    for pid in (forker, second["pid"]):
+        os.kill(pid, signal.SIGKILL)
+
+    assert (machine.ended().state, machine.noted("seen-3")[1:]) == ("succeeded", [False, record.cwd])
+
+
 def test_the_cause_is_the_rank_that_raised_even_if_its_peer_dies_first_and_it_hangs(machine):
     source = """
         import threading, torch, torch.distributed as dist
@@ -106,7 +125,7 @@ def test_a_rank_may_checkpoint_undisturbed_after_its_neighbour_has_died_of_the_s
 
     machine.stop(wait=False)
     until(lambda: not lives(neighbour))
-    # Several of torchrun's looks at its workers, after which it would signal the survivor and start its own clock.
+    # By now a plain torchrun would have signalled the survivor, and started its own clock.
     time.sleep(0.5)
     (output / "go").touch()
 

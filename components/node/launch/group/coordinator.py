@@ -19,7 +19,7 @@ from .listener import Listener
 from .wire import Link
 
 # How long to wait for earlier failures to be reported: a moment, or longer if all so far are echoes.
-_SETTLES_IN = 0.1
+_SETTLES_IN = 0.05
 _ECHOES_SETTLE_IN = 2.0
 
 
@@ -70,6 +70,10 @@ class Coordinator:
     @property
     def has_met_everyone(self) -> bool:
         return len(self._ever_joined) == self._request.nodes
+
+    @property
+    def failures_heard(self) -> int:
+        return len(self._failures)
 
     def awaited(self, now: float) -> list[int]:
         """The nodes that are slow to come."""
@@ -247,7 +251,9 @@ class Coordinator:
         elif self._failures:
             self._failed_at = now if self._failed_at is None else self._failed_at
             is_known = any(failure["weight"] == causes.ORIGINAL for failure in self._failures)
-            if self._all_are("finished") or now - self._failed_at >= (_SETTLES_IN if is_known else _ECHOES_SETTLE_IN):
+            # One node's failures come in their order.
+            patience = _SETTLES_IN * (self._request.nodes > 1) if is_known else _ECHOES_SETTLE_IN
+            if self._all_are("finished") or now - self._failed_at >= patience:
                 self._enter("drain", now)
         elif self._all_are("finished"):
             self._enter("drain", now, verdict={"state": "succeeded", "cause": ""})

@@ -7,6 +7,7 @@ is never told of one. It would cut its other workers' time to checkpoint short, 
 from __future__ import annotations
 
 import array
+import gc
 import importlib
 import json
 import os
@@ -21,6 +22,7 @@ from contextlib import suppress
 from typing import Any
 
 TORCHRUN = "torch.distributed.run"
+_TRIES, _PAUSE = 1000, 0.01
 
 
 class Launcher:
@@ -72,13 +74,36 @@ def watch_workers(launcher: Launcher, outputs: list[int]) -> None:
     subprocess.Popen.poll = lambda self: None if self in launcher.workers else poll(self)  # type: ignore[method-assign]
 
 
-def run_torchrun(instruction: dict[str, Any], held_ports: list[int]) -> None:
+def import_torchrun() -> Any:
+    gc.disable()  # it would find nothing, in a fifth of the import's time
     torchrun = importlib.import_module(TORCHRUN)
-    if instruction["storeAddress"]:
+    gc.freeze()
+    gc.enable()
+    return torchrun
+
+
+def await_store(address: str, port: int) -> None:
+    """When torch comes a moment too early, it sleeps for half a second or more."""
+    for _ in range(_TRIES):
+        try:
+            socket.create_connection((address, port), timeout=1).close()
+        except ConnectionRefusedError:
+            time.sleep(_PAUSE)
+            continue
+        except OSError:
+            pass  # torch will say what is wrong
+        return
+
+
+def run_torchrun(instruction: dict[str, Any], held_ports: list[int]) -> None:
+    torchrun = import_torchrun()
+    if not instruction["hasStore"]:
+        await_store(*instruction["store"])
+    else:
         hooks: dict[str, Any] = {"__name__": "hooks"}
         with open(instruction["hooks"], "rb") as source:
             exec(source.read(), hooks)
-        hooks["bind_stores"](sys.modules["torch.distributed"], instruction["storeAddress"])
+        hooks["bind_stores"](sys.modules["torch.distributed"], instruction["store"][0])
     # The script's words bypass the parser, which would take some for abbreviations of its own options.
     options = torchrun.parse_args([*instruction["options"], "script"])
     # torchrun treats them as templates, in which $$ stands for $.
@@ -106,20 +131,22 @@ def be_agent(control: int, output: int, *more: int) -> None:
         os._exit(1)
 
 
-def fork_agents(requests: socket.socket) -> None:
-    """Importing torch is most of the time that an agent takes to start, so a machine's nodes share one import."""
-    importlib.import_module(TORCHRUN)
+def fork_agents(requests: socket.socket, cwd: str) -> None:
+    """If an agent ends before it has spoken, its launcher starts one that is no fork."""
+    import_torchrun()
+    os.chdir("/")  # a share may be mounted anew between two attempts
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         descriptors = array.array("i")
         data, attached, _, _ = requests.recvmsg(1, socket.CMSG_SPACE(253 * descriptors.itemsize))
-        if not data:
+        if not data or not os.path.exists(sys.executable):  # its project may have been moved
             os._exit(0)
         descriptors.frombytes(attached[0][2])
         if os.fork() == 0:
             requests.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.setsid()
+            os.chdir(cwd)
             be_agent(*descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
@@ -127,6 +154,6 @@ def fork_agents(requests: socket.socket) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "fork":
-        fork_agents(socket.socket(fileno=int(sys.argv[2])))
+        fork_agents(socket.socket(fileno=int(sys.argv[2])), sys.argv[3])
     else:
         be_agent(*map(int, sys.argv[2:]))

@@ -234,6 +234,7 @@ class FileNotes:
         """`tops` has the working folder, and any other in which this Python may find the same code."""
         self._notes, self._links = notes, tuple(f"{name}/" for name in links)
         self._tops = [os.path.join(each, "") for top in tops for each in (os.path.abspath(top), os.path.realpath(top))]
+        self._starts = tuple(top[:-1] for top in self._tops)
         self._noted: set[tuple[str, str]] = set()
         self._counts: dict[str, int] = {}
         with suppress(Exception):  # torch's from its files, since the job may never import it
@@ -281,7 +282,11 @@ class FileNotes:
             pass
 
     def _name_of(self, path: Any) -> str | None:
-        if "/site-packages/" in (whole := os.fsdecode(path)) or "/dist-packages/" in whole:
+        whole = path if type(path) is str else os.fsdecode(path)
+        # Importing torch alone comes here 15,000 times, so most paths must be ruled out with no further call.
+        if whole[:1] == "/" and not (whole.startswith(self._starts) or "./" in whole or "//" in whole):
+            return None
+        if "/site-packages/" in whole or "/dist-packages/" in whole:
             return None
         whole = os.path.abspath(importlib.util.source_from_cache(whole) if whole.endswith(".pyc") else whole) + "/"
         name = next((whole[len(top) : -1] for top in self._tops if whole.startswith(top)), None)

@@ -6,13 +6,36 @@ import array
 import json
 import shutil
 import socket
+import subprocess
 from contextlib import ExitStack, suppress
 
 from ...protocol import Json
 from ..context import NodeContext
 from ..group import network
 from ..output.writer import Log, Stream
+from . import environment, gpus
 from .base import Attempt, Workers
+
+# torchrun is never told of a worker's end, and so has nothing to look for.
+_LOOKS_EVERY = 3600
+
+
+def start_forker(context: NodeContext) -> None:
+    """Importing torch is most of an agent's start, so the agents of all attempts are forks of one process."""
+    request = context.request
+    if context.forker or not context.forks or request.command or request.has_exec_server:
+        return
+    context.forker, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs, suppress(OSError):  # the nodes then start agents of their own, and report what is wrong
+        subprocess.Popen(
+            [request.python, str(context.agent_file), "fork", str(theirs.fileno()), request.cwd],
+            cwd=request.cwd,
+            env=environment.of_job(request, context.tag),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno(), *gpus.claims()],
+        )
 
 
 class Torchrun(Workers):
@@ -24,10 +47,12 @@ class Torchrun(Workers):
         self._agent = 0
         self._heard = 0.0
         self._is_gone = False
+        start_forker(context)
         self._connect()
 
     def _instruction(self) -> Json:
         options = {**self._rendezvous(), "rdzv_backend": "static", "log_dir": self._scratch}
+        options["monitor_interval"] = _LOOKS_EVERY
         if ":" in self._attempt.address:
             options["master_addr"] = f"[{self._attempt.address}]"
         entry = self._request.module or str(self._request.script)
@@ -39,7 +64,8 @@ class Torchrun(Workers):
             "env": self._node_env,
             "workerEnv": {**self._restart_env, **self._hooks(mark=True)},
             "hooks": str(self._context.hooks_file),
-            "storeAddress": self._store_address,
+            "store": [self._attempt.address, self._attempt.port],
+            "hasStore": bool(self._store_address),
         }
 
     def _connect(self) -> None:
@@ -98,7 +124,7 @@ class Torchrun(Workers):
     def _lose_agent(self) -> None:
         if self._context.forker and not self._agent:
             # An agent of our own either works or says what is wrong.
-            self._context.forker = None
+            self._context.forker, self._context.forks = None, False
             self._control.close()
             self._connect()
             return
