@@ -13,7 +13,19 @@ from tests.lab import LabUnavailable
 from .measuring import Bench
 from .table import Row, markdown
 
-GROUPS = ("local", "training", "restart", "scale", "code", "history", "queue", "diagnose", "hosts", "cluster")
+GROUPS = (
+    "local",
+    "training",
+    "restart",
+    "scale",
+    "code",
+    "volumes",
+    "history",
+    "queue",
+    "diagnose",
+    "hosts",
+    "cluster",
+)
 
 
 def main() -> int:

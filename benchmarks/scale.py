@@ -52,13 +52,14 @@ def _growth(
     ):
         ours, theirs = bench.compare(lambda: timed(many, MANY), lambda: timed(few, FEW))
         yield at_most(10, f"{verb} of {MANY} {things}", ours, f"{FEW} {things}", theirs)
-        yield under(1024, f"{verb} of {MANY} {things}, memory", Figure([_peak_mebibytes(many, command)], "MiB"))
+        yield under(1024, f"{verb} of {MANY} {things}, memory", Figure([peak_mebibytes(many, command)], "MiB"))
 
 
-def _peak_mebibytes(project: Project, command: tuple[str, ...]) -> float:
+def peak_mebibytes(project: Project, command: tuple[str, ...], others: Callable[[], list[int]] = list) -> float:
+    """`others` gives processes that count too, though the command has not started them."""
     process, peak = project.start(*command, stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
-        peak = max(peak, sum(map(_peak_kibibytes, [process.pid, *descendants(process.pid)])))
+        peak = max(peak, sum(map(_peak_kibibytes, [process.pid, *descendants(process.pid), *others()])))
         time.sleep(0.02)
     assert process.returncode == 0 and peak
     return peak / 1024

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,11 +40,15 @@ def shown(value: Any) -> Any:
 def files(digests: Mapping[str, str]) -> dict[str, str]:
     """A short digest by each path. Past MOST_FILES, the fullest folders at the top count as one entry each."""
     folders: dict[str, dict[str, str]] = {}
-    secret = set(secret_files(digests))
-    for name in sorted(digests):
+    names, start = sorted(digests), 0
+    while start < len(names):
+        top, slash, _ = names[start].partition("/")
+        end = bisect_left(names, f"{top}0", start) if slash else start + 1  # 0 is the character after the slash.
+        folders.setdefault(f"{top}/" if slash else "./", {}).update({n: digests[n][:8] for n in names[start:end]})
+        start = end
+    for name in secret_files(digests):
         # A digest would confirm a guess at a short password.
-        mark = "[secret]" if name in secret else digests[name][:8]
-        folders.setdefault(name.partition("/")[0] + "/" if "/" in name else "./", {})[name] = mark
+        folders[name.partition("/")[0] + "/" if "/" in name else "./"][name] = "[secret]"
     listed: dict[str, str] = {}
     for folder, inside in sorted(folders.items(), key=lambda each: len(each[1])):
         if len(listed) + len(inside) > MOST_FILES:

@@ -125,8 +125,8 @@ class ProjectFiles:
             found = list(islice(sources.named(".", source), sources.MAX_FILES + 1))
             if len(found) > sources.MAX_FILES:
                 raise refusal(at, f"{source} holds more than {sources.MAX_FILES:,} files.", sources.TOO_MANY)
-            for _, path in found:
-                self.add_file(path)
+            for _, file in found:
+                self.add_file(Path(file.path))
         except OSError as error:
             raise refusal(at, f"{error.filename} cannot be read: {error.strerror}.", FROM_PROJECT) from None
 

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ..spec.machines import Packages, Volume
@@ -71,11 +72,16 @@ def layout_of(name: str, volume: Volume, hosts: Sequence[Remote], packages: Pack
         by_host = proofs(name, volume, hosts, home, before.get("word"))
     else:
         by_host = {host.name: parts.mount(name, volume, None, packages) for host in hosts}
-    places, uploads = sources.places(volume, home.root), []
-    for place, files in sources.scan(name, places).items():
-        is_loose_file = place == "." and places[place].is_file()
-        uploads.append(Upload(name, home, volume.mount, places[place].name if is_loose_file else place, files))
-    return Layout(name, volume, home, by_host, uploads)
+    places, uploads = sources.places(volume, home.root), {}
+    for place, source in sorted(places.items()):
+        uploads[place] = Upload(name, home, volume.mount, source.name if place == "." and source.is_file() else place)
+    with ThreadPoolExecutor(1) as pool:
+        # The host looks at its files while we look at ours. If that fails, `compare` asks again and reports it.
+        for upload in uploads.values():
+            pool.submit(upload.survey)
+        for place, files in sources.scan(name, places).items():
+            uploads[place].files = files
+    return Layout(name, volume, home, by_host, list(uploads.values()))
 
 
 def proofs(

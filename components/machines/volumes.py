@@ -43,6 +43,9 @@ class _SharedFolder(pulumi.ComponentResource):
         attached, due = self.ready[0], [each for each in layout.uploads if each.is_due]
 
         def upload() -> None:
+            if not parts.verdict(home.host, layout.parts[home.host.name]).token:
+                for each in due:  # Another folder may be at that path by now.
+                    each.survey()
             for warning in sync.apply(*(each.compare() for each in due)):
                 if not layout.is_visible:
                     pulumi.log.warn(str(warning))

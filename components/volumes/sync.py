@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..node.errors import listing
-from ..node.provision.files import FOLDER
+from ..node.stamps import FOLDER
 from ..runs.status import RunStatus
 from ..spec.problems import Problem, refuse_any
 from .sources import Files
@@ -37,7 +37,7 @@ class Transport(ABC):
 
     @abstractmethod
     def write(self, files: Files, entries: ByName) -> None:
-        """Copy each file whole or not at all, and put it in the ledger, along with `entries`."""
+        """Copy each file whole or not at all, and put it in the ledger, along with `entries`. Other entries stay."""
 
 
 @dataclass
@@ -48,6 +48,8 @@ class Difference:
     """Those of the copies that take the place of an earlier one."""
     entries: ByName = field(default_factory=dict)
     """The ledger's, for the files that are there."""
+    left: list[str] = field(default_factory=list)
+    """Those that were changed on the volume alone."""
     conflicts: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
@@ -64,6 +66,8 @@ def harm(status: RunStatus, change: str) -> Problem:
 
 def compare(transport: Transport, files: Files) -> Difference:
     """Changes nothing, and reads only those copies of which the ledger cannot tell."""
+    if not files:
+        return Difference(transport)
     inner = {name.rpartition("/")[0] for name in files} - {""}
     folders = sorted({name.rsplit("/", up)[0] for name in inner for up in range(name.count("/") + 1)})
     ledger, stamps = transport.look([*files, *folders])
@@ -74,7 +78,7 @@ def compare(transport: Transport, files: Files) -> Difference:
         if stamp[0] in (file.size, *ledger.get(name, [])[-2:-1])
     }
     marks = transport.read(doubtful) if doubtful else {}
-    found, edited, edited_twice = Difference(transport), [], []
+    found, edited_twice = Difference(transport), []
     foreign = [name for name in folders if stamps.get(name, FOLDER) != FOLDER]
     for name, file in files.items():
         entry, stamp = ledger.get(name), stamps.get(name)
@@ -87,9 +91,9 @@ def compare(transport: Transport, files: Files) -> Difference:
         elif entry[-2:] == stamp or entry[:-2] == marks.get(name):
             found.copies[name], found.entries[name] = file, entry
             found.replaced.append(name)
-        elif entry[:-2] == file.mark:
+        elif entry[:-2][:2] == file.mark[:2]:  # A source whose mode or links have changed is still the same.
             found.entries[name] = entry
-            edited.append(name)
+            found.left.append(name)
         else:
             edited_twice.append(name)
 
@@ -107,7 +111,7 @@ def compare(transport: Transport, files: Files) -> Difference:
         "changed both on the volume and here: {}.",
         "Move the volume's copy away to get yours, or copy it over yours to keep it.",
     )
-    found.warnings += problem(edited, "left as changed on the volume: {}.", "Delete one to have it copied again.")
+    found.warnings += problem(found.left, "left as changed on the volume: {}.", "Delete one to have it copied again.")
     return found
 
 

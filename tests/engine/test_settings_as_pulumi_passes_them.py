@@ -114,6 +114,7 @@ def test_a_volume_is_filled_repaired_and_kept(project):
     copy = project.folder / ".trainup/demo/dev/volumes/data/set/a b.txt"
     copy.unlink()
     assert "1 to update" in project.preview()
+    project.up("--target", "**TrainingJob::reader")
     assert not copy.exists()
     project.up()
     assert copy.read_text() == "one"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO
 
-from ...node.provision.files import FOLDER, NO_FILE
+from ...node.stamps import FOLDER, NO_FILE
 from ...spec.kubernetes import Volume
 from ...volumes import sources
 from ...volumes.sources import Files
@@ -84,7 +84,7 @@ class Claim(Transport):
                     # The job's image decides which user reads them.
                     entry.mode = 0o755 if file.executable else 0o644
                     entry.size, entry.mtime = file.size, file.time // 10**9
-                    with file.path.open("rb") as content:
+                    with open(file.path, "rb") as content:
                         archive.addfile(entry, content)
                     ledger[name] = [*file.mark, entry.size, entry.mtime]
 

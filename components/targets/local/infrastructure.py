@@ -34,7 +34,7 @@ _SWEEP_TYPE = "pulumi-python:dynamic/trainup:LocalSweep"
 
 @dataclass(kw_only=True)
 class LocalChanges(Changes):
-    files: dict[str, sources.Files] = field(default_factory=dict)
+    files: dict[str, tuple[sources.Files, sync.Difference]] = field(default_factory=dict)
     """By volume."""
     survey: submitting.Survey = field(default_factory=lambda: cache(nvidia_smi.gpus))
     """nvidia-smi is too slow to ask for each trial."""
@@ -62,11 +62,10 @@ class LocalInfrastructure(Infrastructure[LocalChanges]):
     def plan(self, plan: Plan) -> LocalChanges:
         changes = LocalChanges()
         for name, volume in self.backend.stack.settings.volumes.items():
-            folder = Folder(name, self.backend.root)
+            folder, places = Folder(name, self.backend.root), sources.places(volume, self.backend.stack.folder)
             try:
                 with explained(f"volumes.{name}.files"):
-                    changes.files[name] = folder.scan(sources.places(volume, self.backend.stack.folder))
-                    difference = sync.compare(folder, changes.files[name])
+                    _, difference = changes.files[name] = folder.compare(places)
             except Refusal as refused:
                 changes.problems += refused.problems
                 continue
@@ -82,6 +81,9 @@ class LocalInfrastructure(Infrastructure[LocalChanges]):
 
     def declare(self, changes: LocalChanges, opts: pulumi.ResourceOptions) -> Deployment:
         self._keep_in_store()
+        for name, (files, difference) in () if pulumi.runtime.is_dry_run() else changes.files.items():
+            with explained(f"volumes.{name}.files"):
+                Folder(name, self.backend.root).hand_over(files, difference)
         return LocalDeployment(self.backend, self.previous, changes, opts)
 
     @classmethod
@@ -124,8 +126,10 @@ class LocalDeployment(Deployment):
         for name, volume in stack.settings.volumes.items():
             places = sorted(sources.places(volume, stack.folder).items())
             copies = [{"to": place, "from": sources.portable(source, stack.folder)} for place, source in places]
-            content = diffs.files(sources.digests(changes.files[name]))
-            inputs = {"root": self._root, "name": name, "files": copies, "content": content}
+            files, difference = changes.files[name]
+            content = diffs.files(sources.digests(files))
+            inputs: dict[str, Any] = {"root": self._root, "name": name, "files": copies, "content": content}
+            inputs |= {"toCopy": len(difference.copies)} if difference.copies else {}
             self._needs.append(Volume(VolumeProvider(), name, inputs, opts))
 
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:

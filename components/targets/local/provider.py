@@ -3,14 +3,12 @@
 They keep nothing themselves. Paths in state are relative to the program's folder, so a project can be moved.
 """
 
-from pathlib import Path
 from typing import Any
 
 from pulumi.dynamic import CreateResult, DiffResult, Resource, ResourceProvider, UpdateResult
 
 from ...node import linger
 from ...node.launch import verbs
-from ...volumes import sync
 from .backend import real_root
 from .volumes import Folder
 
@@ -74,22 +72,22 @@ class VolumeProvider(ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props: Properties) -> CreateResult:
-        sync.apply(_compare(props)[1])
+        (folder := _folder(props)).path.mkdir(parents=True, exist_ok=True)
+        if props.get("toCopy"):
+            folder.copy_due()
         return CreateResult(props["name"], props)
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> DiffResult:
         # Not by `content`, which a mere touch changes.
-        folder, difference = _compare(_news)
-        drifted = not folder.path.is_dir() or bool(difference.copies)
+        drifted = not _folder(_news).path.is_dir() or bool(_news.get("toCopy"))
         return DiffResult(changes=drifted or bool(_changed(_olds, _news, "root", "files")))
 
     def update(self, _id: str, _olds: Properties, _news: Properties) -> UpdateResult:
         return UpdateResult(self.create(_news).outs)
 
 
-def _compare(props: Properties) -> tuple[Folder, sync.Difference]:
-    folder = Folder(props["name"], real_root(props["root"]))
-    return folder, sync.compare(folder, folder.scan({entry["to"]: Path(entry["from"]) for entry in props["files"]}))
+def _folder(props: Properties) -> Folder:
+    return Folder(props["name"], real_root(props["root"]))
 
 
 class Execution(Resource, module="trainup", name="LocalExecution"):

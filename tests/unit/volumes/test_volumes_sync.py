@@ -19,8 +19,9 @@ from trainup.node import system
 from trainup.runs.status import RunStatus
 from trainup.spec.kubernetes import Volume
 from trainup.spec.machines import Host
-from trainup.spec.problems import Refusal
+from trainup.spec.problems import Refusal, refuse_any
 from trainup.targets.kubernetes import helper, kubectl, uploads
+from trainup.targets.local import volumes as local
 from trainup.targets.local.volumes import Folder, versions
 from trainup.volumes import sources, sync
 
@@ -41,19 +42,35 @@ class Local:
         self.path.mkdir(parents=True)
 
     def transport(self):
-        folder = Folder("v", self.top / "store/root")
-        return folder, folder.scan({"set": self.source})
+        return Folder("v", self.top / "store/root"), None
 
     def old_ledger(self, names):
         files = {f"set/{name}": stamp(self.source / name) + stamp(self.path / "set" / name) for name in names}
         return self.top / "store/root/copied/v.json", files
 
     def compare(self):
-        return sync.compare(*self.transport())
+        return self.transport()[0].compare({"set": self.source})[1]
 
     def up(self):
         difference = self.compare()
         sync.apply(difference)
+        return difference
+
+
+class ByProvider(Local):
+    """As `up` does it with many files."""
+
+    def __init__(self, top, monkeypatch):
+        super().__init__(top, monkeypatch)
+        monkeypatch.setattr(local, "_WORTH_A_PROCESS", 0)
+
+    def up(self, meanwhile=lambda: None):
+        files, difference = self.transport()[0].compare({"set": self.source})
+        refuse_any(difference.conflicts)
+        self.transport()[0].hand_over(files, difference)
+        meanwhile()
+        if difference.copies:
+            self.transport()[0].copy_due()
         return difference
 
 
@@ -69,6 +86,9 @@ class OnHost(Local):
     def transport(self):
         files = sources.scan("v", {"set": self.source})["set"]
         return Upload("v", self.host, str(self.path), "set", files), files
+
+    def compare(self):
+        return self.transport()[0].compare()
 
     def old_ledger(self, names):
         files = {f"set/{name}": [sha256(self.source / name), *stamp(self.path / "set" / name)] for name in names}
@@ -91,6 +111,9 @@ class InPod(Local):
         files = sources.scan("v", {"set": self.source})["set"]
         return uploads.Claim("v", helper.Helper(SimpleNamespace(flags=[]), "space", "pod"), "tag"), files
 
+    def compare(self):
+        return sync.compare(*self.transport())
+
     def old_ledger(self, names):
         return self.path / "trainup/copied-tag.json", [f"set/{name}" for name in names]
 
@@ -105,7 +128,7 @@ def data(tmp_path, monkeypatch):
     return tmp_path / "data"
 
 
-@pytest.fixture(params=[Local, OnHost, InPod])
+@pytest.fixture(params=[Local, ByProvider, OnHost, InPod])
 def volume(request, tmp_path, monkeypatch):
     return request.param(tmp_path, monkeypatch)
 
@@ -135,12 +158,104 @@ def test_files_are_copied_once_and_again_only_when_they_differ(volume, data):
     assert list(volume.up().copies) == ["set/a"] and held(volume)["a"] == "other"
 
 
+@pytest.mark.parametrize("tick", [10**7, 2 * 10**9])
+def test_an_edit_in_the_tick_of_the_last_scan_is_seen(volume, data, monkeypatch, tick):
+    """On a machine so fast that time passes only while trainup sleeps."""
+    now = written = 10**18 + tick
+
+    def sleep(seconds):
+        nonlocal now
+        now += round(seconds * 1e9)
+
+    def stat(name, **options):
+        about = os.stat(name, **options)
+        times = dict.fromkeys(("st_mtime_ns", "st_ctime_ns"), written - written % tick)
+        return SimpleNamespace(st_mode=about.st_mode, st_size=about.st_size, **times) if name == "a" else about
+
+    shutil.rmtree(data / "sub")
+    monkeypatch.setattr(sources, "os", SimpleNamespace(**vars(os) | {"stat": stat}))
+    for module in (sources, local):
+        monkeypatch.setattr(module, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: 0, time_ns=time.time_ns))
+    volume.up()
+    (data / "a").write_text("other")
+    written = now
+    volume.up()
+    assert held(volume) == {"a": "other"}
+
+
+def test_an_edit_that_keeps_the_size_and_sets_the_time_back_is_seen(volume, data):
+    volume.up()
+    (data / "a").write_text("other")
+    os.utime(data / "a", (1e9, 1e9))
+    assert list(volume.up().copies) == ["set/a"] and held(volume)["a"] == "other"
+
+
+def test_no_edit_of_a_new_copy_can_have_its_time(volume):
+    volume.up()
+    assert (volume.path / "set/a").stat().st_mtime <= time.time() - 2
+
+
+def test_a_source_that_only_got_another_link_is_no_conflict(volume, data):
+    volume.up()
+    (volume.path / "set/a").write_text("tuned")
+    os.link(data / "a", data.with_name("link"))
+    assert "set/a" in volume.up().warnings[0].message and held(volume)["a"] == "tuned"
+
+
+def test_files_of_all_sizes_arrive_in_their_places(volume, data):
+    sizes = [0, 1, *[300_000] * 60, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 5 << 20, 7]
+    for number, size in enumerate(sizes):
+        (data / f"{number % 3}/{number}").parent.mkdir(exist_ok=True)
+        (data / f"{number % 3}/{number}").write_text(os.urandom(size).hex()[:size])
+    volume.up()
+    assert held(volume) == {str(file.relative_to(data)): file.read_text() for file in data.rglob("*") if file.is_file()}
+    assert volume.compare().copies == {}
+
+
+def test_a_copy_that_is_changed_between_the_plan_and_the_upload_stays(tmp_path, monkeypatch, data):
+    volume = ByProvider(tmp_path, monkeypatch)
+    volume.up()
+    (data / "a").write_text("second")
+    with pytest.raises(Refusal, match="changed both"):
+        volume.up(meanwhile=lambda: (volume.path / "set/a").write_text("tuned"))
+    assert held(volume)["a"] == "tuned"
+
+
+def test_a_touched_source_is_compared_only_once(tmp_path, monkeypatch, data):
+    volume = ByProvider(tmp_path, monkeypatch)
+    volume.up()
+    os.utime(data / "a")
+    assert volume.up().copies == {}
+    monkeypatch.setattr(Folder, "read", lambda _, files: pytest.fail(f"read {files}"))
+    volume.up()
+
+
+def test_a_folders_ledger_stays_short_and_survives_a_line_that_was_cut_off(tmp_path, monkeypatch, data):
+    volume, ledger = Local(tmp_path, monkeypatch), tmp_path / "store/root/copied/v.json"
+    for turn in range(8):
+        (data / "a").write_text("a" * turn)
+        volume.up()
+        ledger.write_text(ledger.read_text() + '\n{"format": 2, "files": {"set/a": [')
+    assert ledger.read_text().count("\n") <= 10
+    (data / "sub/b").write_text("second")
+    assert list(volume.up().copies) == ["set/sub/b"]
+
+
+def test_a_hosts_upload_is_complete_after_files_came_and_went(tmp_path, monkeypatch, data):
+    volume = OnHost(tmp_path, monkeypatch)
+    volume.up()
+    (data / "a").rename(data / "c")
+    assert list(volume.up().copies) == ["set/c"]
+    upload, _ = volume.transport()
+    volume.host.call("apply", part=vars(upload.part), token="t")
+    assert not upload.is_due and set(held(volume)) == {"a", "c", "sub/b"}
+
+
 def test_an_idle_look_reads_no_file(volume, monkeypatch):
     volume.up()
     monkeypatch.setattr(sources.system, "digest_of", lambda path: pytest.fail(f"read {path}"))
-    transport, files = volume.transport()
-    monkeypatch.setattr(transport, "read", lambda files: pytest.fail(f"read {files}"))
-    assert sync.compare(transport, files).copies == {}
+    monkeypatch.setattr(type(volume.transport()[0]), "read", lambda _, files: pytest.fail(f"read {files}"))
+    assert volume.compare().copies == {}
 
 
 @pytest.mark.parametrize("edit", ["tuned", "tuned for longer"])
@@ -275,5 +390,6 @@ def test_too_many_files_are_refused_before_any_is_read(data, monkeypatch):
 
 def test_a_folder_is_not_copied_into_itself(tmp_path):
     folder = Folder("v", tmp_path / "work/root")
-    sync.apply(sync.compare(folder, files := folder.scan({"all": tmp_path})))
-    assert files and sync.compare(folder, folder.scan({"all": tmp_path})).copies == {}
+    files, difference = folder.compare({"all": tmp_path})
+    sync.apply(difference)
+    assert files and Folder("v", tmp_path / "work/root").compare({"all": tmp_path})[1].copies == {}
