@@ -225,6 +225,10 @@ class LaunchRequest:
         return self.hold or self.launcher not in TORCH_LAUNCHERS
 
     @property
+    def uses_torchrun(self) -> bool:
+        return not (self.command or self.has_exec_server)
+
+    @property
     def exec_folder(self) -> Path:
         """Launchers run one command line on all nodes, so this folder has the same name on each."""
         return Path("/tmp", f"trainup-{hashlib.sha256(f'exec {self.token}'.encode()).hexdigest()[:16]}")

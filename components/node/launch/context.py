@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import socket
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,8 +26,9 @@ class NodeContext:
     login_variables: dict[str, str] | None = None  # for a unit, which would have none of them
     mounts: dict[str, str] = field(default_factory=dict)  # as they were at the start
     packages: str = ""  # that the job's layers have
-    forks: bool = sys.platform == "linux"  # macOS's own libraries do not survive a fork
+    forks: bool = True  # until a forker has failed
     forker: socket.socket | None = None
+    forker_is_early: bool = False  # and so lacks the job's variables
     python_folder: int | None = None  # a descriptor
 
     def __post_init__(self) -> None:

@@ -101,13 +101,19 @@ class Node:
         return EXIT_CODES["stopped" if self._leaves else self._outcome["state"]]
 
     def _wait(self, seconds: float) -> None:
+        """Output is passed on meanwhile, and is no reason for a step."""
+        streams, deadline = self._workers.streams(), time.monotonic() + seconds
         with _Selector() as selector:
             for part in (self._coordinator, self._workers, self._client):
                 for descriptor in part.descriptors() if part else []:
                     selector.register(descriptor, selectors.EVENT_READ)
             if self._preflight:
                 selector.register(self._preflight.wake_reader, selectors.EVENT_READ)
-            selector.select(seconds)
+            while (left := deadline - time.monotonic()) > 0:
+                for key, _ in selector.select(left):
+                    if key.fd not in streams:
+                        return
+                    streams[key.fd].pump()
 
     def _step(self, now: float) -> None:
         if now >= self._next_look:

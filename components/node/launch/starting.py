@@ -4,43 +4,29 @@ from __future__ import annotations
 
 import fcntl
 import itertools
-import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Callable, Iterable, Mapping
 
-from .. import linger, store, system
+from .. import store, system
 from ..errors import LaunchError
-from ..protocol import LaunchRequest, to_json
+from ..protocol import LaunchRequest
 from ..store import Execution
 from . import ending, report, validation
-from .workers import environment
+from .detaching import Detached
 
-# Loads `node` alone, from a folder or a zip, under whatever name it was installed.
-_BOOT = (
-    "import sys, types; node = sys.modules['node'] = types.ModuleType('node'); "
-    "node.__path__ = [sys.argv[1]]; import node.{0}; node.{0}.{1}()"
-)
 HandOver = Callable[[LaunchRequest, Execution], None]
-_PACKAGE = Path(os.path.abspath(__file__)).parents[1]
-
-
-def node_command(module: str, function: str, *words: str, package: Path | None = None) -> list[str]:
-    return [sys.executable, "-I", "-S", "-c", _BOOT.format(module, function), str(package or _PACKAGE), *words]
-
-
-def supervisor_command(function: str, folder: Path, package: Path | None = None) -> list[str]:
-    return node_command("launch.supervisor", function, "trainup-launcher", str(folder), package=package)
 
 
 def start(
-    request: LaunchRequest, code: Iterable[bytes] | None, hand_over: HandOver | None = None, package: Path | None = None
+    request: LaunchRequest,
+    code: Iterable[bytes] | None,
+    hand_over: HandOver | None = None,
+    package: Path | None = None,
+    early: Detached | None = None,
 ) -> Execution:
     """By default the supervisor is a process in the background. `hand_over` starts it in another way, or queues it."""
     validation.completed(request)
@@ -49,7 +35,11 @@ def start(
         job.mkdir(parents=True, exist_ok=True)
         with (job / "start.lock").open("wb") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            hand_over = hand_over or partial(_detach, turn.fileno(), package)
+
+            def detach(placed: LaunchRequest, execution: Execution) -> None:
+                (early or Detached(execution.folder, package)).hand_over(turn.fileno(), placed, execution)
+
+            hand_over = hand_over or detach
             if not request.is_due:
                 return _adopt(request, job) or _start_next(request, code, job, hand_over)
             if (execution := Execution(job / str(request.execution))).queued.exists():
@@ -119,23 +109,3 @@ def unused_suffix(*folders: str | Path) -> str:
     """What makes all these names new. Folders may have outlived the records of their executions."""
     suffixes = itertools.chain([""], (f"-{count}" for count in itertools.count(2)))
     return next(each for each in suffixes if not any(os.path.exists(f"{folder}{each}") for folder in folders))
-
-
-def _detach(turn: int, package: Path | None, request: LaunchRequest, execution: Execution) -> None:
-    with execution.keep_alive() as alive:
-        request = validation.completed(request)
-        given = {"request": to_json(request), "folder": str(execution.folder), "turn": turn, "alive": alive.fileno()}
-        answer = subprocess.run(
-            [*linger.own_scope(), *supervisor_command("in_background", execution.folder, package)],
-            input=json.dumps(given).encode(),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd="/",
-            env=environment.inherited(),
-            pass_fds=[alive.fileno(), turn],
-            start_new_session=True,
-            check=False,
-        )
-    if not execution.has_had_a_launcher():
-        last_line = answer.stdout.decode(errors="replace").strip().rpartition("\n")[2]
-        raise LaunchError(f"The run's supervisor did not start: {last_line or 'it was killed'}")

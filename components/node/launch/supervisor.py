@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import json
 import os
-import resource
 import select
 import shutil
 import signal
@@ -32,7 +31,6 @@ from .remote import exec_client
 from .workers import agent, environment, gpus, hooks, processes, torchrun
 
 _CRASHED = 70
-_OPEN_FILES = 1 << 20
 # A launcher may be busy for this long with processes that do not die.
 _LEEWAY = 0.7
 
@@ -100,23 +98,14 @@ class Supervisor:
         self._exit_code = 0
         self._polled_at = 0.0
         self.notices = Notices(context.request, context.execution)
+        processes.take_charge()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._pass_on_term)
-        # What our starter ignored or blocked, the workers would too.
-        for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGCHLD):
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        # Logins and Docker 29 allow 1,024 open files, and a data loader needs one for each tensor on its way.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
     def _pass_on_term(self, *_: object) -> None:
         self._got_term = True
 
     def run(self) -> int:
-        processes.adopt_orphans()
         try:
             if not (self._context.request.layers or self._context.refusal):
                 torchrun.start_forker(self._context)  # so that it imports torch while the nodes meet
@@ -221,26 +210,36 @@ def _allocate(context: NodeContext, choose: Callable[[LaunchRequest], gpus.Alloc
 
 
 def in_background() -> None:
-    """Its request, with the secrets, comes on standard input."""
-    given = json.load(sys.stdin)
-    # The starter reaps its child at once, and is free to end. The run is no longer among its descendants.
+    """Its request, with the secrets, comes on standard input, and its two locks through a socket."""
+    # The starter reaps its child, and is free to end. The run is no longer among its descendants.
     if os.fork():
         os._exit(0)
     os.setsid()
+    processes.take_charge()
+    tag, (descriptor, when, _), forker = os.urandom(16).hex(), sys.argv[-3:], None
+    if when == "early":
+        forker = torchrun.forker(sys.executable, agent.__file__, "/", {**os.environ, environment.TAG: tag})
+    with socket.socket(fileno=int(descriptor)) as starter:
+        locks = agent.receive(starter)[1]
+    if not locks:
+        processes.kill_all(tag)
+        return
+    given, (turn, alive) = json.load(sys.stdin), locks
     request, execution = from_json(LaunchRequest, given["request"]), Execution(Path(given["folder"]))
     execution.follow()
-    context = NodeContext(request, execution, leaves_on_term=request.comes_back)
+    context = NodeContext(request, execution, tag=tag, leaves_on_term=request.comes_back)
+    context.forker, context.forker_is_early = forker, bool(forker)
     with suppress(OSError):
         context.python_folder = os.open(os.path.dirname(request.python), os.O_RDONLY)
     running = Supervisor(context)
     _allocate(context, gpus.claim)
     # The record is written here, so that none exists without a supervisor, whenever the starter is killed.
     prepare(context)
-    os.close(given["turn"])
+    os.close(turn)
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1, 2):
-        os.dup2(nowhere, descriptor)
-    running.run_to_exit(given["alive"])
+    for stream in (0, 1, 2):
+        os.dup2(nowhere, stream)
+    running.run_to_exit(alive)
 
 
 def from_saved() -> None:

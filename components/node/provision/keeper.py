@@ -13,7 +13,7 @@ import sys
 import time
 
 from .. import system
-from ..launch import comeback, report, starting
+from ..launch import comeback, detaching, report
 from ..launch import verbs as launcher
 from ..launch.notices import Notices
 from ..launch.workers import gpus, processes
@@ -40,7 +40,7 @@ def keep_open(which: Json) -> None:
     terms: list[bool] = []
     signal.signal(signal.SIGTERM, lambda *_: terms.append(True))
     if (launched := _find(which)) and launched.saved.exists() and not launched.is_alive():
-        subprocess.Popen(starting.supervisor_command("from_saved", launched.folder), start_new_session=True)
+        subprocess.Popen(detaching.supervisor_command("from_saved", str(launched.folder)), start_new_session=True)
     deadline = time.monotonic() + _LAUNCH_COMES_WITHIN
     while time.monotonic() < deadline:
         time.sleep(0.5)

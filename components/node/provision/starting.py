@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from .. import store, system
-from ..launch import starting, validation
+from ..launch import detaching, starting, validation
 from ..launch.workers import environment
 from ..protocol import Json, LaunchRequest, from_json
 from ..store import Execution
@@ -62,7 +62,9 @@ def _begin(message: Json, code: Path | None, request: LaunchRequest) -> None:
 
 def _in_unit(message: Json, unit: units.Unit, program: Path, request: LaunchRequest, execution: Execution) -> None:
     execution.save(request := validation.completed(request), environment=environment.of_the_login())
-    command = starting.supervisor_command("from_saved", execution.folder, installation.package_in(program))
+    command = detaching.supervisor_command(
+        "from_saved", str(execution.folder), package=installation.package_in(program)
+    )
     try:
         unit.start(message, unit.text(request, command))
         if not system.wait_until(execution.has_had_a_launcher, _UNIT_STARTS_WITHIN, 0.01):

@@ -14,7 +14,7 @@ from typing import Callable, Iterable, List
 
 from .. import linger, nvidia_smi, system
 from ..errors import LaunchError
-from ..launch import mounts, starting, validation
+from ..launch import detaching, mounts, starting, validation
 from ..launch.workers import environment, gpus
 from ..protocol import Json, LaunchRequest, RunRecord, from_json
 from ..store import Execution
@@ -27,7 +27,7 @@ Survey = Callable[[], List[nvidia_smi.Gpu]]
 
 
 def waiter_command(root: str, life: str = "", package: Path | None = None) -> list[str]:
-    return starting.node_command("queue.waiter", "main", "trainup-queue", life, root, package=package)
+    return detaching.node_command("queue.waiter", "main", "trainup-queue", life, root, package=package)
 
 
 def in_background(root: str, package: Path | None = None) -> None:
@@ -99,10 +99,15 @@ def _start_if_first(request: LaunchRequest, demand: Json, start: Callable[[Launc
     return True
 
 
-def on_this_machine(request: LaunchRequest, code: Iterable[bytes] | None, survey: Survey = nvidia_smi.gpus) -> None:
+def on_this_machine(
+    request: LaunchRequest,
+    code: Iterable[bytes] | None,
+    survey: Survey = nvidia_smi.gpus,
+    early: detaching.Detached | None = None,
+) -> None:
     """With no unit and no container."""
-    entry = Entry(request, starting.node_command("queue.submitting", "start_due"), environment=environment.inherited())
-    submit(entry, code, lambda now: starting.start(now, code), in_background, survey)
+    entry = Entry(request, detaching.node_command("queue.submitting", "start_due"), environment=environment.inherited())
+    submit(entry, code, lambda now: starting.start(now, code, early=early), in_background, survey)
 
 
 def start_due() -> None:

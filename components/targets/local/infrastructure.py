@@ -14,9 +14,10 @@ from ...deferred import after
 from ...node import linger, nvidia_smi
 from ...node.errors import LaunchError
 from ...node.launch import verbs
+from ...node.launch.detaching import Detached
 from ...node.launch.workers import gpus
 from ...node.queue import submitting
-from ...node.store import numbers_in
+from ...node.store import job_folder, numbers_in
 from ...runs.lifecycle import Plan, Step
 from ...runs.run import Run
 from ...runs.status import RunStatus
@@ -122,6 +123,7 @@ class LocalDeployment(Deployment):
         self._backend, self._previous, stack = backend, previous, backend.stack
         self._root = sources.portable(written_root(stack), stack.folder)
         self._survey = changes.survey
+        self._early: Detached | None = None
         self.volumes = self._needs = list[Volume]()
         for name, volume in stack.settings.volumes.items():
             places = sorted(sources.places(volume, stack.folder).items())
@@ -135,13 +137,30 @@ class LocalDeployment(Deployment):
     def start(self, step: Step, opts: pulumi.ResourceOptions) -> pulumi.Output[Any]:
         execution = self._execution(step.run.name, step.run.id, step.execution, opts)
 
+        if pulumi.runtime.is_dry_run():
+            return pulumi.Output.from_input(None)
+        early = self._supervisor_ahead_of(step)
+
         async def launch() -> Refusal | None:
-            # With `up --target` the resource may not exist, or still be that of an earlier execution.
-            if pulumi.runtime.is_dry_run() or await execution.id.future() != f"{step.run.name}/{step.execution}":
-                return None
-            return await after([], lambda: self._launch([step], step.run.name)).future()
+            try:
+                # With `up --target` the resource may not exist, or still be that of an earlier execution.
+                if await execution.id.future() != f"{step.run.name}/{step.execution}":
+                    return None
+                return await after([], lambda: self._launch([step], step.run.name, early)).future()
+            finally:
+                if early:
+                    early.dismiss()
 
         return pulumi.Output.from_input(launch())
+
+    def _supervisor_ahead_of(self, step: Step) -> Detached | None:
+        """It imports torchrun while Pulumi creates the resource. For one run only, as each takes a core."""
+        if self._early or step.run.provenance.after:
+            return None
+        request = self._backend.request(step.run, step.execution).with_secrets(step.run.secrets)
+        with suppress(OSError):  # the start itself says what is wrong
+            self._early = Detached.ahead_of(request, job_folder(request.root, request.job) / str(step.execution))
+        return self._early
 
     def keep(self, step: Step, opts: pulumi.ResourceOptions) -> None:
         if latest := step.latest:
@@ -168,7 +187,7 @@ class LocalDeployment(Deployment):
         inputs = {"root": self._root, "job": job, "runId": run_id, "execution": number}
         return Execution(ExecutionProvider(), job, inputs, opts.merge(pulumi.ResourceOptions(depends_on=self._needs)))
 
-    def _launch(self, steps: Sequence[Step], owner: str) -> None:
+    def _launch(self, steps: Sequence[Step], owner: str, early: Detached | None = None) -> None:
         """They all have the same code."""
         root, code_of = self._backend.root, ""
         for step in steps:
@@ -179,7 +198,7 @@ class LocalDeployment(Deployment):
                     root.mkdir(parents=True, exist_ok=True)
                     linger.claim(root, owner)
                 code = run.snapshot.packed(travels=False) if run.snapshot else None
-                submitting.on_this_machine(replace(request, code_of=code_of), code, self._survey)
+                submitting.on_this_machine(replace(request, code_of=code_of), code, self._survey, early)
             code_of = code_of or f"{run.name}/{step.execution}" * bool(run.snapshot)
 
 

@@ -10,7 +10,7 @@ import pytest
 from launch_machines import ended_on, parent_of, status_of
 
 from tests.support import until, webhook
-from trainup.node.launch import comeback, starting, verbs
+from trainup.node.launch import comeback, detaching, verbs
 from trainup.node.launch.workers import processes
 from trainup.node.provision import runs
 
@@ -48,7 +48,7 @@ def cut_power(machine, rank=0):
 
 def boot(machine):
     return subprocess.run(
-        starting.supervisor_command("from_saved", execution_of(machine).folder), timeout=120
+        detaching.supervisor_command("from_saved", str(execution_of(machine).folder)), timeout=120
     ).returncode
 
 
@@ -160,7 +160,7 @@ def test_a_node_that_missed_the_end_does_not_revive_the_run(machines, group):
     first, second = machines
     cut_power(first)
     second.stop()
-    returned = subprocess.Popen(starting.supervisor_command("from_saved", execution_of(first).folder))
+    returned = subprocess.Popen(detaching.supervisor_command("from_saved", str(execution_of(first).folder)))
 
     until(lambda: "node 0 (alpha) waits for node 1 to come back." in first.report().warnings)
     both = status_of(*(verbs.reports(*machine.about())[-1] for machine in machines))

@@ -5,11 +5,16 @@ import signal
 import sys
 import time
 import venv
+from contextlib import suppress
 from pathlib import Path
 
-from launch_machines import lives
+import psutil
+import pytest
+from launch_machines import archive, lives, program
 
 from tests.support import until
+from trainup.node.launch import starting
+from trainup.node.launch.detaching import Detached
 
 AWKWARD = ["two words", "", 'it\'s "so"', "$HOME;ls", "$$", "${local_rank}", "训练", "--", "--n", "-m", "--r=1", "a\nb"]
 
@@ -84,6 +89,52 @@ def test_a_restart_forks_its_agent_and_needs_no_forker_to_go_on(machine):
         os.kill(pid, signal.SIGKILL)
 
     assert (machine.ended().state, machine.noted("seen-3")[1:]) == ("succeeded", [False, record.cwd])
+
+
+def waiting_ahead(machine, **fields):
+    """A request, its supervisor, and the process that imports torchrun for it."""
+    request = machine.request(script="main.py", python=sys.executable, gpus=0, **fields)
+    early = Detached.ahead_of(request, machine.root)
+
+    def forker():
+        ours = (each for each in psutil.process_iter(["cmdline"]) if str(machine.root) in (each.info["cmdline"] or ()))
+        with suppress(psutil.NoSuchProcess):
+            return next((child.pid for each in ours for child in each.children() if "fork" in child.cmdline()), None)
+
+    return request, early, until(forker)
+
+
+def test_a_torchrun_that_was_imported_ahead_gives_the_ranks_all_of_the_job(machine):
+    source = """
+        import packed
+        grandparent = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]
+        note("seen", [int(grandparent), os.environ["NOTE"], os.environ["KEY"], os.environ["PWD"], os.getcwd()])
+    """
+    given = {"env": {"NOTE": "in ${TRAINUP_OUTPUT}"}, "secretEnv": {"KEY": "plover7"}, "importPaths": ["src"]}
+    request, early, forker = waiting_ahead(machine, **given)
+    assert not machine.root.exists()
+
+    starting.start(request, [archive({"main.py": program(source), "src/packed.py": ""})], early=early)
+    early.dismiss()
+
+    report = machine.ended()
+    assert report.state == "succeeded", report.cause
+    assert machine.noted("seen") == [forker, f"in {report.output}", "plover7", report.cwd, report.cwd]
+
+
+def test_a_supervisor_that_gets_no_run_leaves_nothing(machine):
+    _, early, forker = waiting_ahead(machine)
+
+    early.dismiss()
+
+    assert not lives(forker) and not machine.root.exists()
+
+
+@pytest.mark.parametrize(
+    "job", [{"env": {"LD_LIBRARY_PATH": "/opt"}}, {"python": "/opt/python"}, {"command": ["true"]}]
+)
+def test_torchrun_is_not_imported_ahead_where_the_job_may_need_another(machine, job):
+    assert Detached.ahead_of(machine.request(**{"python": sys.executable, **job}), machine.root) is None
 
 
 def test_the_cause_is_the_rank_that_raised_even_if_its_peer_dies_first_and_it_hangs(machine):

@@ -73,7 +73,7 @@ def test_close_removes_the_code_of_a_start_that_broke_off(machine, monkeypatch):
     def killed(*_):
         raise SystemExit
 
-    monkeypatch.setattr("trainup.node.launch.starting._detach", killed)
+    monkeypatch.setattr("trainup.node.launch.detaching.Detached.hand_over", killed)
     with pytest.raises(SystemExit):
         machine.start()
     assert list(machine.root.rglob("*.gz"))

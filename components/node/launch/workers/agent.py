@@ -95,7 +95,7 @@ def await_store(address: str, port: int) -> None:
         return
 
 
-def run_torchrun(instruction: dict[str, Any], held_ports: list[int]) -> None:
+def run_torchrun(instruction: dict[str, Any], held_port: int) -> None:
     torchrun = import_torchrun()
     if not instruction["hasStore"]:
         await_store(*instruction["store"])
@@ -109,13 +109,13 @@ def run_torchrun(instruction: dict[str, Any], held_ports: list[int]) -> None:
     # torchrun treats them as templates, in which $$ stands for $.
     options.training_script, *options.training_script_args = (word.replace("$", "$$") for word in instruction["words"])
     options.use_env = not instruction["passLocalRank"]
-    for descriptor in held_ports:
-        os.close(descriptor)
+    if instruction["hasStore"]:
+        os.close(held_port)
     torchrun.run(options)
 
 
 def be_agent(control: int, output: int, *more: int) -> None:
-    """`more` are the workers' outputs and, on node 0, the socket that holds the rendezvous port."""
+    """`more` are the workers' outputs, the GPUs' locks and, on node 0, the socket that holds the rendezvous port."""
     try:
         os.dup2(output, 1)
         os.dup2(output, 2)
@@ -123,7 +123,7 @@ def be_agent(control: int, output: int, *more: int) -> None:
         os.environ.update(launcher.instruction["env"])
         workers = launcher.instruction["workers"]
         watch_workers(launcher, list(more[:workers]))
-        run_torchrun(launcher.instruction, list(more[workers:]))
+        run_torchrun(launcher.instruction, more[-1])
     except BaseException:
         traceback.print_exc()
     finally:
@@ -131,17 +131,28 @@ def be_agent(control: int, output: int, *more: int) -> None:
         os._exit(1)
 
 
-def fork_agents(requests: socket.socket, cwd: str) -> None:
+def send(connection: socket.socket, data: bytes, descriptors: list[int]) -> None:
+    """If nobody is there, the sender finds out by the lack of an answer."""
+    with suppress(OSError):
+        connection.sendmsg([data], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))])
+
+
+def receive(connection: socket.socket) -> tuple[bytes, list[int]]:
+    descriptors = array.array("i")
+    data, attached, _, _ = connection.recvmsg(4096, socket.CMSG_SPACE(253 * descriptors.itemsize))
+    descriptors.frombytes(attached[0][2] if attached else b"")
+    return data, list(descriptors)
+
+
+def fork_agents(requests: socket.socket) -> None:
     """If an agent ends before it has spoken, its launcher starts one that is no fork."""
     import_torchrun()
     os.chdir("/")  # a share may be mounted anew between two attempts
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
-        descriptors = array.array("i")
-        data, attached, _, _ = requests.recvmsg(1, socket.CMSG_SPACE(253 * descriptors.itemsize))
-        if not data or not os.path.exists(sys.executable):  # its project may have been moved
+        cwd, descriptors = receive(requests)
+        if not cwd or not os.path.exists(sys.executable):  # its project may have been moved
             os._exit(0)
-        descriptors.frombytes(attached[0][2])
         if os.fork() == 0:
             requests.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -153,7 +164,8 @@ def fork_agents(requests: socket.socket, cwd: str) -> None:
 
 
 if __name__ == "__main__":
+    sys.path[:] = [each for each in sys.path if each != os.path.dirname(os.path.realpath(__file__))]
     if sys.argv[1] == "fork":
-        fork_agents(socket.socket(fileno=int(sys.argv[2])), sys.argv[3])
+        fork_agents(socket.socket(fileno=int(sys.argv[2])))
     else:
         be_agent(*map(int, sys.argv[2:]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from .environment import TAG
 
 HAS_PROC = sys.platform == "linux"
 _PR_SET_CHILD_SUBREAPER = 36
+_OPEN_FILES = 1 << 20
 # A process that waits for a driver or a dead file server outlasts even SIGKILL.
 _DIES_WITHIN = 15
 
@@ -102,8 +104,18 @@ def state(pid: int) -> str:
     return ""
 
 
-def adopt_orphans() -> None:
-    """So that even a daemon that has cleared its environment stays our descendant."""
+def take_charge() -> None:
+    """Make this process fit to be the ancestor of a job's."""
+    # What our starter ignored or blocked, the workers would too.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # Logins and Docker 29 allow 1,024 open files, and a data loader needs one for each tensor on its way.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    # So that even a daemon that has cleared its environment stays our descendant.
     if sys.platform == "linux":
         with suppress(ImportError):
             import ctypes

@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-import array
 import json
+import os
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 
 from ...protocol import Json
 from ..context import NodeContext
 from ..group import network
 from ..output.writer import Log, Stream
-from . import environment, gpus
+from . import agent, environment, gpus
 from .base import Attempt, Workers
 
 # torchrun is never told of a worker's end, and so has nothing to look for.
 _LOOKS_EVERY = 3600
 
 
-def start_forker(context: NodeContext) -> None:
+def forker(python: str, program: str, cwd: str, variables: dict[str, str]) -> socket.socket | None:
     """Importing torch is most of an agent's start, so the agents of all attempts are forks of one process."""
-    request = context.request
-    if context.forker or not context.forks or request.command or request.has_exec_server:
-        return
-    context.forker, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    if sys.platform != "linux":  # macOS's own libraries do not survive a fork
+        return None
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs, suppress(OSError):  # the nodes then start agents of their own, and report what is wrong
         subprocess.Popen(
-            [request.python, str(context.agent_file), "fork", str(theirs.fileno()), request.cwd],
-            cwd=request.cwd,
-            env=environment.of_job(request, context.tag),
+            [python, program, "fork", str(theirs.fileno())],
+            cwd=cwd,
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno(), *gpus.claims()],
+            pass_fds=[theirs.fileno()],
         )
+    return ours
+
+
+def start_forker(context: NodeContext) -> None:
+    request = context.request
+    if request.uses_torchrun and context.forks and not context.forker:
+        variables = environment.of_job(request, context.tag)
+        context.forker = forker(request.python, str(context.agent_file), request.cwd, variables)
 
 
 class Torchrun(Workers):
@@ -61,7 +69,7 @@ class Torchrun(Workers):
             "words": [f"./{entry}" if entry.startswith("-") else entry, *self._request.args],
             "workers": len(self._workers),
             "passLocalRank": self._request.launcher == "torch-launch",
-            "env": self._node_env,
+            "env": {**(self._job_env if self._context.forker_is_early else {}), **self._node_env},
             "workerEnv": {**self._restart_env, **self._hooks(mark=True)},
             "hooks": str(self._context.hooks_file),
             "store": [self._attempt.address, self._attempt.port],
@@ -72,14 +80,12 @@ class Torchrun(Workers):
         self._control, theirs = socket.socketpair()
         self._control.setblocking(False)
         self._unsent, self._unread = json.dumps(self._instruction()).encode() + b"\n", b""
-        passed = [theirs.fileno(), *(stream.writer for stream in self._streams)]
+        passed = [theirs.fileno(), *(stream.writer for stream in self._streams), *gpus.claims()]
         with theirs, ExitStack() as closing:
             if self._store_address:  # importing torch takes seconds, in which the port must stay free
                 passed.append(closing.enter_context(network.hold(self._store_address, self._attempt.port)).fileno())
             if self._context.forker:
-                with suppress(OSError):
-                    rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", passed))
-                    self._context.forker.sendmsg([b"."], [rights])
+                agent.send(self._context.forker, os.fsencode(self._request.cwd), passed)
             else:
                 words = [self._request.python, str(self._context.agent_file), "node", *map(str, passed)]
                 env = {**self._job_env, **self._node_env}

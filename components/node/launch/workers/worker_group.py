@@ -7,7 +7,7 @@ import time
 from ...protocol import Json
 from ..context import NodeContext
 from ..group import hopeless, network
-from ..output.writer import Log
+from ..output.writer import Log, Stream
 from ..remote.exec_server import ExecServer
 from ..remote.exec_workers import Held, Launched
 from . import environment, nccl
@@ -54,6 +54,9 @@ class WorkerGroup:
 
     def descriptors(self) -> list[int]:
         return self._workers.descriptors() if self._workers else []
+
+    def streams(self) -> dict[int, Stream]:
+        return {each.stream.reader: each.stream for each in self.workers}
 
     def start(self, instruction: Json, own_address: str, leader_address: str) -> None:
         known = network.interfaces()
