@@ -26,15 +26,17 @@ GROUPS = (
     "hosts",
     "cluster",
 )
+LONG = ("goodput",)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all")
+    choices = ", ".join(GROUPS + LONG)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {choices}; by default all but the last")
     parser.add_argument("--rounds", type=int, default=3, help="how often each way is timed (default: 3)")
     options = parser.parse_args()
-    if unknown := [group for group in options.groups if group not in GROUPS]:
-        parser.error(f"there is no group {unknown[0]}; choose from {', '.join(GROUPS)}")
+    if unknown := [group for group in options.groups if group not in GROUPS + LONG]:
+        parser.error(f"there is no group {unknown[0]}; choose from {choices}")
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
 

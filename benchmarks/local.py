@@ -32,7 +32,7 @@ def _all_reduce(bench: Bench) -> Iterator[Row]:
         ours, peer, typed = bench.compare(up, lambda: run([torchx]), lambda: run(by_hand.torchruns(NODES, [script])))
         title = f"`up` to a finished all-reduce, {NODES} nodes, `local`"
         yield at_most(0.9, title, ours, "TorchX `local_cwd`", peer)
-        yield at_most(0.85, title, ours, f"{NODES} torchrun by hand", typed).profiled(up.profile())
+        yield at_most(0.8, title, ours, f"{NODES} torchrun by hand", typed).profiled(up.profile())
 
 
 def _nothing_to_do(bench: Bench) -> Iterator[Row]:
@@ -42,6 +42,6 @@ def _nothing_to_do(bench: Bench) -> Iterator[Row]:
         project.up()
         empty.up()
         ours, theirs = bench.compare(idle_up(project), idle_up(empty), times=3)
-        yield at_most(1.4, "`up` with nothing to do, `dev`", ours, "an empty program", theirs)
+        yield at_most(1.25, "`up` with nothing to do, `dev`", ours, "an empty program", theirs)
         (status,) = bench.compare(lambda: seconds(lambda: project.trainup("status")), times=3)
         yield under(0.5, "`trainup status`, `local`", status)

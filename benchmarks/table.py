@@ -1,5 +1,6 @@
 """What was measured, beside what, and whether that reaches the goal."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,8 @@ class Row:
     reached: bool | None = None
     profile: str = ""
     """Where trainup's time goes."""
+    ratio: str = ""
+    """By default that of the medians."""
 
     def profiled(self, profile: str) -> "Row":
         return replace(self, profile=profile)
@@ -25,7 +28,7 @@ class Row:
         beside = f"{self.beside}: {self.theirs}" if self.theirs else ""
         ratio = f"{self.ours.median / self.theirs.median:.2f}" if self.theirs else ""
         verdict = "" if self.reached is None else f"{self.goal}: {'reached' if self.reached else '**missed**'}"
-        return [self.measure, str(self.ours), beside, ratio, verdict]
+        return [self.measure, str(self.ours), beside, self.ratio or ratio, verdict]
 
 
 def at_most(limit: float, measure: str, ours: Figure, beside: str, theirs: Figure) -> Row:
@@ -38,6 +41,14 @@ def at_least(limit: float, measure: str, ours: Figure, beside: str, theirs: Figu
 
 def at_most_more(limit: float, measure: str, ours: Figure, beside: str, theirs: Figure) -> Row:
     return Row(measure, ours, beside, theirs, f"at most {limit:g} s more", ours.median <= theirs.median + limit)
+
+
+def at_least_in_pairs(limit: float, measure: str, ours: Figure, beside: str, theirs: Figure) -> Row:
+    """Each of our values was taken together with one of theirs."""
+    ratios = [one / other for one, other in zip(ours.values, theirs.values, strict=True)]
+    mean, leeway = statistics.mean(ratios), 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
+    ratio = f"{mean:.3f} ({mean - leeway:.3f} to {mean + leeway:.3f})"
+    return replace(at_least(limit, measure, ours, beside, theirs), reached=mean >= limit, ratio=ratio)
 
 
 def under(limit: float, measure: str, ours: Figure) -> Row:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
+from torch.distributed.rendezvous import rendezvous
 
 
 def main() -> None:
     death, attempt = Path(sys.argv[1]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
     # torchrun keeps its store, in which the second attempt would find the addresses of the first.
-    store, rank, size = next(dist.rendezvous("env://"))
-    dist.init_process_group("gloo", store=dist.PrefixStore(f"attempt-{attempt}", store), rank=rank, world_size=size)
+    store, rank, size = next(rendezvous("env://"))
+    dist.init_process_group("gloo", store=PrefixStore(f"attempt-{attempt}", store), rank=rank, world_size=size)
     total = torch.ones(1)
     dist.all_reduce(total)
     assert total.item() == size
