@@ -13,9 +13,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .backend import Backend, Stack
-
 if TYPE_CHECKING:
+    from .backend import Backend, Stack
     from .infrastructure import Infrastructure
     from .profile import Profile
 

@@ -33,12 +33,6 @@ def root_of(stack: Stack) -> Path:
     return store.place_of(stack.folder, written_root(stack))
 
 
-def real_root(stored: str) -> Path:
-    """Of a root as the state has it. A deletion runs with no settings, somewhere in the project."""
-    file = store.project_file(Path.cwd())
-    return store.place_of(file.parent if file else Path.cwd(), Path(os.path.abspath(stored)))
-
-
 @contextmanager
 def explained(path: str) -> Iterator[None]:
     try:

@@ -25,8 +25,8 @@ from ...spec.problems import Problem, Refusal
 from ...volumes import sources, sync
 from ..backend import Resources
 from ..infrastructure import Changes, Deployment, Infrastructure, Observation, Trials
-from .backend import LocalBackend, explained, real_root, root_of, statuses_in, written_root
-from .provider import Execution, ExecutionProvider, Sweep, SweepProvider, Volume, VolumeProvider
+from .backend import LocalBackend, explained, root_of, statuses_in, written_root
+from .provider import Execution, ExecutionProvider, Sweep, SweepProvider, Volume, VolumeProvider, real_root
 from .volumes import Folder, versions
 
 _EXECUTION_TYPE = "pulumi-python:dynamic/trainup:LocalExecution"

@@ -1,18 +1,27 @@
 """The resources of `local`. State stores the providers' import paths and `destroy` needs them: do not move or rename.
 
 They keep nothing themselves. Paths in state are relative to the program's folder, so a project can be moved.
+Every `up` waits for a process of Pulumi's to import this module, so the methods import what only they need.
 """
 
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pulumi.dynamic import CreateResult, DiffResult, Resource, ResourceProvider, UpdateResult
 
-from ...node import linger
-from ...node.launch import verbs
-from .backend import real_root
-from .volumes import Folder
+from ... import store
+
+if TYPE_CHECKING:
+    from .volumes import Folder
 
 Properties = dict[str, Any]
+
+
+def real_root(stored: str) -> Path:
+    """Of a root as the state has it. A deletion runs with no settings, somewhere in the project."""
+    file = store.project_file(Path.cwd())
+    return store.place_of(file.parent if file else Path.cwd(), Path(os.path.abspath(stored)))
 
 
 def _changed(old: Properties, new: Properties, *keys: str) -> list[str]:
@@ -41,6 +50,9 @@ class ExecutionProvider(ResourceProvider):
         return UpdateResult(_news)
 
     def delete(self, _id: str, _props: Properties) -> None:
+        from ...node import linger
+        from ...node.launch import verbs
+
         root = real_root(_props["root"])
         verbs.close(str(root), _props["job"], int(_props["execution"]))
         linger.release(root, _props["job"])
@@ -61,6 +73,9 @@ class SweepProvider(ResourceProvider):
         return UpdateResult(_news)
 
     def delete(self, _id: str, _props: Properties) -> None:
+        from ...node import linger
+        from ...node.launch import verbs
+
         root = real_root(_props["root"])
         verbs.close_all(str(root), verbs.trials(str(root), _props["job"]))
         linger.release(root, f"sweep {_props['job']}")
@@ -86,7 +101,9 @@ class VolumeProvider(ResourceProvider):
         return UpdateResult(self.create(_news).outs)
 
 
-def _folder(props: Properties) -> Folder:
+def _folder(props: Properties) -> "Folder":
+    from .volumes import Folder
+
     return Folder(props["name"], real_root(props["root"]))
 
 
