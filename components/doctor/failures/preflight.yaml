@@ -54,4 +54,4 @@ failures:
     signs:
       - [it has been silent for, '(Lost node|lost node 0) ']
     cause: A machine stopped answering in the middle of the run. It went down, was cut off, or froze for lack of memory.
-    remedy: Look at its `uptime`, its `dmesg` and its link. With restarts, the run goes on if the machine is back within 2 minutes.
+    remedy: Look at its `uptime`, its `dmesg` and its link. With restarts, the run goes on if the machine is back within its rejoinTimeout.
