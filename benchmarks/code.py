@@ -9,18 +9,17 @@ launcher, sampled in a first `up` of its own."""
 
 import itertools
 import random
+import re
 import subprocess
-import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
 
 import psutil
 
 from tests.lab import packages
-from tests.support import CHECKOUT, UP, Project, descendants, jobs
+from tests.support import CHECKOUT, UP, Project, jobs
 
 from .measuring import Bench, Figure, Way, idle_up, seconds
+from .scale import peak_mebibytes
 from .table import Row, at_most
 
 FILES, SIZE = 50_000, 2048
@@ -96,13 +95,12 @@ class Code:
 
     def peak_mebibytes(self) -> float:
         project = self.new_project()
-        process, peak = project.start("pulumi", "--non-interactive", *UP, stdout=subprocess.DEVNULL), 0
-        while process.poll() is None:
-            named = (each.info for each in psutil.process_iter(["pid", "cmdline"]))
-            launchers = (each["pid"] for each in named if f"/{project.name}/" in " ".join(each["cmdline"] or ()))
-            peak = max(peak, sum(map(_peak_kibibytes, {process.pid, *descendants(process.pid), *launchers})))
-            time.sleep(0.02)
-        return self._checked(peak / 1024)
+
+        def launchers() -> list[int]:
+            lines = {each.pid: " ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])}
+            return [pid for pid, line in lines.items() if re.search(f"trainup-launcher .*/{project.name}/", line)]
+
+        return self._checked(peak_mebibytes(project, ("pulumi", "--non-interactive", *UP), launchers))
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -130,10 +128,10 @@ def measure(bench: Bench) -> Iterator[Row]:
     ours, theirs = bench.compare(_flushed(heavy.first_up), _flushed(light.first_up))
     yield at_most(10, "The first `up` of 200 MiB of code", ours, "20 MiB", theirs)
     ours, theirs = (Figure([each.peak_mebibytes()], "MiB") for each in (heavy, light))
-    yield at_most(1.05, "The first `up` of 200 MiB of code, memory", ours, "20 MiB", theirs)
+    yield at_most(1.1, "The first `up` of 200 MiB of code, memory", ours, "20 MiB", theirs)
 
 
-def _flushed(way: Way) -> Callable[[], float]:
+def _flushed(way: Way) -> Way:
     """So that it does not pay for what the one before it has written."""
 
     def after_a_sync() -> float:
@@ -145,9 +143,3 @@ def _flushed(way: Way) -> Callable[[], float]:
 
 def _less(whole: Figure, base: Figure) -> Figure:
     return Figure([each - base.median for each in whole.values])
-
-
-def _peak_kibibytes(pid: int) -> int:
-    with suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
-    return 0

@@ -60,23 +60,23 @@ def members(file: IO[bytes]) -> Iterator[tuple[str, bool, Iterable[bytes] | None
     try:
         while (block := read(BLOCK))[0]:
             name, kind, size = long_name or block[:100].rstrip(b"\0"), block[156:157], int(block[124:135], 8)
-            long_name = b""
+            long_name, executable, padding = b"", bool(int(block[100:107], 8) & 0o100), -size % BLOCK
             if kind == tarfile.XHDTYPE:
-                long_name = _path_in(read(size))
+                long_name = _path_in(read(size + padding)[:size])
             elif name.startswith(b"/") or b"/../" in b"/%s/" % name:
                 raise DamagedError(f"the job's code has a file outside its folder: {os.fsdecode(name)}.")
             elif kind == tarfile.DIRTYPE:
-                yield os.fsdecode(name.rstrip(b"/")), True, None
+                yield os.fsdecode(name.rstrip(b"/")), executable, None
             elif kind != tarfile.REGTYPE:
                 raise _damaged(f"{os.fsdecode(name)} is no file")
             elif size <= PIECE:
-                yield os.fsdecode(name), bool(int(block[100:107], 8) & 0o100), [read(size)]
+                yield os.fsdecode(name), executable, [read(size + padding)[:size]]
             else:
                 pieces = (read(min(PIECE, size - at)) for at in range(0, size, PIECE))
-                yield os.fsdecode(name), bool(int(block[100:107], 8) & 0o100), pieces
-                for _ in pieces:
+                yield os.fsdecode(name), executable, pieces
+                for _ in pieces:  # what the caller has left
                     pass
-            read(-size % BLOCK)
+                read(padding)
         stream.read()  # gzip's checksum comes last
     except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise _damaged(error) from None

@@ -164,6 +164,16 @@ class Snapshot:
     def archive(self) -> bytes:
         return b"".join(self.packed())
 
+    def shipment(self) -> tuple[Iterator[bytes], int, str]:
+        """The archive in pieces, with its size and digest. It is compressed once, and not kept in memory."""
+        copies, digest = self._compressed
+        start, size = copies.places["archive"]
+        return copies.read(start, size), size, digest
+
+    @cached_property
+    def _compressed(self) -> tuple[_Copies, str]:
+        return (copies := _Copies()), copies.add("archive", False, self.packed())[1:]
+
     def _pieces(self, name: str) -> Iterable[bytes]:
         place = self._copies.places.get(name)
         return self._copies.read(*place) if place else pieces_of(f"{self.folder}/{name}")

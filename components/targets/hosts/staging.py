@@ -104,14 +104,15 @@ def stage(
     run, token, by_host = launch.step.run, secrets.token_hex(32), {each.host: each for each in wanted}
 
     def leave(host: Remote) -> Json:
-        code = run.snapshot.archive if run.snapshot and host.name not in code_of else b""
-        about = {"job": run.name, LAUNCH_ID: launch.id, "digest": hashlib.sha256(code).hexdigest(), "size": len(code)}
+        nothing = iter(()), 0, hashlib.sha256().hexdigest()
+        code, size, digest = run.snapshot.shipment() if run.snapshot and host.name not in code_of else nothing
+        about = {"job": run.name, LAUNCH_ID: launch.id, "digest": digest, "size": size}
         # A host may have GPUs that nvidia-smi does not know, such as AMD's, and those are left as they are.
         choices = host.facts.gpus if host.facts.gpus or host.settings.gpus is not None else None
         request = replace(by_host[host.name], token=token, gpu_choices=choices, code_of=code_of.get(host.name, ""))
         staged = {"request": to_json(request), **more[host.name]}
         with host.apart() as call:
-            return call("staging.stage", [code], staged=staged, **about)
+            return call("staging.stage", code, staged=staged, **about)
 
     ask_all(launch.hosts, leave)
 

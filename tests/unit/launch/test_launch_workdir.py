@@ -196,12 +196,12 @@ def test_code_in_the_image_is_copied_and_the_rest_linked(tmp_path, folder, monke
         (image / name).parent.mkdir(parents=True, exist_ok=True)
         (image / name).write_text("x" * size)
     (image / "empty").mkdir()
+    (image / "twin.py").hardlink_to(image / "train.py")
     monkeypatch.setattr(pod, "_MOST_BYTES", 100)
 
     links = pod.pack_image_code(image, tmp_path / "code.tar", tmp_path)
     Workdir(str(folder), print).put_code(tmp_path / "code.tar", "first")
 
     assert links == {"weights/big.pt": str(image / "weights/big.pt")}
-    assert (
-        contents(folder) == {"train.py": "x", "out/.gitkeep": "", "weights/notes": ""} and (folder / "empty").is_dir()
-    )
+    assert contents(folder) == {"train.py": "x", "twin.py": "x", "out/.gitkeep": "", "weights/notes": ""}
+    assert (folder / "empty").is_dir()

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tarfile
 import tracemalloc
+from hashlib import sha256
 
 import pytest
 
@@ -165,6 +166,8 @@ def test_the_archive_has_the_bytes_that_tarfile_and_gzip_would_write(tmp_path, w
                 member.size, member.mode = (tmp_path / name).stat().st_size, 0o755 if name == "empty" else 0o644
                 archive.addfile(member, io.BytesIO((tmp_path / name).read_bytes()))
     assert taken.archive == expected.getvalue() and len(taken.listing) == 8
+    pieces, size, digest = taken.shipment()
+    assert (b"".join(pieces), size, digest) == (taken.archive, expected.tell(), sha256(taken.archive).hexdigest())
     assert snapshot.unpacked(taken.archive).listing == taken.listing
     assert snapshot.unpacked(taken.archive[:-8] + bytes(8)) is snapshot.unpacked(b"") is None
 
