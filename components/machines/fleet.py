@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..spec.machines import Cluster, Volume
 from ..spec.problems import Problem, nearest
+from ..volumes import sources
 from .reach import Remote
 
 _GIVE_PASSPHRASE = "give the stack one with `pulumi stack change-secrets-provider passphrase`."
@@ -65,6 +67,15 @@ class Fleet:
             if name not in self.abandoned
         }
         """Without the abandoned ones."""
+        self.listed: dict[str, Future[dict[str, sources.Files]]] = {}
+        """The volumes' sources, by volume."""
+
+    def start_listing(self) -> None:
+        """The time that the logins take is enough for many files."""
+        pool = ThreadPoolExecutor(1)
+        for name, volume in self.volumes.items():
+            self.listed[name] = pool.submit(sources.listed, name, sources.places(volume, self.root))
+        pool.shutdown(wait=False)
 
     @property
     def output_volume(self) -> Volume | None:

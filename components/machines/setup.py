@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from ..spec.machines import Packages, Volume
@@ -60,7 +60,13 @@ def home_of(name: str, volume: Volume, hosts: Sequence[Remote]) -> Remote:
     return max(hosts, key=claim)
 
 
-def layout_of(name: str, volume: Volume, hosts: Sequence[Remote], packages: Packages) -> Layout:
+def layout_of(
+    name: str,
+    volume: Volume,
+    hosts: Sequence[Remote],
+    packages: Packages,
+    listed: Future[dict[str, sources.Files]] | None = None,
+) -> Layout:
     """Raises Refusal if its files cannot be read."""
     home = home_of(name, volume, hosts)
     if volume.kind == "samba":
@@ -79,7 +85,7 @@ def layout_of(name: str, volume: Volume, hosts: Sequence[Remote], packages: Pack
         # The host looks at its files while we look at ours. If that fails, `compare` asks again and reports it.
         for upload in uploads.values():
             pool.submit(upload.survey)
-        for place, files in sources.scan(name, places).items():
+        for place, files in sources.scan(name, places, found=listed.result() if listed else None).items():
             uploads[place].files = files
     return Layout(name, volume, home, by_host, list(uploads.values()))
 
@@ -145,7 +151,9 @@ def of(fleet: Fleet, runtime: Callable[[Remote], Sequence[Part]]) -> Setup:
     """`runtime` gives what a host needs besides the volumes. Every host must have answered."""
     hosts = list(fleet.hosts.values())
     layouts = {
-        name: layout_of(name, each, hosts, fleet.settings.packages) for name, each in fleet.volumes.items() if hosts
+        name: layout_of(name, each, hosts, fleet.settings.packages, fleet.listed.get(name))
+        for name, each in fleet.volumes.items()
+        if hosts
     }
     wanted = {
         host.name: [*runtime(host), *(part for each in layouts.values() for part in each.on(host))] for host in hosts

@@ -243,9 +243,13 @@ def pieces_of(path: str | Path) -> Iterator[bytes]:
 
 
 def digest_of(path: str | Path) -> str:
-    digest = hashlib.sha256()
-    for piece in pieces_of(path):
-        digest.update(piece)
+    # For a small file, a file object costs more than the digest.
+    digest, descriptor = hashlib.sha256(), os.open(path, os.O_RDONLY)
+    try:
+        while piece := os.read(descriptor, 1 << 16):
+            digest.update(piece)
+    finally:
+        os.close(descriptor)
     return digest.hexdigest()
 
 

@@ -101,8 +101,20 @@ def named(
     return iter([(source.name if place == "." else place, file)] if S_ISREG(about.st_mode) else [])
 
 
-def scan(volume: str, sources: Mapping[str, Path], read_up_to: float = math.inf, **walk: Any) -> dict[str, Files]:
-    """By place. Files of up to `read_up_to` bytes get a digest. `walk` holds options of `named`."""
+def scan(
+    volume: str, sources: Mapping[str, Path], read_up_to: float = math.inf, found: dict[str, Files] | None = None
+) -> dict[str, Files]:
+    """By place. Files of up to `read_up_to` bytes get a digest. `found` is from `listed`, if that was called early."""
+    found = found or listed(volume, sources)
+    with _reading(volume):
+        for place, files in found.items():
+            _add_digests(sources[place].absolute(), files, read_up_to)
+            check_readable(volume, (file for file in files.values() if not file.digest))
+    return found
+
+
+def listed(volume: str, sources: Mapping[str, Path], **walk: Any) -> dict[str, Files]:
+    """By place, with none read. `walk` holds options of `named`."""
     path, found = f"volumes.{volume}.files", dict[str, Files]()
     with _reading(volume):
         for place, source in sorted(sources.items()):
@@ -114,9 +126,6 @@ def scan(volume: str, sources: Mapping[str, Path], read_up_to: float = math.inf,
             if len(taken) + len(files) - len(both) > MAX_FILES:
                 raise refusal(path, f"it has more than {MAX_FILES:,} files.", TOO_MANY)
             found[place] = files
-        for place, files in found.items() if read_up_to >= 0 else ():
-            _add_digests(sources[place].absolute(), files, read_up_to)
-            check_readable(volume, (file for file in files.values() if not file.digest))
     return found
 
 

@@ -11,7 +11,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Callable, Iterable, Iterator
@@ -33,7 +33,18 @@ def _ledger_file(request: Json) -> Path:
 
 
 def _ledger(file: Path) -> tuple[Json, str]:
-    """Its entries, and their fingerprint."""
+    """Its entries, which must not be changed, and their fingerprint."""
+    try:
+        with open(file, "rb") as opened:  # NFS gives current times only for an open file.
+            about = os.fstat(opened.fileno())
+    except FileNotFoundError:
+        return {}, _fingerprint({})
+    return _parsed(file, (about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns))
+
+
+@lru_cache(maxsize=1)
+def _parsed(file: Path, _version: object) -> tuple[Json, str]:
+    """One `up` asks several questions about the same ledger."""
     record: Json = {}
     with suppress(HostError):
         record = system.load(file) or {}
@@ -97,6 +108,7 @@ def receive(request: Json) -> None:
     try:
         in_threads(tasks())
     finally:
+        _parsed.cache_clear()
         system.store(_ledger_file(request), {"files": ledger, "digest": _fingerprint(ledger)}, 0o644)
 
 

@@ -34,6 +34,7 @@ class HostsInfrastructure(Infrastructure[HostsChanges]):
             check_agent()
         except HostError as error:
             raise refusal("", error.message, error.remedy) from None
+        fleet.start_listing()
         ask_all(fleet.hosts.values(), Remote.check_for_pulumi)
         refuse_any([*fleet.mix_ups(stored_commands(self.previous)), *fleet.exposed_keys()])
         listing = self.backend.list()

@@ -13,6 +13,7 @@ from ...images.references import DOCKER_HUB, canonical_registry
 from ...spec.base import reveal
 from ...spec.kubernetes import Target
 from ...spec.problems import refusal
+from ...volumes.sources import Files
 from ..backend import Stack
 from .cluster import Cluster
 from .names import Owner
@@ -32,6 +33,7 @@ class Site:
     # Plan as for an empty cluster, and talk to none.
     offline: bool = False
     # Of each volume's files, which are read only once.
+    scans: dict[str, dict[str, Files]] = field(default_factory=dict, compare=False)
     fingerprints: dict[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod

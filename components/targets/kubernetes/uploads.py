@@ -23,7 +23,9 @@ HASHED_BYTES = 4 << 20
 
 
 def scan(site: Site, name: str, volume: Volume) -> dict[str, Files]:
-    return sources.scan(name, sources.places(volume, site.root), HASHED_BYTES)
+    if name not in site.scans:
+        site.scans[name] = sources.scan(name, sources.places(volume, site.root), HASHED_BYTES)
+    return site.scans[name]
 
 
 def fingerprint(site: Site, volume_name: str, volume: Volume) -> str:

@@ -41,7 +41,7 @@ class Folder(Transport):
         """All the sources, and how the volume differs. The work folder may lie within a source."""
         ours = (self.root.resolve(), self.root.parent.resolve())
         with self._touched() as touched:
-            files = sources.joined(sources.scan(self.volume, places, -1, skipped=ours, broken_links=True))
+            files = sources.joined(sources.listed(self.volume, places, skipped=ours, broken_links=True))
             scanned, ledger = time.monotonic(), self._ledger
             news = {
                 name: file

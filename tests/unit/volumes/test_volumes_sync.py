@@ -370,7 +370,7 @@ def test_a_claims_version_is_that_of_the_last_release(tmp_path, data):
     sources.scan("v", {"set": data})
     marks = {"a": sha256(data / "a"), "large": stamp(data / "large")[1], "sub/b": sha256(data / "sub/b")}
     text = "".join(f"set/{name}\0{stamp(data / name)[0]}\0{mark}\0" for name, mark in marks.items())
-    site = SimpleNamespace(root=tmp_path, fingerprints={})
+    site = SimpleNamespace(root=tmp_path, scans={}, fingerprints={})
     assert (
         uploads.fingerprint(site, "v", Volume(files={"set": "data"})) == hashlib.sha256(text.encode()).hexdigest()[:16]
     )
