@@ -121,11 +121,11 @@ class Place:
 
         rsync, edited = partial(self._rsync, source, self.theirs, "-a"), source / "050/25000.bin"
         unchanged = partial(_seconds, self.project.assert_settled)
-        ours, theirs, spent = self.bench.compare(unchanged, partial(_seconds, rsync), idle, times=2)
+        ours, theirs, spent = self.bench.compare(unchanged, partial(_seconds, rsync), idle, times=3)
         yield self._row(1.5, "The same with nothing changed", ours, spent, theirs)
 
         ways = (partial(after_an_edit, self.project.up, self.ours), partial(after_an_edit, rsync, self.theirs))
-        ours, theirs, spent = self.bench.compare(*ways, idle, times=2)
+        ours, theirs, spent = self.bench.compare(*ways, idle, times=3)
         self._checked(self.project.up, source, self.ours)
         yield self._row(1.5, "The same with one file changed", ours, spent, theirs)
 

@@ -10,14 +10,16 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 from ..folders import cache_folder
 from ..node import system
 from ..runs.links import Trail
 from ..spec.problems import FROM_PROJECT, Problem, refusal
-from ..spec.volume import Volume
+
+if TYPE_CHECKING:  # The provider of `local` does without the settings' models, which are slow to import.
+    from ..spec.volume import Volume
 
 MAX_FILES = 2_000_000
 TOO_MANY = "Pack them into archives, or put them on the volume yourself."
@@ -48,7 +50,7 @@ Files = dict[str, File]
 """By their names on the volume."""
 
 
-def places(volume: Volume, project: Path) -> dict[str, Path]:
+def places(volume: "Volume", project: Path) -> dict[str, Path]:
     return {place: project / Path(source).expanduser() for place, source in volume.files.items()}
 
 
@@ -57,7 +59,7 @@ def portable(path: Path, project: Path) -> str:
     return os.path.relpath(path) if path.is_relative_to(project) else str(path)
 
 
-def validate(volumes: Mapping[str, Volume], project: Path) -> Iterator[Problem]:
+def validate(volumes: Mapping[str, "Volume"], project: Path) -> Iterator[Problem]:
     for name, volume in volumes.items():
         for place, source in places(volume, project).items():
             if not os.path.exists(source):

@@ -30,6 +30,7 @@ from .provider import Execution, ExecutionProvider, Sweep, SweepProvider, Volume
 from .volumes import Folder, versions
 
 _EXECUTION_TYPE = "pulumi-python:dynamic/trainup:LocalExecution"
+_VOLUME_TYPE = "pulumi-python:dynamic/trainup:LocalVolume"
 _SWEEP_TYPE = "pulumi-python:dynamic/trainup:LocalSweep"
 
 
@@ -125,11 +126,14 @@ class LocalDeployment(Deployment):
         self._survey = changes.survey
         self._early: Detached | None = None
         self.volumes = self._needs = list[Volume]()
+        earlier = {each["inputs"]["name"]: each["inputs"] for each in previous if each["type"] == _VOLUME_TYPE}
         for name, volume in stack.settings.volumes.items():
             places = sorted(sources.places(volume, stack.folder).items())
             copies = [{"to": place, "from": sources.portable(source, stack.folder)} for place, source in places]
             files, difference = changes.files[name]
-            content = diffs.files(sources.digests(files))
+            # It only explains a copy, and takes long to make for many files.
+            stays = len(files) > diffs.MOST_FILES and not difference.copies
+            content = (stays and earlier.get(name, {}).get("content")) or diffs.files(sources.digests(files))
             inputs: dict[str, Any] = {"root": self._root, "name": name, "files": copies, "content": content}
             inputs |= {"toCopy": len(difference.copies)} if difference.copies else {}
             self._needs.append(Volume(VolumeProvider(), name, inputs, opts))
