@@ -7,8 +7,10 @@ by each host's firewall, and the busiest host stands in the table."""
 import json
 import secrets
 import shlex
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from tests.lab import hosts, packages
@@ -69,20 +71,21 @@ def _all_reduce(bench: Bench, lab: Any, project: Project, how: str) -> Row:
     environment = ["env", f"PATH={packages.torch_env()}/bin:/usr/bin:/bin", "GLOO_SOCKET_IFNAME=eth0"]
     script, up = str(by_hand.ALLREDUCE["script"]), UpToTheEnd(project, "sum")
     text = (CHECKOUT / script).read_text()
+    shutil.copytree(project.folder / "payloads", bench.folder / "payloads", dirs_exist_ok=True)
 
-    def edit() -> str:
+    def edit(folder: Path) -> str:
         word = secrets.token_hex(4)
-        project.write(script, text.replace("    return 0\n", f"    job.say('{word}')\n    return 0\n"))
+        (folder / script).write_text(text.replace("    return 0\n", f"    job.say('{word}')\n    return 0\n"))
         return word
 
     def with_up() -> float:
-        word, taken = edit(), up()
+        word, taken = edit(project.folder), up()
         assert project.trainup("logs", "sum").count(word) == FEW
         return taken
 
     def over_ssh() -> float:
-        word, nodes, said = edit(), by_hand.torchruns(FEW, [script], chosen[0].address), list[str]()
-        typed = f'rsync -a -e "$0" payloads "$1": && {ssh} "$1" "$2"'
+        word, nodes, said = edit(bench.folder), by_hand.torchruns(FEW, [script], chosen[0].address), list[str]()
+        typed = f'rsync -a -e "$0" ../payloads "$1": && {ssh} "$1" "$2"'
         commands = [
             ["sh", "-c", typed, ssh, host.name, shlex.join([*environment, *words])]
             for host, words in zip(chosen, nodes, strict=True)
