@@ -45,6 +45,8 @@ class _Process:
             stdout=subprocess.PIPE,
             stderr=self._errors,
             env=without_pulumi(),
+            # Pulumi kills its programs' process groups, which would leave the folder. A login may need the terminal.
+            start_new_session=not os.isatty(0),
         )
         weakref.finalize(self, _end, process, self._errors)
         assert process.stdin and process.stdout

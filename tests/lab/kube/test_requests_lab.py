@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import stat
 import subprocess
@@ -101,11 +102,11 @@ def test_the_proxy_is_private_and_ends_with_a_killed_trainup_even_behind_a_wrapp
         "import sys; from trainup.targets.kubernetes.cluster import Cluster; lab = Cluster(sys.argv[1]); "
         "lab.read('/version'); print(lab.api._process._socket, flush=True); input()"
     )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
     with subprocess.Popen([sys.executable, "-c", program, gateway.kubeconfig], **pipes) as process:
         folder, family = os.path.dirname(process.stdout.readline()), descendants(process.pid)
         assert stat.S_IMODE(os.stat(folder).st_mode) == 0o700 and len(family) == 3
-        process.kill()
+        os.killpg(process.pid, signal.SIGKILL)
         until(lambda: not any(map(is_alive, family)) and not os.path.exists(folder), 30)
 
 
