@@ -1,6 +1,6 @@
 """`peers/steady.py` trains a small CNN on two nodes of one process, and prints its loss every 20 steps. Under trainup,
 `up` waits and shows progress all the while. A machine's speed drifts by more than the difference, so each round starts
-both runs, and lets them take turns of a second for a minute: all processes of the other one are suspended meanwhile.
+both runs, and lets them take 20 turns of a second each: all processes of the other one are suspended meanwhile.
 The ratio is the mean of the rounds, with two standard errors to either side. `peers/plain_classifier.py` trains the
 model of `payloads/classifier.py` in the way of most tutorials."""
 
@@ -25,7 +25,7 @@ from .measuring import Bench, Figure, side_by_side
 from .table import Row, at_least_in_pairs
 
 NODES = 2
-TURNS = 30
+TURNS = 20
 BATCH = ["--batch-size", "64"]
 
 

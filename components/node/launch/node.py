@@ -87,7 +87,8 @@ class Node:
         while not self._outcome:
             self._step(now := self._clock.now())
             # Each step takes a little from the ranks, so it rests the longer, the longer nothing has happened.
-            self._wait(0 if self._outcome else min(max(_SHORTEST_WAIT, (now - self._changed_at) / 10), _LONGEST_WAIT))
+            rest = max(_SHORTEST_WAIT, (now - self._changed_at) / 10)
+            self._wait(0 if self._outcome else min(rest, _TICK if self._workers.is_idle else _LONGEST_WAIT))
         self._workers.kill()
         self._check(None, 0)
         self._client.close()
