@@ -31,7 +31,7 @@ class File(NamedTuple):
     size: int
     time: int
     changed: int
-    """The time of any change to it, which no program can set back."""
+    """The inode, and then the time of any change to it, which no program can set back. Two files can share times."""
     mode: int
     digest: str
     """Empty if the file was not read."""
@@ -66,6 +66,10 @@ def validate(volumes: Mapping[str, "Volume"], project: Path) -> Iterator[Problem
                 yield Problem(f"volumes.{name}.files.{place}", f"{volume.files[place]} does not exist.", FROM_PROJECT)
 
 
+def _changed(about: os.stat_result) -> int:
+    return about.st_ino * 10**19 + about.st_ctime_ns
+
+
 def named(
     place: str, source: Path, skipped: tuple[Path, ...] = (), *, broken_links: bool = False
 ) -> Iterator[tuple[str, File]]:
@@ -89,7 +93,7 @@ def named(
                     raise OSError(error.errno, error.strerror, folder + name) from None
                 if S_ISREG(mode := about.st_mode):
                     # File(...) takes twice as long.
-                    values = (folder + name, about.st_size, about.st_mtime_ns, about.st_ctime_ns, mode, "")
+                    values = (folder + name, about.st_size, about.st_mtime_ns, _changed(about), mode, "")
                     yield prefix + name, tuple.__new__(File, values)
                 elif S_ISDIR(mode) and (inner := trail.into(folder + name)):
                     yield from walk(f"{folder}{name}/", f"{prefix}{name}/", inner)
@@ -99,7 +103,7 @@ def named(
     about = source.stat()
     if S_ISDIR(about.st_mode):
         return walk(os.path.join(source, ""), "" if place == "." else f"{place}/", Trail.at(source))
-    file = File(str(source), about.st_size, about.st_mtime_ns, about.st_ctime_ns, about.st_mode, "")
+    file = File(str(source), about.st_size, about.st_mtime_ns, _changed(about), about.st_mode, "")
     return iter([(source.name if place == "." else place, file)] if S_ISREG(about.st_mode) else [])
 
 

@@ -170,7 +170,9 @@ def test_an_edit_in_the_tick_of_the_last_scan_is_seen(volume, data, monkeypatch,
     def stat(name, **options):
         about = os.stat(name, **options)
         times = dict.fromkeys(("st_mtime_ns", "st_ctime_ns"), written - written % tick)
-        return SimpleNamespace(st_mode=about.st_mode, st_size=about.st_size, **times) if name == "a" else about
+        return (
+            SimpleNamespace(st_mode=about.st_mode, st_size=about.st_size, st_ino=1, **times) if name == "a" else about
+        )
 
     shutil.rmtree(data / "sub")
     monkeypatch.setattr(sources, "os", SimpleNamespace(**vars(os) | {"stat": stat}))
@@ -187,6 +189,23 @@ def test_an_edit_that_keeps_the_size_and_sets_the_time_back_is_seen(volume, data
     volume.up()
     (data / "a").write_text("other")
     os.utime(data / "a", (1e9, 1e9))
+    assert list(volume.up().copies) == ["set/a"] and held(volume)["a"] == "other"
+
+
+def test_another_source_with_the_same_size_and_times_is_seen(volume, data, monkeypatch):
+    """As when a script has written both in one tick."""
+
+    def stat(name, **options):
+        about = os.stat(name, **options)
+        kept = {key: getattr(about, key) for key in ("st_mode", "st_size", "st_ino")}
+        return SimpleNamespace(**kept, st_mtime_ns=10**18 + 1, st_ctime_ns=10**18 + 1)
+
+    monkeypatch.setattr(sources, "os", SimpleNamespace(**vars(os) | {"stat": stat}))
+    (other := data.with_name("other")).mkdir()
+    (other / "a").write_text("other")
+    volume.up()
+    data.rename(data.with_name("earlier"))
+    data.symlink_to(other)
     assert list(volume.up().copies) == ["set/a"] and held(volume)["a"] == "other"
 
 
