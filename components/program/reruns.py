@@ -19,6 +19,8 @@ from ..spec.problems import Refusal, refusal
 from ..store.files import read
 from ..targets.backend import Backend
 
+MOST_LISTINGS = 100
+
 
 def asked_for(runs: Mapping[str, Run]) -> tuple[dict[str, Run], set[str]]:
     """The runs, and the jobs that `trainup rerun` has named."""
@@ -76,5 +78,8 @@ def _cached(digest: str) -> Path:
 
 def _remember(code: snapshot.Snapshot) -> Listing:
     """That spares a later `up` fetching the code again."""
-    snapshot.remember(_cached(code.digest), {"files": code.listing})
+    snapshot.remember(file := _cached(code.digest), {"files": code.listing})
+    with suppress(OSError):
+        for old in sorted(file.parent.iterdir(), key=os.path.getmtime)[:-MOST_LISTINGS]:
+            old.unlink()
     return code.listing

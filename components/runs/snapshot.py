@@ -103,7 +103,7 @@ class Snapshot:
         """By path from the folder, sorted: 1 or 0 for whether it is executable, and then its digest."""
         self.left_out: dict[str, str] = {}
         """Patterns for what the folder holds besides, each with the reason. A folder's ends with a slash."""
-        self._copies = _Copies()
+        self._copies, self._packing = _Copies(), threading.Lock()
 
     def add(self, name: str, executable: bool, pieces: Iterable[bytes]) -> None:
         self.listing[name] = self._copies.add(name, executable, pieces)
@@ -166,7 +166,8 @@ class Snapshot:
 
     def shipment(self) -> tuple[Iterator[bytes], int, str]:
         """The archive in pieces, with its size and digest. It is compressed once, and not kept in memory."""
-        copies, digest = self._compressed
+        with self._packing:  # Each host has a thread, and cached_property has no lock from Python 3.12 on.
+            copies, digest = self._compressed
         start, size = copies.places["archive"]
         return copies.read(start, size), size, digest
 

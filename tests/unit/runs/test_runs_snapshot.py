@@ -7,12 +7,16 @@ import random
 import shutil
 import subprocess
 import tarfile
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from hashlib import sha256
 
 import pytest
 
 from trainup.node.launch.workdir import Workdir
+from trainup.program import reruns
 from trainup.runs import code_files, snapshot
 from trainup.runs.code_files import CodeError, Walk
 from trainup.spec.problems import Refusal
@@ -170,6 +174,28 @@ def test_the_archive_has_the_bytes_that_tarfile_and_gzip_would_write(tmp_path, w
     assert (b"".join(pieces), size, digest) == (taken.archive, expected.tell(), sha256(taken.archive).hexdigest())
     assert snapshot.unpacked(taken.archive).listing == taken.listing
     assert snapshot.unpacked(taken.archive[:-8] + bytes(8)) is snapshot.unpacked(b"") is None
+
+
+def test_the_code_is_compressed_once_for_all_hosts(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text("pass")
+    taken, packings = snapshot.take(tmp_path, tmp_path), []
+    monkeypatch.setattr(snapshot.Snapshot._compressed, "lock", nullcontext(), raising=False)  # as from Python 3.12 on
+    monkeypatch.setattr(taken, "packed", lambda: (packings.append(time.sleep(0.05)), [b"packed"])[1])
+    with ThreadPoolExecutor(8) as threads:
+        assert {size for _, size, _ in threads.map(lambda _: taken.shipment(), range(8))} == {6}
+    assert len(packings) == 1
+
+
+def test_only_the_latest_listings_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(reruns, "MOST_LISTINGS", 2)
+    files = []
+    for number in range(4):
+        (code := snapshot.Snapshot()).add("train.py", False, [b"%d" % number])
+        reruns._remember(code)
+        files.append(reruns._cached(code.digest))
+        os.utime(files[-1], (number, number))
+    assert set(files[0].parent.iterdir()) == set(files[2:])
 
 
 def test_the_quick_look_at_the_rules_changes_no_answer(tmp_path, write, monkeypatch):
