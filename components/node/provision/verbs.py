@@ -57,7 +57,8 @@ def _answer(verb: str, message: Json) -> Json:
             raise HostError("trainup's program on this host is too old.", "Run `pulumi up`.")
         if "workDir" in message:
             message["folder"] = str(installation.folder(message))
-            installation.use_bytecode(message["folder"])
+            if verb != "uninstall":  # On NFS, an open file would keep its folder from being deleted.
+                installation.use_bytecode(message["folder"])
         return {"result": _function(verb)(message) or {}}
     except LaunchError as error:
         text, remedy = error.message, error.remedy
