@@ -14,7 +14,7 @@ from ..volumes import sources
 from .reach import Remote
 
 _GIVE_PASSPHRASE = "give the stack one with `pulumi stack change-secrets-provider passphrase`."
-_COMMAND = "command:remote:Command"
+COMMAND = "command:remote:Command"
 AGENT = "agent"
 
 
@@ -42,7 +42,7 @@ class StoredCommand:
 def stored_commands(resources: Iterable[Mapping[str, Any]]) -> list[StoredCommand]:
     found = []
     for resource in resources:
-        if resource["type"] == _COMMAND and not resource.get("delete"):
+        if resource["type"] == COMMAND and not resource.get("delete"):
             _, _, types, name = resource["urn"].split("::", 3)
             thing, at, host = name.rpartition("@")
             inputs = resource.get("inputs") or {}

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 import pulumi
 from pulumi_command.remote import Command
 
-from .. import diffs
+from .. import diffs, selection
 from ..spec.machines import Packages, Volume
 from ..spec.problems import Refusal, nearest, refusal, refuse_any
 from ..volumes import sources, sync
 from . import commands, parts, setup
+from .fleet import COMMAND, resource_name
 from .machine import Machine
 from .setup import Layout
+from .uploads import Upload
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class SharedFolderArgs:
     packages: Packages = field(default_factory=Packages)
     layout: Layout | None = None
     """If it was made and checked already."""
+    previous: selection.Resources = ()
+    """The stack's state, without which `--target` and `--exclude` do not hold back the files."""
 
 
 class _SharedFolder(pulumi.ComponentResource):
@@ -40,7 +44,9 @@ class _SharedFolder(pulumi.ComponentResource):
         machines = {machine.host.name: machine for machine in args.machines}
         home = machines.pop(layout.home.name)
         self.ready = self._attach(layout, home, machines)
-        attached, due = self.ready[0], [each for each in layout.uploads if each.is_due]
+        attached, attachment = self.ready[0], layout.parts[home.host.name].name
+        due = [each for each in layout.uploads if each.is_due]
+        due = [each for each in due if not self._is_left_out(name, attachment, each, args.previous)]
 
         def upload() -> None:
             if not parts.verdict(home.host, layout.parts[home.host.name]).token:
@@ -53,6 +59,17 @@ class _SharedFolder(pulumi.ComponentResource):
         uploaded = commands.once_ready([home.agent, attached], home.host, upload) if due else None
         self.ready += [home.keep(each.part, self, after=[attached], derived=uploaded) for each in layout.uploads]
         self.register_outputs({"mount": layout.volume.mount})
+
+    def _is_left_out(self, name: str, attachment: str, upload: Upload, previous: selection.Resources) -> bool:
+        """The program sends the files, and so has to know whether the engine will run their command."""
+        stored = (each["urn"] for each in previous if each["type"] == self._TYPE)
+        if not (folder := next((urn for urn in stored if urn.endswith(f"::{name}")), "")):
+            return False
+        prefix, home = f"{folder.removesuffix(f'::{name}')}${COMMAND}::", upload.host.name
+        urn = prefix + resource_name(upload.part.name, home)
+        # It is not in the state if its place is new.
+        command = {"urn": urn, "parent": folder, "dependencies": [prefix + resource_name(attachment, home)]}
+        return urn in selection.left_out(selection.engine_arguments(), [*previous, command])[0]
 
     def _checked_layout(self, name: str, args: SharedFolderArgs) -> Layout:
         kind, server, hosts = args.volume.kind, args.volume.server, [machine.host for machine in args.machines]

@@ -13,6 +13,7 @@ from ..project import identity
 from ..project.files import Project
 from ..project.identity import TARGET_TYPE, Identity
 from ..runs import lifecycle, releases
+from ..selection import engine_arguments
 from ..spec.problems import Problem, Refusal, refuse_any
 from ..targets import infrastructure_for
 from ..targets.backend import Resources
@@ -44,7 +45,7 @@ async def deploy(
     statuses = seen.listing.latest
     if takes_over := os.environ.get(lifecycle.TAKE_OVER, "").lower() in ("true", "1"):
         who = replace(who, owner=lifecycle.owner_of(statuses) or who.owner)
-    left_out = selection.skipped_jobs(selection.engine_arguments(), previous, {run.group for run in runs.values()})
+    left_out = selection.skipped_jobs(engine_arguments(), previous, {run.group for run in runs.values()})
     skipped = {*settings.jobs, *statuses} if report_only else left_out
     skipped |= {member for name in left_out for member in settings.members(name)}
     runs = job_diff.with_new_secrets(runs, statuses, previous)

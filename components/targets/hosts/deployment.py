@@ -10,7 +10,7 @@ from pulumi_command.remote import Command
 
 from ...deferred import after
 from ...machines import commands, volumes
-from ...machines.fleet import StoredCommand, stored_commands
+from ...machines.fleet import stored_commands
 from ...machines.machine import DockerEngine, DockerEngineArgs, Machine, MachineArgs, PythonRuntime, PythonRuntimeArgs
 from ...machines.reach import Remote, ask_all, on_each
 from ...machines.setup import Setup
@@ -32,9 +32,9 @@ class Hosts(pulumi.ComponentResource):
     """Hosts that are ready for jobs: each with its runtime, and all with the volumes."""
 
     def __init__(
-        self, setup: Setup, in_containers: bool, stored: Sequence[StoredCommand], daemon: Json, opts: ResourceOptions
+        self, setup: Setup, in_containers: bool, previous: Resources, daemon: Json, opts: ResourceOptions
     ) -> None:
-        """Abandoned hosts need what is `stored` of them. `daemon` has further settings for each daemon.json."""
+        """`daemon` has further settings for each daemon.json."""
         super().__init__("trainup:hosts:Hosts", "hosts", None, opts)
         fleet, settings, inside = setup.fleet, setup.fleet.settings, ResourceOptions(parent=self)
         self.machines = {host: Machine(host, MachineArgs(remote), inside) for host, remote in fleet.hosts.items()}
@@ -48,10 +48,12 @@ class Hosts(pulumi.ComponentResource):
                 self.runtimes[host] = PythonRuntime(host, PythonRuntimeArgs(machine, settings.packages), on_it).ready
         self._volumes: list[Command] = []
         for volume, layout in setup.layouts.items():
-            folder = volumes.SharedFolderArgs(list(self.machines.values()), layout.volume, settings.packages, layout)
+            folder = volumes.SharedFolderArgs(
+                list(self.machines.values()), layout.volume, settings.packages, layout, previous
+            )
             self._volumes += volumes.BY_KIND[layout.volume.kind](volume, folder, inside).ready
         for host in fleet.abandoned:
-            commands.abandon(host, [each for each in stored if each.host == host], inside)
+            commands.abandon(host, [each for each in stored_commands(previous) if each.host == host], inside)
         self.register_outputs({})
 
     def needed_on(self, hosts: Sequence[str]) -> list[Command]:
@@ -75,7 +77,7 @@ class HostsDeployment(Deployment):
         self._setup, self._assigned, self._hosts_of = changes.setup, changes.assigned, changes.hosts_of
         self._stored, self._queues = stored_commands(previous), Queues(self._fleet)
         in_containers = self._settings.target.runtime == "docker"
-        self._hosts = Hosts(self._setup, in_containers, self._stored, dict(daemon or {}), opts)
+        self._hosts = Hosts(self._setup, in_containers, previous, dict(daemon or {}), opts)
         self.volumes = self._hosts.needed_on(())
 
     def start(self, step: Step, opts: ResourceOptions) -> pulumi.Output[Any]:

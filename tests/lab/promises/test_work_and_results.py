@@ -128,6 +128,18 @@ def test_an_update_that_leaves_a_job_out_does_not_interrupt_it(place, project):
     assert (project.status("left")["state"], project.status("left")["heldBack"]) == ("succeeded", False)
 
 
+def test_an_update_that_leaves_a_volume_out_copies_nothing(place, project):
+    project.write("set/chosen", "first")
+    project.set_jobs({"tells": shell(place, 'echo "$0" > "$TRAINUP_OUTPUT/volume"', args="${volumes.data}")})
+    project.up()
+    copy = place.path((place.path(project.runs()["tells"]["output"]) / "volume").read_text().strip()) / "set/chosen"
+    project.write("set/chosen", "second")
+    project.up("--target", "**TrainingJob::tells", "--target-dependents")
+    assert copy.read_text() == "first"
+    project.up("--target", "**::data", "--target-dependents")
+    assert copy.read_text() == "second"
+
+
 def test_a_file_that_was_changed_on_the_volume_is_never_overwritten(place, project):
     project.write("set/notes", "first")
     job = shell(place, 'echo by the job > "$0/set/notes"; echo "$0" > "$TRAINUP_OUTPUT/volume"', args="${volumes.data}")
