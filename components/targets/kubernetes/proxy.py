@@ -26,6 +26,7 @@ from .scripts import script
 
 REQUEST_SECONDS = 60
 _TRIES = 10
+_LOGIN_SECONDS = 30
 # A socket's whole path may have about 100 bytes.
 _LONGEST_FOLDER = 60
 
@@ -34,7 +35,7 @@ class _Process:
     """It ends when nothing refers to this any more."""
 
     def __init__(self, flags: Sequence[str]) -> None:
-        words = kubectl.command([*flags, "proxy"])
+        self.began, words = time.monotonic(), kubectl.command([*flags, "proxy"])
         is_short = len(os.fsencode(tempfile.gettempdir())) < _LONGEST_FOLDER
         folder = tempfile.mkdtemp(prefix="trainup-kubectl-", dir=None if is_short else "/tmp")
         self._socket, self._errors = f"{folder}/socket", tempfile.TemporaryFile()  # noqa: SIM115
@@ -101,8 +102,9 @@ class Proxy:
                     content = answer.read()
                 content = gzip.decompress(content) if answer.getheader("Content-Encoding") == "gzip" else content
             except TimeoutError:
-                self._process = None
-                raise UnreachableError(f"the cluster has not answered in {seconds:g} s") from None
+                said = " ".join(self._drop().split())
+                message = f"the cluster has not answered in {seconds:g} s"
+                raise UnreachableError(f"{message} ({said})" if said else message) from None
             except (OSError, HTTPException) as error:
                 self._process = None
                 if is_new or tries > 1:
@@ -134,6 +136,11 @@ class Proxy:
             with connection.getresponse() as answer:
                 yield answer
 
+    def _drop(self) -> str:
+        """Returns what kubectl has complained of."""
+        process, self._process = self._process, None
+        return process.complaints() if process else ""
+
     def _failure(self, answer: HTTPResponse, content: bytes) -> KubectlError:
         """Where the login or the connection is at fault, a new kubectl is to read the kubeconfig again."""
         reason, said = answer.reason.replace(" ", ""), content.decode(errors="replace").strip()
@@ -144,6 +151,9 @@ class Proxy:
             self._process = None
             return KubectlError(f"You must be logged in to the server ({said})")
         if reason in ("InternalServerError", "BadGateway"):  # which the API server never gives
-            process, self._process = self._process, None
-            return kubectl.failure(f"{process.complaints() if process else ''}Unable to connect to the server: {said}")
+            return kubectl.failure(f"{self._drop()}Unable to connect to the server: {said}")
+        # Some gateways answer an expired login so. Where rights are narrow it is routine, and not worth a kubectl each.
+        process = self._process
+        if answer.status == HTTPStatus.FORBIDDEN and process and time.monotonic() - process.began > _LOGIN_SECONDS:
+            self._process = None
         return kubectl.failure(f"Error from server ({reason}): {said}")

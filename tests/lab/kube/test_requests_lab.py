@@ -14,6 +14,7 @@ import pytest
 
 from tests.support import descendants, project_in, until
 from tests.support.jobs import is_alive
+from trainup.targets.kubernetes import proxy
 from trainup.targets.kubernetes.cluster import Cluster
 from trainup.targets.kubernetes.kubectl import ForbiddenError, KubectlError, UnreachableError
 
@@ -25,10 +26,13 @@ PODS = f"{PREFIX}/api/v1/namespaces/a/pods"
 REASONS = {401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 429: "TooManyRequests"}
 
 
-def kubeconfig(path, server):
-    context = {"name": "lab", "context": {"cluster": "lab"}}
+def kubeconfig(path, server, **user):
+    context = {"name": "lab", "context": {"cluster": "lab", "user": "me"}}
     clusters = [{"name": "lab", "cluster": {"server": server}}]
-    path.write_text(json.dumps({"current-context": "lab", "contexts": [context], "clusters": clusters}))
+    logins = [{"name": "me", "user": user}]
+    path.write_text(
+        json.dumps({"current-context": "lab", "contexts": [context], "clusters": clusters, "users": logins})
+    )
     return str(path)
 
 
@@ -81,6 +85,26 @@ def test_a_busy_server_is_asked_again_and_an_old_login_is_renewed_once(gateway):
     gateway.first = [401, 401]
     with pytest.raises(KubectlError, match="must be logged in"):
         cluster.get("Pod", "there", "a")
+
+
+def test_a_refusal_after_a_while_is_tried_again_with_a_new_kubectl(gateway, monkeypatch):
+    cluster = Cluster(gateway.kubeconfig)
+    cluster.read("/version")
+    gateway.first = [403]
+    with pytest.raises(ForbiddenError):
+        cluster.read("/version")
+    monkeypatch.setattr(proxy, "_LOGIN_SECONDS", 0)
+    gateway.first, earlier = [403, 200], cluster.api._process
+    assert cluster.read("/version") == {"kind": "Pod"} and cluster.api._process is not earlier
+
+
+def test_a_login_that_waits_for_the_user_is_quoted_and_ended(gateway, tmp_path):
+    words = ["-c", 'echo Please visit example.com >&2; echo $$ > "$0"; exec sleep 100', str(noted := tmp_path / "pid")]
+    login = {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "sh", "args": words}
+    cluster = Cluster(kubeconfig(tmp_path / "other", f"https://127.0.0.1:{gateway.server_port}", exec=login))
+    with pytest.raises(UnreachableError, match="Please visit"):
+        cluster.api.request("GET", "/version", seconds=3)
+    until(lambda: not is_alive(int(noted.read_text())), 30)
 
 
 def test_a_server_that_is_off_or_silent_is_unreachable(gateway, tmp_path):

@@ -7,6 +7,7 @@ trap '' INT HUP TERM
 exec >&- 2>&-
 read -r real
 read -r _
+pkill -P "${real:-$!}" # a login plugin that still waits for the user
 kill $! $real
 rm -rf "$folder"
 wait
