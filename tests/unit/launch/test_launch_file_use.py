@@ -17,6 +17,8 @@ from trainup.spec.job import Job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which files are opened")
 
+# Not its path: a file counts if the command names it, and the checkout may be in a folder such as "new" or "docs".
+PYTHON = "python3"
 FOLDER = {
     "README.md": "",
     "sample.py": "import model",
@@ -61,7 +63,7 @@ class Study:
 
     def python(self, source, *options, **job):
         self.write({"main.py": source})
-        self.run(sys.executable, *options, "main.py", **job)
+        self.run(PYTHON, *options, "main.py", **job)
 
     def counted(self, *names, removed=(), status=None):
         self.write({**dict.fromkeys(names, "# edited"), **dict.fromkeys(removed)})
@@ -120,7 +122,7 @@ def test_a_glob_of_the_shell_is_seen_in_a_folder_that_python_imports_from(study)
     study.write(
         {
             "main.py": "import model, pkg.used",
-            "run.sh": f"for f in *.ini pkg/*; do case $f in *) : $*;; esac; done; {sys.executable} main.py",
+            "run.sh": f"for f in *.ini pkg/*; do case $f in *) : $*;; esac; done; {PYTHON} main.py",
         }
     )
     study.run("sh", "run.sh")
@@ -149,7 +151,7 @@ def test_what_has_made_the_files_of_a_resumed_folder_counts(study, monkeypatch):
 def test_code_that_is_read_from_the_project_itself_counts(study, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     study.write({"src/lib/__init__.py": "", "src/lib/unused.py": "", "main.py": "import lib"})
-    line = f"cat {study.folder}/conf/a.yaml; {sys.executable} main.py"
+    line = f"cat {study.folder}/conf/a.yaml; {PYTHON} main.py"
     for run in "12":  # the second time from its bytecode
         study.run("sh", "-c", line, env={"PYTHONPATH": str(study.folder / "src")}, run=run)
 
@@ -159,7 +161,7 @@ def test_code_that_is_read_from_the_project_itself_counts(study, monkeypatch):
 
 def test_a_project_may_be_in_a_folder_that_is_named_like_pythons_own(machine, tmp_path):
     study = Study(machine, tmp_path / "my-packages/code")
-    study.run(sys.executable, "-c", "import model", env={"PYTHONPATH": str(study.folder), "PYTHONSAFEPATH": "1"})
+    study.run(PYTHON, "-c", "import model", env={"PYTHONPATH": str(study.folder), "PYTHONSAFEPATH": "1"})
 
     assert study.counted("model.py", "sample.py") == ["model.py"]
 
@@ -226,7 +228,7 @@ def test_in_doubt_any_change_counts(study, lacking, why):
 
 def test_a_secret_in_a_path_is_not_recorded(machine):
     machine.start(
-        "os.path.exists(os.environ['KEY'])", command=[sys.executable, "main.py"], secretEnv={"KEY": "planted"}
+        "os.path.exists(os.environ['KEY'])", command=[PYTHON, "main.py"], secretEnv={"KEY": "planted"}
     )
 
     assert "planted" not in repr(machine.ended().usage) and machine.report().state == "succeeded"
