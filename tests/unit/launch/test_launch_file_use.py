@@ -227,9 +227,7 @@ def test_in_doubt_any_change_counts(study, lacking, why):
 
 
 def test_a_secret_in_a_path_is_not_recorded(machine):
-    machine.start(
-        "os.path.exists(os.environ['KEY'])", command=[PYTHON, "main.py"], secretEnv={"KEY": "planted"}
-    )
+    machine.start("os.path.exists(os.environ['KEY'])", command=[PYTHON, "main.py"], secretEnv={"KEY": "planted"})
 
     assert "planted" not in repr(machine.ended().usage) and machine.report().state == "succeeded"
 
