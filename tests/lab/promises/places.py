@@ -1,5 +1,6 @@
 """Each kind of target in its smallest lab, and looks at it that owe nothing to trainup."""
 
+import glob
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -81,11 +82,16 @@ class Place:
 
     def starts(self) -> Counter:
         """How often each node of each witness has begun, by "NAME.NODE"."""
-        return Counter(note.stem.removeprefix("start.") for note in self.outputs.rglob("start.*"))
+        return Counter(note.stem.removeprefix("start.") for note in self._notes("start.*"))
 
     def output_of(self, name) -> Path:
-        [note] = self.outputs.rglob(f"start.{name}.0.*")
+        [note] = self._notes(f"start.{name}.0.*")
         return note.parent
+
+    def _notes(self, pattern) -> list[Path]:
+        # `Path.rglob` fails if a folder goes meanwhile, as that of the check for a shared volume does.
+        found = glob.glob(f"**/{pattern}", root_dir=self.outputs, recursive=True, include_hidden=True)
+        return [self.outputs / name for name in found]
 
     def processes(self) -> dict[int, str]:
         """The living witnesses' names. Every lab's processes, those in containers too, can be seen from here."""
