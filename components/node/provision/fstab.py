@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Sequence
 
@@ -14,6 +17,8 @@ from . import ledger
 PATH = "/etc/fstab"
 # Long enough that a share which is only busy is not taken for dead, and mounted anew under a job.
 _TIMEOUT = 15
+# A mount is busy whenever something looks at it, as a stack's queue or a disk monitor does.
+_BUSY_FOR = 10
 _ESCAPES = {code: f"\\{code:03o}" for code in b" \t\n\r\f\v\\"}
 
 
@@ -124,16 +129,33 @@ def detach(point: str, owner: str) -> None:
     ledger.put(f"mount {owner}", None)
 
 
+def _users(point: str) -> list[str]:
+    """The processes that have a file or their working folder there. Not their arguments, which may hold secrets."""
+    found = set()
+    for link in glob.glob("/proc/[0-9]*/cwd") + glob.glob("/proc/[0-9]*/fd/*"):
+        with suppress(OSError):
+            if f"{os.readlink(link)}/".startswith(f"{point}/"):
+                pid = link.split("/")[2]
+                found.add(f"{(system.read_text(f'/proc/{pid}/comm') or '').strip()} ({pid})")
+    return sorted(found)
+
+
 def _unmount(point: str) -> None:
-    if _attached(point):
+    deadline = time.monotonic() + _BUSY_FOR
+    while _attached(point):
         result = system.attempt(["umount", "--no-canonicalize", point], timeout=_TIMEOUT)
-        if not result.ok and _attached(point):
-            if answers(point):
-                raise HostError(
-                    f"{point} cannot be unmounted: {result.last_words}",
-                    f"End what uses it (`fuser -vm {point}` tells), and try again.",
-                )
+        if result.ok or not _attached(point):
+            break
+        if not answers(point):
             system.attempt(["umount", "--no-canonicalize", "--lazy", point])
+            break
+        if time.monotonic() > deadline:
+            users = ", ".join(_users(point)[:10])
+            raise HostError(
+                f"{point} cannot be unmounted: {result.last_words}" + f" It is used by {users}." * bool(users),
+                f"End what uses it (`fuser -vm {point}` tells), and try again.",
+            )
+        time.sleep(0.3)
     if mounted(point) and system.has_systemd():
         unit = system.run(["systemd-escape", "--path", "--suffix=automount", point]).strip()
         system.attempt(["systemctl", "stop", unit])

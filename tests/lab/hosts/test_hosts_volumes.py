@@ -1,5 +1,7 @@
 """Storage that exists already, and volumes that would harm what exists."""
 
+import re
+
 import pytest
 
 from . import PLANS, checks, start
@@ -68,6 +70,22 @@ def test_nothing_of_the_users_is_hidden_or_taken_over(lab, project):
     project.write("thesis.tex", "another")
     project.config["trainup:volumes"] = {"data": {"mount": "/precious", "files": {".": "thesis.tex"}}}
     assert "would overwrite /precious/thesis.tex on h1, which this stack did not put there" in project.refused_early()
+
+
+def test_destroy_outwaits_a_passing_user_of_a_share_and_names_a_lasting_one(lab, project):
+    h2, before = lab.hosts["h2"], checks.inventories(lab)
+    project.up()
+    # Once told, it stays for two seconds of the next unmounting.
+    stay = "until [ -e /run/leave ] && pgrep -f 'agent.pyz [r]emove'; do sleep 0.1; done; rm /run/leave; sleep 2"
+    h2.spawn("visitor", ["dash", "-c", stay], cwd="/data")
+
+    said = project.pulumi("destroy", "-yf", code=None)
+    assert re.search(r"/data cannot be unmounted.*It is used by .*dash \(\d+\)", " ".join(said.split()))
+    assert h2.succeeds(["mountpoint", "/data"])
+
+    h2.write("/run/leave", "")
+    project.destroy()
+    assert checks.inventories(lab) == before
 
 
 def test_guests_come_in_on_request_and_the_share_survives_losing_its_server(lab, project):
