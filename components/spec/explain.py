@@ -38,11 +38,13 @@ _COMPLAINTS = {
 _PRIVATE = ("password", "passphrase", "token", "secret")
 
 
-def explain(error: ValidationError, model: type[BaseModel], data: Any) -> dict[Location, tuple[str, str]]:
-    """A message and a remedy for each faulty place in `data`. Of a union's several errors, the first counts."""
+def explain(error: ValidationError, model: type[BaseModel], data: Any, at: Location) -> dict[Location, tuple[str, str]]:
+    """A message and a remedy for each faulty place in `data`, which is at `at`. A union's first error counts."""
     found: dict[Location, tuple[str, str]] = {}
     for detail in error.errors():
         location = _written(detail["loc"], data, missing=detail["type"] == "missing")
+        if detail["type"] == "missing" and location[-1] == "password":
+            found[location] = "it is missing.", how_to_set_secret(*at, *location)
         found.setdefault(location, _complaint(detail, location, model))
     return found
 

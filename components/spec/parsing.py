@@ -153,7 +153,7 @@ class _Parser:
             try:
                 _Named(name=name)
             except ValidationError as error:
-                [complaint] = explain(error, _Named, {}).values()
+                [complaint] = explain(error, _Named, {}, (key,)).values()
                 self.add(f"{key}.{name}", *complaint)
                 continue
             if (first := by_folded.setdefault(name.lower(), name)) != name:
@@ -170,7 +170,7 @@ class _Parser:
             if not found:
                 return valid
         except ValidationError as error:
-            found = explain(error, model, data) | found
+            found = explain(error, model, data, path) | found
         for where, complaint in found.items():
             prefix = ("overrides", *path[1:]) if override and _sets(override, where) else path
             self.add(dotted(*prefix, *where), *complaint)

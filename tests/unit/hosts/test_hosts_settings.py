@@ -79,6 +79,19 @@ def test_a_rendering_holds_no_secret():
     assert rendered(ready)["jobs"]["train"]["secretEnv"] == ["TOKEN"]
 
 
+@pytest.mark.parametrize(
+    ("registry", "remedy"),
+    [
+        ("r.example.com", """--secret --path 'trainup:target.docker.logins["r.example.com"].password'"""),
+        ("r.example.com:2443", "`pulumi config set --secret spare`"),
+    ],
+)
+def test_a_login_without_its_password_says_how_to_set_one(registry, remedy):
+    with pytest.raises(Refusal, match="password: it is missing") as refused:
+        prepared({"runtime": "docker", "docker": {"logins": {registry: {"username": "ann"}}}})
+    assert remedy in str(refused.value)
+
+
 def test_settings_that_a_runtime_has_no_use_for_are_reported():
     job = {"image": "torch", "requirements": "payloads/requirements.txt"}
     for runtime, expected in ("process", ["Not used on hosts: image"]), ("docker", []):
