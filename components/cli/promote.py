@@ -14,7 +14,7 @@ from .exits import Exit
 
 def promote(source: str, destination: str, *, confirmed: bool) -> Exit:
     project, _ = stacks.chosen(destination)
-    settings = stacks.settings_as_written(project, destination).promote_from
+    settings = stacks.promotion_of(project, destination)
     if settings is None or stacks.short(settings.stack) != stacks.short(source):
         now = f"is promoted from {settings.stack}" if settings else "has no trainup:promoteFrom"
         remedy = f"Run `pulumi config set trainup:promoteFrom {source} --stack {destination}`."

@@ -146,7 +146,7 @@ def _cells(status: RunStatus, is_earlier: bool = False) -> list[str | Text]:
     if status.stalled_since:
         notes.append(f"stalled for {_span(time.time() - status.stalled_since)}")
     state = Text(", ".join([status.state, *notes]), _COLOURS.get(status.state, ""))
-    run = f"{status.run_id} #{status.execution}"
+    run = f"{status.run_id} #{status.execution}" if status.execution else ""
     return [state, run, str(status.world_size or ""), elapsed(status), _latest(status)]
 
 

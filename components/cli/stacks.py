@@ -22,7 +22,7 @@ from ..runs import lifecycle, ordering, staleness
 from ..runs.status import RunStatus
 from ..spec.parsing import parse
 from ..spec.problems import Problem, Refusal, nearest, refusal, refuse_any
-from ..spec.settings import Settings
+from ..spec.promotion import Promotion
 from ..targets import backend_of
 from ..targets.backend import Backend, Listing, Stack
 
@@ -173,9 +173,11 @@ def prepared(name: str | None) -> Prepared:
     return prepare(project.name, short(name), project.folder, config, home=identity_of(project, name).home)
 
 
-def settings_as_written(project: Project, stack: str) -> Settings:
-    """What can be read of them with no passphrase."""
-    return parse(StackConfig(project, stack).from_files()).settings
+def promotion_of(project: Project, stack: str) -> Promotion | None:
+    """From the files, so with no passphrase."""
+    parsed = parse(StackConfig(project, stack).from_files())
+    refuse_any(each for each in parsed.problems if each.path.startswith("promoteFrom"))
+    return parsed.settings.promote_from
 
 
 def every_stack() -> list[str]:

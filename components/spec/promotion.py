@@ -23,7 +23,8 @@ class Gate(Model):
 
 
 def _at_least(value: Any) -> Any:
-    return {"min": value} if isinstance(value, int | float) and not isinstance(value, bool) else value
+    """`pulumi config set` stores 0.9 as text."""
+    return {"min": value} if isinstance(value, int | float | str) and not isinstance(value, bool) else value
 
 
 StackName = Annotated[

@@ -72,6 +72,8 @@ def test_promotion_passes_an_edit_only_to_what_the_run_did_not_use(project):
     project.create({"job": reading(env={"RATE": "0.5"}, wait="finished")})
     project.up()
     project.pulumi("stack", "init", "prod")
+    project.set("prod", promoteFrom={"stack": "dev", "gates": {"job": {"loss": "low"}}})
+    assert 'gates.job.loss: "low" must be a number' in project.trainup("promote", "dev", "prod", code=2)
     project.set("prod", promoteFrom={"stack": "dev", "gates": {"job": {"loss": {"max": 0.6}}}})
     project.write("code/README.md", "2")
     project.write("code/NOTES.md", "2")

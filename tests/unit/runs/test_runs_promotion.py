@@ -27,6 +27,10 @@ def gated(**gates):
     return Promotion.model_validate({"stack": "dev", "gates": {"j": gates}})
 
 
+def test_a_gate_may_be_text_as_pulumi_config_set_stores_it():
+    assert gated(accuracy="0.97", loss={"max": "1e-1"}) == gated(accuracy={"min": 0.97}, loss={"max": 0.1})
+
+
 def test_scale_and_arguments_may_differ(build):
     history = ran(build(), digest="sha256:aa", accuracy=0.97, val={"loss": 0.1})
     gates = gated(accuracy=0.97, **{"val.loss": {"max": 0.1}})
