@@ -47,7 +47,7 @@ failures:
   versions-do-not-fit:
     signs:
       - [cannot import name, "^(?!.*partially initialized).*(ImportError|Failed to import).*(-packages/|unknown location)"]
-      - [has no attribute, "AttributeError: module '(torch|transformers|accelerate|deepspeed|triton|huggingface_hub)"]
+      - [has no attribute, "AttributeError: module '(?!torch._C' has no attribute '_cuda_setDevice')(torch|transformers|accelerate|deepspeed|triton|huggingface_hub)"]
       - ["No module named ", 'Error: No module named .(torch|torchvision|transformers|accelerate|deepspeed|pytorch_lightning|lightning|huggingface_hub)\.']
       - [is required for a normal functioning of this module]
       - [Due to a serious vulnerability issue in, Error]

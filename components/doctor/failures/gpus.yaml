@@ -61,6 +61,7 @@ failures:
     signs:
       - [Torch not compiled with CUDA enabled]
       - [Distributed package doesn't have NCCL built in]
+      - ["'torch._C' has no attribute '_cuda_setDevice'"]
     cause: This is a build of torch for CPUs only.
     remedy: Install a CUDA build, or use the gloo back end on the CPU.
     source: PyTorch, cuda/__init__.py and distributed/distributed_c10d.py

@@ -100,6 +100,7 @@ driver-too-old:
   - "RuntimeError: The NVIDIA driver on your system is too old (found version 11040)."
 torch-without-cuda:
   - "AssertionError: Torch not compiled with CUDA enabled"
+  - "AttributeError: module 'torch._C' has no attribute '_cuda_setDevice'"
 gpu-not-supported:
   - "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 container-lost-its-gpus:
