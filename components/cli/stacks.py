@@ -176,7 +176,8 @@ def prepared(name: str | None) -> Prepared:
 def promotion_of(project: Project, stack: str) -> Promotion | None:
     """From the files, so with no passphrase."""
     parsed = parse(StackConfig(project, stack).from_files())
-    refuse_any(each for each in parsed.problems if each.path.startswith("promoteFrom"))
+    if parsed.settings.promote_from is None:  # The preview checks the gates' jobs, which the files may not show.
+        refuse_any(each for each in parsed.problems if each.path.startswith("promoteFrom"))
     return parsed.settings.promote_from
 
 

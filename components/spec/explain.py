@@ -56,7 +56,10 @@ def dotted(*location: str | int) -> str:
 def how_to_set_secret(*location: str | int) -> str:
     """A remedy. In Pulumi's paths a key with a dot, as a host or a job may have, stands in brackets."""
     if any(":" in str(step) for step in location):
-        return "Pulumi's paths take no colon. Run `pulumi config set --secret spare`, and move its value there by hand."
+        return (
+            "Pulumi's paths take no colon. Run `pulumi config set --secret spare`,"
+            " move its value there by hand, and delete that key."
+        )
     steps = (f".{step}" if isinstance(step, str) and "." not in step else f"[{json.dumps(step)}]" for step in location)
     return f"Run `pulumi config set --secret --path {shlex.quote('trainup:' + ''.join(steps).removeprefix('.'))}`."
 

@@ -31,12 +31,16 @@ def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
+def _resolved(point: str) -> str:
+    """Only its parent: looking at a dead mount itself can hang."""
+    parent, name = os.path.split(point)
+    return os.path.join(os.path.realpath(parent), name)
+
+
 def mounted(point: str) -> str:
     """The kind of file system that is on top there, if any."""
-    # Only the parent is resolved: looking at a dead mount itself can hang.
-    parent, name = os.path.split(point)
     rows = (row.split(" ") for row in (system.read_text("/proc/self/mounts") or "").splitlines())
-    return {_unescape(row[1]): row[2] for row in rows}.get(os.path.join(os.path.realpath(parent), name), "")
+    return {_unescape(row[1]): row[2] for row in rows}.get(_resolved(point), "")
 
 
 def is_remote(point: str) -> bool:
@@ -150,7 +154,7 @@ def _unmount(point: str) -> None:
             system.attempt(["umount", "--no-canonicalize", "--lazy", point])
             break
         if time.monotonic() > deadline:
-            users = ", ".join(_users(point)[:10])
+            users = ", ".join(_users(_resolved(point))[:10])
             raise HostError(
                 f"{point} cannot be unmounted: {result.last_words}" + f" It is used by {users}." * bool(users),
                 f"End what uses it (`fuser -vm {point}` tells), and try again.",

@@ -75,15 +75,17 @@ def test_nothing_of_the_users_is_hidden_or_taken_over(lab, project):
 def test_destroy_outwaits_a_passing_user_of_a_share_and_names_a_lasting_one(lab, project):
     h2, before = lab.hosts["h2"], checks.inventories(lab)
     project.up()
-    # Once told, it stays for two seconds of the next unmounting.
-    stay = "until [ -e /run/leave ] && pgrep -f 'agent.pyz [r]emove'; do sleep 0.1; done; rm /run/leave; sleep 2"
+    # Once told, it stays for five seconds of the next unmounting.
+    stay = "until [ -e /run/leave ] && pgrep -f 'agent.pyz [r]emove'; do sleep 0.1; done; rm /run/leave; sleep 5"
     h2.spawn("visitor", ["dash", "-c", stay], cwd="/data")
 
-    said = project.pulumi("destroy", "-yf", code=None)
+    try:
+        said = project.pulumi("destroy", "-yf", code=None)
+    finally:
+        h2.write("/run/leave", "")
     assert re.search(r"/data cannot be unmounted.*It is used by .*dash \(\d+\)", " ".join(said.split()))
     assert h2.succeeds(["mountpoint", "/data"])
 
-    h2.write("/run/leave", "")
     project.destroy()
     assert checks.inventories(lab) == before
 
