@@ -1,7 +1,11 @@
 """Sweeps and pipelines under the real engine. tests/lab/promises has the whole story on every target."""
 
+import pytest
+
 from tests.support import until
 from tests.support.jobs import end, executions, made_up_gpus, output_of, processes_of, quick, shell, starts, steered
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_queued_run_is_replaced_by_an_edit_in_its_place_and_one_too_large_is_refused(project):
