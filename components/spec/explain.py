@@ -43,9 +43,7 @@ def explain(error: ValidationError, model: type[BaseModel], data: Any, at: Locat
     found: dict[Location, tuple[str, str]] = {}
     for detail in error.errors():
         location = _written(detail["loc"], data, missing=detail["type"] == "missing")
-        if detail["type"] == "missing" and location[-1] == "password":
-            found[location] = "it is missing.", how_to_set_secret(*at, *location)
-        found.setdefault(location, _complaint(detail, location, model))
+        found.setdefault(location, _complaint(detail, location, model, at))
     return found
 
 
@@ -78,13 +76,13 @@ def shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:76]} ..."
 
 
-def _complaint(detail: Mapping[str, Any], location: Location, model: type[BaseModel]) -> tuple[str, str]:
+def _complaint(detail: Mapping[str, Any], location: Location, model: type[BaseModel], at: Location) -> tuple[str, str]:
     kind, value = detail["type"], detail["input"]
     key = str(location[-1]) if location else ""
     if kind == "extra_forbidden":
         return "there is no such setting.", nearest(key, _keys_at(model, location[:-1]))
     if kind == "missing":
-        return "it is missing.", "Add it."
+        return "it is missing.", how_to_set_secret(*at, *location) if key == "password" else "Add it."
     if kind == "literal_error":
         choices = detail["ctx"]["expected"].replace("'", "").replace(" or ", ", ").split(", ")
         hint = nearest(value if isinstance(value, str) else "", choices, "choices")
