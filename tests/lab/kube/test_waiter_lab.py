@@ -33,7 +33,7 @@ def test_up_brings_back_a_deleted_waiter_and_trials_share_large_code(place):
     project.up()
     project.trainup("wait", "--timeout", "3m")
 
-    assert [each.read_text().strip() for each in place.outputs.rglob("size")] == [str(5 << 20)] * 2
+    assert [each.read_text().strip() for each in place.find("size")] == [str(5 << 20)] * 2
 
 
 def test_a_waiting_job_becomes_a_sweep_and_a_job_again(place):

@@ -82,14 +82,14 @@ class Place:
 
     def starts(self) -> Counter:
         """How often each node of each witness has begun, by "NAME.NODE"."""
-        return Counter(note.stem.removeprefix("start.") for note in self._notes("start.*"))
+        return Counter(note.stem.removeprefix("start.") for note in self.find("start.*"))
 
     def output_of(self, name) -> Path:
-        [note] = self._notes(f"start.{name}.0.*")
+        [note] = self.find(f"start.{name}.0.*")
         return note.parent
 
-    def _notes(self, pattern) -> list[Path]:
-        # `Path.rglob` fails if a folder goes meanwhile, as that of the check for a shared volume does.
+    def find(self, pattern) -> list[Path]:
+        """Among the outputs. `Path.rglob` fails if a folder goes meanwhile, as that of a run's checks does."""
         found = glob.glob(f"**/{pattern}", root_dir=self.outputs, recursive=True, include_hidden=True)
         return [self.outputs / name for name in found]
 

@@ -31,7 +31,7 @@ def configure(place, rates=RATES, **more):
 
 
 def notes(place, step):
-    found = (json.loads(each.read_text()) for each in place.outputs.rglob("note.json"))
+    found = (json.loads(each.read_text()) for each in place.find("note.json"))
     return sorted((each for each in found if each["step"] == step), key=lambda each: each["began"])
 
 
